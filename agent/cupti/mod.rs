@@ -4,6 +4,7 @@
 
 mod bindings;
 mod error;
+pub mod folders;
 #[cfg(test)]
 pub mod layout;
 mod library;

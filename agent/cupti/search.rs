@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use super::folders::{entries, list, site_packages};
+
 /// Names the library to load, in place of a search.
 pub const VARIABLE: &str = "CYCLEMAP_CUPTI";
 /// Tells the agent where cyclemap is installed, since a wheel's extras lie there, in a Python
@@ -119,26 +121,4 @@ fn prefixes(mapped: &[PathBuf]) -> Vec<PathBuf> {
 /// Where the running program is installed: the folder above its `bin`.
 pub fn own_prefix() -> Option<PathBuf> {
     Some(env::current_exe().ok()?.ancestors().nth(2)?.to_owned())
-}
-
-fn site_packages(prefix: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let pythons = entries(&prefix.join("lib"), "python3").into_iter();
-    pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name)))
-}
-
-/// The absolute paths in an environment variable.
-fn list(variable: &str) -> Vec<PathBuf> {
-    let value = env::var_os(variable).unwrap_or_default();
-    env::split_paths(&value)
-        .filter(|path| path.is_absolute())
-        .collect()
-}
-
-/// The entries of a folder whose names start with `start`, sorted.
-fn entries(folder: &Path, start: &str) -> Vec<PathBuf> {
-    let all = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let matching = all.filter(|entry| entry.file_name().to_string_lossy().starts_with(start));
-    let mut paths: Vec<_> = matching.map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
 }

@@ -40,7 +40,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<u8> {
     let profile = store::load(&args.file)?;
-    let analysis = Analysis::new(&profile, &super::export::rank(&profile, args.rank)?);
+    let analysis = Analysis::new(&profile, &super::selection::rank(&profile, args.rank)?);
     let mut functions = analysis.rows_where(By::Function, |function| match &args.filter {
         Some(filter) => filter.is_match(&function.label()),
         None => !function.instructions.is_empty(),

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use regex_lite::Regex;
 
-use super::export::rank;
 use super::output::{Format, say, to_stdout};
+use super::selection::rank;
 use crate::estimate::By;
 use crate::estimate::diff::{Comparison, MIN_RUNS};
 use crate::profile::store;

@@ -1,12 +1,12 @@
 //! `cyclemap export`.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use super::UsageError;
+use super::selection::rank;
 use crate::estimate::{Analysis, Selection};
 use crate::profile::{Profile, store};
 use crate::views::export::{callgrind, parquet, perfetto, pprof};
@@ -50,7 +50,7 @@ pub fn run(args: Args) -> Result<u8> {
     };
     let mut content = Vec::new();
     write(&Analysis::new(&profile, &selection), &mut content)?;
-    save(&args.output, &content, &args.file)?;
+    save(&args.output, &content)?;
     Ok(0)
 }
 
@@ -63,40 +63,14 @@ fn write_tables(args: &Args, profile: &Profile, selection: &Selection) -> Result
         )
     })?;
     for (name, content) in parquet::tables(profile, selection)? {
-        save(
-            &folder.join(format!("{name}.parquet")),
-            &content,
-            &args.file,
-        )?;
+        save(&folder.join(format!("{name}.parquet")), &content)?;
     }
     Ok(0)
 }
 
-/// Selects a rank, which the profile must have.
-pub(super) fn rank(profile: &Profile, rank: Option<u32>) -> Result<Selection> {
-    let selection = Selection {
-        rank,
-        ..Selection::default()
-    };
-    if let Some(rank) = rank {
-        ensure!(
-            !selection.jobs(profile).is_empty(),
-            "this profile has no rank {rank}; `cyclemap report` lists them"
-        );
-    }
-    Ok(selection)
-}
-
 /// Writes a file, unless a profile is in its place.
-pub(super) fn save(path: &Path, content: &[u8], profile: &Path) -> Result<()> {
-    let identity = |path: &Path| fs::metadata(path).map(|it| (it.dev(), it.ino())).ok();
+pub(super) fn save(path: &Path, content: &[u8]) -> Result<()> {
     let shown = path.display();
-    ensure!(
-        identity(path) != identity(profile),
-        UsageError(format!(
-            "{shown} is the profile itself; give -o another name"
-        ))
-    );
     ensure!(
         !store::is_profile(path),
         UsageError(format!("{shown} is a profile; give -o another name"))

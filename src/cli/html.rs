@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use regex_lite::Regex;
 
-use super::export::{rank, save};
+use super::export::save;
+use super::selection::rank;
 use crate::estimate::Analysis;
 use crate::profile::store;
 use crate::views::html;
@@ -30,6 +31,6 @@ pub fn run(args: Args) -> Result<u8> {
     let profile = store::load(&args.file)?;
     let analysis = Analysis::new(&profile, &rank(&profile, args.rank)?);
     let page = html::page(&analysis, args.filter.as_ref())?;
-    save(&args.output, page.as_bytes(), &args.file)?;
+    save(&args.output, page.as_bytes())?;
     Ok(0)
 }

@@ -16,6 +16,7 @@ mod passes;
 mod record;
 mod report;
 mod run;
+mod selection;
 mod selftest;
 mod watch;
 

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use regex_lite::Regex;
 
 use super::output::{Format, say, to_stdout};
+use super::selection;
 use crate::estimate::cpu::Direction;
 use crate::estimate::{Analysis, By, Selection};
-use crate::profile::{Profile, store};
+use crate::profile::store;
 use crate::views::callers::Callers;
 use crate::views::format::Unit;
 use crate::views::report::{self, Report};
@@ -59,7 +60,7 @@ pub fn run(args: Args) -> Result<u8> {
         process: args.process,
         thread: args.thread,
     };
-    check(&selection, &profile)?;
+    selection::check(&selection, &profile)?;
     let analysis = Analysis::new(&profile, &selection);
     let relatives = [
         (Direction::Callers, &args.callers),
@@ -100,28 +101,4 @@ pub fn run(args: Args) -> Result<u8> {
             .for_each(|warning| say(&warning.message));
     }
     Ok(0)
-}
-
-/// Refuses a selection that the profile does not have.
-pub fn check(selection: &Selection, profile: &Profile) -> Result<()> {
-    let jobs = selection.jobs(profile);
-    if let Some(rank) = selection.rank {
-        ensure!(
-            !jobs.is_empty(),
-            "this profile has no rank {rank}; `cyclemap report` lists them"
-        );
-    }
-    let runs = jobs.iter().flat_map(|job| &job.runs);
-    let mut threads = runs
-        .flat_map(|run| &run.cpu_timing)
-        .flat_map(|timing| &timing.threads);
-    let (process, thread) = (selection.process, selection.thread);
-    ensure!(
-        (process, thread) == (None, None)
-            || threads.any(|it| {
-                process.is_none_or(|pid| pid == it.pid) && thread.is_none_or(|tid| tid == it.tid)
-            }),
-        "this profile has no such process or thread; `cyclemap report --threads` lists them"
-    );
-    Ok(())
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use crate::collect::cpu::procfs;
 use crate::collect::cpu::recorder::perf_map;
 use crate::recording::RunFolder;
 use crate::recording::counts::{self, Omission, Tally};
@@ -101,9 +102,6 @@ fn is_finished(ledger: &Path) -> bool {
 fn is_running(ledger: &Path) -> bool {
     let name = counts::file_name(ledger);
     let pid = name.split('-').next().unwrap_or_default();
-    let tasks = fs::read_dir(format!("/proc/{pid}/task"));
-    tasks.into_iter().flatten().flatten().any(|task| {
-        let status = fs::read(task.path().join("status")).unwrap_or_default();
-        String::from_utf8_lossy(&status).contains("\nState:\tR")
-    })
+    let tasks = pid.parse().map(procfs::tasks).unwrap_or_default();
+    tasks.into_iter().any(procfs::is_runnable)
 }

@@ -5,7 +5,7 @@ mod clock;
 mod doubt;
 mod options;
 mod perf;
-mod procfs;
+pub(super) mod procfs;
 pub(super) mod recorder;
 pub(super) mod records;
 mod refusal;

@@ -59,6 +59,11 @@ fn status_field(pid: u32, name: &str) -> Option<String> {
     value?.split_whitespace().next().map(str::to_owned)
 }
 
+/// Whether a thread has or wants a core.
+pub fn is_runnable(task: Task) -> bool {
+    status_field(task.tid, "State").is_some_and(|state| state == "R")
+}
+
 /// The time that a thread has spent on a core.
 pub fn cpu_time(task: Task) -> Option<Nanos> {
     parse_cpu_time(&fs::read(task_file(task, "schedstat")).ok()?)

@@ -3,32 +3,33 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use crate::collect::cuda::cupti::folders::{entries, list, site_packages};
+
 /// The disassemblers to try, best first. Each CUDA release knows other architectures.
 /// `neighbours` are files that may lie in the same toolkit or Python environment.
 pub fn nvdisasm_candidates(neighbours: &[PathBuf]) -> Vec<PathBuf> {
     if let Some(chosen) = env::var_os("CYCLEMAP_NVDISASM").filter(|path| !path.is_empty()) {
         return vec![chosen.into()];
     }
-    let search_path = paths_in("PATH");
+    let search_path = list("PATH");
     let around = || neighbours.iter().flat_map(|file| file.ancestors().skip(1));
     let mut prefixes: Vec<PathBuf> = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV"]
         .into_iter()
-        .flat_map(paths_in)
+        .flat_map(list)
         .chain(around().map(Path::to_owned))
         .chain(
             search_path
                 .iter()
                 .filter_map(|bin| Some(bin.parent()?.to_owned())),
         )
-        .chain(paths_in("HOME").iter().map(|home| home.join(".local")))
+        .chain(list("HOME").iter().map(|home| home.join(".local")))
         .collect();
     prefixes.extend(children(Path::new("/usr/local"), "cuda"));
     prefixes.push("/opt/cuda".into());
     let packages = prefixes
         .iter()
-        .flat_map(|prefix| children(&prefix.join("lib"), "python3"))
-        .flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name)))
-        .chain(paths_in("PYTHONPATH"))
+        .flat_map(|prefix| site_packages(prefix))
+        .chain(list("PYTHONPATH"))
         .chain(around().map(Path::to_owned));
     let in_packages = packages.flat_map(|folder| {
         let mut homes = children(&folder.join("nvidia"), "cu");
@@ -49,20 +50,7 @@ pub fn nvdisasm_candidates(neighbours: &[PathBuf]) -> Vec<PathBuf> {
     found
 }
 
-fn paths_in(variable: &str) -> Vec<PathBuf> {
-    let value = env::var_os(variable).unwrap_or_default();
-    env::split_paths(&value)
-        .filter(|path| path.is_absolute())
-        .collect()
-}
-
 /// A folder's entries whose names start with `prefix`, the highest version first.
 fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let mut paths: Vec<_> = entries
-        .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
-        .map(|entry| entry.path())
-        .collect();
-    paths.sort_by(|a, b| b.cmp(a));
-    paths
+    entries(folder, prefix).into_iter().rev().collect()
 }
