@@ -140,8 +140,9 @@ impl Timing {
         if missing > 0 {
             let message = format!(
                 "CUPTI gave no duration for {missing} launches, so launch counts and kernel times \
-                 are too low. This happens when a kernel fails or still runs at exit, when device \
-                 memory is short, and when the program has a CUDA profiler of its own."
+                 are too low. A kernel that faults takes the latest launches' times with it. \
+                 Otherwise a kernel still ran at exit, device memory was short, or the program \
+                 has a CUDA profiler of its own."
             );
             self.shared
                 .session
@@ -215,6 +216,8 @@ impl Mode for Timing {
         sampled.recover();
         if launch.selected {
             lock(&self.shared.pending).insert(launch);
+        } else if launch.is_graph && launch.is_candidate {
+            lock(&sampled.sampling).stand_by();
         }
     }
 

@@ -122,14 +122,26 @@ impl Sampling {
         self.drain()
     }
 
+    fn try_to_claim(&mut self) -> bool {
+        if self.claim.is_none() {
+            self.claim = Claim::of(self.context.device);
+        }
+        self.claim.is_some()
+    }
+
+    /// Enables the sampler without starting it. CUPTI learns where a graph's kernels are at the
+    /// graph's first launch, if the sampler is enabled then, and otherwise never samples them.
+    pub fn stand_by(&mut self) {
+        if self.switchable && self.sampler.is_none() && !self.failed && self.try_to_claim() {
+            self.attempt(Self::enable);
+        }
+    }
+
     /// Starts or stops sampling. The context should be idle.
     pub fn switch(&mut self, on: bool) {
-        if on && !self.failed && self.claim.is_none() {
-            self.claim = Claim::of(self.context.device);
-            if self.claim.is_none() {
-                self.shared.session.warn(shared_gpu());
-                self.failed = true;
-            }
+        if on && !self.failed && !self.try_to_claim() {
+            self.shared.session.warn(shared_gpu());
+            self.failed = true;
         }
         if on != self.running {
             self.attempt(if on { Self::start } else { Self::stop });

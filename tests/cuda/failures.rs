@@ -115,6 +115,33 @@ fn a_dropped_record_is_reported() {
 }
 
 #[test]
+fn a_fault_takes_the_durations_and_leaves_the_samples() {
+    let Some(mock) = Mock::new() else { return };
+    let mock = mock.with("MOCK_FAULT", "1");
+    let observed = mock.time("", THREE);
+    assert_eq!(observed.warnings(), ["gpu-records-dropped"]);
+    let sampled = observed.timing().windows[0].samples[0].site.function;
+    assert_eq!(observed.sm_cycles(sampled), 3 * SM_CYCLES);
+    let report = stderr(&succeed(&mut mock.command("run --once", THREE)));
+    assert!(report.contains("wanted"), "{report}");
+}
+
+#[test]
+fn a_long_kernel_without_samples_is_not_taken_for_idle() {
+    for (launch_ns, is_noticed) in [("10000000", true), ("100000", false)] {
+        let Some(mock) = Mock::new() else { return };
+        let mock = mock.with("MOCK_UNSAMPLED", "0");
+        let script = "init load=1 other wanted sleep=30";
+        let observed = mock.with("MOCK_LAUNCH_NS", launch_ns).time("", script);
+        assert_eq!(observed.warnings() == ["gpu-no-samples"], is_noticed);
+        for kernel in &observed.timing().kernels {
+            let is_marked = Some(kernel.unsampled) == kernel.duration;
+            assert_eq!(is_marked, is_noticed && kernel.name == "other");
+        }
+    }
+}
+
+#[test]
 fn a_killed_process_is_reported() {
     let Some(mock) = Mock::new() else { return };
     let script = "init load=1 wanted*3 raise=9";

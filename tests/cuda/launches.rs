@@ -81,6 +81,22 @@ fn a_graph_runs_its_kernels_at_each_launch_and_not_at_capture() {
 }
 
 #[test]
+fn a_graph_that_first_ran_outside_the_filter_is_sampled_inside_it() {
+    let graph = "capture wanted instantiate graph*2";
+    for (options, script) in [
+        ("--nvtx step", format!("{graph} push=step graph*3 pop")),
+        ("--profile-from-start off", format!("{graph} start graph*3")),
+        ("", format!("{graph} start graph*3")),
+        (
+            "",
+            format!("wanted start wanted stop {graph} start graph*2"),
+        ),
+    ] {
+        both_passes_hold(options, &format!("init load=1 {script}"), &[("wanted", 3)]);
+    }
+}
+
+#[test]
 fn executions_can_be_counted_alone() {
     let Some(mock) = Mock::new() else { return };
     let observed = mock.count("--executions-only", "init load=1 wanted");

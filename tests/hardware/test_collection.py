@@ -1,10 +1,10 @@
 """Launches, samples and counts against what the programs are known to do."""
 
 import re
+import shutil
 import signal
 import statistics
 import subprocess
-import unittest
 
 from gpu import GpuTest, Report, Word
 
@@ -42,7 +42,9 @@ class Scenarios(GpuTest):
     def test_graph(self) -> None:
         self.check("graph", 20)
 
-    @unittest.expectedFailure  # They get no samples; see Limits in docs/gpu-collection.md.
+    def test_a_graph_that_has_warmed_up(self) -> None:
+        self.check("graph 3", 20)
+
     def test_some_launches_of_a_graph(self) -> None:
         self.check("graph", 6, "--launch-skip 2 --launch-count 3")
 
@@ -64,12 +66,13 @@ class Scenarios(GpuTest):
         self.assertEqual(report.gpu_warnings(), {"gpu-counts-estimated"})
         self.assertGreater(report.kernels()[0]["launches"], 100)
 
-    @unittest.expectedFailure  # The launches queued before it are lost too; see the same Limits.
     def test_a_kernel_that_faults(self) -> None:
         report = self.profile([], [self.build("scenarios.cu"), "fault"], status=1)
         self.assertIn("illegal memory access", report.stdout)
         self.assertIn("gpu-records-dropped", report.warnings())
-        self.assertEqual(report.kernels("wanted")[0]["launches"], 20)
+        shutil.rmtree(self.folder / "recordings")
+        unharmed = self.profile([], [self.build("scenarios.cu"), "plain"], ["time"])
+        self.assert_near(report.time_ns("wanted"), unharmed.time_ns("wanted"), 0.1)
 
     def test_a_filter_that_switches_while_other_threads_use_the_driver(self) -> None:
         command: list[Word] = [self.build("scenarios.cu"), "crowd", "300"]
@@ -120,6 +123,28 @@ class Periods(GpuTest):
     def test_a_queue_that_is_never_empty(self) -> None:
         command: list[Word] = [self.build("scenarios.cu"), "queued", "6000"]
         self.check(self.profile([], command, ["time"]), 0.03)
+
+    def recover(self, in_graph: bool) -> None:
+        """The first run promises so little work that the second samples far too finely."""
+        command: list[Word] = [self.build("scenarios.cu"), "surge", f"{in_graph:d}"]
+        record = ["record", "--pass", "time", "-o", "recordings", "--", *command]
+        self.cyclemap(*record)
+        first = set(self.folder.glob("recordings/*"))
+        self.cyclemap(*record)
+        [second] = set(self.folder.glob("recordings/*")) - first
+        self.cyclemap("merge", second, "-o", "profile.cyclemap")
+        report = self.report()
+        expected = {"gpu-sample-overflow", "gpu-counts-estimated"}
+        self.assertEqual(report.gpu_warnings() - {"gpu-partly-sampled"}, expected)
+        [kernel] = report.kernels("wanted")
+        busy_ns = kernel["duration_ns"]["value"] * BLOCKS / kernel["sm_count"]
+        self.assert_near(report.time_ns("wanted"), busy_ns, 0.05)
+
+    def test_recovery_from_an_overflow(self) -> None:
+        self.recover(in_graph=False)
+
+    def test_recovery_from_an_overflow_in_a_graph(self) -> None:
+        self.recover(in_graph=True)
 
 
 class Truth(GpuTest):

@@ -9,6 +9,8 @@ pub enum Doubt {
     Unsampled(f64),
     /// Kernels ran for many periods, and CUPTI gave neither a sample nor an error.
     Silent,
+    /// The same holds for this many kernels, while others have samples.
+    SilentKernels(usize),
     NominalClock(f64),
     NothingSelected,
 }
@@ -35,9 +37,16 @@ impl From<Doubt> for Warning {
             Doubt::Silent => Warning::new(
                 "gpu-no-samples",
                 "Kernels ran, but CUPTI gave no samples of them, so they have durations and no \
-                 costs. For the kernels of a CUDA graph, try without --launch-skip and other \
-                 filters on launches. Otherwise CUPTI may be too old for the driver: set \
-                 CYCLEMAP_CUPTI to one of the CUDA version that nvidia-smi shows.",
+                 costs. CUPTI may be too old for the driver: set CYCLEMAP_CUPTI to one of the \
+                 CUDA version that nvidia-smi shows.",
+            ),
+            Doubt::SilentKernels(kernels) => Warning::new(
+                "gpu-no-samples",
+                format!(
+                    "CUPTI gave no samples of {kernels} kernel(s), so they have durations and no \
+                     costs. It passes over a CUDA graph that first ran while the sampler was \
+                     not available. Profile again, with the GPU to this process alone."
+                ),
             ),
             Doubt::NominalClock(gigahertz) => Warning::new(
                 "gpu-clock-nominal",

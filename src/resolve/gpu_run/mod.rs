@@ -2,6 +2,7 @@
 
 mod doubt;
 mod process;
+mod silence;
 mod union;
 mod windows;
 
@@ -10,7 +11,6 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::gpu_code::GpuCode;
-use crate::profile::gpu::GpuTiming;
 use crate::profile::{Pass, Run};
 use crate::recording::RunFolder;
 use crate::recording::gpu::AgentWarning;
@@ -44,27 +44,21 @@ pub fn resolve(folder: &RunFolder, code: &mut GpuCode, run: &mut Run) -> Result<
         doubts.push(Doubt::NothingSelected);
     }
     match run.start.pass {
-        _ if !union.has_launches() => {}
+        // A fault takes the launches' records with it, and leaves their samples.
+        _ if !union.has_launches() && !union.has_samples() => {}
         Pass::Time => run.gpu_timing = Some(union.into_timing(&mut doubts)),
         Pass::Count => run.gpu_counts = Some(union.into_counts()),
         _ => {}
     }
-    if from_agents.is_empty() && doubts.is_empty() && run.gpu_timing.as_ref().is_some_and(is_silent)
-    {
-        doubts.push(Doubt::Silent);
+    if let Some(timing) = &mut run.gpu_timing {
+        let is_explained = !from_agents.is_empty() || !doubts.is_empty();
+        if !is_explained && silence::is_total(timing) {
+            doubts.push(Doubt::Silent);
+        }
+        let passed_over = silence::mark_kernels(timing);
+        doubts.extend((passed_over > 0).then_some(Doubt::SilentKernels(passed_over)));
     }
     run.warnings.extend(from_agents.into_values());
     run.warnings.extend(doubts.into_iter().map(Into::into));
     Ok(())
-}
-
-/// Whether there is no sample although kernels ran for longer than the longest first period.
-fn is_silent(timing: &GpuTiming) -> bool {
-    const SURELY_SAMPLED_NS: f64 = 200e3;
-    let durations = timing.kernels.iter().flat_map(|kernel| kernel.duration);
-    timing
-        .windows
-        .iter()
-        .all(|window| window.samples.is_empty())
-        && durations.map(|duration| duration.as_f64()).sum::<f64>() > SURELY_SAMPLED_NS
 }

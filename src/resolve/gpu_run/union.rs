@@ -214,6 +214,10 @@ impl Union {
         !self.kernels.is_empty()
     }
 
+    pub fn has_samples(&self) -> bool {
+        !self.pieces.is_empty()
+    }
+
     pub fn into_timing(mut self, doubts: &mut Vec<Doubt>) -> GpuTiming {
         let sum = |time: fn(&KernelLaunches) -> Nanos| -> f64 {
             self.kernels

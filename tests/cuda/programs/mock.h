@@ -6,6 +6,9 @@
 //   MOCK_FAIL=function:status   that function of CUPTI fails
 //   MOCK_OVERFLOW=n             the sample buffer overflows in launch n
 //   MOCK_DROP_RECORD=n          launch n gives no activity record
+//   MOCK_FAULT=1                a kernel has faulted, so no record has times
+//   MOCK_LAUNCH_NS=n            each launch takes that long, and not a microsecond
+//   MOCK_UNSAMPLED=n            launch n gives no samples
 #pragma once
 #include <cupti.h>
 #include <cupti_pcsampling.h>
@@ -31,6 +34,8 @@ struct CUfunc_st {
 struct Work {
   CUfunction function;
   unsigned blocks, threads;
+  // A graph's kernel is sampled only if the sampler was enabled at the graph's first launch.
+  enum { DIRECT, NEW, KNOWN, HIDDEN } standing = DIRECT;
 };
 struct CUgraphNode_st : Work {};
 struct CUgraph_st {
@@ -48,7 +53,7 @@ uint64_t crc_of(const void* bytes, size_t size);
 // Calls the subscriber, if it has enabled this callback.
 void notify(CUpti_CallbackDomain domain, uint32_t id, const void* data);
 // Has the GPU run one kernel.
-void execute(const Work& work, uint32_t correlation);
+void execute(Work& work, uint32_t correlation);
 // Shows the PM sampler that kernel.
 void count_over_time(const Work& work);
 

@@ -70,18 +70,21 @@ void notify(CUpti_CallbackDomain domain, uint32_t id, const void* data) {
   if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) the.counting = false;
 }
 
-void execute(const Work& work, uint32_t correlation) {
+void execute(Work& work, uint32_t correlation) {
   std::lock_guard guard(the.lock);
   long launch = the.launches++;
   count_over_time(work);
-  if (the.sampling) the.samples[work.function] += work.blocks * SM_CYCLES_PER_BLOCK >> the.period;
+  if (work.standing == Work::NEW) work.standing = the.sampler_enabled ? Work::KNOWN : Work::HIDDEN;
+  bool seen = work.standing != Work::HIDDEN && launch != setting("MOCK_UNSAMPLED");
+  if (the.sampling && seen) the.samples[work.function] += work.blocks * SM_CYCLES_PER_BLOCK >> the.period;
   the.overflowed |= the.sampling && launch == setting("MOCK_OVERFLOW");
   bool patched = launch == 0 || the.domains.count(CUPTI_CB_DOMAIN_RESOURCE);
   if (the.counting && patched && !the.tracing) the.warps[work.function] += work.blocks * work.threads / 32;
   if (!the.tracing || launch == setting("MOCK_DROP_RECORD")) return;
   CUpti_ActivityKernel9 record{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
   record.start = the.clock();
-  record.end = record.start + 1000;
+  record.end = record.start + std::max(1000L, setting("MOCK_LAUNCH_NS"));
+  if (setting("MOCK_FAULT") == 1) record.start = record.end = 0;
   record.gridX = work.blocks, record.blockX = work.threads;
   record.gridY = record.gridZ = record.blockY = record.blockZ = 1;
   record.correlationId = correlation;

@@ -91,7 +91,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, uns
   const char* symbol = f->name.c_str();
   Work work{f, gx, bx};
   auto run = [&](uint32_t correlation) {
-    if (stream && stream->capture) stream->capture->nodes.push_back(new CUgraphNode_st{work});
+    if (stream && stream->capture) stream->capture->nodes.push_back(new CUgraphNode_st{{f, gx, bx, Work::NEW}});
     else execute(work, correlation);
   };
   TRACED(cuLaunchKernel, run(correlation), f, gx, gy, gz, bx, by, bz, shared, stream, params, extra);

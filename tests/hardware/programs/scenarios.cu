@@ -90,9 +90,8 @@ static void until_stopped() {
   }
 }
 
-// A captured graph, launched 10 times: 20 launches of `wanted` and 10 of `other`.
-static void graph() {
-  cudaStream_t stream = new_stream();
+// A graph with 2 launches of `wanted` and one of `other`.
+static cudaGraphExec_t capture(cudaStream_t stream) {
   cudaGraph_t graph;
   cudaGraphExec_t executable;
   CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal))
@@ -101,7 +100,28 @@ static void graph() {
   CHECK(cudaStreamEndCapture(stream, &graph))
   CHECK(cudaGraphInstantiate(&executable, graph))
   CHECK(cudaGraphDestroy(graph))
+  return executable;
+}
+
+// That graph 10 times, after `warm_up` launches of it that come before cudaProfilerStart.
+static void graph(long warm_up) {
+  cudaStream_t stream = new_stream();
+  cudaGraphExec_t executable = capture(stream);
+  for (int i = 0; i < warm_up; i++) CHECK(cudaGraphLaunch(executable, stream))
+  if (warm_up) CHECK(cudaProfilerStart())
   for (int i = 0; i < 10; i++) CHECK(cudaGraphLaunch(executable, stream))
+}
+
+// Next to no work the first time that it runs in a folder, and seconds of it from then on.
+static void surge(bool in_graph) {
+  if (fopen("ran", "wx")) return wanted<<<1, 32>>>(1);
+  cudaStream_t stream = new_stream();
+  cudaGraphExec_t executable = capture(stream);
+  for (int i = 0; i < 2000; i++) {
+    if (in_graph) CHECK(cudaGraphLaunch(executable, stream))
+    if (!in_graph) launch(3, stream);
+    CHECK(cudaStreamSynchronize(stream))
+  }
 }
 
 // 10 steps, each with 2 launches of `wanted` inside a range and one of each kernel outside it.
@@ -149,7 +169,8 @@ int main(int argc, char** argv) {
   else if (name == "crowd") crowd(number);
   else if (name == "stopped") until_stopped();
   else if (name == "fault") launch(20), faulty<<<1, 1>>>(nullptr);
-  else if (name == "graph") graph();
+  else if (name == "graph") graph(number);
+  else if (name == "surge") surge(number);
   else if (name == "ranges") ranges();
   else if (name == "warm-up") warm_up();
   else if (name == "many") many(number);
