@@ -13,6 +13,7 @@ pub mod watch;
 
 use anyhow::Result;
 
+use crate::parallel;
 use crate::profile::{Profile, Run};
 use crate::recording::RunFolder;
 use crate::recording::run::RunFrame;
@@ -68,14 +69,15 @@ impl Resolver {
 
     /// The profile of the runs added so far.
     pub fn profile(&mut self) -> &Profile {
-        let mut warnings = Vec::new();
+        let (mut of_cpu, mut of_gpu) = (Vec::new(), Vec::new());
+        let (cpu, gpu) = parallel::both(
+            || self.cpu_code.describe(&mut of_cpu),
+            || self.gpu_code.describe(&mut of_gpu),
+        );
+        self.profile.functions.extend(cpu.into_iter().chain(gpu));
         self.profile
-            .functions
-            .extend(self.cpu_code.describe(&mut warnings));
-        self.profile
-            .functions
-            .extend(self.gpu_code.describe(&mut warnings));
-        self.profile.warnings.extend(warnings);
+            .warnings
+            .extend(of_cpu.into_iter().chain(of_gpu));
         if !self.without_sources {
             sources::embed(&mut self.profile);
         }

@@ -86,6 +86,7 @@ pub fn run(mut args: Args) -> Result<u8> {
         }
     }
     show(series.profile());
+    series.close();
     saved?;
     let file = shell_line(&[args.output.to_string_lossy()]);
     let named = if file == store::DEFAULT_PATH {
@@ -158,9 +159,13 @@ fn further_steps(args: &Args, first: &Recorded, series: &mut Series) -> Vec<Step
     match situation.plan() {
         Plan::Go(steps) => steps,
         Plan::TooLong { projected_s } => {
+            let shortcut = match situation.kernels_s {
+                Some(_) => " (--executions-only or --launch-count makes that shorter)",
+                None => "",
+            };
             say(&format!(
-                "the program is not run again to count, since that may take {}. For exact counts, \
-                 keep your other flags and run: cyclemap run --runs 1 -- {}",
+                "the program is not run again to count, since that may take {}{shortcut}. For exact \
+                 counts, keep your other flags and run: cyclemap run --runs 1 -- {}",
                 Unit::Auto.duration(projected_s * 1e9),
                 args.command_line()
             ));

@@ -104,6 +104,12 @@ impl<'a> Series<'a> {
         self.resolver.profile()
     }
 
+    /// Freeing a large profile takes a while, and the user need not wait for that.
+    pub fn close(self) {
+        let resolver = self.resolver;
+        let _ = std::thread::Builder::new().spawn(move || drop(resolver));
+    }
+
     /// Writes the profile. If that fails, the recordings stay for `cyclemap merge`.
     pub fn save(&mut self) -> Result<()> {
         let write = if self.saved {

@@ -203,7 +203,7 @@ fn pace(decoded: &iced_x86::Instruction, text: &str) -> Pace {
         "lea" | "nop" | "endbr64" => Pace::Quick,
         _ if is_atomic || name.starts_with("rep") => Pace::Slow,
         _ if is_quick && (0..decoded.op_count()).all(is_simple) => Pace::Quick,
-        _ if !is_quick && SLOW.iter().any(|part| name.contains(part)) => Pace::Slow,
+        _ if !is_quick && SLOW.iter().any(|part| has_part(name, part)) => Pace::Slow,
         _ => Pace::Moderate,
     }
 }
@@ -211,6 +211,12 @@ fn pace(decoded: &iced_x86::Instruction, text: &str) -> Pace {
 /// The first word of an instruction's text, which may be a prefix such as `lock`.
 fn mnemonic(text: &str) -> &str {
     text.split(' ').next().unwrap_or_default()
+}
+
+/// Like `contains`, whose search takes longer to set up than a mnemonic takes to read.
+fn has_part(mnemonic: &str, part: &str) -> bool {
+    let mut windows = mnemonic.as_bytes().windows(part.len());
+    windows.any(|window| window == part.as_bytes())
 }
 
 fn vector_bits(decoded: &iced_x86::Instruction, text: &str) -> u16 {
@@ -223,7 +229,8 @@ fn vector_bits(decoded: &iced_x86::Instruction, text: &str) -> u16 {
     let bits = vectors.map(Register::size).max().unwrap_or(0) as u16 * 8;
     let mnemonic = mnemonic(text);
     let computes_on_lanes = || {
-        decoded.memory_size().is_packed() && !ALSO_SCALAR.iter().any(|part| mnemonic.contains(part))
+        decoded.memory_size().is_packed()
+            && !ALSO_SCALAR.iter().any(|part| has_part(mnemonic, part))
     };
     match bits {
         128 if !computes_on_lanes() => 0,

@@ -21,11 +21,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use perf_map::PerfMap;
 
+use crate::parallel::in_turns;
 use crate::profile::{CodeKind, Device, Function, FunctionId, Module, Site};
 use crate::recording::binary::Binary;
 use crate::units::{Address, FileOffset};
 use crate::warning::Warning;
 use binary::OpenBinary;
+use doubt::Doubt;
 
 /// The module that [`CpuCode::named`] is given for generated code.
 pub const JIT_MODULE: &str = "[jit]";
@@ -35,6 +37,8 @@ pub const KERNEL_MODULE: &str = "[kernel]";
 pub const UNKNOWN_MODULE: &str = "[unknown]";
 
 const ARCHITECTURE: &str = "x86-64";
+/// More would hold more binaries' DWARF in memory, and the largest sets the pace anyway.
+const BINARIES_AT_ONCE: usize = 4;
 
 /// A binary that [`CpuCode`] has been told of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,6 +48,8 @@ pub struct BinaryId(usize);
 pub struct CpuCode {
     binaries: Vec<Slot>,
     ids: FxHashMap<Binary, BinaryId>,
+    /// Those that [`CpuCode::open_ahead`] has read, and that nobody has asked for yet.
+    opened_ahead: FxHashMap<Binary, Result<OpenBinary, Doubt>>,
     named: FxHashSet<FunctionId>,
     undescribed_names: Vec<(FunctionId, Function)>,
 }
@@ -55,6 +61,19 @@ enum Slot {
 }
 
 impl CpuCode {
+    /// Reads the symbols of several binaries at once, for [`CpuCode::binary`] to find.
+    pub fn open_ahead<'b>(&mut self, binaries: impl Iterator<Item = &'b Binary>) {
+        let is_new = |binary: &&Binary| {
+            !self.ids.contains_key(binary)
+                && self
+                    .with_key(&binary::hexadecimal(&binary.build_id))
+                    .is_none()
+        };
+        let open = |binary: &Binary| (binary.clone(), OpenBinary::open(binary));
+        let opened = in_turns(binaries.filter(is_new).collect(), BINARIES_AT_ONCE, open);
+        self.opened_ahead = opened.into_iter().collect();
+    }
+
     /// Opens a binary once. One that is missing or has changed gives a warning, and its code is
     /// then unknown.
     pub fn binary(&mut self, binary: &Binary, warnings: &mut Vec<Warning>) -> BinaryId {
@@ -62,7 +81,9 @@ impl CpuCode {
             return id;
         }
         let known = self.with_key(&binary::hexadecimal(&binary.build_id));
-        let id = known.unwrap_or_else(|| match OpenBinary::open(binary) {
+        let ahead = self.opened_ahead.remove(binary);
+        let open = || ahead.unwrap_or_else(|| OpenBinary::open(binary));
+        let id = known.unwrap_or_else(|| match open() {
             Ok(open) => self
                 .with_key(open.key())
                 .unwrap_or_else(|| self.insert(Slot::Open(Box::new(open)))),
@@ -117,10 +138,17 @@ impl CpuCode {
     /// Describes the functions that were located since the last call.
     pub fn describe(&mut self, warnings: &mut Vec<Warning>) -> Vec<(FunctionId, Function)> {
         let mut functions = std::mem::take(&mut self.undescribed_names);
-        for slot in &mut self.binaries {
-            if let Slot::Open(open) = slot {
-                functions.extend(open.describe(warnings));
-            }
+        let open = self.binaries.iter_mut().filter_map(|slot| match slot {
+            Slot::Open(open) => Some(open),
+            Slot::Unreadable(_) => None,
+        });
+        let describe = |binary: &mut Box<OpenBinary>| {
+            let mut doubts = Vec::new();
+            (binary.describe(&mut doubts), doubts)
+        };
+        for (described, doubts) in in_turns(open.collect(), BINARIES_AT_ONCE, describe) {
+            functions.extend(described);
+            warnings.extend(doubts);
         }
         functions
     }

@@ -50,6 +50,8 @@ pub struct Sites<'a> {
 
 impl<'a> Sites<'a> {
     pub fn new(survey: &'a Survey, code: &'a mut CpuCode, warnings: &'a mut Vec<Warning>) -> Self {
+        let sampled = survey.sampled_binaries.iter();
+        code.open_ahead(sampled.filter_map(|index| survey.binaries.get(index)));
         Sites {
             survey,
             code,

@@ -1,11 +1,11 @@
 //! The first pass over the frames: everything that must be known before samples can be placed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::threads::Census;
 use crate::profile::cpu_timing::CoreClock;
 use crate::recording::binary::Binary;
-use crate::recording::cpu::{CpuFrame, Event, Source};
+use crate::recording::cpu::{CpuFrame, Event, Place, Source};
 use crate::resolve::cpu_code::PerfMap;
 use crate::units::Nanos;
 use crate::warning::Warning;
@@ -20,6 +20,8 @@ pub struct Survey {
     pub events: BTreeMap<u16, Event>,
     totals: BTreeMap<u16, Totals>,
     pub binaries: BTreeMap<u32, Binary>,
+    /// The indices of those that a sample or its stack fell in.
+    pub sampled_binaries: BTreeSet<u32>,
     pub perf_maps: BTreeMap<u32, PerfMap>,
     pub census: Census,
     /// The times of the first batch and the last.
@@ -62,6 +64,11 @@ impl Survey {
             CpuFrame::Samples(batch) => {
                 let (first, last) = self.extent.unwrap_or((batch.time, batch.time));
                 self.extent = Some((first.min(batch.time), last.max(batch.time)));
+                for node in batch.nodes {
+                    if let Place::File { binary, .. } = node.place {
+                        self.sampled_binaries.insert(binary);
+                    }
+                }
                 for tally in batch.tallies {
                     let (samples, weight) = (tally.count.into(), tally.weight);
                     let totals = self.totals.entry(tally.event).or_default();

@@ -13,6 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::cache::Cache;
+use crate::parallel::{self, in_parallel};
 use crate::profile::sass::INSTRUCTION_BYTES;
 use crate::warning::Warning;
 
@@ -57,24 +58,16 @@ pub fn disassemble(
     if missing.is_empty() {
         return texts;
     }
-    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let cores = parallel::threads(missing.len(), usize::MAX);
     let work = Work {
         listings,
         tools: find_tools(),
         deadline: Instant::now() + TIME_BUDGET,
         batches: Mutex::new(batches(listings, &missing, cores)),
     };
-    let outcomes: Vec<_> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..cores.min(missing.len()))
-            .map(|_| scope.spawn(|| work.drain()))
-            .collect();
-        workers
-            .into_iter()
-            .flat_map(|worker| worker.join().unwrap_or_default())
-            .collect()
-    });
+    let outcomes = in_parallel(0..cores, |_| work.drain());
     let mut failure = None;
-    for outcome in outcomes {
+    for outcome in outcomes.into_iter().flatten() {
         match outcome {
             Ok((index, lines)) => {
                 let _ = cache
