@@ -137,15 +137,12 @@ class KnownLatency:
         named = [it for it in self.of(self.instructions, name, warps) if mnemonic in it["text"]]
         return sorted(named, key=lambda row: int(row["address"]))
 
-    def per_link(self, bare: bool) -> list[Pair]:
-        """A link is bare when no instruction of the loop's own issues in its shadow."""
-        pairs = []
-        for name, warps, mnemonic, known in CHAINS:
-            links = self.links(name, warps, mnemonic)
-            addresses = {link["address"] for link in links}
-            kept = [it for it in links if not bare or it["address"] + 16 in addresses]
-            pairs += [(it["cycles_per_execution"], known or self.truth[name, warps]) for it in kept]
-        return pairs
+    def per_link(self) -> list[Pair]:
+        return [
+            (link["cycles_per_execution"], known or self.truth[name, warps])
+            for name, warps, mnemonic, known in CHAINS
+            for link in self.links(name, warps, mnemonic)
+        ]
 
     def share_on_load(self, warps: int) -> float:
         loop = self.of(self.loops, "mixed", warps)[0]
@@ -155,7 +152,7 @@ class KnownLatency:
 def intervals(label: str, profiles: list[KnownLatency], narrow: bool) -> None:
     for what, pairs in [
         ("loop", [pair for it in profiles for pair in it.per_loop()]),
-        ("bare link", [pair for it in profiles for pair in it.per_link(bare=True)]),
+        ("link", [pair for it in profiles for pair in it.per_link()]),
     ]:
         held, width = coverage(pairs), half_width(pairs)
         measured = f"{held:.1%} of {len(pairs)} hold the truth; median half-width {width:.1%}"
@@ -163,8 +160,6 @@ def intervals(label: str, profiles: list[KnownLatency], narrow: bool) -> None:
         result(
             f"{label}, per {what}", measured, target, held >= 0.9 and (width < 0.1 or not narrow)
         )
-    pairs = [pair for it in profiles for pair in it.per_link(bare=False)]
-    result(f"{label}, per link, with those beside the branch", f"{coverage(pairs):.1%}")
 
 
 def known_latency(folder: Path, program: Path, rounds: int) -> None:

@@ -39,12 +39,8 @@ fn against_truth(replay: &Replay, profile: &Profile) -> [Vec<(Estimate, f64)>; 2
         let kernel = replay.kernel(name, warps);
         let truth = known.unwrap_or(kernel.cycles_per_operation);
         let rows = in_loop(&analysis, kernel, mnemonic);
-        // Where the loop's own instructions issue in a link's shadow, those cycles are theirs.
-        let bare = rows
-            .windows(2)
-            .filter(|pair| pair[1].addresses[0].0 == pair[0].addresses[0].0 + 16);
-        bare.map(|pair| (pair[0].costs.cycles_per_execution.unwrap(), truth))
-            .collect::<Vec<_>>()
+        rows.into_iter()
+            .map(move |row| (row.costs.cycles_per_execution.unwrap(), truth))
     });
     [loops.collect(), links.collect()]
 }
@@ -76,6 +72,22 @@ fn chains_read_their_known_latencies() {
             0.05,
         );
     }
+}
+
+/// The loop's counter and its test issue in the first link's shadow, and its branch in the last's.
+#[test]
+fn a_latency_that_overlaps_other_instructions_is_in_the_interval() {
+    let Some(replay) = replay() else { return };
+    let profile = replay.profile([replay.short_launches()]);
+    let rows = in_loop(&analyse(&profile), replay.kernel("lds", 1), "LDS");
+    let cycles = |link: usize| rows[link].costs.cycles_per_execution.unwrap();
+    for shadowed in [cycles(0), cycles(15)] {
+        assert!(
+            shadowed.value < 18.0 && shadowed.holds(23.0),
+            "{shadowed:?}"
+        );
+    }
+    assert!(cycles(8).high < 26.0, "{:?}", cycles(8));
 }
 
 /// With a 40th of the samples, a chain of L2 loads draws only a few dozen `selected` ones.

@@ -1,11 +1,11 @@
 //! What the estimator does when a pass is missing, or when runs disagree.
 
 use cyclemap::estimate::{Analysis, By, CostModel};
-use cyclemap::profile::gpu::{GpuCounts, GpuTiming};
+use cyclemap::profile::gpu::{GpuCounts, GpuTiming, PcSamples};
 use cyclemap::profile::gpu_counters::{GpuCounters, MeasuredLaunch, calibration};
-use cyclemap::profile::{Pass, Rank, Run};
+use cyclemap::profile::{Pass, Rank, Run, Site};
 use cyclemap::resolve::gpu_code::GpuCode;
-use cyclemap::units::Nanos;
+use cyclemap::units::{Address, Nanos};
 use cyclemap::views::gpu_summary;
 
 use crate::replay::{analyse, assert_near, in_loop, replay, run, timed_loop};
@@ -57,6 +57,31 @@ fn one_run_estimates_counts_and_says_so() {
                 .holds(counted.ns_per_execution.unwrap().value)
         );
     }
+}
+
+#[test]
+fn code_outside_loops_is_not_estimated_to_run_more_often_than_warps_were_launched() {
+    let Some(replay) = replay() else { return };
+    let kernel = replay.kernel("ffma", 32);
+    // The last instruction before the loop, which a branch could skip, seems to issue very often.
+    let run = with_timing(replay.long_launch(1), |timing| {
+        let selected = timing.reasons.iter().position(|it| it == "selected");
+        timing.windows[0].samples.push(PcSamples {
+            site: Site {
+                function: kernel.id,
+                address: Address(0x90),
+            },
+            reason: selected.unwrap() as u16,
+            count: 100,
+        });
+    });
+    let profile = replay.profile([run]);
+    let analysis = analyse(&profile);
+    let rows = analysis.rows_of(kernel.id, By::Instruction);
+    let row = rows.iter().find(|row| row.addresses == [Address(0x80)]);
+    let costs = &row.unwrap().costs;
+    assert_eq!((costs.executions, costs.exact), (Some(132 * 32), false));
+    assert!(timed_loop(&analysis, kernel).costs.executions > Some(1_000_000));
 }
 
 #[test]

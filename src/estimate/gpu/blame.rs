@@ -18,6 +18,8 @@ use crate::profile::sass::{Op, Sass};
 const LONGEST_SEARCH: usize = 4096;
 /// How far past a barrier, a fence or a sleep its stall can show.
 const LONGEST_OVERRUN: usize = 6;
+/// Instructions that issue this soon after a producer do so before its result can have come.
+const LONGEST_SHADOW: usize = 8;
 /// An indirect branch takes about ten times as long to resolve as a direct one.
 const INDIRECT_WEIGHT: f64 = 10.0;
 /// Operands are read long before a result arrives, so a read scoreboard seldom holds a warp up.
@@ -109,6 +111,19 @@ impl<'a> Blame<'a> {
             misplaced: after_transfer
                 .filter(|&it| reason == "branch_resolving" && self.resolves_late(it)),
         }
+    }
+
+    /// The few instructions that issue between a producer and the wait for it, on the busiest path.
+    pub fn shadow(&self, producer: usize, waiter: usize) -> Vec<usize> {
+        let earlier = |&index: &usize| {
+            let edges = self.graph.nodes[index].incoming.iter();
+            let busiest = edges.max_by(|&&a, &&b| self.traffic[a].total_cmp(&self.traffic[b]));
+            Some(self.graph.edges[*busiest?].from)
+        };
+        let path = std::iter::successors(earlier(&waiter), earlier);
+        let mut path: Vec<_> = path.take(LONGEST_SHADOW + 1).collect();
+        path.truncate(path.iter().position(|&it| it == producer).unwrap_or(0));
+        path
     }
 
     /// Walks back from `start` along the busiest paths first.

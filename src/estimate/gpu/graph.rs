@@ -137,6 +137,26 @@ impl Graph {
         bounds.windows(2).map(|pair| pair[0]..pair[1]).collect()
     }
 
+    /// By instruction, whether a warp that enters at the first can come to it only once.
+    pub fn runs_at_most_once(&self) -> Vec<bool> {
+        // Only a backward edge closes a cycle, and the cycle lies within the span of such edges.
+        let mut spans = vec![0_isize; self.nodes.len() + 1];
+        for edge in &self.edges {
+            if let Some(to) = edge.to.filter(|&to| to <= edge.from) {
+                spans[to] += 1;
+                spans[edge.from + 1] -= 1;
+            }
+        }
+        let is_lost = |node: &Node| node.is_indirect && node.outgoing.is_empty();
+        let is_known = !self.nodes.iter().any(is_lost);
+        let mut open = 0;
+        let once = |(node, change): (&Node, isize)| {
+            open += change;
+            is_known && open == 0 && !matches!(node.sass.op, Op::Undecoded | Op::Converge)
+        };
+        self.nodes.iter().zip(spans).map(once).collect()
+    }
+
     /// How often each edge was taken, from what enters and leaves each instruction. A warp that
     /// diverges leaves a branch twice, which `departures` allows for. `None` is an edge that
     /// these sums leave open.

@@ -8,6 +8,9 @@
 //! - whatever spread between runs, or between the windows of one run, those do not explain;
 //! - the bias of weighting by SM time, which grows as SMs hold fewer warps than they could and as
 //!   launches get shorter. Calibration removes it from the kernel's total.
+//!
+//! A latency's upper end also takes in the cycles of other rows that issue while it is awaited.
+//! No cycle is charged twice, so those rows keep them, but without them the wait would be longer.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -155,7 +158,25 @@ impl<'a> Portion<'a> {
         if let Some(most) = self.most_warp_cycles().filter(|_| calibration.is_none()) {
             cycles.high = cycles.high.min(most).max(cycles.value);
         }
+        cycles.high += self.overlapped();
         cycles
+    }
+
+    /// The warp cycles of other rows that issue in the shadow of these instructions.
+    fn overlapped(&self) -> f64 {
+        let ledger = self.ledger;
+        let mut shares = BTreeMap::<usize, f64>::new();
+        for &index in self.members {
+            for (&other, share) in &ledger.charges[index].shadow {
+                let together = ledger.pool(index).executions / ledger.pool(other).executions;
+                *shares.entry(other).or_default() += share * together.min(1.0);
+            }
+        }
+        shares.retain(|other, _| self.members.binary_search(other).is_err());
+        let cycles = |(other, share): (usize, f64)| {
+            share.min(1.0) * ledger.charges[other].own_cycles() * ledger.pool(other).scale.value
+        };
+        shares.into_iter().map(cycles).sum()
     }
 
     /// No more warps can wait than fit on the SMs. That bounds a latency only if its count is exact.

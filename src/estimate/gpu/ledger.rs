@@ -32,6 +32,17 @@ pub struct Charge<'p> {
     /// The other instructions that it waited for, and those that waited for it.
     pub causes: BTreeMap<usize, f64>,
     pub victims: BTreeMap<usize, f64>,
+    /// The instructions that issue while its result is on the way, with its share of the wait
+    /// that follows them.
+    pub shadow: BTreeMap<usize, f64>,
+}
+
+impl Charge<'_> {
+    /// The cycles in which it issues, and steers its warp.
+    pub fn own_cycles(&self) -> f64 {
+        let reasons = ["selected", "wait", "branch_resolving", "no_instructions"];
+        reasons.iter().filter_map(|it| self.by_reason.get(it)).sum()
+    }
 }
 
 /// How a function's samples convert to time.
@@ -193,6 +204,12 @@ impl<'p> Ledger<'p> {
                 group
                     .iter()
                     .for_each(|it| charge.by_slice[it.slice] += it.cycles * share);
+                if reason.ends_with("_scoreboard") {
+                    for hidden in blame.shadow(cause, at) {
+                        let known = charge.shadow.entry(hidden).or_default();
+                        *known = known.max(share);
+                    }
+                }
                 self.pool_cycles[self.pool_of[cause]] += cycles * share;
                 self.charges[waiter].waited += cycles * share;
                 if waiter != cause {

@@ -301,6 +301,21 @@ impl Evidence<'_> {
                 None => self.fit_executions(pool, resident),
             }
         }
+        if let Some(warps) = anchor {
+            self.limit_to_launched(&mut list, warps);
+        }
         Pools { list, resident }
+    }
+
+    /// Outside loops, code runs once for each launched warp at most. Where the samples make it
+    /// more, `k` was lower there. The latency stays as it is.
+    fn limit_to_launched(&self, list: &mut [Pool], warps: f64) {
+        let once = self.graph.runs_at_most_once();
+        for pool in list.iter_mut().filter(|pool| pool.executions > warps) {
+            if pool.members.iter().all(|&index| once[index]) {
+                pool.scale.value *= warps / pool.executions;
+                pool.executions = warps;
+            }
+        }
     }
 }
