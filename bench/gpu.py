@@ -15,7 +15,10 @@ from pathlib import Path
 from harness import CYCLEMAP, REPOSITORY, Measured, result, run, scratch
 
 PROGRAMS = REPOSITORY / "tests/hardware/programs"
+TRAIN = [sys.executable, str(PROGRAMS / "train.py")]
 STEPS = 120
+ROUNDS = 3
+LONG_S = 600
 LAUNCHES = 5_000_000
 
 
@@ -38,38 +41,53 @@ def against_ncu(folder: Path) -> None:
 
 
 def training(folder: Path) -> None:
-    command = [sys.executable, str(PROGRAMS / "train.py"), str(STEPS)]
-    [native] = printed(run(command), "step_ms")
-    [torch] = printed(run([*command[:-1], str(STEPS // 4), "profiler"]), "step_ms")
-    result("Training step under `torch.profiler`", f"{torch / native:.2f} times native")
-    profiled = run([CYCLEMAP, "run", "--once", "--", *command], folder)
-    to_report_s = time.time() - printed(profiled, "ended")[0]
-    [ours] = printed(profiled, "step_ms")
-    figure = f"{ours / native:.2f} times native ({ours:.1f} ms against {native:.1f} ms)"
-    met = ours <= 1.2 * native and ours < torch
+    command = [*TRAIN, str(STEPS)]
+    natives, ratios, waits_s = [], [], []
+    for number in range(ROUNDS):
+        natives += printed(run(command), "step_ms")
+        no_cache = {"XDG_CACHE_HOME": str(folder / f"cache{number}")}
+        profiled = run([CYCLEMAP, "run", "--once", "--", *command], folder, env=no_cache)
+        waits_s.append(time.time() - printed(profiled, "ended")[0])
+        ratios.append(printed(profiled, "step_ms")[0] / natives[-1])
+    native, ours, wait_s = map(statistics.median, (natives, ratios, waits_s))
+    torch = printed(run([*TRAIN, str(STEPS // 4), "profiler"]), "step_ms")[0] / native
+    result("Training step under `torch.profiler`", f"{torch:.2f} times native")
+    figure = f"{ours:.2f} times native's {native:.1f} ms ({min(ratios):.2f} to {max(ratios):.2f})"
+    met = ours <= 1.2 and ours < torch
     result("Training step under `run --once`", figure, "1.2, and under the profiler's", met)
-    result("From its last line to the report", f"{to_report_s:.1f} s", "5 s", to_report_s < 5)
+    figure = f"{wait_s:.1f} s ({min(waits_s):.1f} to {max(waits_s):.1f})"
+    result("From its last line to the report", figure, "5 s", wait_s < 5)
+
+
+def resident_mb(measured: Measured) -> tuple[list[float], str]:
+    sizes = [kilobytes / 1024 for kilobytes in printed(measured, "resident_kb")]
+    return sizes, ", ".join(f"{size:.0f}" for size in sizes) + " MB"
 
 
 def memory(folder: Path) -> None:
     program = build("scenarios", folder)
     native = run([program, "many", str(LAUNCHES // 20)])
     ours = run([CYCLEMAP, "run", "--once", "--", program, "many", str(LAUNCHES)], folder)
-    sizes = [kilobytes / 1024 for kilobytes in printed(ours, "resident_kb")]
-    figure = ", ".join(f"{size:.0f}" for size in sizes) + " MB"
+    sizes, figure = resident_mb(ours)
     result("Memory after each million launches", figure, "flat", sizes[-1] - sizes[0] < 8)
     ours_us, native_us = (statistics.median(printed(it, "launch_us")) for it in (ours, native))
     result("An empty launch", f"{ours_us:.1f} µs against {native_us:.1f} µs")
 
 
 def long_job(folder: Path) -> None:
-    run([CYCLEMAP, "run", "--", build("scenarios", folder), "queued", "2000000"], folder)
+    profiled = run([CYCLEMAP, "run", "--", *TRAIN, f"{LONG_S}s"], folder)
+    wait_s = time.time() - printed(profiled, "ended")[0]
     report = json.loads(run([CYCLEMAP, "report", "--format", "json"], folder).stdout)
-    duration_ns = report["kernels"][0]["duration_ns"]["value"]
+    duration_ns = sum(kernel["duration_ns"]["value"] for kernel in report["kernels"])
+    launches = sum(kernel["launches"] for kernel in report["kernels"])
     sampled_ns = sum(row["time_ns"]["value"] for row in report["rows"] if row["device"] == "gpu")
     megabytes = (folder / "profile.cyclemap").stat().st_size / 1e6
     figure = f"{sampled_ns / duration_ns:.1%} of it in rows, in a profile of {megabytes:.1f} MB"
-    result(f"{duration_ns / 1e9:.0f} s of kernels", figure)
+    result(f"{LONG_S} s of training, {duration_ns / 1e9:.0f} s in {launches:,} launches", figure)
+    result("Its warnings", ", ".join(sorted({it["code"] for it in report["warnings"]})))
+    result("Its memory after each fifth", resident_mb(profiled)[1])
+    result("Its step", f"{printed(profiled, 'step_ms')[0]:.1f} ms")
+    result("From its last line to the report", f"{wait_s:.1f} s")
 
 
 def main() -> None:

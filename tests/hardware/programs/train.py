@@ -1,12 +1,15 @@
 """Trains a small transformer, and prints the median time of a step.
 
-Usage: train.py STEPS [profiler]
+Usage: train.py LENGTH [profiler]
+
+LENGTH is a number of steps, or seconds as in `600s`. Then the memory in use is printed five times.
 """
 
 import contextlib
 import statistics
 import sys
 import time
+from pathlib import Path
 
 import torch
 
@@ -28,7 +31,20 @@ def step() -> float:
     return time.perf_counter() - start
 
 
+def steps_for(seconds: float) -> list[float]:
+    times, start = [], time.monotonic()
+    for part in range(1, 6):
+        while time.monotonic() - start < seconds * part / 5:
+            times.append(step())
+        print(f"resident_kb={int(Path('/proc/self/statm').read_text().split()[1]) * 4}")
+    return times
+
+
+length = sys.argv[1]
 with torch.profiler.profile() if "profiler" in sys.argv else contextlib.nullcontext():
-    times = [step() for _ in range(int(sys.argv[1]))]
+    if length.endswith("s"):
+        times = steps_for(float(length[:-1]))
+    else:
+        times = [step() for _ in range(int(length))]
 print(f"step_ms={statistics.median(times) * 1e3:.3f} total_s={sum(times):.3f}")
 print(f"ended={time.time():.3f}")
