@@ -84,7 +84,7 @@ impl Recorder {
     /// The number of a function that CUPTI names in samples or counts, unless the filter on names
     /// leaves it out. A device function stays if a kernel of its cubin does.
     pub fn observed_function(&mut self, crc: u64, symbol: &str) -> Option<u32> {
-        let cubin = cubins::with_crc(crc);
+        let cubin = cubins::holding(crc, symbol);
         // `$kernel$callee` is the copy of a device function that one kernel has for itself.
         let owner = symbol
             .strip_prefix('$')

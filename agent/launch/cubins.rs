@@ -3,6 +3,9 @@
 //! CUPTI names no cubin with a launch, and a name does not identify one: each configuration that
 //! Triton's autotuner tries is a cubin of its own with the same kernel name. So the cubin is the
 //! one loaded during the call that made the kernel's module, or else the newest that defines the name.
+//!
+//! Nor does a CRC identify one, since it leaves the names out: cuBLAS loads the same code under a
+//! name for each cluster shape. So a function is found by both.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -31,6 +34,11 @@ pub struct Cubin {
 }
 
 impl Cubin {
+    fn defines(&self, symbol: &str) -> bool {
+        self.functions
+            .contains_key(&NAMES.hash_one(symbol.as_bytes()))
+    }
+
     pub fn has_kernel(&self, symbol: &str) -> bool {
         self.functions.get(&NAMES.hash_one(symbol.as_bytes())) == Some(&true)
     }
@@ -76,21 +84,21 @@ pub fn keep(image: &[u8]) -> Result<(), Error> {
     // SAFETY: the parameters describe the slice.
     unsafe { cuptiGetCubinCrc(&mut params) }?;
     let crc = params.cubinCrc;
-    let cubin = with_crc(crc).unwrap_or_else(|| {
-        let names = function_names(image).unwrap_or_default();
-        let functions = names
-            .iter()
-            .map(|&(name, is_kernel)| (NAMES.hash_one(name), is_kernel))
-            .collect();
-        Arc::new(Cubin {
+    let names = function_names(image).unwrap_or_default().into_iter();
+    let functions: HashMap<_, _> = names
+        .map(|(name, is_kernel)| (NAMES.hash_one(name), is_kernel))
+        .collect();
+    let mut loaded = lock(&LOADED);
+    let is_same = |known: &Arc<Cubin>| known.crc == crc && known.functions == functions;
+    let cubin = match loaded.cubins.iter().position(is_same) {
+        Some(index) => loaded.cubins.remove(index),
+        None => Arc::new(Cubin {
             crc,
             functions,
             wanted: AtomicBool::new(false),
             image: Mutex::new(Some(image.to_vec())),
-        })
-    });
-    let mut loaded = lock(&LOADED);
-    loaded.cubins.retain(|known| known.crc != crc);
+        }),
+    };
     loaded.cubins.push(cubin);
     JUST_LOADED.set(Some(crc));
     Ok(())
@@ -101,19 +109,27 @@ pub(super) fn begin_module() {
 }
 
 pub(super) fn end_module(module: Handle) {
-    match JUST_LOADED.take().and_then(with_crc) {
-        Some(cubin) => lock(&LOADED).by_module.insert(module, cubin),
-        None => lock(&LOADED).by_module.remove(&module),
+    let (crc, mut loaded) = (JUST_LOADED.take(), lock(&LOADED));
+    match loaded
+        .cubins
+        .iter()
+        .rfind(|it| Some(it.crc) == crc)
+        .cloned()
+    {
+        Some(cubin) => loaded.by_module.insert(module, cubin),
+        None => loaded.by_module.remove(&module),
     };
 }
 
-/// Counts carry only the low half of a CRC, so only that is compared.
-pub fn with_crc(crc: u64) -> Option<Arc<Cubin>> {
-    lock(&LOADED)
+/// The cubin of a function that CUPTI names. Counts carry only the low half of a CRC.
+pub fn holding(crc: u64, symbol: &str) -> Option<Arc<Cubin>> {
+    let loaded = lock(&LOADED);
+    let mut alike = loaded
         .cubins
         .iter()
-        .rfind(|cubin| cubin.crc as u32 == crc as u32)
-        .cloned()
+        .filter(|it| it.crc as u32 == crc as u32);
+    let defining = alike.clone().rfind(|cubin| cubin.defines(symbol));
+    defining.or_else(|| alike.next_back()).cloned()
 }
 
 pub fn defining(symbol: &str, module: Option<Handle>) -> Option<Arc<Cubin>> {

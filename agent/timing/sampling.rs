@@ -277,7 +277,7 @@ impl Sampling {
 fn shared_gpu() -> Warning {
     let message = "Some kernels have durations but no samples, because a GPU has one sampler and \
                    another process or context under cyclemap had it. Give each its own GPU, or \
-                   select the kernels of one with --kernels or --nvtx.";
+                   select the kernels of one with --kernels.";
     Warning::new("gpu-sampler-taken", message)
 }
 

@@ -9,8 +9,9 @@ use crate::recording::gpu::Pc;
 
 #[derive(Default)]
 pub struct Window {
-    /// By the cubin's CRC and the function's index in it.
-    functions: HashMap<(u64, u32), Function>,
+    /// By the cubin's CRC and the function's index in it. Cubins that differ only in their names
+    /// share those.
+    functions: HashMap<(u64, u32), Vec<Function>>,
     /// Samples that no clock reading has been given to yet.
     unclocked: u64,
     /// The other samples, and their sum of nanoseconds per cycle.
@@ -25,14 +26,19 @@ struct Function {
 
 impl Window {
     pub fn add(&mut self, record: PcRecord) {
-        let function = self
-            .functions
-            .entry((record.cubin_crc, record.function_index));
-        let function = function.or_insert_with(|| Function {
-            // SAFETY: the name lives as long as the record.
-            symbol: unsafe { cupti::text(record.symbol) }.into_owned(),
-            samples: HashMap::new(),
+        // SAFETY: the name lives as long as the record.
+        let symbol = unsafe { cupti::text(record.symbol) };
+        let key = (record.cubin_crc, record.function_index);
+        let alike = self.functions.entry(key).or_default();
+        let known = alike.iter().position(|it| it.symbol == symbol);
+        let index = known.unwrap_or_else(|| {
+            alike.push(Function {
+                symbol: symbol.into_owned(),
+                samples: HashMap::new(),
+            });
+            alike.len() - 1
         });
+        let function = &mut alike[index];
         for reason in record.reasons.iter().filter(|reason| reason.samples > 0) {
             let key = (record.offset, reason.pcSamplingStallReasonIndex);
             *function.samples.entry(key).or_default() += u64::from(reason.samples);
@@ -61,7 +67,9 @@ impl Window {
     /// The samples of the functions that the filter lets through, by PC and reason.
     pub fn into_counts(self, recorder: &mut Recorder) -> Vec<(Pc, u32, u64)> {
         let mut counts = Vec::new();
-        for ((crc, _), Function { symbol, samples }) in self.functions {
+        let all = self.functions.into_iter();
+        let all = all.flat_map(|((crc, _), alike)| alike.into_iter().map(move |it| (crc, it)));
+        for (crc, Function { symbol, samples }) in all {
             if let Some(function) = recorder.observed_function(crc, &symbol) {
                 let count = |((offset, reason), count)| (Pc { function, offset }, reason, count);
                 counts.extend(samples.into_iter().map(count));

@@ -72,6 +72,18 @@ fn kernels_of_the_same_name_keep_their_own_cubins() {
 }
 
 #[test]
+fn the_same_code_under_two_names_is_two_kernels() {
+    let script = "init load=1 load=twin use=0 wanted*2 use=1 twined*5 use=0 wanted";
+    both_passes_hold("", script, &[("twined", 5), ("wanted", 3)]);
+    let Some(mock) = Mock::new() else { return };
+    let observed = mock.time("", script);
+    for kernel in &observed.timing().kernels {
+        let function = &observed.profile.functions[&kernel.function.unwrap()];
+        assert!(!function.instructions.is_empty(), "{}", kernel.name);
+    }
+}
+
+#[test]
 fn a_graph_runs_its_kernels_at_each_launch_and_not_at_capture() {
     let script = "init load=1 capture wanted*2 other instantiate graph*10";
     both_passes_hold("", script, &[("other", 10), ("wanted", 20)]);

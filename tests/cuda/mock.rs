@@ -204,7 +204,8 @@ impl Observed {
     }
 }
 
-/// Builds the mock, the script that drives it, and two cubins with the same kernel names.
+/// Builds the mock, the script that drives it, two cubins with the same kernel names, and a twin
+/// of the first in which `wanted` is called `twined`.
 fn build(toolkit: &Path) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("mock-cuda");
     std::fs::create_dir_all(&folder).unwrap();
@@ -242,6 +243,11 @@ fn build(toolkit: &Path) -> PathBuf {
                 .args(["mock_driver.cpp", "mock_cupti.cpp", "mock_pm_sampling.cpp"].map(source)),
         );
     });
+    let mut twin = std::fs::read(folder.join("1.cubin")).unwrap();
+    while let Some(at) = twin.windows(6).position(|it| it == b"wanted") {
+        twin[at..at + 6].copy_from_slice(b"twined");
+    }
+    std::fs::write(folder.join("twin.cubin"), twin).unwrap();
     succeed(compiler("script").args(["script.o", "./libcuda.so.1", "-Wl,-z,now,-z,relro"]));
     let _ = std::os::unix::fs::symlink("libcuda.so.1", folder.join("libnvidia-ml.so.1"));
     folder

@@ -24,11 +24,17 @@ class Frameworks(GpuTest):
 
     def test_training(self) -> None:
         report = self.python("torch", "train.py 3")
-        self.assertEqual(report.gpu_warnings() - {"kernel-uncounted"}, set())
+        self.assertEqual(report.gpu_warnings() - {"kernel-uncounted", "gpu-busy-wait"}, set())
         duration_ns = sum(kernel["duration_ns"]["value"] for kernel in report.kernels())
         self.assertTrue(0.7 * duration_ns < report.time_ns() < 1.02 * duration_ns)
         counted_ns = sum(row["time_ns"]["value"] for row in report.rows() if row["exact"])
         self.assertGreater(counted_ns, 0.7 * report.time_ns())
+        # cuBLAS loads the same code under several names.
+        for kernel in report.kernels("nvjet"):
+            own = [row for row in report.rows() if row["function"] == kernel["name"]]
+            self.assertTrue(own and all(row["text"] for row in own), kernel["name"])
+            own_ns = sum(row["time_ns"]["value"] for row in own)
+            self.assertGreater(own_ns, 0.4 * kernel["duration_ns"]["value"], kernel["name"])
         self.assertTrue(any("forward" in kernel["nvtx_ranges"] for kernel in report.kernels()))
 
     def test_torch_profiler_is_displaced(self) -> None:

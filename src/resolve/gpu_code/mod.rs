@@ -31,12 +31,13 @@ use lines::Lines;
 /// Older architectures have instructions of another size, and CUPTI does not sample them.
 const OLDEST_ARCHITECTURE: u32 = 70;
 
-/// The functions that are not yet described, with their symbols, by cubin.
-type Pending = BTreeMap<u64, Vec<(FunctionId, String)>>;
+/// The functions that are not yet described, with their symbols, by CRC and image.
+type Pending = BTreeMap<(u64, usize), Vec<(FunctionId, String)>>;
 
 #[derive(Default)]
 pub struct GpuCode {
-    images: HashMap<u64, Image>,
+    /// By CRC, which cubins share if they differ only in their functions' names.
+    images: HashMap<u64, Vec<Image>>,
     /// The samples of each function that was ever asked for.
     weights: HashMap<FunctionId, u64>,
     pending: Pending,
@@ -62,7 +63,10 @@ struct Described<'a> {
 impl GpuCode {
     /// Keeps a cubin under the CRC that CUPTI gives it.
     pub fn add_cubin(&mut self, crc: u64, image: Vec<u8>) {
-        self.images.entry(crc).or_insert_with(|| Image::new(image));
+        let (alike, image) = (self.images.entry(crc).or_default(), Image::new(image));
+        if !alike.iter().any(|known| known.routines == image.routines) {
+            alike.push(image);
+        }
     }
 
     /// Looks for `nvdisasm` also in the toolkit or Python environment that holds this file.
@@ -79,12 +83,13 @@ impl GpuCode {
 
     /// The instruction that CUPTI names by a symbol and an offset from it.
     pub fn site(&mut self, crc: u64, symbol: &str, offset: u64) -> Site {
-        let holder = self.images.get(&crc).and_then(|image| image.holder(symbol));
-        let (symbol, start) = holder.unwrap_or((symbol, 0));
+        let mut alike = self.images.get(&crc).into_iter().flatten().enumerate();
+        let holder = alike.find_map(|(index, image)| Some((index, image.holder(symbol)?)));
+        let (image, (symbol, start)) = holder.unwrap_or((0, (symbol, 0)));
         let function = FunctionId::new(&format!("{crc:016x}"), symbol.as_bytes());
         self.weights.entry(function).or_insert_with(|| {
             self.pending
-                .entry(crc)
+                .entry((crc, image))
                 .or_default()
                 .push((function, symbol.to_owned()));
             0
@@ -136,14 +141,14 @@ impl GpuCode {
 
     fn decode(&self, pending: Pending, warnings: &mut Vec<Warning>) -> Vec<Described<'_>> {
         let mut all = Vec::new();
-        for (crc, wanted) in pending {
+        for ((crc, index), wanted) in pending {
             let first = all.len();
             all.extend(
                 wanted
                     .into_iter()
                     .map(|(id, symbol)| Described::named(crc, id, symbol)),
             );
-            if let Some(image) = self.images.get(&crc)
+            if let Some(image) = self.images.get(&crc).and_then(|alike| alike.get(index))
                 && let Err(error) = image.describe(&mut all[first..])
             {
                 warnings.push(Warning::new(

@@ -1,5 +1,7 @@
 //! What a GPU recording shows to be missing.
 
+use std::collections::BTreeSet;
+
 use crate::warning::Warning;
 
 pub enum Doubt {
@@ -9,8 +11,8 @@ pub enum Doubt {
     Unsampled(f64),
     /// Kernels ran for many periods, and CUPTI gave neither a sample nor an error.
     Silent,
-    /// The same holds for this many kernels, while others have samples.
-    SilentKernels(usize),
+    /// The same holds for the kernels of these names, while others have samples.
+    SilentKernels(BTreeSet<String>),
     NominalClock(f64),
     NothingSelected,
 }
@@ -40,12 +42,14 @@ impl From<Doubt> for Warning {
                  costs. CUPTI may be too old for the driver: set CYCLEMAP_CUPTI to one of the \
                  CUDA version that nvidia-smi shows.",
             ),
-            Doubt::SilentKernels(kernels) => Warning::new(
+            Doubt::SilentKernels(names) => Warning::new(
                 "gpu-no-samples",
                 format!(
-                    "CUPTI gave no samples of {kernels} kernel(s), so they have durations and no \
-                     costs. It passes over a CUDA graph that first ran while the sampler was \
-                     not available. Profile again, with the GPU to this process alone."
+                    "CUPTI gave no samples of {} kernel(s), such as {:.80}, so they have durations \
+                     and no costs. It passes over a CUDA graph that first ran while another \
+                     process had the sampler. Profile again, with the GPU to this process alone.",
+                    names.len(),
+                    names.first().map_or("", String::as_str)
                 ),
             ),
             Doubt::NominalClock(gigahertz) => Warning::new(

@@ -56,7 +56,7 @@ pub fn resolve(folder: &RunFolder, code: &mut GpuCode, run: &mut Run) -> Result<
             doubts.push(Doubt::Silent);
         }
         let passed_over = silence::mark_kernels(timing);
-        doubts.extend((passed_over > 0).then_some(Doubt::SilentKernels(passed_over)));
+        doubts.extend((!passed_over.is_empty()).then_some(Doubt::SilentKernels(passed_over)));
     }
     run.warnings.extend(from_agents.into_values());
     run.warnings.extend(doubts.into_iter().map(Into::into));

@@ -12,6 +12,8 @@ const SURELY_SAMPLED_NS: f64 = 200e3;
 const LAUNCH_NS: f64 = 5e3;
 /// Even a warp among 63 of other kernels is seen in so many periods.
 const SURELY_SAMPLED_PERIODS: f64 = 1000.0;
+/// A kernel is taken to keep at least this share of its SMs' time busy.
+const LEAST_BUSY: f64 = 0.1;
 
 /// Whether kernels ran for long enough, and there is no sample at all.
 pub fn is_total(timing: &GpuTiming) -> bool {
@@ -21,27 +23,29 @@ pub fn is_total(timing: &GpuTiming) -> bool {
 }
 
 /// Marks as unsampled the kernels that ran for long and have no sample, while others have some.
-/// Returns how many they are.
-pub fn mark_kernels(timing: &mut GpuTiming) -> usize {
-    let samples = timing.windows.iter().flat_map(|window| &window.samples);
-    let sampled: BTreeSet<_> = samples.map(|it| it.site.function).collect();
-    let mut periods = BTreeMap::<FunctionId, f64>::new();
+/// Returns their names.
+pub fn mark_kernels(timing: &mut GpuTiming) -> BTreeSet<String> {
+    let mut expected = BTreeMap::<FunctionId, f64>::new();
     for kernel in &timing.kernels {
         if let Some(function) = kernel.function {
-            *periods.entry(function).or_default() += sm_periods(kernel, timing).unwrap_or(0.0);
+            *expected.entry(function).or_default() += sm_periods(kernel, timing).unwrap_or(0.0);
         }
     }
+    let samples = || timing.windows.iter().flat_map(|window| &window.samples);
+    let in_callees = samples().filter(|it| !expected.contains_key(&it.site.function));
+    let in_callees: f64 = in_callees.map(|it| it.count as f64).sum();
+    let sampled: BTreeSet<_> = samples().map(|it| it.site.function).collect();
     // A kernel may have spent all its time in a function that it called.
-    if !sampled.iter().all(|it| periods.contains_key(it)) {
-        return 0;
-    }
-    periods.retain(|it, periods| *periods > SURELY_SAMPLED_PERIODS && !sampled.contains(it));
+    let least = SURELY_SAMPLED_PERIODS.max(in_callees / LEAST_BUSY);
+    expected.retain(|it, periods| *periods > least && !sampled.contains(it));
+    let mut names = BTreeSet::new();
     for kernel in &mut timing.kernels {
-        if kernel.function.is_some_and(|it| periods.contains_key(&it)) {
+        if kernel.function.is_some_and(|it| expected.contains_key(&it)) {
             kernel.unsampled = kernel.duration.unwrap_or_default();
+            names.insert(kernel.name.clone());
         }
     }
-    periods.len()
+    names
 }
 
 /// The samples to expect of these launches, if they keep busy the SMs that their grid reaches.

@@ -39,6 +39,12 @@ struct State {
 // Never destroyed, since the agent calls in from an exit handler.
 State& the = *new State{};
 
+// CUPTI's CRC and its index of a function ignore names, so `twined` has those of `wanted`.
+std::string without_names(std::string text) {
+  for (size_t at = 0; (at = text.find("twined", at)) != text.npos;) text.replace(at, 6, "wanted");
+  return text;
+}
+
 CUptiResult hand_over(CUpti_PCSamplingData* data) {
   data->totalNumPcs = data->totalSamples = 0;
   if (the.overflowed) return the.samples.clear(), CUPTI_ERROR_OUT_OF_MEMORY;
@@ -47,7 +53,7 @@ CUptiResult hand_over(CUpti_PCSamplingData* data) {
     for (uint32_t waiting : {0, 1}) {
       auto& pc = data->pPcData[data->totalNumPcs++];
       pc.cubinCrc = function->module->crc;
-      pc.functionIndex = std::hash<std::string>()(function->name);
+      pc.functionIndex = std::hash<std::string>()(without_names(function->name));
       pc.functionName = function->name.data();
       pc.pcOffset = 16 * waiting;
       pc.stallReasonCount = 0;
@@ -62,7 +68,7 @@ CUptiResult hand_over(CUpti_PCSamplingData* data) {
 }  // namespace
 
 uint64_t crc_of(const void* bytes, size_t size) {
-  return std::hash<std::string_view>()({(const char*)bytes, size});
+  return std::hash<std::string>()(without_names({(const char*)bytes, size}));
 }
 
 void notify(CUpti_CallbackDomain domain, uint32_t id, const void* data) {
