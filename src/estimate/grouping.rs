@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::loops::{self, Loop};
 use super::{By, CostModel, Group, LoopShape, Row};
-use crate::profile::{Flow, Function, FunctionId, Instruction, Site, SourceFrame};
+use crate::profile::sass::Op;
+use crate::profile::{Detail, Flow, Function, FunctionId, Instruction, Site, SourceFrame};
 use crate::units::Address;
 
 pub struct Grouping<'a, 'p> {
@@ -202,6 +203,14 @@ impl<'p> Grouping<'_, 'p> {
         if by == By::CallingLine {
             counted.retain(is_own);
             counted.extend(members.first());
+        }
+        // Each part of a diverged warp runs a point of reconvergence, so that counts too many.
+        let converges = |member: &&(Address, _)| {
+            let detail = self.function.instruction(member.0).map(|it| &it.detail);
+            matches!(detail, Some(Detail::Sass(sass)) if sass.op == Op::Converge)
+        };
+        if !counted.iter().all(converges) {
+            counted.retain(|member| !converges(member));
         }
         let mut copies = BTreeMap::<_, f64>::new();
         for &(address, frame) in counted {

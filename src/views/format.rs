@@ -56,7 +56,8 @@ impl Unit {
 }
 
 /// `7.1 ±0.6`, with no more digits than the interval supports, or `<0.3` when only an upper
-/// bound is known. What is printed always covers the interval.
+/// bound is known, or `13 +11/−1` when the lower end is much the closer. What is printed always
+/// covers the interval.
 pub fn estimate(estimate: Option<Estimate>) -> String {
     let Some(estimate) = estimate.filter(|it| it.value.is_finite() && it.high.is_finite()) else {
         return UNKNOWN.to_owned();
@@ -73,7 +74,18 @@ pub fn estimate(estimate: Option<Estimate>) -> String {
     let leading = reach / 10f64.powf(reach.log10().floor());
     let decimals = decimals_for(reach, if leading < 3.0 { 2 } else { 1 });
     let error = fixed(round_up(reach, decimals), decimals);
-    format!("{} ±{error}", fixed(estimate.value, decimals))
+    let value = fixed(estimate.value, decimals);
+    if is_lopsided(estimate) {
+        let below = round_up(estimate.value - estimate.low, decimals);
+        return format!("{value} +{error}/−{}", fixed(below, decimals));
+    }
+    format!("{value} ±{error}")
+}
+
+/// Doubts on a logarithmic scale do not make an interval this uneven until it is far wider.
+fn is_lopsided(Estimate { value, low, high }: Estimate) -> bool {
+    let (above, below) = (high - value, value - low);
+    above > 3.0 * below && above > 0.1 * value && below > 0.0 && below < 0.25 * value
 }
 
 fn reach(estimate: Estimate) -> f64 {
@@ -82,7 +94,7 @@ fn reach(estimate: Estimate) -> f64 {
 
 /// Whether the interval is so wide that only its upper end is worth showing.
 pub fn is_bound(estimate: Estimate) -> bool {
-    reach(estimate) >= estimate.value
+    reach(estimate) >= estimate.value && !is_lopsided(estimate)
 }
 
 fn decimals_for(value: f64, digits: i32) -> i32 {
@@ -358,6 +370,8 @@ mod tests {
         assert_eq!(shown(123_456.0, 119_000.0, 128_000.0), "123,000 ±5,000");
         assert_eq!(shown(0.0, 0.0, 0.3141), "<0.32");
         assert_eq!(shown(1.0, 0.03, 5.57), "<5.6");
+        assert_eq!(shown(12.8, 12.2, 23.1), "13 +11/−1");
+        assert_eq!(shown(7.0, 6.6, 17.5), "7 +11/−1");
         assert_eq!(estimate(None), UNKNOWN);
         assert_eq!(brief_estimate(Estimate::around(9.02e7, 1.9e7)), "90M ±19M");
         assert_eq!(brief_estimate(Estimate::around(2040.0, 90.0)), "2,040 ±90");

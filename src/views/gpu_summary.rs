@@ -4,7 +4,7 @@ use super::format::{self, Unit, file_name, plural, short_name};
 use crate::estimate::Costs;
 use crate::estimate::gpu::{Finding, FindingKind, Kernel, Limit, Occupancy, Shape, Spills};
 
-const NAME_WIDTH: usize = 64;
+const NAME_WIDTH: usize = 100;
 const RANGES_SHOWN: usize = 3;
 
 /// The lines that go under a kernel's name.
@@ -98,6 +98,10 @@ fn mixed_geometries(kernel: &Kernel) -> Option<String> {
 fn resources(kernel: &Kernel) -> Vec<Option<String>> {
     vec![
         kernel
+            .module
+            .as_ref()
+            .map(|module| format!("from {module}")),
+        kernel
             .registers_per_thread
             .map(|count| plural(count as usize, "register")),
         kernel.spills.map(spills),
@@ -155,16 +159,24 @@ fn ranges(kernel: &Kernel) -> Vec<Option<String>> {
     vec![
         (!shown.is_empty()).then(|| format!("in NVTX {}", shown.join(", "))),
         (more > 0).then(|| format!("and {more} more")),
+        (!shown.is_empty() && kernel.launches_outside_ranges > 0).then(|| {
+            let outside = format::count(Some(kernel.launches_outside_ranges), true);
+            format!("but for {outside} of the launches")
+        }),
     ]
 }
 
 /// Such as `copy.cu:41 in copy: 32 sectors per request where 4 would do; 63% of the kernel`.
 pub fn finding(finding: &Finding) -> String {
     let kernel = short_name(without_signature(&finding.kernel), NAME_WIDTH);
+    let kernel = match &finding.module {
+        Some(module) => format!("{kernel} from {module}"),
+        None => kernel.into_owned(),
+    };
     let place = match (&finding.file, finding.line, finding.address) {
         (Some(file), Some(line), _) => format!("{}:{line} in {kernel}", file_name(file)),
         (_, _, Some(address)) => format!("{:#06x} in {kernel}", address.0),
-        _ => kernel.into_owned(),
+        _ => kernel,
     };
     let what = match &finding.kind {
         FindingKind::Uncoalesced {

@@ -105,3 +105,38 @@ fn throughput_from_one_run_holds_even_when_most_warps_exit() {
         );
     }
 }
+
+#[test]
+fn a_copy_that_one_thread_starts_is_counted_once_and_is_no_divergence() {
+    let sandbox = merged(&["time", "count"]);
+    let (lines, instructions) = (sandbox.rows("line"), sandbox.rows("instruction"));
+    let copy = of(&instructions, "bulk_copy").next().unwrap();
+    let line = of(&lines, "bulk_copy").next().unwrap();
+    assert_eq!(line["executions"], copy["executions"]);
+    let text = stdout(&succeed(&mut sandbox.cyclemap(&[
+        "report",
+        "--filter",
+        "bulk_copy",
+    ])));
+    assert!(!text.contains("code runs with"), "{text}");
+}
+
+#[test]
+fn calibration_does_not_make_a_cold_line_far_less_certain() {
+    let highest = |passes: &[&str]| {
+        let rows = merged(passes).rows("line");
+        let cycles = of(&rows, "calls").map(|it| it["cycles_per_execution"]["high"].as_f64());
+        cycles.collect::<Vec<_>>()
+    };
+    let (plain, calibrated) = (
+        highest(&["time", "count"]),
+        highest(&["time", "count", "calibrate"]),
+    );
+    assert!(plain.iter().flatten().count() > 3);
+    for (plain, calibrated) in plain.into_iter().zip(calibrated) {
+        assert!(
+            calibrated <= plain.map(|it| 2.0 * it),
+            "{calibrated:?} {plain:?}"
+        );
+    }
+}

@@ -85,6 +85,41 @@ fn code_outside_loops_is_not_estimated_to_run_more_often_than_warps_were_launche
 }
 
 #[test]
+fn samples_that_exceed_the_duration_are_doubted() {
+    let Some(replay) = replay() else { return };
+    let id = replay.kernel("ffma", 32).id;
+    let run = with_timing(replay.long_launch(1), |timing| {
+        let kernel = timing.kernels.iter_mut().find(|it| it.function == Some(id));
+        kernel.unwrap().duration.as_mut().unwrap().0 /= 2;
+    });
+    let profile = replay.profile([run, replay.counts()]);
+    assert_eq!(codes(&analyse(&profile)), ["gpu-samples-exceed"]);
+}
+
+#[test]
+fn a_heading_tells_of_launches_outside_ranges_and_of_a_namesake() {
+    let Some(replay) = replay() else { return };
+    let id = replay.kernel("mufu", 32).id;
+    let run = with_timing(replay.long_launch(1), |timing| {
+        let own = timing.kernels.iter().find(|it| it.function == Some(id));
+        let mut in_range = own.unwrap().clone();
+        in_range.nvtx_ranges = vec!["forward".into()];
+        timing.kernels[0].name.clone_from(&in_range.name);
+        timing.kernels.push(in_range);
+    });
+    let profile = replay.profile([run]);
+    let kernels = analyse(&profile).gpu.kernels();
+    let heading = gpu_summary::heading(&kernels[0]);
+    let cubin = &profile.functions[&id].module.name;
+    assert!(
+        heading[1].starts_with(&format!("from {cubin}, 16 registers")),
+        "{heading:?}"
+    );
+    assert_eq!(heading[2], "in NVTX forward, but for 1 of the launches");
+    assert_eq!(kernels.iter().filter(|it| it.module.is_some()).count(), 2);
+}
+
+#[test]
 fn counts_that_do_not_belong_are_not_used() {
     let Some(replay) = replay() else { return };
     let (kernel, other) = (replay.kernel("dfma", 4), replay.kernel("ffma", 4));
@@ -140,6 +175,9 @@ fn timing_runs_that_did_different_work_have_no_exact_counts() {
         let samples = timing.windows[0].samples.iter_mut();
         let own = samples.filter(|it| it.site.function == kernel.id);
         own.for_each(|it| it.count += it.count / 2);
+        let mut launches = timing.kernels.iter_mut();
+        let own = launches.find(|it| it.function == Some(kernel.id)).unwrap();
+        own.duration = own.duration.map(|it| Nanos(it.0 + it.0 / 2));
     });
     let profile = replay.profile([replay.long_launch(1), longer, replay.counts()]);
     let analysis = analyse(&profile);

@@ -18,6 +18,7 @@ const LEAST_WITHOUT_LINES: f64 = 0.05;
 enum Doubt {
     Counts(Trust),
     PartlyContradicted,
+    Oversampled,
     UncheckedArchitecture(String),
     NotCalibrated,
     CalleesUnsampled,
@@ -64,7 +65,7 @@ fn doubts_about(function: &Function, ledger: &Ledger, job: &JobModel) -> BTreeSe
         .map(|instruction| &instruction.detail);
     let undecoded = matches!(first, Some(Detail::Sass(sass)) if sass.op == Op::Undecoded);
     let sampled = ledger.pool_cycles.iter().any(|&cycles| cycles > 0.0);
-    let contradicted = ledger.pools.iter().any(|pool| !pool.exact);
+    let contradicted = (0..ledger.charges.len()).any(|it| !ledger.pool(it).exact && ledger.ran(it));
     let uncalibrated = !job.measurements.is_empty() && ledger.calibration.is_none();
     let candidates = [
         (
@@ -78,6 +79,10 @@ fn doubts_about(function: &Function, ledger: &Ledger, job: &JobModel) -> BTreeSe
         (
             undecoded,
             Doubt::UncheckedArchitecture(function.module.architecture.to_string()),
+        ),
+        (
+            ledger.clock.as_ref().is_some_and(|it| it.is_oversampled),
+            Doubt::Oversampled,
         ),
         (uncalibrated && sampled, Doubt::NotCalibrated),
         (
@@ -133,7 +138,7 @@ impl Doubt {
             Doubt::Counts(Trust::NotCounted) => (
                 "gpu-counts-estimated",
                 "With no counting run, GPU counts are estimated from samples and marked as not \
-                 exact. Latencies hardly depend on them."
+                 exact. An instruction's latency hardly depends on them."
                     .to_owned(),
             ),
             Doubt::Counts(Trust::LeftOut) => (
@@ -162,6 +167,14 @@ impl Doubt {
                 format!(
                     "Parts of {names} ran more or less often when counted than when timed, as \
                      busy-waiting does. {ESTIMATED}."
+                ),
+            ),
+            Doubt::Oversampled => (
+                "gpu-samples-exceed",
+                format!(
+                    "The samples of {names} come to more than the launches took, so some belong \
+                     to launches that were not traced, or to another kernel with the same code. \
+                     Times there are scaled down to the duration, and estimated counts are too high."
                 ),
             ),
             Doubt::UncheckedArchitecture(architecture) => (

@@ -24,12 +24,21 @@ const WASTE: f64 = 1.5;
 /// Waste is worth a finding, whatever its own time, from this share of its kernel's traffic.
 const LEAST_TRAFFIC_SHARE: f64 = 0.3;
 const FEW_THREADS: f64 = 24.0;
+/// One thread starts a bulk copy and awaits it, on behalf of its block.
+const FOR_ONE_THREAD: [Op; 4] = [
+    Op::BulkLoad,
+    Op::BulkStore,
+    Op::CommitCopies,
+    Op::AwaitPhase,
+];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     #[serde(skip)]
     pub function: FunctionId,
     pub kernel: String,
+    /// The kernel's cubin, if another kernel has the same name.
+    pub module: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
     /// The costliest instruction concerned. `None` when the finding is about the whole kernel.
@@ -144,6 +153,12 @@ impl GpuModel<'_> {
             (it.share >= LEAST_SHARE || it.waste.is_some_and(|it| it.traffic_share.is_some()))
                 && it.time_ns >= least
         });
+        for finding in &mut findings {
+            let kernel = kernels
+                .iter()
+                .find(|it| it.function == Some(finding.function));
+            finding.module = kernel.and_then(|it| it.module.clone());
+        }
         let rank = |finding: &Finding| match finding.kind {
             FindingKind::Stall { .. } => finding.time_ns * STALL_WEIGHT,
             _ => finding.time_ns,
@@ -183,7 +198,7 @@ impl Subject<'_, '_> {
                 .or_else(|| self.stall(row))
         });
         on_rows
-            .chain(self.divergence(&rows))
+            .chain(self.divergence())
             .chain(self.local_memory())
             .collect()
     }
@@ -197,6 +212,7 @@ impl Subject<'_, '_> {
         Finding {
             function: self.id,
             kernel: self.function.label(),
+            module: None,
             file: frame
                 .and_then(|frame| frame.file.as_deref())
                 .map(str::to_owned),
@@ -269,15 +285,17 @@ impl Subject<'_, '_> {
         })
     }
 
-    /// Names the branch that diverges most often.
-    fn divergence(&self, rows: &[Row]) -> Option<Finding> {
+    /// Names the branch that diverges most often. Code that is meant for one thread is left out.
+    fn divergence(&self) -> Option<Finding> {
         let ledger = self.model.ledgers(self.id).next()?;
         let counts = ledger.counts.iter().zip(&ledger.graph.nodes);
         let (branch, node) = counts.max_by_key(|(it, _)| it.divergent_branches.to_bits())?;
-        let threads = |row: &Row| row.costs.gpu.active_threads.filter(|&it| it < FEW_THREADS);
+        let ns_per_cycle = self.time_ns / ledger.pool_cycles.iter().sum::<f64>();
         let narrow = || {
-            rows.iter()
-                .filter_map(|row| Some((threads(row)?, row.sort_time_ns())))
+            let all = ledger.counts.iter().zip(&ledger.charges).enumerate();
+            all.filter(|(index, _)| !FOR_ONE_THREAD.contains(&ledger.graph.op(*index)))
+                .map(|(_, (it, charge))| (it.threads / it.warps, charge.cycles * ns_per_cycle))
+                .filter(|&(threads, _)| threads < FEW_THREADS)
         };
         let time_ns: f64 = narrow().map(|(_, ns)| ns).sum();
         let kind = FindingKind::Divergence {
@@ -307,6 +325,7 @@ fn small_grid(kernel: &Kernel) -> Option<Finding> {
     (time_ns > 0.0 && !kernel.concurrent).then_some(Finding {
         function: kernel.function?,
         kernel: kernel.name.clone(),
+        module: None,
         file: None,
         line: None,
         address: None,

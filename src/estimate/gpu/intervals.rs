@@ -9,8 +9,8 @@
 //! - the bias of weighting by SM time, which grows as SMs hold fewer warps than they could and as
 //!   launches get shorter. Calibration removes it from the kernel's total.
 //!
-//! A latency's upper end also takes in the cycles of other rows that issue while it is awaited.
-//! No cycle is charged twice, so those rows keep them, but without them the wait would be longer.
+//! Where a scoreboard shows that a result was awaited, the latency's upper end also takes in the
+//! other rows that issued meanwhile. They keep those cycles, but without them the wait would be longer.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -155,7 +155,9 @@ impl<'a> Portion<'a> {
         };
         let noise = Z95 * (scale + self.aliasing()).sqrt();
         let mut cycles = stretched(chance, noise.hypot(between).hypot(bias));
-        if let Some(most) = self.most_warp_cycles().filter(|_| calibration.is_none()) {
+        if let Some(most) = self.most_warp_cycles() {
+            let doubt = calibration.map_or(0.0, |it| it.doubt.hypot(bias));
+            let most = most * self.ledger.calibrated_by.max(1.0) * doubt.exp();
             cycles.high = cycles.high.min(most).max(cycles.value);
         }
         cycles.high += self.overlapped();

@@ -49,6 +49,10 @@ pub struct Kernel {
     pub calibrated: bool,
     /// The ranges that it was launched in, each as `outer/inner`.
     pub nvtx_ranges: Vec<String>,
+    /// Those of its launches that were in no range.
+    pub launches_outside_ranges: u64,
+    /// Its cubin, if another kernel has the same name, as an autotuner's configurations do.
+    pub module: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -103,8 +107,18 @@ impl GpuModel<'_> {
                 });
             }
         }
-        let describe =
-            |((id, name), shares): ((_, &String), Vec<_>)| self.kernel(id, name, &shares);
+        let mut namesakes = BTreeMap::<&String, usize>::new();
+        for &(_, name) in by_kernel.keys() {
+            *namesakes.entry(name).or_default() += 1;
+        }
+        let describe = |((id, name), shares): ((Option<_>, &String), Vec<_>)| {
+            let function = id.and_then(|id| self.profile.functions.get(&id));
+            let ambiguous = function.filter(|_| namesakes[name] > 1);
+            Kernel {
+                module: ambiguous.map(|it| it.module.name.to_string()),
+                ..self.kernel(id, name, &shares)
+            }
+        };
         let mut kernels: Vec<_> = by_kernel.into_iter().map(describe).collect();
         let length = |kernel: &Kernel| kernel.duration_ns.map_or(0.0, |it| it.value);
         kernels.sort_by(|a, b| length(b).total_cmp(&length(a)));
@@ -162,6 +176,12 @@ impl GpuModel<'_> {
             compute_percent: symbol.and_then(|symbol| percent(shares, symbol, COMPUTE_PERCENT)),
             calibrated: shares.iter().all(is_calibrated),
             nvtx_ranges: ranges.collect::<BTreeSet<_>>().into_iter().collect(),
+            launches_outside_ranges: shares
+                .iter()
+                .map(Share::outside_ranges)
+                .sum::<f64>()
+                .round() as u64,
+            module: None,
             geometries,
         }
     }
@@ -188,6 +208,14 @@ impl GpuModel<'_> {
 }
 
 impl Share<'_, '_> {
+    fn outside_ranges(&self) -> f64 {
+        let outside = self
+            .launches
+            .iter()
+            .filter(|it| it.of.nvtx_ranges.is_empty());
+        outside.map(|it| it.of.launches as f64).sum::<f64>() / self.runs as f64
+    }
+
     fn duration(&self) -> Option<Estimate> {
         let mut by_run = vec![0.0; self.runs];
         for launches in &self.launches {

@@ -19,6 +19,8 @@ use crate::units::Address;
 const MOST_CONTRADICTED: f64 = 0.5;
 /// Two readings of the hardware's CPI differ by this much on launches of a microsecond.
 const BRIEF_DOUBT: f64 = 0.2;
+/// An SM clock that wanders can make samples seem to take this many times the duration.
+const MOST_OVERSAMPLED: f64 = 1.15;
 
 /// SM cycles in the mean run.
 #[derive(Clone, Default)]
@@ -56,6 +58,8 @@ pub struct Clock {
     pub repeated: bool,
     /// The longest that the kernel took in any run.
     pub most_ns: Option<f64>,
+    /// Whether the samples come to more than the kernel's duration, beyond chance.
+    pub is_oversampled: bool,
 }
 
 /// What a function takes from the rest of its job.
@@ -85,6 +89,8 @@ pub struct Ledger<'p> {
     /// The share of its time in which warps only wait for their last stores.
     pub draining: f64,
     pub calibration: Option<Calibration>,
+    /// What calibration has multiplied warp time by.
+    pub calibrated_by: f64,
     pub traffic: Vec<Option<f64>>,
     pub charges: Vec<Charge<'p>>,
 }
@@ -142,6 +148,7 @@ impl<'p> Ledger<'p> {
             residency: context.residency,
             draining: observed.share(|reason| reason == "drain"),
             calibration: None,
+            calibrated_by: 1.0,
         };
         ledger.charge(&observed.samples, job.slices);
         if let Some(calibration) = context.calibration {
@@ -241,7 +248,7 @@ impl<'p> Ledger<'p> {
             let edges = self.residency.map_or(0.0, |it| it.edges().min(1.0));
             let mismatch = (calibration.instructions / instructions).ln().abs();
             calibration.doubt = calibration.doubt.hypot(mismatch).hypot(BRIEF_DOUBT * edges);
-            self.calibration = Some(calibration);
+            (self.calibration, self.calibrated_by) = (Some(calibration), factor);
         }
     }
 }
@@ -339,7 +346,13 @@ impl Clock {
                 .map(|it| duration_ns(it.of))
                 .sum()
         };
+        // All SMs are sampled at once, so each launch can gain up to a whole period.
+        let launches = observed.over_launches(|it| it.launches as f64) / runs as f64;
+        let period_ns = coarsest * runs as f64 / device.clock_ghz;
+        let possible_ns =
+            MOST_OVERSAMPLED * duration / runs as f64 + 3.0 * period_ns * launches.sqrt();
         Some(Clock {
+            is_oversampled: duration > 0.0 && all_ns > possible_ns,
             quantum: if all_cycles > 0.0 {
                 squares / all_cycles
             } else {

@@ -194,7 +194,7 @@ impl Column {
 fn before_and_after(row: &RowChange, show: impl Fn(&Figures) -> String) -> String {
     let side = |side: &Option<Side>| {
         let text = side.as_ref().map_or(UNKNOWN.into(), |it| show(&it.figures));
-        Vec::from_iter(text.split(' ').filter(|word| !word.starts_with('±'))).join(" ")
+        Vec::from_iter(text.split(' ').filter(|word| !word.starts_with(['±', '+']))).join(" ")
     };
     match (side(&row.old), side(&row.new)) {
         (old, new) if old == UNKNOWN && new == UNKNOWN => old,

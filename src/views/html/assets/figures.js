@@ -66,7 +66,7 @@ export function hueOf(name) {
 export function figureCell(figure) {
   if (!figure) return element("span", "figure faint", "–");
   const [text, value] = figure;
-  const [number, error, unit] = text.split(/( ±\S+)/);
+  const [number, error, unit] = text.split(/( [±+]\S+)/);
   const faintError = error && element("small", "", error);
   return element("span", value ? "figure" : "figure faint", number, faintError, unit);
 }
