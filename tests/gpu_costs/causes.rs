@@ -140,3 +140,21 @@ fn calibration_does_not_make_a_cold_line_far_less_certain() {
         );
     }
 }
+
+#[test]
+fn every_view_shows_a_profile_with_many_findings() {
+    let sandbox = merged(&["time", "count", "calibrate"]);
+    let run = |words: &str| succeed(&mut sandbox.cyclemap(&Vec::from_iter(words.split(' '))));
+    let report: Value = serde_json::from_slice(&run("report --format json").stdout).unwrap();
+    assert!(report["findings"].as_array().unwrap().len() > 10);
+    for words in ["annotate", "report --by loop", "report --format csv"] {
+        assert!(stdout(&run(words)).contains("strided"), "{words}");
+    }
+    for words in ["html", "html --filter strided", "export --to callgrind"] {
+        run(&format!("{words} -o out"));
+        assert!(
+            fs::metadata(sandbox.path("out")).unwrap().len() > 1000,
+            "{words}"
+        );
+    }
+}

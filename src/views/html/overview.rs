@@ -134,7 +134,7 @@ pub fn findings(
     } else {
         Vec::new()
     };
-    let mut findings = Vec::from_iter(diagnosed.iter().take(8).map(|found| {
+    let mut findings = Vec::from_iter(diagnosed.iter().take(MAX_FINDINGS).map(|found| {
         let place = found.file.as_deref().zip(found.line);
         let kernel = lines.iter().filter(|row| row.id == found.function);
         let of_device = match found.kind {
@@ -160,6 +160,7 @@ pub fn findings(
             .map(|found| found.file.as_deref().zip(found.line));
         weight(row) > MIN_SHARE * total && !places.any(|it| it.is_some() && it == position(row))
     };
+    let diagnoses = findings.len();
     let hottest = lines.iter().filter(is_new).take(MAX_FINDINGS);
     findings.extend(hottest.map(|row| {
         let (by, row) = narrowed(analysis, row);
@@ -173,7 +174,7 @@ pub fn findings(
             target: Some(index.target(&row, by)),
         }
     }));
-    findings[diagnosed.len()..].sort_by(|a, b| b.share.total_cmp(&a.share));
+    findings[diagnoses..].sort_by(|a, b| b.share.total_cmp(&a.share));
     findings.truncate(MAX_FINDINGS);
     findings
 }
