@@ -179,6 +179,16 @@ pub fn follow_driver() {
     }
 }
 
+/// Undoes [`follow_driver`], with no moment in which a launch could go unseen.
+pub fn follow_events_only() {
+    if let Some(dispatcher) = DISPATCHER.get() {
+        for id in calls::others() {
+            // One that stays on costs only time.
+            let _ = dispatcher.subscription.switch(false, std::iter::once(id));
+        }
+    }
+}
+
 /// Ends the observation, once.
 pub extern "C" fn finish() {
     process::shielded(|| {
@@ -225,7 +235,7 @@ unsafe extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *const
         }
         dispatcher().and_then(|it| it.call(&call));
         if of_driver && call.is_entry() {
-            gate::enter();
+            gate::enter(calls::is_followed(id));
         }
     });
 }

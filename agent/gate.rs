@@ -1,11 +1,11 @@
 //! Holds the program's other threads back from the driver for a moment.
 //!
 //! CUPTI can deadlock when its sampler is stopped while another thread is inside the driver.
-//! Following every call costs time, so it begins only when the gate is first closed.
+//! Following every call costs time, so it begins only when the gate is closed.
 
 use std::cell::Cell;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use crate::launch::streams::PATIENCE;
@@ -18,6 +18,8 @@ const GRACE: Duration = Duration::from_millis(30);
 const LONGEST_HOLD: Duration = Duration::from_secs(10);
 
 static CLOSED: AtomicBool = AtomicBool::new(false);
+/// Whether every call is followed, and not only those that cause events.
+static FOLLOWING: AtomicBool = AtomicBool::new(false);
 /// The threads that are inside the driver.
 static INSIDE: AtomicU32 = AtomicU32::new(0);
 
@@ -28,24 +30,38 @@ thread_local! {
 
 /// Runs `work` once the other threads have left the driver, or have had the time to.
 pub fn closed<T>(work: impl FnOnce() -> T) -> T {
-    static FOLLOWED: Once = Once::new();
+    close(false, work)
+}
+
+/// The same, for a gate that will not close again soon, so that calls regain their speed.
+pub fn closed_once<T>(work: impl FnOnce() -> T) -> T {
+    close(true, work)
+}
+
+fn close<T>(once: bool, work: impl FnOnce() -> T) -> T {
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone = lock(&ALONE);
     CLOSED.store(true, SeqCst);
-    FOLLOWED.call_once(|| {
+    let was_following = FOLLOWING.swap(true, SeqCst);
+    if !was_following {
         callbacks::follow_driver();
         std::thread::sleep(GRACE);
-    });
+    }
     // A thread that a fatal signal has stopped stays where it is.
     let staying = DEPTH.get().min(1) + u32::from(exits::is_dying());
     process::wait_until(PATIENCE, || INSIDE.load(SeqCst) <= staying);
     let result = work();
+    // A thread that is still inside must be seen to leave.
+    if once && !was_following && INSIDE.load(SeqCst) <= staying {
+        FOLLOWING.store(false, SeqCst);
+        callbacks::follow_events_only();
+    }
     CLOSED.store(false, SeqCst);
     result
 }
 
-/// This thread is about to enter the driver.
-pub fn enter() {
+/// This thread is about to enter the driver, in a call that may be one that `causes_events`.
+pub fn enter(causes_events: bool) {
     if DEPTH.replace(DEPTH.get() + 1) > 0 {
         return;
     }
@@ -59,6 +75,10 @@ pub fn enter() {
     };
     if !process::wait_until(LONGEST_HOLD, passes) {
         INSIDE.fetch_add(1, SeqCst);
+    }
+    if !causes_events && !FOLLOWING.load(SeqCst) {
+        // Its exit may not be reported.
+        leave();
     }
 }
 

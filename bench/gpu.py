@@ -1,6 +1,8 @@
 """The speed and memory of GPU collection. It needs a GPU, nvcc, ncu and PyTorch.
 
-Usage: gpu.py [ncu] [training] [memory] [long]    (the default is all but `long`, ten minutes)
+Usage: gpu.py [ncu] [training] [memory] [long[=SECONDS]]
+
+The default is all but `long`, which trains for ten minutes.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ import re
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from harness import CYCLEMAP, REPOSITORY, Measured, result, run, scratch
@@ -18,7 +21,6 @@ PROGRAMS = REPOSITORY / "tests/hardware/programs"
 TRAIN = [sys.executable, str(PROGRAMS / "train.py")]
 STEPS = 120
 ROUNDS = 3
-LONG_S = 600
 LAUNCHES = 5_000_000
 
 
@@ -74,8 +76,9 @@ def memory(folder: Path) -> None:
     result("An empty launch", f"{ours_us:.1f} µs against {native_us:.1f} µs")
 
 
-def long_job(folder: Path) -> None:
-    profiled = run([CYCLEMAP, "run", "--", *TRAIN, f"{LONG_S}s"], folder)
+def long_job(folder: Path, seconds: str = "600") -> None:
+    [native] = printed(run([*TRAIN, str(STEPS)]), "step_ms")
+    profiled = run([CYCLEMAP, "run", "--", *TRAIN, f"{seconds}s"], folder)
     wait_s = time.time() - printed(profiled, "ended")[0]
     report = json.loads(run([CYCLEMAP, "report", "--format", "json"], folder).stdout)
     duration_ns = sum(kernel["duration_ns"]["value"] for kernel in report["kernels"])
@@ -83,18 +86,24 @@ def long_job(folder: Path) -> None:
     sampled_ns = sum(row["time_ns"]["value"] for row in report["rows"] if row["device"] == "gpu")
     megabytes = (folder / "profile.cyclemap").stat().st_size / 1e6
     figure = f"{sampled_ns / duration_ns:.1%} of it in rows, in a profile of {megabytes:.1f} MB"
-    result(f"{LONG_S} s of training, {duration_ns / 1e9:.0f} s in {launches:,} launches", figure)
+    result(f"{seconds} s of training, {duration_ns / 1e9:.0f} s in {launches:,} launches", figure)
     result("Its warnings", ", ".join(sorted({it["code"] for it in report["warnings"]})))
     result("Its memory after each fifth", resident_mb(profiled)[1])
-    result("Its step", f"{printed(profiled, 'step_ms')[0]:.1f} ms")
+    result("Its step", f"{printed(profiled, 'step_ms')[0]:.1f} ms against {native:.1f} ms")
     result("From its last line to the report", f"{wait_s:.1f} s")
 
 
 def main() -> None:
-    parts = {"ncu": against_ncu, "training": training, "memory": memory, "long": long_job}
-    for name in sys.argv[1:] or ["ncu", "training", "memory"]:
+    parts: dict[str, Callable[..., None]] = {
+        "ncu": against_ncu,
+        "training": training,
+        "memory": memory,
+        "long": long_job,
+    }
+    for word in sys.argv[1:] or ["ncu", "training", "memory"]:
+        name, *arguments = word.split("=")
         with scratch() as folder:
-            parts[name](folder)
+            parts[name](folder, *arguments)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 //! They are matched by name, without the suffixes of versions and per-thread streams, so that a
 //! new variant of one is followed too.
 
+use std::borrow::Cow;
 use std::ffi::c_char;
 use std::sync::OnceLock;
 
@@ -174,19 +175,33 @@ fn kind(name: &str) -> Option<Kind> {
 /// By callback number: the kind, and whether the default stream is the thread's own.
 static KINDS: OnceLock<Vec<Option<(Kind, bool)>>> = OnceLock::new();
 
+fn name_of(id: u32) -> Option<Cow<'static, str>> {
+    let mut name = std::ptr::null();
+    // SAFETY: the pointer is valid for the call, and gets a static string.
+    unsafe {
+        cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &mut name).ok()?;
+        Some(cupti::text(name))
+    }
+}
+
 /// Asks CUPTI for the callback numbers of the functions that are followed.
 pub fn followed() -> impl Iterator<Item = u32> {
     let classify = |id| {
-        let mut name = std::ptr::null();
-        // SAFETY: the pointer is valid for the call, and gets a static string.
-        let name = unsafe {
-            cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &mut name).ok()?;
-            cupti::text(name)
-        };
+        let name = name_of(id)?;
         Some((kind(&name)?, name.ends_with("_ptsz")))
     };
     let kinds = KINDS.get_or_init(|| (0..MAX_CALLBACK_ID).map(classify).collect());
     (0..).zip(kinds).filter_map(|(id, kind)| kind.map(|_| id))
+}
+
+pub fn is_followed(id: u32) -> bool {
+    let kind = KINDS.get().and_then(|kinds| *kinds.get(id as usize)?);
+    kind.is_some()
+}
+
+/// The callback numbers of the functions that are not followed.
+pub fn others() -> impl Iterator<Item = u32> {
+    (1..MAX_CALLBACK_ID).filter(|&id| !is_followed(id) && name_of(id).is_some())
 }
 
 /// The callback numbers of those that matter only to a mode that follows launches.

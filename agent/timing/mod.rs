@@ -4,11 +4,12 @@
 //! A filter on names is applied to the samples. Any other filter switches the sampler on and off,
 //! and only then does the agent wait for the GPU, so that exactly the chosen launches are sampled.
 //!
-//! Without such a filter the sampler runs from the first launch to the end, untouched unless it
-//! overflows. It is only ever stopped behind the closed [`gate`].
+//! Without such a filter the sampler runs from the first launch to the end, but for a change of
+//! [`period`]. It is only ever stopped behind the closed [`gate`].
 //!
 //! Locks are taken in this order: a context's sampling, the trace, then any one of the rest.
 
+mod backlog;
 mod claim;
 mod clock;
 mod kernel_trace;
@@ -55,6 +56,8 @@ struct Sampled {
     context: Context,
     sampling: Mutex<Sampling>,
     on: AtomicBool,
+    /// Whether some launches are left out, so that a start must wait for other threads' too.
+    is_selective: AtomicBool,
     wants_restart: AtomicBool,
 }
 
@@ -125,6 +128,9 @@ impl Timing {
                 context,
                 sampling,
                 on: AtomicBool::new(false),
+                is_selective: AtomicBool::new(
+                    !self.shared.session.settings.filter.is_by_name_only(),
+                ),
                 wants_restart: AtomicBool::new(false),
             });
             all.push(sampled.clone());
@@ -156,7 +162,7 @@ impl Sampled {
         let mut sampling = lock(&self.sampling);
         if self.on.load(Relaxed) != on {
             launch::wait_for_launches(self.context);
-            if on && !sampling.is_switchable() {
+            if on && !self.is_selective.load(Relaxed) {
                 sampling.switch(on);
             } else {
                 gate::closed(|| {
@@ -167,16 +173,17 @@ impl Sampled {
                     sampling.switch(on);
                 });
             }
+            self.is_selective.fetch_or(!on, Relaxed);
             self.on.store(on, Relaxed);
         }
     }
 
-    /// Starts anew at a longer period, if the sampler has overflowed.
-    fn recover(&self) {
+    /// Goes on at a longer period, if the sampler asks for that.
+    fn adapt(&self) {
         if self.wants_restart.load(Relaxed) && !launch::capturing() {
             let mut sampling = lock(&self.sampling);
             if sampling.wants_change() {
-                gate::closed(|| sampling.change_period());
+                gate::closed_once(|| sampling.change_period());
             }
             self.wants_restart.store(false, Relaxed);
         }
@@ -213,7 +220,7 @@ impl Mode for Timing {
         if launch.is_candidate && launch.selected != sampled.on.load(Relaxed) {
             sampled.switch(launch.selected);
         }
-        sampled.recover();
+        sampled.adapt();
         if launch.selected {
             lock(&self.shared.pending).insert(launch);
         } else if launch.is_graph && launch.is_candidate {

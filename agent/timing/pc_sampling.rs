@@ -1,9 +1,12 @@
 //! CUPTI's PC sampler on one context, in its continuous mode.
 
+use std::collections::VecDeque;
 use std::ffi::c_char;
+use std::sync::Mutex;
 
 use crate::cupti::{self, Error, bindings};
 use crate::driver::Handle;
+use crate::process::lock;
 
 bindings! {
     library CUPTI, headers ["cupti.h", "cupti_pcsampling.h"];
@@ -91,6 +94,7 @@ const REASON_PREFIX: &str = "smsp__pcsamp_warps_issue_stalled_";
 const LAST_PCS: usize = 1 << 17;
 const DRAINED_PCS: usize = 1 << 17;
 const MOST_FETCHES: usize = 16;
+const MOST_RETIRED: usize = 8;
 const HARDWARE_BUFFER_BYTES: usize = 256 << 20;
 /// How often CUPTI's threads look for samples to decode.
 const WORKER_SLEEP_MS: usize = 10;
@@ -130,9 +134,8 @@ pub struct PcSampler {
 unsafe impl Send for PcSampler {}
 
 impl PcSampler {
-    /// Enables the sampler with a period of 2^`exponent` cycles. If `switchable`, it waits for
-    /// [`Self::start`].
-    pub fn enable(context: Handle, exponent: u32, switchable: bool) -> Result<Self, Error> {
+    /// Enables the sampler with a period of 2^`exponent` cycles. It waits for [`Self::start`].
+    pub fn enable(context: Handle, exponent: u32) -> Result<Self, Error> {
         // SAFETY: the parameters are valid for the call.
         unsafe {
             call!(
@@ -146,7 +149,7 @@ impl PcSampler {
             last: Buffer::new(0, 0),
             drained: Buffer::new(0, 0),
         };
-        match sampler.configure(exponent, switchable) {
+        match sampler.configure(exponent) {
             Ok(()) => Ok(sampler),
             Err(error) => {
                 let _ = sampler.release(&mut Tally::default(), &mut |_| {});
@@ -155,7 +158,7 @@ impl PcSampler {
         }
     }
 
-    fn configure(&mut self, exponent: u32, switchable: bool) -> Result<(), Error> {
+    fn configure(&mut self, exponent: u32) -> Result<(), Error> {
         self.reasons = list_reasons(self.context)?;
         self.last = Buffer::new(LAST_PCS, self.reasons.len());
         self.drained = Buffer::new(DRAINED_PCS, self.reasons.len());
@@ -183,7 +186,7 @@ impl PcSampler {
             ),
             (
                 CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_ENABLE_START_STOP_CONTROL,
-                switchable.into(),
+                1,
                 0,
             ),
             (
@@ -225,6 +228,12 @@ impl PcSampler {
         }
     }
 
+    /// The sampler must be stopped and drained.
+    pub fn set_period(&self, exponent: u32) -> Result<(), Error> {
+        let kind = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD;
+        self.set(&[(kind, exponent as usize, 0)])
+    }
+
     pub fn start(&self) -> Result<(), Error> {
         // SAFETY: the parameters are valid for the call.
         unsafe {
@@ -235,19 +244,25 @@ impl PcSampler {
         }
     }
 
-    pub fn stop(&self) -> Result<(), Error> {
+    /// Stops, and hands over all that is left.
+    pub fn stop(&mut self, tally: &mut Tally, visit: Visit) -> Result<(), Error> {
         // SAFETY: the parameters are valid for the call.
         unsafe {
             call!(
                 cuptiPCSamplingStop,
                 CUpti_PCSamplingStopParams { ctx: self.context }
             )
-        }
+        }?;
+        self.fetch(usize::MAX, tally, visit)
     }
 
     /// Hands over what CUPTI has decoded so far. It does not chase a busy GPU's later samples.
     pub fn drain(&mut self, tally: &mut Tally, visit: Visit) -> Result<(), Error> {
-        for _ in 0..MOST_FETCHES {
+        self.fetch(MOST_FETCHES, tally, visit)
+    }
+
+    fn fetch(&mut self, times: usize, tally: &mut Tally, visit: Visit) -> Result<(), Error> {
+        for _ in 0..times {
             // SAFETY: the buffer has room for the PCs and reasons that it announces.
             let outcome = unsafe {
                 call!(
@@ -282,12 +297,18 @@ impl PcSampler {
         };
         let (pcs, remaining) = self.last.empty_into(tally, visit);
         tally.overflowed |= pcs == LAST_PCS && remaining > 0;
-        if outcome.is_err() {
-            // CUPTI may still write to the buffer.
-            std::mem::forget(self);
-        }
+        retire(self);
         check(outcome, tally).map(drop)
     }
+}
+
+/// Keeps a disabled sampler's buffers, since a program that goes on after they are freed can
+/// crash with a damaged heap. Only those of long before are freed.
+fn retire(sampler: PcSampler) {
+    static RETIRED: Mutex<VecDeque<PcSampler>> = Mutex::new(VecDeque::new());
+    let mut retired = lock(&RETIRED);
+    retired.push_front(sampler);
+    retired.truncate(MOST_RETIRED);
 }
 
 /// Notes an overflow, which is no failure. Returns whether there was none.

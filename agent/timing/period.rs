@@ -1,8 +1,9 @@
 //! Chooses the sampling period, as the exponent of a power of two.
 //!
-//! Short kernels need a short period, but CUPTI decodes only some 20 million samples a second. A
-//! first run knows nothing of the work, and its first kernel may run for minutes, so it takes the
-//! shortest period that CUPTI keeps up with. Later runs take the one that suits the work seen.
+//! Short kernels need a short period, but CUPTI decodes only some 20 million samples a second, and
+//! fewer of a program with much code. A first run knows nothing of the work, and its first kernel
+//! may run for minutes, so it takes the shortest period at which CUPTI keeps up with one kernel.
+//! Later runs take the one that suits the work seen. Any run relaxes once it has samples enough.
 
 use crate::recording::gpu::GpuDevice;
 use crate::units::Nanos;
@@ -10,12 +11,14 @@ use crate::units::Nanos;
 /// Below this, the hardware drops samples.
 const FINEST: u32 = 9;
 /// Decoding takes about a tenth of one core here, however long the job.
-const COARSEST: u32 = 17;
+pub const COARSEST: u32 = 17;
 /// Only overflows lead beyond [`COARSEST`], and no further than this.
 const LAST_RESORT: u32 = 23;
 const DECODED_PER_NS: f64 = 0.017;
 /// Samples to aim for in a run whose work is known.
 const PLANNED: f64 = 6e6;
+/// After so many samples the period lengthens, long before a backlog can fill the buffer.
+pub const ENOUGH: u64 = 25_000_000;
 
 pub fn first(device: &GpuDevice, expected_kernel_time: Option<Nanos>) -> u32 {
     match expected_kernel_time {
@@ -29,15 +32,15 @@ pub fn first(device: &GpuDevice, expected_kernel_time: Option<Nanos>) -> u32 {
 }
 
 /// The shortest period that CUPTI keeps up with while every SM is busy: 2^14 on an H100.
-pub fn sustainable(device: &GpuDevice) -> u32 {
+fn sustainable(device: &GpuDevice) -> u32 {
     within_limits((sm_cycles_per_ns(device) / DECODED_PER_NS).log2().ceil())
 }
 
-pub fn after_overflow(exponent: u32) -> u32 {
+pub fn longer(exponent: u32) -> u32 {
     (exponent + 2).clamp(COARSEST, LAST_RESORT)
 }
 
-fn sm_cycles_per_ns(device: &GpuDevice) -> f64 {
+pub fn sm_cycles_per_ns(device: &GpuDevice) -> f64 {
     device.clock_ghz * f64::from(device.sm_count)
 }
 

@@ -1,7 +1,8 @@
 //! The sampling of one context over its life: on and off with the filter, and anew at a longer
-//! period after an overflow.
+//! period once there are samples enough, or after an overflow.
 
 use super::Shared;
+use super::backlog::Backlog;
 use super::claim::Claim;
 use super::clock::Clock;
 use super::pc_sampling::{PcSampler, Tally};
@@ -15,8 +16,8 @@ use crate::recording::gpu::{GpuFrame, Samples, Stretch};
 use crate::units::Nanos;
 use crate::warning::Warning;
 
-/// How long to go on at the old period when the GPU would not fall idle.
-const RETRY_NS: u64 = 30_000_000_000;
+/// How long to go on at the old period when the GPU would not fall idle. It doubles.
+const FIRST_RETRY_NS: u64 = 30_000_000_000;
 
 pub struct Sampling {
     shared: &'static Shared,
@@ -25,16 +26,14 @@ pub struct Sampling {
     sampler: Option<PcSampler>,
     claim: Option<Claim>,
     running: bool,
-    /// Whether the sampler waits to be started. Otherwise it runs for as long as it is enabled.
-    switchable: bool,
     exponent: u32,
-    /// The shortest period at which no backlog is to be expected.
-    sustainable: u32,
     /// The time before which the program is not held up again for a change of period.
     next_try: Nanos,
+    retry_ns: u64,
     stretch: Stretch,
     /// Since the period was set.
     tally: Tally,
+    backlog: Backlog,
     window: Window,
     clock: std::cell::OnceCell<Option<Clock>>,
     reasons: Option<Vec<(u32, String)>>,
@@ -50,12 +49,12 @@ impl Sampling {
             sampler: None,
             claim: None,
             running: false,
-            switchable: !shared.session.settings.filter.is_by_name_only(),
             exponent: period::first(&device, shared.session.settings.expected_kernel_time),
-            sustainable: period::sustainable(&device),
             next_try: Nanos(0),
+            retry_ns: FIRST_RETRY_NS,
             stretch: lock(&shared.stretches).fresh(),
             tally: Tally::default(),
+            backlog: Backlog::new(&device),
             window: Window::default(),
             clock: Default::default(),
             reasons: None,
@@ -78,7 +77,7 @@ impl Sampling {
     }
 
     fn enable(&mut self) -> Result<(), Error> {
-        let sampler = PcSampler::enable(self.context.handle, self.exponent, self.switchable)?;
+        let sampler = PcSampler::enable(self.context.handle, self.exponent)?;
         self.reasons = Some(sampler.reasons.clone());
         self.sampler = Some(sampler);
         Ok(())
@@ -95,17 +94,20 @@ impl Sampling {
         let Some(sampler) = &mut self.sampler else {
             return Ok(());
         };
-        sampler.drain(&mut self.tally, &mut |record| self.window.add(record))
+        let before = self.tally.decoded;
+        sampler.drain(&mut self.tally, &mut |record| self.window.add(record))?;
+        self.backlog
+            .arrived(self.tally.decoded - before, process::now());
+        Ok(())
     }
 
     fn start(&mut self) -> Result<(), Error> {
         if self.sampler.is_none() {
             self.enable()?;
         }
-        if self.switchable {
-            self.sampler.as_ref().map_or(Ok(()), PcSampler::start)?;
-        }
+        self.sampler.as_ref().map_or(Ok(()), PcSampler::start)?;
         lock(&self.shared.stretches).begin(self.context, self.stretch, process::now());
+        self.backlog.started(self.exponent, process::now());
         self.running = true;
         Ok(())
     }
@@ -115,11 +117,22 @@ impl Sampling {
             return Ok(());
         }
         lock(&self.shared.stretches).end(self.context, process::now());
-        if !self.switchable {
-            return self.disable();
+        self.catch_up()?;
+        let Some(sampler) = &mut self.sampler else {
+            return Ok(());
+        };
+        sampler.stop(&mut self.tally, &mut |record| self.window.add(record))
+    }
+
+    /// Lets CUPTI decode what it holds. Stopping it fails if that takes it seconds.
+    fn catch_up(&mut self) -> Result<(), Error> {
+        let began = process::now();
+        self.drain()?;
+        while !self.tally.overflowed && self.backlog.is_worth_awaiting(began, process::now()) {
+            std::thread::sleep(process::TICK / 2);
+            self.drain()?;
         }
-        self.sampler.as_ref().map_or(Ok(()), PcSampler::stop)?;
-        self.drain()
+        Ok(())
     }
 
     fn try_to_claim(&mut self) -> bool {
@@ -132,7 +145,7 @@ impl Sampling {
     /// Enables the sampler without starting it. CUPTI learns where a graph's kernels are at the
     /// graph's first launch, if the sampler is enabled then, and otherwise never samples them.
     pub fn stand_by(&mut self) {
-        if self.switchable && self.sampler.is_none() && !self.failed && self.try_to_claim() {
+        if self.sampler.is_none() && !self.failed && self.try_to_claim() {
             self.attempt(Self::enable);
         }
     }
@@ -145,30 +158,33 @@ impl Sampling {
         }
         if on != self.running {
             self.attempt(if on { Self::start } else { Self::stop });
-            self.switchable |= !on;
         }
     }
 
-    pub fn is_switchable(&self) -> bool {
-        self.switchable
-    }
-
     pub fn wants_change(&self) -> bool {
-        self.tally.overflowed && !self.failed && process::now() >= self.next_try
+        let has_enough = self.exponent < period::COARSEST && self.tally.decoded > period::ENOUGH;
+        (self.tally.overflowed || has_enough) && !self.failed && process::now() >= self.next_try
     }
 
-    /// Waits a while for the context to fall idle, and then starts anew at a longer period.
+    /// Waits a while for the context to fall idle, and then goes on at a longer period.
     pub fn change_period(&mut self) {
         if !streams::becomes_idle(self.context, streams::PATIENCE) {
-            self.next_try = Nanos(process::now().0 + RETRY_NS);
+            self.next_try = Nanos(process::now().0 + self.retry_ns);
+            self.retry_ns = self.retry_ns.saturating_mul(2);
             return;
         }
         self.attempt(|this| {
             let was_running = this.running;
-            this.stop()?;
-            this.disable()?;
+            this.tally.overflowed |= this.stop().is_err();
+            // Nothing else ends an overflow, or makes up for a stop that failed.
+            if this.tally.overflowed {
+                this.disable()?;
+            }
             this.close_stretch();
-            this.exponent = period::after_overflow(this.exponent);
+            this.exponent = period::longer(this.exponent);
+            if let Some(sampler) = &this.sampler {
+                sampler.set_period(this.exponent)?;
+            }
             if was_running { this.start() } else { Ok(()) }
         });
     }
@@ -197,7 +213,7 @@ impl Sampling {
     pub fn write(&mut self) {
         self.write_window();
         // With no backlog, these samples stand for the time so far, whatever is lost later.
-        if self.running && self.exponent >= self.sustainable && !self.tally.overflowed {
+        if self.running && self.exponent >= period::COARSEST && !self.tally.overflowed {
             let mut stretches = lock(&self.shared.stretches);
             self.stretch = stretches.fresh();
             stretches.begin(self.context, self.stretch, process::now());

@@ -104,6 +104,24 @@ fn sampling_recovers_from_an_overflow_and_accounts_for_what_it_lost() {
 }
 
 #[test]
+fn sampling_goes_on_when_the_stop_for_a_longer_period_fails() {
+    let Some(mock) = Mock::new() else { return };
+    let mock = mock.with("MOCK_FAIL", "cuptiPCSamplingStop:999");
+    let script = "init load=1 wanted*100000 until-relaxed=wanted other*5";
+    let observed = mock.with("MOCK_ONCE", "1").time("", script);
+    assert!(observed.warnings().contains(&"gpu-sample-overflow"));
+    let other = observed
+        .timing()
+        .kernels
+        .iter()
+        .find(|it| it.name == "other");
+    assert_eq!(
+        observed.sm_cycles(other.unwrap().function.unwrap()),
+        5 * SM_CYCLES
+    );
+}
+
+#[test]
 fn a_dropped_record_is_reported() {
     let Some(mock) = Mock::new() else { return };
     let observed = mock.with("MOCK_DROP_RECORD", "1").time("", THREE);

@@ -222,8 +222,8 @@ fn every_way_of_ending_keeps_the_data_and_the_status() {
 #[test]
 fn a_later_run_samples_at_the_period_that_suits_the_work() {
     let Some(mock) = Mock::new() else { return };
-    // The mock's launches last 1 µs.
-    for (launches, exponent) in [(20, 9), (50_000, 11)] {
+    let mock = mock.with("MOCK_LAUNCH_NS", "10000");
+    for (launches, exponent) in [(2, 9), (5000, 11)] {
         let script = format!("init load=1 wanted*{launches}");
         let options = format!("record --pass time -o {launches}");
         for _ in 0..2 {
@@ -235,6 +235,18 @@ fn a_later_run_samples_at_the_period_that_suits_the_work() {
         let periods = BTreeSet::from_iter(windows.map(|window| window.period_cycles));
         assert_eq!(periods, BTreeSet::from([1 << exponent, 1 << 14]));
     }
+}
+
+#[test]
+fn a_long_job_goes_on_at_a_longer_period_and_loses_nothing() {
+    let Some(mock) = Mock::new() else { return };
+    let observed = mock.time("", "init load=1 wanted*100000 until-relaxed=other wanted*7");
+    assert_eq!(observed.warnings(), [""; 0]);
+    let timing = observed.timing();
+    let periods = BTreeSet::from_iter(timing.windows.iter().map(|it| it.period_cycles));
+    assert_eq!(periods, BTreeSet::from([1 << 14, 1 << 17]));
+    let others = timing.kernels.iter().find(|it| it.name == "other").unwrap();
+    observed.assert_holds(&[("other", others.launches), ("wanted", 100_007)]);
 }
 
 #[test]

@@ -147,7 +147,11 @@ fn every_view_shows_a_profile_with_many_findings() {
     let run = |words: &str| succeed(&mut sandbox.cyclemap(&Vec::from_iter(words.split(' '))));
     let report: Value = serde_json::from_slice(&run("report --format json").stdout).unwrap();
     assert!(report["findings"].as_array().unwrap().len() > 10);
-    for words in ["annotate", "report --by loop", "report --format csv"] {
+    for words in [
+        "annotate --filter strided",
+        "report --by line",
+        "report --format csv",
+    ] {
         assert!(stdout(&run(words)).contains("strided"), "{words}");
     }
     for words in ["html", "html --filter strided", "export --to callgrind"] {

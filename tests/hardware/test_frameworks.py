@@ -37,6 +37,13 @@ class Frameworks(GpuTest):
             self.assertGreater(own_ns, 0.4 * kernel["duration_ns"]["value"], kernel["name"])
         self.assertTrue(any("forward" in kernel["nvtx_ranges"] for kernel in report.kernels()))
 
+    def test_training_that_outruns_the_decoder(self) -> None:
+        """The period lengthens after some seconds, when CUPTI is seconds behind."""
+        report = self.python("torch", "train.py 12s", passes=["time"])
+        self.assertEqual(report.gpu_warnings(), {"gpu-counts-estimated"})
+        duration_ns = sum(kernel["duration_ns"]["value"] for kernel in report.kernels())
+        self.assert_near(report.time_ns(), 0.8 * duration_ns, 0.1)
+
     def test_torch_profiler_is_displaced(self) -> None:
         report = self.python("torch", "train.py 3 profiler", passes=["time"])
         self.assertEqual(report.gpu_warnings(), {"profiler-displaced", "gpu-counts-estimated"})

@@ -18,6 +18,9 @@ use crate::profile::gpu::Geometry;
 use crate::profile::gpu_counters::calibration::{COMPUTE_PERCENT, DRAM_PERCENT};
 use crate::profile::sass::Op;
 
+/// Two runs can agree by chance to the nanosecond. The steadiest kernels differ by about this much.
+const LEAST_DURATION_DOUBT: f64 = 4e-4;
+
 /// Figures are those of one run. Resources and occupancy are those of the first geometry.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Kernel {
@@ -223,7 +226,9 @@ impl Share<'_, '_> {
         }
         let runs = self.runs as f64;
         let reach = variance(&by_run).map(|it| student95(runs - 1.0) * (it / runs).sqrt());
-        Some(Estimate::around(mean(&by_run), reach.unwrap_or(0.0)))
+        let mean = mean(&by_run);
+        let reach = reach.map_or(0.0, |it| it.max(LEAST_DURATION_DOUBT * mean));
+        Some(Estimate::around(mean, reach))
     }
 
     /// Linked device functions have rows of their own. Their time is known to be a kernel's only

@@ -3,7 +3,7 @@
 //
 // Block b of a kernel runs SM_CYCLES_PER_BLOCK cycles: a quarter issuing at offset 0, and the rest
 // waiting at offset 16. These variables inject faults:
-//   MOCK_FAIL=function:status   that function of CUPTI fails
+//   MOCK_FAIL=function:status   that function of CUPTI fails, only the first time with MOCK_ONCE=1
 //   MOCK_OVERFLOW=n             the sample buffer overflows in launch n
 //   MOCK_DROP_RECORD=n          launch n gives no activity record
 //   MOCK_FAULT=1                a kernel has faulted, so no record has times
@@ -62,6 +62,8 @@ inline long setting(const char* name) { return getenv(name) ? atol(getenv(name))
 inline CUptiResult injected(const std::string& function) {
   std::string fault = getenv("MOCK_FAIL") ? getenv("MOCK_FAIL") : "";
   bool hit = fault.rfind(function + ":", 0) == 0;
+  static bool spent;
+  if (hit && setting("MOCK_ONCE") == 1) hit = !spent, spent = true;
   return hit ? CUptiResult(atoi(&fault[function.size() + 1])) : CUPTI_SUCCESS;
 }
 

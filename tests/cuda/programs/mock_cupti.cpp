@@ -72,7 +72,10 @@ uint64_t crc_of(const void* bytes, size_t size) {
 }
 
 void notify(CUpti_CallbackDomain domain, uint32_t id, const void* data) {
-  if (the.domains.count(domain) || the.enabled.count({domain, id})) the.subscriber(nullptr, domain, id, data);
+  the.lock.lock();
+  bool wanted = the.enabled.count({domain, id});
+  the.lock.unlock();
+  if (wanted) the.subscriber(nullptr, domain, id, data);
   if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) the.counting = false;
 }
 
@@ -104,11 +107,17 @@ bool mock_has_overflowed() {
   return the.overflowed;
 }
 
+unsigned mock_period() {
+  std::lock_guard guard(the.lock);
+  return the.period;
+}
+
 MOCK(cuptiGetVersion, (uint32_t* version), *version = CUPTI_API_VERSION)
 MOCK(cuptiSubscribe, (CUpti_SubscriberHandle*, CUpti_CallbackFunc callback, void*), the.subscriber = callback)
-MOCK(cuptiEnableCallback, (uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, uint32_t id),
-     the.enabled.insert({domain, id}))
-MOCK(cuptiEnableDomain, (uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain domain), the.domains.insert(domain))
+MOCK(cuptiEnableCallback, (uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, uint32_t id),
+     if (on) the.enabled.insert({domain, id}); else the.enabled.erase({domain, id}))
+MOCK(cuptiEnableDomain, (uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain domain), the.domains.insert(domain);
+     for (uint32_t id = 0; id < CUPTI_DRIVER_TRACE_CBID_SIZE; id++) the.enabled.insert({domain, id}))
 MOCK(cuptiGetDeviceId, (CUcontext, uint32_t* device), *device = 0)
 MOCK(cuptiGetCubinCrc, (CUpti_GetCubinCrcParams* p), p->cubinCrc = crc_of(p->cubin, p->cubinSize))
 

@@ -18,6 +18,7 @@
 extern "C" CUresult cuProfilerStart();
 extern "C" CUresult cuProfilerStop();
 bool mock_has_overflowed();
+unsigned mock_period();
 
 static std::vector<CUmodule> modules;
 static std::vector<std::string> cubins;
@@ -103,6 +104,7 @@ static void act(const std::string& verb, const std::string& object) {
   else if (verb == "raise") raise(stoi(object));
   else if (verb == "interrupt") signal(SIGINT, SIG_DFL), kill(getpid(), SIGINT);
   else if (verb == "until-restart") while (mock_has_overflowed()) usleep(1000), launch(object);
+  else if (verb == "until-relaxed") do usleep(1000), launch(object); while (mock_period() < 17);
   else if (verb == "sleep") usleep(stoi(object) * 1000);
   else launch(verb);
 }

@@ -1,0 +1,72 @@
+//! Tells whether CUPTI may still have many samples to decode. It does not say so itself.
+
+use super::period;
+use crate::recording::gpu::GpuDevice;
+use crate::units::Nanos;
+
+/// CUPTI decodes this many in a quarter of a second at worst.
+const SMALL: f64 = 1e6;
+/// With a backlog, it hands over a quarter of a million samples about twice in this time.
+const QUIET: Nanos = Nanos(200_000_000);
+/// Fewer at once are the end of a backlog, or what kernels that still run add to it.
+const TRICKLE: u64 = 50_000;
+/// A full buffer takes less than this, so kernels must be running.
+const LONGEST_WAIT: Nanos = Nanos(30_000_000_000);
+
+pub struct Backlog {
+    sm_cycles_per_ns: f64,
+    /// With every SM busy.
+    samples_per_ns: f64,
+    started: Nanos,
+    arrived: u64,
+    last_flood: Nanos,
+}
+
+impl Backlog {
+    pub fn new(device: &GpuDevice) -> Self {
+        Backlog {
+            sm_cycles_per_ns: period::sm_cycles_per_ns(device),
+            samples_per_ns: 0.0,
+            started: Nanos(0),
+            arrived: 0,
+            last_flood: Nanos(0),
+        }
+    }
+
+    pub fn started(&mut self, exponent: u32, now: Nanos) {
+        self.samples_per_ns = self.sm_cycles_per_ns / f64::from(exponent).exp2();
+        (self.started, self.arrived, self.last_flood) = (now, 0, now);
+    }
+
+    pub fn arrived(&mut self, samples: u64, now: Nanos) {
+        self.arrived += samples;
+        if samples > TRICKLE {
+            self.last_flood = now;
+        }
+    }
+
+    /// Whether to go on waiting, if the GPU has been idle from `idle` on.
+    pub fn is_worth_awaiting(&self, idle: Nanos, now: Nanos) -> bool {
+        let most = idle.since(self.started).as_f64() * self.samples_per_ns - self.arrived as f64;
+        most > SMALL && now.since(self.last_flood) < QUIET && now.since(idle) < LONGEST_WAIT
+    }
+}
+
+#[test]
+fn only_a_backlog_that_can_be_large_and_still_flows_is_awaited() {
+    let ms = |count: u64| Nanos(count * 1_000_000);
+    let mut backlog = Backlog::new(&GpuDevice {
+        sm_count: 132,
+        clock_ghz: 2.0,
+        ..GpuDevice::default()
+    });
+    // At most 16,000 samples a millisecond.
+    backlog.started(14, ms(1000));
+    assert!(!backlog.is_worth_awaiting(ms(1010), ms(1010)));
+    backlog.arrived(20_000_000, ms(5990));
+    assert!(backlog.is_worth_awaiting(ms(6000), ms(6100)));
+    backlog.arrived(250_000, ms(6100));
+    backlog.arrived(900, ms(6200));
+    assert!(backlog.is_worth_awaiting(ms(6000), ms(6200)));
+    assert!(!backlog.is_worth_awaiting(ms(6000), ms(6350)));
+}
