@@ -179,12 +179,12 @@ pub fn follow_driver() {
     }
 }
 
-/// Undoes [`follow_driver`], with no moment in which a launch could go unseen.
-pub fn follow_events_only() {
+/// Like [`follow_driver`], but it can be undone with no moment in which a launch goes unseen.
+pub fn follow_other_calls(on: bool) {
     if let Some(dispatcher) = DISPATCHER.get() {
         for id in calls::others() {
-            // One that stays on costs only time.
-            let _ = dispatcher.subscription.switch(false, std::iter::once(id));
+            // The rest are worth switching even if CUPTI refuses one.
+            let _ = dispatcher.subscription.switch(on, std::iter::once(id));
         }
     }
 }

@@ -44,7 +44,10 @@ fn close<T>(once: bool, work: impl FnOnce() -> T) -> T {
     CLOSED.store(true, SeqCst);
     let was_following = FOLLOWING.swap(true, SeqCst);
     if !was_following {
-        callbacks::follow_driver();
+        match once {
+            true => callbacks::follow_other_calls(true),
+            false => callbacks::follow_driver(),
+        }
         std::thread::sleep(GRACE);
     }
     // A thread that a fatal signal has stopped stays where it is.
@@ -54,7 +57,7 @@ fn close<T>(once: bool, work: impl FnOnce() -> T) -> T {
     // A thread that is still inside must be seen to leave.
     if once && !was_following && INSIDE.load(SeqCst) <= staying {
         FOLLOWING.store(false, SeqCst);
-        callbacks::follow_events_only();
+        callbacks::follow_other_calls(false);
     }
     CLOSED.store(false, SeqCst);
     result

@@ -5,7 +5,7 @@
 //! and only then does the agent wait for the GPU, so that exactly the chosen launches are sampled.
 //!
 //! Without such a filter the sampler runs from the first launch to the end, but for a change of
-//! [`period`]. It is only ever stopped behind the closed [`gate`].
+//! [`period`]. While its context lives on, it is stopped only behind the closed [`gate`].
 //!
 //! Locks are taken in this order: a context's sampling, the trace, then any one of the rest.
 

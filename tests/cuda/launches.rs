@@ -240,7 +240,15 @@ fn a_later_run_samples_at_the_period_that_suits_the_work() {
 #[test]
 fn a_long_job_goes_on_at_a_longer_period_and_loses_nothing() {
     let Some(mock) = Mock::new() else { return };
-    let observed = mock.time("", "init load=1 wanted*100000 until-relaxed=other wanted*7");
+    let observed = mock.time(
+        "",
+        "init load=1 wanted*100000 until-relaxed=other wanted*7 every-call",
+    );
+    assert_eq!(
+        stdout(&observed.output),
+        "at the stop 1, now 0\n",
+        "following every call slows the program"
+    );
     assert_eq!(observed.warnings(), [""; 0]);
     let timing = observed.timing();
     let periods = BTreeSet::from_iter(timing.windows.iter().map(|it| it.period_cycles));

@@ -26,7 +26,7 @@ struct State {
   bool tracing;
   std::vector<CUpti_ActivityKernel9> records;
 
-  bool sampler_enabled, switchable, sampling, overflowed;
+  bool sampler_enabled, switchable, sampling, overflowed, stopped_safely;
   uint32_t period;
   std::set<uint32_t> reasons;
   CUpti_PCSamplingData* last;
@@ -107,6 +107,16 @@ bool mock_has_overflowed() {
   return the.overflowed;
 }
 
+bool mock_reports_every_call() {
+  std::lock_guard guard(the.lock);
+  return the.enabled.count({CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuMemAlloc_v2});
+}
+
+bool mock_stopped_safely() {
+  std::lock_guard guard(the.lock);
+  return the.stopped_safely;
+}
+
 unsigned mock_period() {
   std::lock_guard guard(the.lock);
   return the.period;
@@ -126,7 +136,7 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t id, const char**
   if (id == CUPTI_DRIVER_TRACE_CBID_##function) return *name = #function, CUPTI_SUCCESS;
   NAMED(cuCtxSynchronize) NAMED(cuProfilerStart) NAMED(cuProfilerStop) NAMED(cuModuleLoad) NAMED(cuModuleUnload)
   NAMED(cuLaunchKernel) NAMED(cuStreamBeginCapture_v2) NAMED(cuStreamEndCapture)
-  NAMED(cuGraphInstantiateWithFlags) NAMED(cuGraphLaunch)
+  NAMED(cuGraphInstantiateWithFlags) NAMED(cuGraphLaunch) NAMED(cuMemAlloc_v2)
   return CUPTI_ERROR_INVALID_PARAMETER;
 }
 
@@ -179,7 +189,8 @@ MOCK(cuptiPCSamplingSetConfigurationAttribute, (CUpti_PCSamplingConfigurationInf
   }
 })
 MOCK(cuptiPCSamplingStart, (CUpti_PCSamplingStartParams*), REQUIRE(the.sampler_enabled && !the.sampling); the.sampling = true)
-MOCK(cuptiPCSamplingStop, (CUpti_PCSamplingStopParams*), REQUIRE(the.switchable && the.sampling); the.sampling = false)
+MOCK(cuptiPCSamplingStop, (CUpti_PCSamplingStopParams*), REQUIRE(the.switchable && the.sampling);
+     the.sampling = false, the.stopped_safely = mock_reports_every_call())
 MOCK(cuptiPCSamplingGetData, (CUpti_PCSamplingGetDataParams* p), REQUIRE(the.sampler_enabled);
      return hand_over((CUpti_PCSamplingData*)p->pcSamplingData))
 MOCK(cuptiPCSamplingDisable, (CUpti_PCSamplingDisableParams*), REQUIRE(the.sampler_enabled);
