@@ -14,8 +14,9 @@ use crate::{callbacks, exits};
 
 /// For calls that began before they were followed.
 const GRACE: Duration = Duration::from_millis(30);
-/// No thread is held for longer, whatever becomes of the one that closed the gate.
-const LONGEST_HOLD: Duration = Duration::from_secs(10);
+/// No thread is held for longer, whatever becomes of the one that closed the gate. It outlasts
+/// the wait for a full buffer of samples.
+const LONGEST_HOLD: Duration = Duration::from_secs(30);
 
 static CLOSED: AtomicBool = AtomicBool::new(false);
 /// Whether every call is followed, and not only those that cause events.

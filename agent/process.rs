@@ -58,19 +58,33 @@ fn prepare() {
     unsafe { libc::pthread_atfork(None, None, Some(abandon)) };
 }
 
+/// While it lives, signals go to other threads or wait, so no handler runs under this one's locks.
+pub struct SignalsHeld(libc::sigset_t);
+
+impl SignalsHeld {
+    pub fn begin() -> Self {
+        // SAFETY: a signal set is plain data, and the calls get valid pointers.
+        unsafe {
+            let (mut all, mut before) = std::mem::zeroed();
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+            SignalsHeld(before)
+        }
+    }
+}
+
+impl Drop for SignalsHeld {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is valid for the call.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
+    }
+}
+
 /// Starts a thread that takes none of the program's signals.
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    // SAFETY: a signal set is plain data, and the calls get valid pointers.
-    unsafe {
-        let (mut all, mut before) = std::mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let thread = std::thread::Builder::new()
-            .name("cyclemap".into())
-            .spawn(work);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        thread.map(drop)
-    }
+    let _inherited = SignalsHeld::begin();
+    let thread = std::thread::Builder::new().name("cyclemap".into());
+    thread.spawn(work).map(drop)
 }
 
 /// Poison does not matter, since a panic ends the observation.

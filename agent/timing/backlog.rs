@@ -10,8 +10,10 @@ const SMALL: f64 = 1e6;
 const QUIET: Nanos = Nanos(200_000_000);
 /// Fewer at once are the end of a backlog, or what kernels that still run add to it.
 const TRICKLE: u64 = 50_000;
+/// Until so many have come, the GPU was too idle for a backlog.
+const FIRST_FLOOD: u64 = 200_000;
 /// A full buffer takes less than this, so kernels must be running.
-const LONGEST_WAIT: Nanos = Nanos(30_000_000_000);
+const LONGEST_WAIT: Nanos = Nanos(20_000_000_000);
 
 pub struct Backlog {
     sm_cycles_per_ns: f64,
@@ -48,7 +50,8 @@ impl Backlog {
     /// Whether to go on waiting, if the GPU has been idle from `idle` on.
     pub fn is_worth_awaiting(&self, idle: Nanos, now: Nanos) -> bool {
         let most = idle.since(self.started).as_f64() * self.samples_per_ns - self.arrived as f64;
-        most > SMALL && now.since(self.last_flood) < QUIET && now.since(idle) < LONGEST_WAIT
+        let can_be_large = self.arrived > FIRST_FLOOD && most > SMALL;
+        can_be_large && now.since(self.last_flood) < QUIET && now.since(idle) < LONGEST_WAIT
     }
 }
 
@@ -63,6 +66,8 @@ fn only_a_backlog_that_can_be_large_and_still_flows_is_awaited() {
     // At most 16,000 samples a millisecond.
     backlog.started(14, ms(1000));
     assert!(!backlog.is_worth_awaiting(ms(1010), ms(1010)));
+    backlog.arrived(60_000, ms(1140));
+    assert!(!backlog.is_worth_awaiting(ms(1150), ms(1150)));
     backlog.arrived(20_000_000, ms(5990));
     assert!(backlog.is_worth_awaiting(ms(6000), ms(6100)));
     backlog.arrived(250_000, ms(6100));

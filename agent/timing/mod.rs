@@ -27,7 +27,7 @@ use crate::driver::Context;
 use crate::gate;
 use crate::launch::{self, Launch, cubins, streams};
 use crate::mode::Mode;
-use crate::process::{self, lock};
+use crate::process::{self, SignalsHeld, lock};
 use crate::recorder::{Cadence, Recorder};
 use crate::recording::gpu::GpuFrame;
 use crate::session::Session;
@@ -159,9 +159,12 @@ impl Timing {
 
 impl Sampled {
     fn switch(&self, on: bool) {
+        // It outlives the lock, but leaves Ctrl-C its effect on a kernel that hangs.
+        let _undisturbed;
         let mut sampling = lock(&self.sampling);
         if self.on.load(Relaxed) != on {
             launch::wait_for_launches(self.context);
+            _undisturbed = SignalsHeld::begin();
             if on && !self.is_selective.load(Relaxed) {
                 sampling.switch(on);
             } else {
@@ -181,6 +184,7 @@ impl Sampled {
     /// Goes on at a longer period, if the sampler asks for that.
     fn adapt(&self) {
         if self.wants_restart.load(Relaxed) && !launch::capturing() {
+            let _undisturbed = SignalsHeld::begin();
             let mut sampling = lock(&self.sampling);
             if sampling.wants_change() {
                 gate::closed_once(|| sampling.change_period());

@@ -36,7 +36,7 @@ fn sustainable(device: &GpuDevice) -> u32 {
     within_limits((sm_cycles_per_ns(device) / DECODED_PER_NS).log2().ceil())
 }
 
-pub fn longer(exponent: u32) -> u32 {
+pub fn after_overflow(exponent: u32) -> u32 {
     (exponent + 2).clamp(COARSEST, LAST_RESORT)
 }
 

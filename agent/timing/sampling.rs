@@ -10,6 +10,7 @@ use super::period;
 use super::window::Window;
 use crate::cupti::Error;
 use crate::driver::{self, Context};
+use crate::exits;
 use crate::launch::streams;
 use crate::process::{self, lock};
 use crate::recording::gpu::{GpuFrame, Samples, Stretch};
@@ -18,6 +19,7 @@ use crate::warning::Warning;
 
 /// How long to go on at the old period when the GPU would not fall idle. It doubles.
 const FIRST_RETRY_NS: u64 = 30_000_000_000;
+const DYING_PATIENCE: Nanos = Nanos(5_000_000_000);
 
 pub struct Sampling {
     shared: &'static Shared,
@@ -116,8 +118,8 @@ impl Sampling {
         if !std::mem::take(&mut self.running) {
             return Ok(());
         }
-        lock(&self.shared.stretches).end(self.context, process::now());
         self.catch_up()?;
+        lock(&self.shared.stretches).end(self.context, process::now());
         let Some(sampler) = &mut self.sampler else {
             return Ok(());
         };
@@ -129,6 +131,11 @@ impl Sampling {
         let began = process::now();
         self.drain()?;
         while !self.tally.overflowed && self.backlog.is_worth_awaiting(began, process::now()) {
+            if exits::is_dying() && process::now().since(began) > DYING_PATIENCE {
+                // The process may not outlive the rest.
+                self.lose_stretch();
+                break;
+            }
             std::thread::sleep(process::TICK / 2);
             self.drain()?;
         }
@@ -168,7 +175,12 @@ impl Sampling {
 
     /// Waits a while for the context to fall idle, and then goes on at a longer period.
     pub fn change_period(&mut self) {
-        if !streams::becomes_idle(self.context, streams::PATIENCE) {
+        let is_settled = || streams::capturing() || streams::is_idle(self.context);
+        let is_settled = process::wait_until(streams::PATIENCE, is_settled);
+        if streams::capturing() {
+            return;
+        }
+        if !is_settled {
             self.next_try = Nanos(process::now().0 + self.retry_ns);
             self.retry_ns = self.retry_ns.saturating_mul(2);
             return;
@@ -176,17 +188,24 @@ impl Sampling {
         self.attempt(|this| {
             let was_running = this.running;
             this.tally.overflowed |= this.stop().is_err();
-            // Nothing else ends an overflow, or makes up for a stop that failed.
-            if this.tally.overflowed {
-                this.disable()?;
-            }
-            this.close_stretch();
-            this.exponent = period::longer(this.exponent);
-            if let Some(sampler) = &this.sampler {
-                sampler.set_period(this.exponent)?;
-            }
+            this.relax()?;
             if was_running { this.start() } else { Ok(()) }
         });
+    }
+
+    /// Closes the stretch of a stopped sampler, and gives the next a longer period.
+    fn relax(&mut self) -> Result<(), Error> {
+        let mut longer = period::COARSEST;
+        // Nothing else ends an overflow, or makes up for a stop that failed.
+        if self.tally.overflowed {
+            self.disable()?;
+            longer = period::after_overflow(self.exponent);
+        }
+        self.close_stretch();
+        self.exponent = longer;
+        self.sampler
+            .as_ref()
+            .map_or(Ok(()), |it| it.set_period(longer))
     }
 
     /// Collects what has been decoded.
@@ -273,6 +292,9 @@ impl Sampling {
     pub fn flush(&mut self) {
         self.attempt(|this| {
             this.stop()?;
+            if this.tally.overflowed {
+                return this.relax();
+            }
             this.close_stretch();
             Ok(())
         });

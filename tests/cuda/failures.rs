@@ -122,6 +122,24 @@ fn sampling_goes_on_when_the_stop_for_a_longer_period_fails() {
 }
 
 #[test]
+fn an_overflow_in_the_warm_up_costs_nothing_after_it() {
+    let Some(mock) = Mock::new() else { return };
+    let script = "init load=1 other start wanted*3";
+    let observed = mock.with("MOCK_OVERFLOW", "0").time("", script);
+    observed.assert_holds(&[("wanted", 3)]);
+}
+
+#[test]
+fn a_signal_in_the_midst_of_a_change_of_period_loses_nothing() {
+    let Some(mock) = Mock::new() else { return };
+    let mock = mock.with("MOCK_SIGNAL_AT_STOP", "15");
+    let observed = mock.time("", "init load=1 wanted*100000 until-relaxed=wanted");
+    assert_eq!(observed.output.status.code(), Some(143));
+    assert_eq!(observed.warnings(), [""; 0]);
+    observed.assert_holds(&[("wanted", observed.timing().kernels[0].launches)]);
+}
+
+#[test]
 fn a_dropped_record_is_reported() {
     let Some(mock) = Mock::new() else { return };
     let observed = mock.with("MOCK_DROP_RECORD", "1").time("", THREE);

@@ -6,6 +6,7 @@
 //   MOCK_FAIL=function:status   that function of CUPTI fails, only the first time with MOCK_ONCE=1
 //   MOCK_OVERFLOW=n             the sample buffer overflows in launch n
 //   MOCK_DROP_RECORD=n          launch n gives no activity record
+//   MOCK_SIGNAL_AT_STOP=n       the thread that stops the sampler gets that signal
 //   MOCK_FAULT=1                a kernel has faulted, so no record has times
 //   MOCK_LAUNCH_NS=n            each launch takes that long, and not a microsecond
 //   MOCK_UNSAMPLED=n            launch n gives no samples

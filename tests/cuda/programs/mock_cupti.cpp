@@ -4,6 +4,7 @@
 #include <cupti_target.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -190,6 +191,7 @@ MOCK(cuptiPCSamplingSetConfigurationAttribute, (CUpti_PCSamplingConfigurationInf
 })
 MOCK(cuptiPCSamplingStart, (CUpti_PCSamplingStartParams*), REQUIRE(the.sampler_enabled && !the.sampling); the.sampling = true)
 MOCK(cuptiPCSamplingStop, (CUpti_PCSamplingStopParams*), REQUIRE(the.switchable && the.sampling);
+     if (setting("MOCK_SIGNAL_AT_STOP") > 0) raise(setting("MOCK_SIGNAL_AT_STOP"));
      the.sampling = false, the.stopped_safely = mock_reports_every_call())
 MOCK(cuptiPCSamplingGetData, (CUpti_PCSamplingGetDataParams* p), REQUIRE(the.sampler_enabled);
      return hand_over((CUpti_PCSamplingData*)p->pcSamplingData))
