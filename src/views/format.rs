@@ -169,11 +169,8 @@ pub fn brief_estimate(figure: Estimate) -> String {
         .filter(|_| size.is_finite())
         .unwrap_or((1.0, ""));
     let text = estimate(Some(figure.scaled(1.0 / scale)));
-    let parts: Vec<_> = text
-        .split(' ')
-        .map(|part| format!("{part}{suffix}"))
-        .collect();
-    parts.join(" ")
+    let text = text.replace(' ', &format!("{suffix} "));
+    text.replace('/', &format!("{suffix}/")) + suffix
 }
 
 /// `62.9M`: a count for a narrow column.
@@ -375,6 +372,11 @@ mod tests {
         assert_eq!(estimate(None), UNKNOWN);
         assert_eq!(brief_estimate(Estimate::around(9.02e7, 1.9e7)), "90M ±19M");
         assert_eq!(brief_estimate(Estimate::around(2040.0, 90.0)), "2,040 ±90");
+        let (value, low, high) = (12_800.0, 12_200.0, 23_100.0);
+        assert_eq!(
+            brief_estimate(Estimate { value, low, high }),
+            "13k +11k/−1k"
+        );
     }
 
     #[test]
