@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 /// The folders of packages of each Python under `prefix`.
-pub fn site_packages(prefix: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn site_packages(prefix: &Path) -> impl DoubleEndedIterator<Item = PathBuf> + use<> {
     let pythons = entries(&prefix.join("lib"), "python3").into_iter();
     pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name)))
 }

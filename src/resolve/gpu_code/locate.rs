@@ -28,7 +28,7 @@ pub fn nvdisasm_candidates(neighbours: &[PathBuf]) -> Vec<PathBuf> {
     prefixes.push("/opt/cuda".into());
     let packages = prefixes
         .iter()
-        .flat_map(|prefix| site_packages(prefix))
+        .flat_map(|prefix| site_packages(prefix).rev())
         .chain(list("PYTHONPATH"))
         .chain(around().map(Path::to_owned));
     let in_packages = packages.flat_map(|folder| {
