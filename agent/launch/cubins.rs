@@ -133,13 +133,10 @@ pub fn holding(crc: u64, symbol: &str) -> Option<Arc<Cubin>> {
 }
 
 pub fn defining(symbol: &str, module: Option<Handle>) -> Option<Arc<Cubin>> {
-    let name = NAMES.hash_one(symbol.as_bytes());
     let loaded = lock(&LOADED);
     let of_module = module.and_then(|module| loaded.by_module.get(&module));
     let mut candidates = of_module.into_iter().chain(loaded.cubins.iter().rev());
-    candidates
-        .find(|cubin| cubin.functions.contains_key(&name))
-        .cloned()
+    candidates.find(|cubin| cubin.defines(symbol)).cloned()
 }
 
 /// The names of the functions that a 64-bit ELF file defines, and whether each is a kernel.

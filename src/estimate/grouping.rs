@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::loops::{self, Loop};
 use super::{By, CostModel, Group, LoopShape, Row};
 use crate::profile::sass::Op;
-use crate::profile::{Detail, Flow, Function, FunctionId, Instruction, Site, SourceFrame};
+use crate::profile::{Flow, Function, FunctionId, Instruction, Site, SourceFrame};
 use crate::units::Address;
 
 pub struct Grouping<'a, 'p> {
@@ -206,8 +206,8 @@ impl<'p> Grouping<'_, 'p> {
         }
         // Each part of a diverged warp runs a point of reconvergence, so that counts too many.
         let converges = |member: &&(Address, _)| {
-            let detail = self.function.instruction(member.0).map(|it| &it.detail);
-            matches!(detail, Some(Detail::Sass(sass)) if sass.op == Op::Converge)
+            let instruction = self.function.instruction(member.0);
+            instruction.is_some_and(|it| it.is(Op::Converge))
         };
         if !counted.iter().all(converges) {
             counted.retain(|member| !converges(member));

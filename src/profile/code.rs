@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::sass::Sass;
+use super::sass::{Op, Sass};
 use super::x86::X86;
 use crate::units::Address;
 
@@ -123,6 +123,11 @@ pub struct SourceFrame {
 }
 
 impl Instruction {
+    /// Whether it is a GPU's instruction of this class.
+    pub fn is(&self, op: Op) -> bool {
+        matches!(self.detail, Detail::Sass(sass) if sass.op == op)
+    }
+
     pub fn end(&self) -> Address {
         Address(self.address.0.saturating_add(self.length.into()))
     }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::counts::Trust;
 use super::ledger::Ledger;
 use super::{GpuModel, JobModel};
+use crate::profile::Function;
 use crate::profile::sass::Op;
-use crate::profile::{Detail, Function};
 use crate::warning::Warning;
 
 const NAMED: usize = 3;
@@ -59,11 +59,8 @@ impl GpuModel<'_> {
 }
 
 fn doubts_about(function: &Function, ledger: &Ledger, job: &JobModel) -> BTreeSet<Doubt> {
-    let first = function
-        .instructions
-        .first()
-        .map(|instruction| &instruction.detail);
-    let undecoded = matches!(first, Some(Detail::Sass(sass)) if sass.op == Op::Undecoded);
+    let first = function.instructions.first();
+    let undecoded = first.is_some_and(|it| it.is(Op::Undecoded));
     let sampled = ledger.pool_cycles.iter().any(|&cycles| cycles > 0.0);
     let contradicted = (0..ledger.charges.len()).any(|it| !ledger.pool(it).exact && ledger.ran(it));
     let uncalibrated = !job.measurements.is_empty() && ledger.calibration.is_none();

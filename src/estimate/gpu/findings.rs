@@ -8,7 +8,7 @@ use super::{GpuModel, Kernel};
 use crate::estimate::grouping::Grouping;
 use crate::estimate::{By, CostModel, Estimate, Group, Row};
 use crate::profile::sass::Op;
-use crate::profile::{Detail, Function, FunctionId};
+use crate::profile::{Function, FunctionId};
 use crate::units::Address;
 
 /// A stall says where time goes, and the other kinds what to change. So it ranks as if this much of
@@ -310,8 +310,8 @@ impl Subject<'_, '_> {
     fn local_memory(&self) -> Option<Finding> {
         let mut addresses = self.model.addresses(self.id);
         addresses.retain(|&address| {
-            let detail = self.function.instruction(address).map(|it| &it.detail);
-            matches!(detail, Some(Detail::Sass(sass)) if sass.op == Op::Local)
+            let instruction = self.function.instruction(address);
+            instruction.is_some_and(|it| it.is(Op::Local))
         });
         let time_ns = self.model.time_ns(self.id, &addresses);
         (time_ns > 0.0).then(|| self.finding(&addresses, time_ns, FindingKind::LocalMemory))

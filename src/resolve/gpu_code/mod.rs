@@ -63,7 +63,12 @@ struct Described<'a> {
 impl GpuCode {
     /// Keeps a cubin under the CRC that CUPTI gives it.
     pub fn add_cubin(&mut self, crc: u64, image: Vec<u8>) {
-        let (alike, image) = (self.images.entry(crc).or_default(), Image::new(image));
+        let alike = self.images.entry(crc).or_default();
+        // Every run and every rank brings the same cubins again.
+        if alike.iter().any(|known| known.bytes == image) {
+            return;
+        }
+        let image = Image::new(image);
         if !alike.iter().any(|known| known.routines == image.routines) {
             alike.push(image);
         }

@@ -226,7 +226,7 @@ impl Union {
                 .sum()
         };
         let unsampled = sum(|it| it.unsampled) / sum(|it| it.duration.unwrap_or_default());
-        if unsampled > TOLERATED_UNSAMPLED && !self.pieces.is_empty() {
+        if unsampled > TOLERATED_UNSAMPLED && self.has_samples() {
             doubts.push(Doubt::Unsampled(unsampled));
         }
         let mut devices = Vec::new();
