@@ -170,16 +170,8 @@ fn dispatcher() -> Option<&'static Dispatcher> {
         .filter(|dispatcher| !dispatcher.finished.load(Ordering::Relaxed))
 }
 
-/// From here on, every call to the driver passes the [`gate`].
-pub fn follow_driver() {
-    if let Some(dispatcher) = DISPATCHER.get() {
-        // SAFETY: the subscriber is ours, and the other arguments are numbers.
-        let _ =
-            unsafe { cuptiEnableDomain(1, dispatcher.subscription.0, CUPTI_CB_DOMAIN_DRIVER_API) };
-    }
-}
-
-/// Like [`follow_driver`], but it can be undone with no moment in which a launch goes unseen.
+/// Whether the calls that cause no event pass the [`gate`] too. They are switched one by one,
+/// because switching the whole domain off would leave a moment in which a launch goes unseen.
 pub fn follow_other_calls(on: bool) {
     if let Some(dispatcher) = DISPATCHER.get() {
         for id in calls::others() {

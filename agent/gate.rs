@@ -45,10 +45,7 @@ fn close<T>(once: bool, work: impl FnOnce() -> T) -> T {
     CLOSED.store(true, SeqCst);
     let was_following = FOLLOWING.swap(true, SeqCst);
     if !was_following {
-        match once {
-            true => callbacks::follow_other_calls(true),
-            false => callbacks::follow_driver(),
-        }
+        callbacks::follow_other_calls(true);
         std::thread::sleep(GRACE);
     }
     // A thread that a fatal signal has stopped stays where it is.
