@@ -13,6 +13,7 @@ mod backlog;
 mod claim;
 mod clock;
 mod kernel_trace;
+mod pace;
 mod pc_sampling;
 mod period;
 mod sampling;
@@ -256,7 +257,9 @@ impl Mode for Timing {
         let due = !self.all().is_empty() && cadence.is_due(process::TICK);
         for sampled in self.all() {
             let mut sampling = lock(&sampled.sampling);
-            sampling.tick();
+            if due || sampling.is_rested() {
+                sampling.fetch();
+            }
             sampled
                 .wants_restart
                 .store(sampling.wants_change(), Relaxed);

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::c_char;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use crate::cupti::{self, Error, bindings};
 use crate::driver::Handle;
@@ -96,8 +97,26 @@ const DRAINED_PCS: usize = 1 << 17;
 const MOST_FETCHES: usize = 16;
 const MOST_RETIRED: usize = 8;
 const HARDWARE_BUFFER_BYTES: usize = 256 << 20;
-/// How often CUPTI's threads look for samples to decode.
-const WORKER_SLEEP_MS: usize = 10;
+
+/// The settings that can change while the sampler is stopped.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Rates {
+    /// The period is 2 to this power, in cycles.
+    pub exponent: u32,
+    /// How often CUPTI's threads look for samples to decode.
+    pub decoder_sleep: Duration,
+}
+
+impl Rates {
+    fn attributes(self) -> [(u32, usize, usize); 2] {
+        let period = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD;
+        let sleep = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_WORKER_THREAD_PERIODIC_SLEEP_SPAN;
+        [
+            (period, self.exponent as usize, 0),
+            (sleep, self.decoder_sleep.as_millis() as usize, 0),
+        ]
+    }
+}
 
 /// What came of the samples that were handed over.
 #[derive(Clone, Copy, Debug, Default)]
@@ -124,6 +143,7 @@ pub type Visit<'a> = &'a mut dyn FnMut(PcRecord);
 
 pub struct PcSampler {
     context: Handle,
+    rates: Rates,
     /// The index and name of each reason. The subsets `_not_issued` are not collected.
     pub reasons: Vec<(u32, String)>,
     last: Buffer,
@@ -134,8 +154,8 @@ pub struct PcSampler {
 unsafe impl Send for PcSampler {}
 
 impl PcSampler {
-    /// Enables the sampler with a period of 2^`exponent` cycles. It waits for [`Self::start`].
-    pub fn enable(context: Handle, exponent: u32) -> Result<Self, Error> {
+    /// Enables the sampler. It waits for [`Self::start`].
+    pub fn enable(context: Handle, rates: Rates) -> Result<Self, Error> {
         // SAFETY: the parameters are valid for the call.
         unsafe {
             call!(
@@ -145,11 +165,12 @@ impl PcSampler {
         }?;
         let mut sampler = PcSampler {
             context,
+            rates,
             reasons: Vec::new(),
             last: Buffer::new(0, 0),
             drained: Buffer::new(0, 0),
         };
-        match sampler.configure(exponent) {
+        match sampler.configure() {
             Ok(()) => Ok(sampler),
             Err(error) => {
                 let _ = sampler.release(&mut Tally::default(), &mut |_| {});
@@ -158,7 +179,7 @@ impl PcSampler {
         }
     }
 
-    fn configure(&mut self, exponent: u32) -> Result<(), Error> {
+    fn configure(&mut self) -> Result<(), Error> {
         self.reasons = list_reasons(self.context)?;
         self.last = Buffer::new(LAST_PCS, self.reasons.len());
         self.drained = Buffer::new(DRAINED_PCS, self.reasons.len());
@@ -168,12 +189,9 @@ impl PcSampler {
             !name.is_empty() && !name.ends_with("_not_issued")
         });
         let indices: Vec<u32> = self.reasons.iter().map(|reason| reason.0).collect();
+        let [period, decoder_sleep] = self.rates.attributes();
         self.set(&[
-            (
-                CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD,
-                exponent as usize,
-                0,
-            ),
+            period,
             (
                 CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_STALL_REASON,
                 indices.len(),
@@ -189,11 +207,7 @@ impl PcSampler {
                 1,
                 0,
             ),
-            (
-                CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_WORKER_THREAD_PERIODIC_SLEEP_SPAN,
-                WORKER_SLEEP_MS,
-                0,
-            ),
+            decoder_sleep,
             (
                 CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_HARDWARE_BUFFER_SIZE,
                 HARDWARE_BUFFER_BYTES,
@@ -229,12 +243,10 @@ impl PcSampler {
     }
 
     /// The sampler must be stopped and drained.
-    pub fn set_period(&self, exponent: u32) -> Result<(), Error> {
-        let kind = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD;
-        self.set(&[(kind, exponent as usize, 0)])
-    }
-
-    pub fn start(&self) -> Result<(), Error> {
+    pub fn start(&mut self, rates: Rates) -> Result<(), Error> {
+        if std::mem::replace(&mut self.rates, rates) != rates {
+            self.set(&rates.attributes())?;
+        }
         // SAFETY: the parameters are valid for the call.
         unsafe {
             call!(

@@ -5,9 +5,9 @@ use super::Shared;
 use super::backlog::Backlog;
 use super::claim::Claim;
 use super::clock::Clock;
-use super::pc_sampling::{PcSampler, Tally};
-use super::period;
+use super::pc_sampling::{PcSampler, Rates, Tally};
 use super::window::Window;
+use super::{pace, period};
 use crate::cupti::Error;
 use crate::driver::{self, Context};
 use crate::exits;
@@ -28,7 +28,10 @@ pub struct Sampling {
     sampler: Option<PcSampler>,
     claim: Option<Claim>,
     running: bool,
+    /// Whether a filter has ever closed.
+    has_paused: bool,
     exponent: u32,
+    next_fetch: Nanos,
     /// The time before which the program is not held up again for a change of period.
     next_try: Nanos,
     retry_ns: u64,
@@ -51,7 +54,9 @@ impl Sampling {
             sampler: None,
             claim: None,
             running: false,
+            has_paused: false,
             exponent: period::first(&device, shared.session.settings.expected_kernel_time),
+            next_fetch: Nanos(0),
             next_try: Nanos(0),
             retry_ns: FIRST_RETRY_NS,
             stretch: lock(&shared.stretches).fresh(),
@@ -78,8 +83,15 @@ impl Sampling {
         }
     }
 
+    fn rates(&self) -> Rates {
+        Rates {
+            exponent: self.exponent,
+            decoder_sleep: pace::decoder_sleep(self.exponent, self.has_paused),
+        }
+    }
+
     fn enable(&mut self) -> Result<(), Error> {
-        let sampler = PcSampler::enable(self.context.handle, self.exponent)?;
+        let sampler = PcSampler::enable(self.context.handle, self.rates())?;
         self.reasons = Some(sampler.reasons.clone());
         self.sampler = Some(sampler);
         Ok(())
@@ -107,7 +119,8 @@ impl Sampling {
         if self.sampler.is_none() {
             self.enable()?;
         }
-        self.sampler.as_ref().map_or(Ok(()), PcSampler::start)?;
+        let rates = self.rates();
+        self.sampler.as_mut().map_or(Ok(()), |it| it.start(rates))?;
         lock(&self.shared.stretches).begin(self.context, self.stretch, process::now());
         self.backlog.started(self.exponent, process::now());
         self.running = true;
@@ -164,6 +177,7 @@ impl Sampling {
             self.failed = true;
         }
         if on != self.running {
+            self.has_paused |= !on;
             self.attempt(if on { Self::start } else { Self::stop });
         }
     }
@@ -203,9 +217,7 @@ impl Sampling {
         }
         self.close_stretch();
         self.exponent = longer;
-        self.sampler
-            .as_ref()
-            .map_or(Ok(()), |it| it.set_period(longer))
+        Ok(())
     }
 
     /// Collects what has been decoded.
@@ -213,9 +225,15 @@ impl Sampling {
         self.attempt(Self::drain);
     }
 
+    pub fn is_rested(&self) -> bool {
+        process::now() >= self.next_fetch
+    }
+
     /// Collects, and notes the clock at which that was sampled.
-    pub fn tick(&mut self) {
+    pub fn fetch(&mut self) {
+        let began = process::now();
         self.collect();
+        self.next_fetch = pace::next_fetch(began, process::now());
         self.read_clock();
     }
 

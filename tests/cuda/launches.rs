@@ -258,6 +258,16 @@ fn a_long_job_goes_on_at_a_longer_period_and_loses_nothing() {
 }
 
 #[test]
+fn a_long_job_is_decoded_in_large_batches_until_its_filter_closes() {
+    let Some(mock) = Mock::new() else { return };
+    let script = "init load=1 push=step wanted decoder wanted*100000 until-relaxed=wanted decoder \
+                  pop other push=step wanted decoder";
+    let observed = mock.time("--nvtx step", script);
+    assert_eq!(stdout(&observed.output), "10 100 10 ");
+    observed.assert_holds(&[("wanted", observed.timing().kernels[0].launches)]);
+}
+
+#[test]
 fn memory_does_not_grow_with_the_launches() {
     let Some(mock) = Mock::new() else { return };
     let burst = "wanted*50000 sleep=50 memory ";

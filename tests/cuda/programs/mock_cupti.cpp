@@ -28,7 +28,7 @@ struct State {
   std::vector<CUpti_ActivityKernel9> records;
 
   bool sampler_enabled, switchable, sampling, overflowed, stopped_safely;
-  uint32_t period;
+  uint32_t period, decoder_sleep_ms;
   std::set<uint32_t> reasons;
   CUpti_PCSamplingData* last;
   std::map<CUfunction, uint64_t> samples;
@@ -118,6 +118,11 @@ bool mock_stopped_safely() {
   return the.stopped_safely;
 }
 
+unsigned mock_decoder_sleep_ms() {
+  std::lock_guard guard(the.lock);
+  return the.decoder_sleep_ms;
+}
+
 unsigned mock_period() {
   std::lock_guard guard(the.lock);
   return the.period;
@@ -173,6 +178,9 @@ MOCK(cuptiPCSamplingSetConfigurationAttribute, (CUpti_PCSamplingConfigurationInf
     switch (p->pPCSamplingConfigurationInfo[i].attributeType) {
       case CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD:
         the.period = data.samplingPeriodData.samplingPeriod;
+        break;
+      case CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_WORKER_THREAD_PERIODIC_SLEEP_SPAN:
+        the.decoder_sleep_ms = data.workerThreadPeriodicSleepSpanData.workerThreadPeriodicSleepSpan;
         break;
       case CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_STALL_REASON:
         the.reasons = {data.stallReasonData.pStallReasonIndex,

@@ -20,6 +20,7 @@ extern "C" CUresult cuProfilerStop();
 bool mock_has_overflowed();
 bool mock_reports_every_call();
 bool mock_stopped_safely();
+unsigned mock_decoder_sleep_ms();
 unsigned mock_period();
 
 static std::vector<CUmodule> modules;
@@ -98,6 +99,7 @@ static void act(const std::string& verb, const std::string& object) {
   else if (verb == "end") nvtxRangeEnd(range);
   else if (verb == "rival") printf("%d\n", cuptiActivityRegisterCallbacks(nullptr, nullptr));
   else if (verb == "every-call") printf("at the stop %d, now %d\n", mock_stopped_safely(), mock_reports_every_call());
+  else if (verb == "decoder") printf("%u ", mock_decoder_sleep_ms());
   else if (verb == "memory") print_memory();
   else if (verb == "room") limit_files(stoi(object));
   else if (verb == "close") closefrom(3);
