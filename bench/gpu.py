@@ -77,7 +77,7 @@ def memory(folder: Path) -> None:
 
 
 def long_job(folder: Path, seconds: str = "600") -> None:
-    [native] = printed(run([*TRAIN, str(STEPS)]), "step_ms")
+    natives = printed(run([*TRAIN, str(STEPS)]), "step_ms")
     profiled = run([CYCLEMAP, "run", "--", *TRAIN, f"{seconds}s"], folder)
     wait_s = time.time() - printed(profiled, "ended")[0]
     report = json.loads(run([CYCLEMAP, "report", "--format", "json"], folder).stdout)
@@ -89,8 +89,11 @@ def long_job(folder: Path, seconds: str = "600") -> None:
     result(f"{seconds} s of training, {duration_ns / 1e9:.0f} s in {launches:,} launches", figure)
     result("Its warnings", ", ".join(sorted({it["code"] for it in report["warnings"]})))
     result("Its memory after each fifth", resident_mb(profiled)[1])
-    result("Its step", f"{printed(profiled, 'step_ms')[0]:.1f} ms against {native:.1f} ms")
     result("From its last line to the report", f"{wait_s:.1f} s")
+    natives += printed(run([*TRAIN, str(STEPS)]), "step_ms")
+    ratio = printed(profiled, "step_ms")[0] / statistics.fmean(natives)
+    figure = f"{ratio:.2f} times native's {natives[0]:.1f} ms before and {natives[1]:.1f} ms after"
+    result("Its step", figure, "1.2", ratio <= 1.2)
 
 
 def main() -> None:
