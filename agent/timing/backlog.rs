@@ -17,7 +17,8 @@ const LONGEST_WAIT: Nanos = Nanos(20_000_000_000);
 
 pub struct Backlog {
     sm_cycles_per_ns: f64,
-    /// With every SM busy.
+    /// With every SM busy. Zero at a period that CUPTI always keeps up with, whose batches are
+    /// large only because they are rare.
     samples_per_ns: f64,
     started: Nanos,
     arrived: u64,
@@ -36,7 +37,10 @@ impl Backlog {
     }
 
     pub fn started(&mut self, exponent: u32, now: Nanos) {
-        self.samples_per_ns = self.sm_cycles_per_ns / f64::from(exponent).exp2();
+        self.samples_per_ns = match exponent < period::COARSEST {
+            true => self.sm_cycles_per_ns / f64::from(exponent).exp2(),
+            false => 0.0,
+        };
         (self.started, self.arrived, self.last_flood) = (now, 0, now);
     }
 
@@ -74,4 +78,7 @@ fn only_a_backlog_that_can_be_large_and_still_flows_is_awaited() {
     backlog.arrived(900, ms(6200));
     assert!(backlog.is_worth_awaiting(ms(6000), ms(6200)));
     assert!(!backlog.is_worth_awaiting(ms(6000), ms(6350)));
+    backlog.started(17, ms(7000));
+    backlog.arrived(400_000, ms(60_000));
+    assert!(!backlog.is_worth_awaiting(ms(60_000), ms(60_010)));
 }
