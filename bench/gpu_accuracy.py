@@ -210,6 +210,30 @@ def by_symbol(profile: Path) -> dict[str, Row]:
     }
 
 
+def estimated_counts(programs: list[Recordings]) -> None:
+    """Throughput costs from one run against counted ones, on rows with 0.2% of their program."""
+    profiles = [(it.profile(TIMED[0]), it.profile(TIMED[0], "count")) for it in programs]
+    for by in ("loop", "line"):
+        pairs: list[Pair] = []
+        for both in profiles:
+            once, counted = (
+                {
+                    (row["function"], row["file"], row["line"], row.get("header")): row
+                    for row in rows(profile, by)
+                    if row["device"] == "gpu" and row["ns_per_execution"]
+                }
+                for profile in both
+            )
+            least = 0.002 * sum(row["samples"] for row in counted.values())
+            pairs += [
+                (once[key]["ns_per_execution"], row["ns_per_execution"]["value"])
+                for key, row in counted.items()
+                if key in once and row["exact"] and row["samples"] >= least
+            ]
+        figures = f"{coverage(pairs):.0%} of {len(pairs)} hold the counted cost"
+        result(f"One run, per {by}", f"{figures}; median half-width {half_width(pairs):.0%}")
+
+
 def public_kernels(programs: list[Recordings], verbose: bool) -> None:
     pairs: dict[str, list[Pair]] = defaultdict(list)
     counts = []
@@ -292,6 +316,7 @@ def main() -> None:
             commands = [[cub], *map(shlex.split, options.public)]
             recordings = [Recordings(folder, f"public{i}", it) for i, it in enumerate(commands)]
             public_kernels(recordings, options.verbose)
+            estimated_counts(recordings)
 
 
 if __name__ == "__main__":

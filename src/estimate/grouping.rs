@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::loops::{self, Loop};
+use super::subroutines::Subroutines;
 use super::{By, CostModel, Group, LoopShape, Row};
 use crate::profile::sass::Op;
-use crate::profile::{Flow, Function, FunctionId, Instruction, Site, SourceFrame};
+use crate::profile::{Device, Flow, Function, FunctionId, Instruction, Site, SourceFrame};
 use crate::units::Address;
 
 pub struct Grouping<'a, 'p> {
@@ -21,9 +22,11 @@ impl<'p> Grouping<'_, 'p> {
             By::Function => vec![self.row(by, self.first_frame(), addresses, self.calls())],
             By::Loop => {
                 let loops = loops::find(self.function);
+                let subroutines = (self.function.device == Device::Gpu)
+                    .then(|| Subroutines::of(self.function, &addresses));
                 loops
                     .iter()
-                    .filter_map(|it| self.loop_row(it, &addresses))
+                    .filter_map(|it| self.loop_row(it, &addresses, subroutines.as_ref()))
                     .collect()
             }
             By::Line | By::CallingLine => self.line_rows(by, addresses),
@@ -112,16 +115,22 @@ impl<'p> Grouping<'_, 'p> {
         }
     }
 
-    fn loop_row(&self, shape: &Loop, ran: &[Address]) -> Option<Row<'p>> {
+    fn loop_row(
+        &self,
+        shape: &Loop,
+        ran: &[Address],
+        subroutines: Option<&Subroutines>,
+    ) -> Option<Row<'p>> {
         let code = &self.function.instructions;
         let body = shape.body.iter().flat_map(|block| &code[block.clone()]);
         let body = body.map(|instruction| instruction.address);
-        let addresses: Vec<_> = body.filter(|it| ran.binary_search(it).is_ok()).collect();
+        let mut addresses: Vec<_> = body.filter(|it| ran.binary_search(it).is_ok()).collect();
         let header = code[shape.header].address;
         let iterations = self.executions(header);
         if addresses.is_empty() || iterations == Some(0.0) {
             return None;
         }
+        let without_calls = subroutines.is_some_and(|it| it.complete(&mut addresses));
         let along = |edges: &[usize]| -> Option<f64> {
             edges
                 .iter()
@@ -141,6 +150,7 @@ impl<'p> Grouping<'_, 'p> {
                 header,
                 depth: shape.depth,
                 trip_count: trip_count.map(|(iterations, entries)| iterations / entries),
+                without_calls,
             }),
             ..row
         })

@@ -13,6 +13,7 @@ pub mod ranks;
 mod row;
 mod selection;
 pub mod selftest;
+mod subroutines;
 
 pub use analysis::Analysis;
 pub use interval::Estimate;

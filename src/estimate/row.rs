@@ -49,6 +49,9 @@ pub struct LoopShape {
     pub depth: u32,
     /// Mean iterations for each entry into the loop.
     pub trip_count: Option<f64>,
+    /// GPU: it calls code whose cost is not in the row, because other code calls that too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub without_calls: bool,
 }
 
 /// A row's figures, for one run. What is not known is `None`, never zero.

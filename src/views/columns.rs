@@ -167,7 +167,8 @@ impl Column {
             Column::Samples => count(Some(costs.samples), true),
             Column::Instructions => count(costs.instructions, costs.exact),
             Column::Trips if figure.value < 100.0 && figure.value.fract() != 0.0 => {
-                format::significant(figure.value, 3)
+                let mark = if costs.exact { "" } else { "~" };
+                format!("{mark}{}", format::significant(figure.value, 3))
             }
             Column::Trips => count(Some(figure.value.round() as u64), costs.exact),
             Column::Stall => stalls(row)[0].0.to_owned(),

@@ -1,11 +1,14 @@
 //! Kernel headings and findings, in words. The text is plain: callers escape it for their medium.
 
 use super::format::{self, Unit, file_name, plural, short_name};
-use crate::estimate::Costs;
+use crate::estimate::Row;
 use crate::estimate::gpu::{Finding, FindingKind, Kernel, Limit, Occupancy, Shape, Spills};
 
 const NAME_WIDTH: usize = 100;
 const RANGES_SHOWN: usize = 3;
+/// From this share of idle time on, a share of the kernel's rows is far from one of its duration.
+const NOTABLY_IDLE: f64 = 0.2;
+const SUMMED: &str = "summed over the warps that await it";
 
 /// The lines that go under a kernel's name.
 pub fn heading(kernel: &Kernel) -> Vec<String> {
@@ -194,10 +197,13 @@ pub fn finding(finding: &Finding) -> String {
         FindingKind::Stall {
             reason,
             cycles_per_execution,
+            summed_over_warps,
         } => {
+            let summed = summed_over_warps.then(|| format!(", {SUMMED}"));
             format!(
-                "{} cycles per execution, mostly {}",
+                "{} cycles per execution{}, mostly {}",
                 format::estimate(Some(*cycles_per_execution)),
+                summed.unwrap_or_default(),
                 stall(reason)
             )
         }
@@ -208,6 +214,15 @@ pub fn finding(finding: &Finding) -> String {
                 plural(*blocks as usize, "block")
             )
         }
+        FindingKind::IdleSms => {
+            "SMs stand idle, as when blocks are too brief, end unevenly, or leave stores queued"
+                .to_owned()
+        }
+    };
+    let is_often_idle = finding.idle_share.is_some_and(|it| it >= NOTABLY_IDLE);
+    let whole = match finding.address {
+        Some(_) if is_often_idle => "the kernel's busy time",
+        _ => "the kernel",
     };
     let percent = |share| format::share(Some(share), 1.0);
     let some = finding
@@ -222,7 +237,7 @@ pub fn finding(finding: &Finding) -> String {
     let traffic = finding.waste.and_then(|it| it.traffic_share);
     let traffic = traffic.map(|it| format!(", but {} of its traffic to that memory", percent(it)));
     format!(
-        "{place}: {what}{}; {} of the kernel{}",
+        "{place}: {what}{}; {} of {whole}{}",
         some.unwrap_or_default(),
         percent(finding.share),
         traffic.unwrap_or_default()
@@ -243,9 +258,9 @@ fn without_signature(name: &str) -> &str {
     }
 }
 
-/// A short note on what is wasteful in a row, if anything is.
-pub fn why(costs: &Costs) -> Option<String> {
-    let detail = &costs.gpu;
+/// A short note on what is wasteful in a row, and on how to read its latency.
+pub fn why(row: &Row) -> Option<String> {
+    let detail = &row.costs.gpu;
     let sectors = detail
         .sectors_per_request
         .zip(detail.ideal_sectors_per_request);
@@ -265,6 +280,12 @@ pub fn why(costs: &Costs) -> Option<String> {
             .active_threads
             .filter(|&threads| threads < 28.0)
             .map(|it| format!("{it:.0} of 32 threads")),
+        detail
+            .summed_over_warps
+            .then(|| format!("latency {SUMMED}")),
+        row.shape
+            .filter(|shape| shape.without_calls)
+            .map(|_| "without its calls".to_owned()),
     ];
     let notes: Vec<_> = notes.into_iter().flatten().collect();
     (!notes.is_empty()).then(|| notes.join(", "))

@@ -122,6 +122,65 @@ fn a_copy_that_one_thread_starts_is_counted_once_and_is_no_divergence() {
 }
 
 #[test]
+fn a_copy_that_many_warps_await_says_that_its_latency_is_their_sum() {
+    let sandbox = merged(&["time", "count"]);
+    let (lines, loops) = (sandbox.rows("line"), sandbox.rows("loop"));
+    let copy = of(&lines, "bulk_copy").next().unwrap();
+    assert_eq!(copy["active_threads"], 1.0);
+    let summed = lines.iter().filter(|it| it["summed_over_warps"] == true);
+    assert_eq!(Vec::from_iter(summed), [copy]);
+    let outer = of(&loops, "bulk_copy").next().unwrap();
+    assert_eq!(outer["depth"], 1);
+    assert_eq!(outer["summed_over_warps"], Value::Null);
+    let text = stdout(&succeed(&mut sandbox.cyclemap(&[
+        "report",
+        "--filter",
+        "bulk_copy",
+    ])));
+    assert_eq!(
+        text.matches("summed over the warps that await it").count(),
+        2,
+        "{text}"
+    );
+}
+
+/// All warps of `calls` are resident at once, so its 402 iterations take as long as a launch.
+#[test]
+fn a_loop_holds_the_routines_that_only_it_calls() {
+    for passes in [&["time", "count"][..], &["time"]] {
+        let sandbox = merged(passes);
+        let output = succeed(&mut sandbox.cyclemap(&["report", "--by=loop", "--format=json"]));
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let mut kernels = report["kernels"].as_array().unwrap().iter();
+        let kernel = kernels.find(|it| it["name"] == "calls").unwrap();
+        let launch_ns = number(&kernel["duration_ns"]["value"]) / LAUNCHES;
+        let row = of(report["rows"].as_array().unwrap(), "calls")
+            .next()
+            .unwrap();
+        assert_near(402.0 * number(&row["latency_ns"]["value"]), launch_ns, 0.1);
+        assert_eq!(row["without_calls"], Value::Null);
+    }
+}
+
+/// The atomics with which `divergent` ends all go to one address, and outlast its warps.
+#[test]
+fn idle_sms_are_a_finding_and_other_shares_say_that_they_leave_them_out() {
+    let sandbox = merged(&["time", "count"]);
+    let run = |words: &[&str]| stdout(&succeed(&mut sandbox.cyclemap(words)));
+    let report: Value = serde_json::from_str(&run(&["report", "--format", "json"])).unwrap();
+    let findings = report["findings"].as_array().unwrap().iter();
+    let idle = findings.filter(|it| it["kind"] == "idle_sms");
+    assert_eq!(Vec::from_iter(idle.map(|it| &it["kernel"])), ["divergent"]);
+    let text = run(&["report", "--filter", "divergent"]);
+    for words in [
+        "queued; 64% of the kernel\n",
+        "threads; 76% of the kernel's busy time\n",
+    ] {
+        assert!(text.contains(words), "{text}");
+    }
+}
+
+#[test]
 fn calibration_does_not_make_a_cold_line_far_less_certain() {
     let highest = |passes: &[&str]| {
         let rows = merged(passes).rows("line");

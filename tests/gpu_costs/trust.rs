@@ -81,7 +81,11 @@ fn code_outside_loops_is_not_estimated_to_run_more_often_than_warps_were_launche
     let row = rows.iter().find(|row| row.addresses == [Address(0x80)]);
     let costs = &row.unwrap().costs;
     assert_eq!((costs.executions, costs.exact), (Some(132 * 32), false));
-    assert!(timed_loop(&analysis, kernel).costs.executions > Some(1_000_000));
+    let whole = timed_loop(&analysis, kernel).costs;
+    assert!(whole.executions > Some(1_000_000));
+    // Small parts of crowded kernels have been estimated at twice their count. The whole has not.
+    let [part, whole] = [costs, &whole].map(|it| it.ns_per_execution.unwrap());
+    assert!(part.holds(1.9 * part.value) && !whole.holds(1.4 * whole.value));
 }
 
 #[test]

@@ -11,6 +11,9 @@ use crate::estimate::{By, Costs, Estimate, Group};
 
 /// A count estimated from fewer `selected` samples than this is not worth showing.
 const FEWEST_ISSUES: f64 = 3.0;
+/// A small part of a kernel can run while a crowded SM holds other numbers of warps than it does
+/// on the whole. This is the standard deviation of the logarithm of that ratio.
+const PHASE_SPREAD: f64 = 0.3;
 
 pub fn costs(parts: &[Part], group: &Group) -> Costs {
     let instructions = parts
@@ -30,7 +33,7 @@ pub fn costs(parts: &[Part], group: &Group) -> Costs {
         instructions: instructions.map(|count| count.round() as u64),
         exact: instructions.is_some() && parts.iter().all(Part::is_exact),
         samples: charges.fold(0, |sum, charge| charge.samples.saturating_add(sum)),
-        gpu: GpuDetail::of(parts),
+        gpu: GpuDetail::of(parts, group.by),
         ..Costs::default()
     };
     let portions: Vec<_> = parts
@@ -159,7 +162,11 @@ impl Part<'_> {
     fn count_doubt(&self, group: &Group) -> f64 {
         let estimated = self.leading_pool(group).filter(|pool| !pool.exact);
         estimated.map_or(0.0, |pool| {
-            Z95 * (pool.scale.variance + self.ledger.resident.variance).sqrt()
+            let ledger = self.ledger;
+            let issues: f64 = ledger.pools.iter().map(|it| it.issues).sum();
+            let crowding = ledger.residency.map_or(1.0, |it| it.crowding());
+            let phase = PHASE_SPREAD * crowding * (1.0 - pool.issues / issues.max(1.0));
+            Z95 * (pool.scale.variance + ledger.resident.variance + phase * phase).sqrt()
         })
     }
 }

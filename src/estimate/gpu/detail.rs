@@ -7,10 +7,14 @@ use serde::Serialize;
 use super::Part;
 use super::counts::MeanCounts;
 use super::ledger::Charge;
+use crate::estimate::By;
+use crate::profile::sass::Op;
 use crate::units::Address;
 
 const MOST_LINKS: usize = 3;
 const LEAST_LINK_SHARE: f64 = 0.05;
+/// A latency is marked as a sum once this share of it may be other warps' waiting.
+const LEAST_SUMMED_SHARE: f64 = 0.1;
 
 /// The figures of a row that only the GPU has. The ratios need a counting run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -21,6 +25,9 @@ pub struct GpuDetail {
     /// The instructions outside the row at which most of its cost shows.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds_up: Vec<Link>,
+    /// Whether its latency is summed over all the warps that await its bulk loads.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub summed_over_warps: bool,
     /// Of 32.
     pub active_threads: Option<f64>,
     /// The share of its branches that the whole warp took the same way, from 0 to 1.
@@ -40,7 +47,7 @@ pub struct Link {
 }
 
 impl GpuDetail {
-    pub(super) fn of(parts: &[Part]) -> Self {
+    pub(super) fn of(parts: &[Part], by: By) -> Self {
         let counts = || {
             parts
                 .iter()
@@ -54,7 +61,8 @@ impl GpuDetail {
         GpuDetail {
             waits_for: links(parts, |charge| (&charge.causes, charge.waited)),
             holds_up: links(parts, |charge| (&charge.victims, charge.cycles)),
-            active_threads: ratio(|it| it.threads, |it| it.warps).filter(|&threads| threads > 0.0),
+            summed_over_warps: is_summed_over_warps(parts),
+            active_threads: active_threads(parts, by),
             branch_efficiency: ratio(
                 |it| it.uniform_branches,
                 |it| it.uniform_branches + it.divergent_branches,
@@ -70,6 +78,38 @@ impl GpuDetail {
             ),
         }
     }
+}
+
+/// The compiler gives a point of reconvergence the line before it, though threads that skipped
+/// that line run it too.
+fn active_threads(parts: &[Part], by: By) -> Option<f64> {
+    let is_line = matches!(by, By::Line | By::CallingLine);
+    let (mut threads, mut warps) = (0.0, 0.0);
+    for Part { ledger, members } in parts {
+        let counts = |&&index: &&usize| !(is_line && ledger.graph.op(index) == Op::Converge);
+        for &index in members.iter().filter(counts) {
+            threads += ledger.counts[index].threads;
+            warps += ledger.counts[index].warps;
+        }
+    }
+    (threads > 0.0 && warps > 0.0).then(|| threads / warps)
+}
+
+/// One warp starts a bulk load for many. A row that holds their wait too is divided by their count.
+fn is_summed_over_warps(parts: &[Part]) -> bool {
+    let (mut summed, mut total) = (0.0, 0.0);
+    for Part { ledger, members } in parts {
+        for &index in members {
+            let charge = &ledger.charges[index];
+            total += charge.cycles;
+            if ledger.graph.op(index) == Op::BulkLoad {
+                let victims = charge.victims.iter();
+                let outside = victims.filter(|(it, _)| members.binary_search(it).is_err());
+                summed += outside.map(|(_, cycles)| cycles).sum::<f64>();
+            }
+        }
+    }
+    summed > LEAST_SUMMED_SHARE * total
 }
 
 /// `side` gives an instruction's links, and the cycles that they are shares of.

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::counts::MeanCounts;
 use super::observed::product;
-use super::{GpuModel, Kernel};
+use super::{GpuModel, Kernel, Shape};
 use crate::estimate::grouping::Grouping;
 use crate::estimate::{By, CostModel, Estimate, Group, Row};
 use crate::profile::sass::Op;
@@ -24,6 +24,10 @@ const WASTE: f64 = 1.5;
 /// Waste is worth a finding, whatever its own time, from this share of its kernel's traffic.
 const LEAST_TRAFFIC_SHARE: f64 = 0.3;
 const FEW_THREADS: f64 = 24.0;
+/// Idle SMs are worth a finding from this share of a duration, beyond what each launch needs to
+/// fill and empty them.
+const LEAST_IDLE_SHARE: f64 = 0.25;
+const IDLE_PER_LAUNCH_NS: f64 = 6000.0;
 /// One thread starts a bulk copy and awaits it, on behalf of its block.
 const FOR_ONE_THREAD: [Op; 4] = [
     Op::BulkLoad,
@@ -43,8 +47,10 @@ pub struct Finding {
     pub line: Option<u32>,
     /// The costliest instruction concerned. `None` when the finding is about the whole kernel.
     pub address: Option<Address>,
-    /// Of the kernel's time, from 0 to 1.
+    /// Of the time in the kernel's rows, from 0 to 1. Without an `address`, of its duration.
     pub share: f64,
+    /// The share of the kernel's duration that is in no row.
+    pub idle_share: Option<f64>,
     /// The time at stake.
     pub time_ns: f64,
     #[serde(flatten)]
@@ -83,13 +89,15 @@ pub enum FindingKind {
     Stall {
         reason: String,
         cycles_per_execution: Estimate,
+        summed_over_warps: bool,
     },
     LocalMemory,
-    /// The share is that of the kernel's duration.
     SmallGrid {
         blocks: u64,
         sm_count: u32,
     },
+    /// The grid has blocks for SMs that yet hold no warp.
+    IdleSms,
 }
 
 /// A memory whose traffic is counted against an ideal.
@@ -143,6 +151,12 @@ impl GpuModel<'_> {
             .sum();
         let least = LEAST_OVERALL_SHARE * traced.max(subjects.iter().map(|it| it.time_ns).sum());
         let mut findings: Vec<_> = kernels.iter().filter_map(small_grid).collect();
+        let is_sampled = |kernel: &&Kernel| {
+            let ledgers = kernel.function.into_iter().flat_map(|id| self.ledgers(id));
+            let charges = ledgers.flat_map(|ledger| &ledger.charges);
+            charges.fold(0, |sum, it| it.samples.saturating_add(sum)) >= FEWEST_SAMPLES
+        };
+        findings.extend(kernels.iter().filter(is_sampled).filter_map(idle_sms));
         findings.extend(
             subjects
                 .iter()
@@ -158,6 +172,8 @@ impl GpuModel<'_> {
                 .iter()
                 .find(|it| it.function == Some(finding.function));
             finding.module = kernel.and_then(|it| it.module.clone());
+            finding.idle_share =
+                kernel.and_then(|it| Some(it.idle_ns?.value / it.duration_ns?.value));
         }
         let rank = |finding: &Finding| match finding.kind {
             FindingKind::Stall { .. } => finding.time_ns * STALL_WEIGHT,
@@ -219,6 +235,7 @@ impl Subject<'_, '_> {
             line: frame.and_then(|frame| frame.line),
             address,
             share: time_ns / self.time_ns,
+            idle_share: None,
             time_ns,
             waste: None,
             kind,
@@ -280,6 +297,7 @@ impl Subject<'_, '_> {
             let kind = FindingKind::Stall {
                 reason: reason.clone(),
                 cycles_per_execution,
+                summed_over_warps: row.costs.gpu.summed_over_warps,
             };
             self.finding(&row.addresses, row.sort_time_ns(), kind)
         })
@@ -318,23 +336,40 @@ impl Subject<'_, '_> {
     }
 }
 
+/// The part of a geometry's duration that its grid has no blocks for.
+fn unfilled_ns(shape: &Shape, sm_count: u32) -> Option<f64> {
+    Some(shape.duration_ns? * (1.0 - product(shape.grid) / f64::from(sm_count)).max(0.0))
+}
+
 fn small_grid(kernel: &Kernel) -> Option<Finding> {
     let (shape, sm_count) = (kernel.geometries.first()?, kernel.sm_count?);
-    let blocks = product(shape.grid);
-    let time_ns = shape.duration_ns? * (1.0 - blocks / f64::from(sm_count));
-    (time_ns > 0.0 && !kernel.concurrent).then_some(Finding {
+    let blocks = product(shape.grid) as u64;
+    let kind = FindingKind::SmallGrid { blocks, sm_count };
+    about_kernel(kernel, unfilled_ns(shape, sm_count)?, kind)
+}
+
+fn idle_sms(kernel: &Kernel) -> Option<Finding> {
+    let (idle, sm_count) = (kernel.idle_ns?, kernel.sm_count?);
+    let shapes = kernel.geometries.iter();
+    let unfilled: f64 = shapes.filter_map(|it| unfilled_ns(it, sm_count)).sum();
+    let excess = idle.low - unfilled - IDLE_PER_LAUNCH_NS * kernel.launches as f64;
+    let is_large = excess >= LEAST_IDLE_SHARE * kernel.duration_ns?.value;
+    about_kernel(kernel, idle.value - unfilled, FindingKind::IdleSms).filter(|_| is_large)
+}
+
+/// Other kernels may use the SMs that a concurrent one leaves.
+fn about_kernel(kernel: &Kernel, idle_ns: f64, kind: FindingKind) -> Option<Finding> {
+    (idle_ns > 0.0 && !kernel.concurrent).then_some(Finding {
         function: kernel.function?,
         kernel: kernel.name.clone(),
         module: None,
         file: None,
         line: None,
         address: None,
-        share: time_ns / kernel.duration_ns?.value,
-        time_ns,
+        share: idle_ns / kernel.duration_ns?.value,
+        idle_share: None,
+        time_ns: idle_ns,
         waste: None,
-        kind: FindingKind::SmallGrid {
-            blocks: blocks as u64,
-            sm_count,
-        },
+        kind,
     })
 }

@@ -102,6 +102,9 @@ fn loop_start<'l, 'p>(row: &'l Row<'p>, depth: u32) -> Entry<'l, 'p> {
     if Column::Trips.figure(row).is_some() {
         text += &format!(" of {} trips", Column::Trips.text(row, Notation::BRIEF));
     }
+    if row.shape.is_some_and(|shape| shape.without_calls) {
+        text += ", without its calls";
+    }
     Entry {
         kind: Kind::Loop,
         row: Some(row),

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::data::{FunctionIndex, SHORT_NAME, Target};
 use super::tables::{place, source_text};
 use crate::estimate::diff::Measure;
-use crate::estimate::gpu::{FindingKind, Kernel};
+use crate::estimate::gpu::Kernel;
 use crate::estimate::{Analysis, By, Row};
 use crate::profile::{Device, FunctionId, Pass};
 use crate::views::annotate::listing::{SourceLines, position, remark};
@@ -137,10 +137,10 @@ pub fn findings(
     let mut findings = Vec::from_iter(diagnosed.iter().take(MAX_FINDINGS).map(|found| {
         let place = found.file.as_deref().zip(found.line);
         let kernel = lines.iter().filter(|row| row.id == found.function);
-        let of_device = match found.kind {
+        let of_device = match found.address {
             // The time of idle SMs is in no row.
-            FindingKind::SmallGrid { .. } => share_of_kernel_time(analysis, found.function),
-            _ => kernel.map(weight).sum::<f64>() / total,
+            None => share_of_kernel_time(analysis, found.function),
+            Some(_) => kernel.map(weight).sum::<f64>() / total,
         };
         Finding {
             text: gpu_summary::finding(found),
