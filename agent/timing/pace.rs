@@ -1,7 +1,7 @@
 //! How often samples are decoded and fetched.
 //!
-//! Each batch slows a host-bound program by about as long as it takes to hand over, and that
-//! depends on how much code it covers, far more than on its samples. So batches should be few.
+//! Each batch slows a host-bound program, even if it holds few samples. Fetching every 20 ms from
+//! a decoder that wakes every 10 ms makes a training step a quarter longer.
 
 use std::time::Duration;
 

@@ -1,8 +1,8 @@
 //! Kernel headings and findings, in words. The text is plain: callers escape it for their medium.
 
 use super::format::{self, Unit, file_name, plural, short_name};
-use crate::estimate::Row;
 use crate::estimate::gpu::{Finding, FindingKind, Kernel, Limit, Occupancy, Shape, Spills};
+use crate::estimate::{Costs, Row};
 
 const NAME_WIDTH: usize = 100;
 const RANGES_SHOWN: usize = 3;
@@ -258,9 +258,17 @@ fn without_signature(name: &str) -> &str {
     }
 }
 
+/// [`why`], and what a loop leaves out.
+pub fn remark(row: &Row) -> Option<String> {
+    let partial = row.shape.filter(|shape| shape.without_calls);
+    let partial = partial.map(|_| "without its calls".to_owned());
+    let notes = Vec::from_iter(why(&row.costs).into_iter().chain(partial));
+    (!notes.is_empty()).then(|| notes.join(", "))
+}
+
 /// A short note on what is wasteful in a row, and on how to read its latency.
-pub fn why(row: &Row) -> Option<String> {
-    let detail = &row.costs.gpu;
+pub fn why(costs: &Costs) -> Option<String> {
+    let detail = &costs.gpu;
     let sectors = detail
         .sectors_per_request
         .zip(detail.ideal_sectors_per_request);
@@ -283,9 +291,6 @@ pub fn why(row: &Row) -> Option<String> {
         detail
             .summed_over_warps
             .then(|| format!("latency {SUMMED}")),
-        row.shape
-            .filter(|shape| shape.without_calls)
-            .map(|_| "without its calls".to_owned()),
     ];
     let notes: Vec<_> = notes.into_iter().flatten().collect();
     (!notes.is_empty()).then(|| notes.join(", "))

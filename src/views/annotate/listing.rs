@@ -97,7 +97,7 @@ pub fn position<'p>(row: &Row<'p>) -> Option<Position<'p>> {
 pub fn remark(row: &Row) -> Option<String> {
     match row.function.device {
         Device::Cpu => row.costs.cpu.note(),
-        Device::Gpu => gpu_summary::why(row),
+        Device::Gpu => gpu_summary::remark(row),
     }
 }
 

@@ -18,7 +18,7 @@ const FINDINGS_SHOWN: usize = 5;
 pub fn beside(row: &Row, by: By) -> String {
     let notes = match row.function.device {
         Device::Cpu => [row.costs.cpu.note(), None],
-        Device::Gpu => [gpu_summary::why(row), cause(row, by)],
+        Device::Gpu => [gpu_summary::remark(row), cause(row, by)],
     };
     notes
         .into_iter()
