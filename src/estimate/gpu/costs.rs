@@ -116,7 +116,7 @@ impl Part<'_> {
         // In a kernel that was not counted, a few known blocks say nothing of the rest.
         let all_known = self.pools().all(|pool| pool.exact) && self.ledger.clock.is_some();
         let known = self.ledger.trust == Trust::Exact
-            || (all_known && self.ledger.pools.iter().any(|pool| pool.issues > 0.0))
+            || (all_known && self.ledger.issues > 0.0)
             || evidence >= FEWEST_ISSUES
             || self.pools().any(|pool| pool.issues >= FEWEST_ISSUES);
         known.then(|| self.pools().map(|pool| pool.executions).sum())
@@ -163,9 +163,8 @@ impl Part<'_> {
         let estimated = self.leading_pool(group).filter(|pool| !pool.exact);
         estimated.map_or(0.0, |pool| {
             let ledger = self.ledger;
-            let issues: f64 = ledger.pools.iter().map(|it| it.issues).sum();
             let crowding = ledger.residency.map_or(1.0, |it| it.crowding());
-            let phase = PHASE_SPREAD * crowding * (1.0 - pool.issues / issues.max(1.0));
+            let phase = PHASE_SPREAD * crowding * (1.0 - pool.issues / ledger.issues.max(1.0));
             Z95 * (pool.scale.variance + ledger.resident.variance + phase * phase).sqrt()
         })
     }

@@ -78,6 +78,8 @@ pub struct Ledger<'p> {
     /// `None` when it was not sampled.
     pub clock: Option<Clock>,
     pub pools: Vec<Pool>,
+    /// The `selected` samples of all pools.
+    pub issues: f64,
     /// By instruction, an index into `pools`.
     pub pool_of: Vec<usize>,
     /// By pool and slice, the `selected` SM cycles.
@@ -141,6 +143,7 @@ impl<'p> Ledger<'p> {
             trust,
             counts,
             clock,
+            issues: pools.list.iter().map(|pool| pool.issues).sum(),
             pools: pools.list,
             pool_of,
             pool_issues,
