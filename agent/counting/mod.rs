@@ -152,6 +152,7 @@ impl State {
             kind: recorder.kind(&key),
             launches,
             durations: Vec::new(),
+            starts: None,
         };
         let launches: Vec<_> = launches.drain().map(sum).collect();
         if !launches.is_empty() || !counts.is_empty() {

@@ -7,7 +7,7 @@ use crate::activity::CUpti_ActivityKernel9;
 use crate::cupti;
 use crate::launch::{Kernel, KernelLaunch, Launch};
 use crate::recorder::{KindKey, Recorder};
-use crate::recording::gpu::{Geometry, GpuFrame, Launches, Stretch, TimedLaunch};
+use crate::recording::gpu::{Geometry, GpuFrame, Launches, Starts, Stretch, TimedLaunch};
 use crate::units::Nanos;
 
 /// Launches that are kept one by one, for a timeline.
@@ -54,6 +54,7 @@ impl Pending {
 struct Sum {
     launches: u64,
     durations: Vec<(Option<Stretch>, Nanos)>,
+    starts: Option<Starts>,
 }
 
 /// What has been added up since it was last written.
@@ -94,8 +95,10 @@ impl KernelTrace {
         let Sum {
             launches,
             durations,
+            starts,
         } = self.sums.entry(key).or_default();
         *launches += 1;
+        Starts::at(Nanos(start)).add_to(starts);
         stretches.split(launch.context, start, end, |stretch, time| match durations
             .iter_mut()
             .rfind(|part| part.0 == stretch)
@@ -150,11 +153,13 @@ impl KernelTrace {
                 Sum {
                     launches,
                     durations,
+                    starts,
                 },
             )| Launches {
                 kind: recorder.kind(&key),
                 launches,
                 durations,
+                starts,
             },
         );
         let sums: Vec<_> = sums.collect();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{FunctionId, Site};
-pub use crate::recording::gpu::{Geometry, GpuDevice, InstructionCounts, Resources};
+pub use crate::recording::gpu::{Geometry, GpuDevice, InstructionCounts, Resources, Starts};
 use crate::units::Nanos;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +40,9 @@ pub struct KernelLaunches {
     /// must be scaled by `duration ÷ (duration − unsampled)` to stand for all the launches.
     #[serde(default)]
     pub unsampled: Nanos,
+    /// From the start of the run. Unlike the timeline, they cover all of it.
+    #[serde(default)]
+    pub starts: Option<Starts>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

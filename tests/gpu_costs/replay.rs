@@ -167,6 +167,7 @@ impl Replay {
             launches,
             duration: duration(kernel),
             unsampled: Nanos(0),
+            starts: None,
         };
         self.kernels.iter().map(launches).collect()
     }

@@ -128,6 +128,32 @@ pub struct Launches {
     pub launches: u64,
     /// Their time on the device, split by the stretch that it fell in, if any.
     pub durations: Vec<(Option<Stretch>, Nanos)>,
+    /// On `CLOCK_MONOTONIC`. Only a timing run knows them.
+    #[serde(default)]
+    pub starts: Option<Starts>,
+}
+
+/// When the first and the last of some launches started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Starts {
+    pub first: Nanos,
+    pub last: Nanos,
+}
+
+impl Starts {
+    pub fn at(start: Nanos) -> Self {
+        Starts {
+            first: start,
+            last: start,
+        }
+    }
+
+    /// Widens `known` to take these in.
+    pub fn add_to(self, known: &mut Option<Starts>) {
+        let known = known.get_or_insert(self);
+        known.first = known.first.min(self.first);
+        known.last = known.last.max(self.last);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::super::gpu_code::GpuCode;
 use crate::recording::gpu::{
     DeviceFunction, GpuDevice, GpuFrame, InstructionCounts, LaunchKind, Launches, Pc, PcCounts,
-    Samples, Stretch, TimedLaunch,
+    Samples, Starts, Stretch, TimedLaunch,
 };
 use crate::units::Nanos;
 
@@ -38,6 +38,7 @@ pub struct Observed {
 pub struct Sum {
     pub launches: u64,
     pub durations: BTreeMap<Option<Stretch>, u64>,
+    pub starts: Option<Starts>,
 }
 
 impl Process {
@@ -76,6 +77,7 @@ impl Observed {
             mut kind,
             launches,
             durations,
+            starts,
         } in all
         {
             let crowded = self.launches.len() >= MAX_KINDS && !self.launches.contains_key(&kind);
@@ -84,6 +86,9 @@ impl Observed {
             }
             let sum = self.launches.entry(kind).or_default();
             sum.launches = sum.launches.saturating_add(launches);
+            if let Some(starts) = starts {
+                starts.add_to(&mut sum.starts);
+            }
             for (stretch, Nanos(time)) in durations {
                 let total = sum.durations.entry(stretch).or_default();
                 *total = total.saturating_add(time);

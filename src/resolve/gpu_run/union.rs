@@ -9,7 +9,7 @@ use super::process::Process;
 use super::windows;
 use crate::profile::gpu::{
     Geometry, GpuCounts, GpuDevice, GpuTiming, InstructionCounts, KernelLaunches, PcSamples,
-    Resources, SampleWindow, TimelineEntry,
+    Resources, SampleWindow, Starts, TimelineEntry,
 };
 use crate::profile::{FunctionId, Site};
 use crate::recording::gpu::{LaunchKind, Pc, Samples};
@@ -99,6 +99,10 @@ impl Union {
             let so_far = kernel.duration.unwrap_or_default().0;
             kernel.duration = Some(Nanos(so_far.saturating_add(duration)));
             kernel.unsampled.0 = kernel.unsampled.0.saturating_add(unsampled);
+            if let Some(Starts { first, last }) = sum.starts {
+                let (first, last) = (first.since(started), last.since(started));
+                Starts { first, last }.add_to(&mut kernel.starts);
+            }
         }
         self.timeline
             .extend(observed.timeline.iter().filter_map(|launch| {
@@ -159,6 +163,7 @@ impl Union {
                 launches: 0,
                 duration: None,
                 unsampled: Nanos(0),
+                starts: None,
             });
             self.kernels.len() - 1
         }))
