@@ -9,7 +9,6 @@ use super::{UsageError, duration};
 use crate::collect::cpu::{self, Options};
 use crate::estimate::{Analysis, Selection};
 use crate::profile::store;
-use crate::resolve::Resolver;
 use crate::units::Nanos;
 use crate::views::format::Unit;
 use crate::views::report::{self, Report};
@@ -30,9 +29,8 @@ pub struct Args {
     /// Samples per second of CPU time [default: up to 4000]
     #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=50_000))]
     rate: Option<u32>,
-    /// Leave the text of source files out of the profile
-    #[arg(long)]
-    no_source: bool,
+    #[command(flatten)]
+    sources: super::sources::SourceFlags,
 }
 
 pub fn run(args: Args) -> Result<u8> {
@@ -55,7 +53,7 @@ pub fn run(args: Args) -> Result<u8> {
     };
     let recorded = cpu::attach(pid, args.duration, options, recordings.path(), began)?;
 
-    let mut resolver = Resolver::new(args.no_source);
+    let mut resolver = args.sources.resolver();
     resolver.add(&recorded.folder)?;
     let profile = resolver.into_profile();
     store::save(&profile, &args.output)?;

@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use super::output::say;
 use crate::collect::perf_data;
 use crate::profile::store;
-use crate::resolve::Resolver;
 use crate::views::format::{count, printable};
 
 #[derive(clap::Args)]
@@ -18,9 +17,8 @@ pub struct Args {
     /// The profile to write. The previous one is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = store::DEFAULT_PATH)]
     output: PathBuf,
-    /// Leave the text of source files out of the profile
-    #[arg(long)]
-    no_source: bool,
+    #[command(flatten)]
+    sources: super::sources::SourceFlags,
 }
 
 pub fn run(args: Args) -> Result<u8> {
@@ -28,7 +26,7 @@ pub fn run(args: Args) -> Result<u8> {
     let recordings = tempfile::tempdir()?;
     let imported = perf_data::import(&args.input, recordings.path())
         .with_context(|| format!("cannot import {}", args.input.display()))?;
-    let mut resolver = Resolver::new(args.no_source);
+    let mut resolver = args.sources.resolver();
     resolver.add(&imported.folder)?;
     let profile = resolver.into_profile();
     store::save(&profile, &args.output)?;
@@ -40,7 +38,8 @@ pub fn run(args: Args) -> Result<u8> {
             printable(event)
         ));
     }
-    for warning in profile.runs.values().flat_map(|run| &run.warnings) {
+    let of_runs = profile.runs.values().flat_map(|run| &run.warnings);
+    for warning in of_runs.chain(&profile.warnings) {
         say(&printable(&warning.message));
     }
     say(&format!(

@@ -8,8 +8,8 @@ use super::output::say;
 use crate::estimate::{Selection, coverage};
 use crate::profile::{Profile, store};
 use crate::recording::RunFolder;
-use crate::resolve::Resolver;
-use crate::views::format::plural;
+use crate::resolve::sources::Sources;
+use crate::views::format::{plural, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,14 +19,13 @@ pub struct Args {
     /// The profile to write
     #[arg(short, long, value_name = "FILE", default_value = store::DEFAULT_PATH)]
     output: PathBuf,
-    /// Leave the text of source files out of the profile
-    #[arg(long)]
-    no_source: bool,
+    #[command(flatten)]
+    sources: super::sources::SourceFlags,
 }
 
 pub fn run(args: Args) -> Result<u8> {
     store::check_writable(&args.output)?;
-    let mut resolver = Resolver::new(args.no_source);
+    let mut resolver = args.sources.resolver();
     let mut profile = Profile::default();
     let mut repeated = 0;
     for input in &args.inputs {
@@ -49,8 +48,10 @@ pub fn run(args: Args) -> Result<u8> {
         !profile.runs.is_empty(),
         "the recordings stop before their program's start; record again"
     );
-    if args.no_source {
+    if args.sources.no_source {
         profile.sources.clear();
+    } else if args.inputs.iter().any(|input| !input.is_dir()) {
+        Sources::new(&args.sources.source_map).embed_mapped(&mut profile);
     }
     store::save(&profile, &args.output)?;
 
@@ -63,6 +64,10 @@ pub fn run(args: Args) -> Result<u8> {
     let all = Selection::default();
     for warning in coverage::doubts(&all.jobs(&profile), &all) {
         say(&warning.message);
+    }
+    let of_sources = profile.warnings.iter();
+    for warning in of_sources.filter(|it| it.code.starts_with("source-")) {
+        say(&printable(&warning.message));
     }
     say(&format!(
         "wrote {} to {}",

@@ -18,6 +18,7 @@ mod report;
 mod run;
 mod selection;
 mod selftest;
+mod sources;
 mod watch;
 
 use std::ffi::OsString;

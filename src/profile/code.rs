@@ -1,5 +1,6 @@
 //! The code that a profile covers, in one shape for both devices.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -120,6 +121,20 @@ pub struct SourceFrame {
     pub system: bool,
     /// The call that was inlined to give this frame. It has a lower index.
     pub caller: Option<u32>,
+    /// Of the file as the compiler read it, where the debug info has one.
+    #[serde(default)]
+    pub checksum: Option<Checksum>,
+}
+
+/// The first half of a file's MD5.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Checksum(NonZeroU64);
+
+impl Checksum {
+    /// Assemblers write zeros for a sum that they do not know.
+    pub fn of_md5(md5: [u8; 16]) -> Option<Self> {
+        NonZeroU64::new(u128::from_le_bytes(md5) as u64).map(Checksum)
+    }
 }
 
 impl Instruction {

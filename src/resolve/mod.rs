@@ -8,7 +8,7 @@ pub mod gpu_code;
 pub mod gpu_counters;
 pub mod gpu_run;
 pub mod names;
-mod sources;
+pub mod sources;
 pub mod watch;
 
 use anyhow::Result;
@@ -20,6 +20,7 @@ use crate::recording::run::RunFrame;
 use crate::warning::Warning;
 use cpu_code::CpuCode;
 use gpu_code::GpuCode;
+use sources::{Mapping, Sources};
 
 /// Resolves runs one after another. Each binary is read once, however many runs used it.
 #[derive(Default)]
@@ -27,6 +28,7 @@ pub struct Resolver {
     cpu_code: CpuCode,
     gpu_code: GpuCode,
     profile: Profile,
+    sources: Sources,
     without_sources: bool,
 }
 
@@ -37,6 +39,11 @@ impl Resolver {
             without_sources,
             ..Resolver::default()
         }
+    }
+
+    pub fn with_source_map(self, map: &[Mapping]) -> Self {
+        let sources = Sources::new(map);
+        Resolver { sources, ..self }
     }
 
     /// Adds a run. Returns false, and adds nothing, if that run is here already.
@@ -79,7 +86,7 @@ impl Resolver {
             .warnings
             .extend(of_cpu.into_iter().chain(of_gpu));
         if !self.without_sources {
-            sources::embed(&mut self.profile);
+            self.sources.embed(&mut self.profile);
         }
         &self.profile
     }

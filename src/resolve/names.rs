@@ -1,6 +1,7 @@
 //! Names for people: demangled symbols, and whose source file a path is.
 
 use std::fmt;
+use std::path::{Component, Path, PathBuf};
 
 /// A symbol can refer to its own parts, so a short one can stand for gigabytes of name.
 const MOST_EXPANSION: usize = 200;
@@ -60,4 +61,41 @@ pub fn is_system_header(path: &str) -> bool {
     PREFIXES.iter().any(|prefix| path.starts_with(prefix))
         || PARTS.iter().any(|part| path.contains(part))
         || (path.starts_with("/usr/local/cuda") && path.contains("/include/"))
+}
+
+/// Whether a binary came ready-made, with the system or from a package manager.
+pub fn is_installed(path: &str) -> bool {
+    const PREFIXES: [&str; 6] = ["/usr/", "/lib", "/bin/", "/sbin/", "/nix/store/", "/snap/"];
+    const PARTS: [&str; 7] = [
+        "/site-packages/",
+        "/dist-packages/",
+        "/lib/python3",
+        "/libpython3",
+        "/bin/python",
+        "/.rustup/",
+        "/node_modules/",
+    ];
+    let is_system = PREFIXES.iter().any(|prefix| path.starts_with(prefix));
+    (is_system && !path.contains("/src/")) || PARTS.iter().any(|part| path.contains(part))
+}
+
+/// Removes `.` and `..`, so that a header has one name whichever way it was included. Where the
+/// file is at hand, the file system resolves `..`, since a link may lie before it.
+pub fn tidy(path: &Path) -> PathBuf {
+    let climbs = path.components().any(|part| part == Component::ParentDir);
+    if climbs
+        && path.is_absolute()
+        && let Ok(real) = path.canonicalize()
+    {
+        return real;
+    }
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if tidy.file_name().is_some() => drop(tidy.pop()),
+            _ => tidy.push(part),
+        }
+    }
+    tidy
 }

@@ -142,7 +142,7 @@ fn odd_paths_and_encodings_work_and_an_edited_source_is_flagged() {
         .join(OsStr::from_bytes(b"a b \xe6\x97\xa5 \xff"));
     std::fs::create_dir(&folder).unwrap();
     let (source, program) = (folder.join("main.c"), folder.join("main"));
-    let code = b"int main(void) {\r\nfor (volatile int i = 0; i < 9999; i++); // caf\xe9\r\n}\r\n";
+    let code = b"\xef\xbb\xbfint main(void) {\r\nfor (volatile int i = 0; i < 9999; i++); // caf\xe9\r\n}\r\n";
     std::fs::write(&source, code).unwrap();
     succeed(
         sandbox
@@ -157,9 +157,12 @@ fn odd_paths_and_encodings_work_and_an_edited_source_is_flagged() {
         std::fs::rename(output, sandbox.path("profile.cyclemap")).unwrap();
         text(&sandbox, &["--by", "line", "--filter", "^main$"])
     };
-    assert!(profile(&[]).contains("main.c:2  for (volatile int i = 0; i < 9999; i++); // café  ("));
+    assert!(
+        profile(&[])
+            .contains("main.c:2  for (volatile int i = 0; i < 9999; i++); // caf\u{fffd}  (")
+    );
     assert!(!warning_codes(&sandbox).contains(&"source-changed".to_owned()));
-    assert!(!profile(&["--no-source"]).contains("café"));
+    assert!(!profile(&["--no-source"]).contains("volatile"));
 
     let later = std::time::SystemTime::now() + std::time::Duration::from_secs(60);
     std::fs::File::open(&source)

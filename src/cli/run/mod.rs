@@ -36,9 +36,8 @@ pub struct Args {
     /// A shell command to run before each run
     #[arg(long, value_name = "CMD")]
     prepare: Option<OsString>,
-    /// Leave the text of source files out of the profile
-    #[arg(long)]
-    no_source: bool,
+    #[command(flatten)]
+    sources: crate::cli::sources::SourceFlags,
     /// Count the CPU's instructions too when the program uses CUDA
     #[arg(long, help_heading = "GPU")]
     cpu: bool,

@@ -40,7 +40,7 @@ impl<'a> Series<'a> {
             args,
             recordings: recordings.context("cannot make a folder to record in; set TMPDIR")?,
             replay: replay.context("cannot examine standard input")?,
-            resolver: Resolver::new(args.no_source),
+            resolver: args.sources.resolver(),
             first: None,
             output: None,
             saved: false,

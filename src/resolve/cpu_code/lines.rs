@@ -1,19 +1,20 @@
 //! Gives each instruction its source line, and the chain of calls that were inlined to reach it.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{Dwarf, DwarfPackage, Section, UnitOffset};
 use rustc_hash::FxHashMap;
 
+use super::checksums;
 use super::debug_files::{DebugFiles, has_dwarf};
 use super::doubt::Doubt;
 use super::dwarf::{Reader, Storage, check_nesting};
 use super::image::Elf;
 use crate::parallel::{self, in_parallel};
 use crate::profile::{Function, SourceFrame};
-use crate::resolve::names::{demangle, is_system_header};
+use crate::resolve::names::{demangle, is_system_header, tidy};
 
 /// Each thread has its own index of the units, so it takes this many bytes of them to be worth one.
 const BYTES_PER_THREAD: usize = 4 << 20;
@@ -61,6 +62,8 @@ impl<'a> DebugInfo<'a> {
         }
         let stretches = parallel::stretches(functions, threads);
         let doubts = in_parallel(stretches, |stretch| self.add_to_stretch(stretch));
+        // Damage is for the look-ups to report, and a file without a sum is checked in other ways.
+        let _ = checksums::add(&self.dwarf, functions);
         let (damaged, missing): (Vec<_>, Vec<_>) = doubts.into_iter().unzip();
         let first = |doubts: Vec<Option<Doubt>>| doubts.into_iter().flatten().next();
         [damaged, missing].into_iter().filter_map(first).collect()
@@ -214,6 +217,7 @@ impl<'a> Lines<'a> {
             line,
             system: file.is_some_and(|file| file.system),
             caller,
+            checksum: None,
         }
     }
 }
@@ -234,25 +238,4 @@ impl SourceFiles {
         self.indices.insert(path.to_owned(), index);
         index
     }
-}
-
-/// Removes `.` and `..`, so that a header has one name whichever way it was included. Where the
-/// file is at hand, the file system resolves `..`, since a link may lie before it.
-fn tidy(path: &Path) -> PathBuf {
-    let climbs = path.components().any(|part| part == Component::ParentDir);
-    if climbs
-        && path.is_absolute()
-        && let Ok(real) = path.canonicalize()
-    {
-        return real;
-    }
-    let mut tidy = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir if tidy.file_name().is_some() => drop(tidy.pop()),
-            _ => tidy.push(part),
-        }
-    }
-    tidy
 }

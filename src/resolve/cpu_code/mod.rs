@@ -4,6 +4,7 @@
 //! they wait for [`CpuCode::describe`] and are done only for functions that something fell on.
 
 mod binary;
+mod checksums;
 mod clock;
 mod debug_files;
 mod decode;

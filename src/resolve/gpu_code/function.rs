@@ -110,6 +110,7 @@ impl Section<'_> {
                 line: None,
                 system: true,
                 caller: callers.get(&start).copied().flatten(),
+                checksum: None,
             });
             for instruction in &mut instructions[body] {
                 instruction.frame = Some(frame);

@@ -166,6 +166,7 @@ fn run<'a>(
                     line: row.line().and_then(|line| line.get().try_into().ok()),
                     system,
                     caller,
+                    checksum: None,
                 }));
                 lines.rows.insert(address, position);
             }
