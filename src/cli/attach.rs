@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::output::{say, to_stdout};
+use super::workspace::Workspace;
 use super::{UsageError, duration};
 use crate::collect::cpu::{self, Options};
+use crate::collect::scratch::Scratch;
 use crate::estimate::{Analysis, Selection};
 use crate::profile::store;
 use crate::units::Nanos;
@@ -37,8 +39,8 @@ pub fn run(args: Args) -> Result<u8> {
     if args.duration == Nanos(0) {
         return Err(UsageError("--duration must be more than 0, such as 10s".into()).into());
     }
-    store::check_writable(&args.output)?;
-    let recordings = tempfile::tempdir()?;
+    Scratch::clear_abandoned("attach");
+    let mut workspace = Workspace::saving_to("attach", &args.output)?;
     let options = Options {
         stacks: !args.no_stacks,
         rate_hz: args.rate,
@@ -51,14 +53,15 @@ pub fn run(args: Args) -> Result<u8> {
             "timing process {pid} for {duration}; Ctrl-C ends it sooner"
         ))
     };
-    let recorded = cpu::attach(pid, args.duration, options, recordings.path(), began)?;
+    let recorded = cpu::attach(pid, args.duration, options, workspace.folder(), began)?;
+    workspace.recorded();
 
     let mut resolver = args.sources.resolver();
     resolver.add(&recorded.folder)?;
     let profile = resolver.into_profile();
-    store::save(&profile, &args.output)?;
+    workspace.save(&profile)?;
     let analysis = Analysis::new(&profile, &Selection::default());
     to_stdout(|out, screen| report::text::write(&Report::overview(&analysis), out, screen))?;
-    say(&format!("saved {}", args.output.display()));
+    say(&format!("saved {}", workspace.output().display()));
     Ok(0)
 }

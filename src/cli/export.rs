@@ -1,9 +1,10 @@
 //! `cyclemap export`.
 
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 
 use super::UsageError;
 use super::selection::rank;
@@ -50,7 +51,7 @@ pub fn run(args: Args) -> Result<u8> {
     };
     let mut content = Vec::new();
     write(&Analysis::new(&profile, &selection), &mut content)?;
-    save(&args.output, &content)?;
+    save(&args.output, &content, &profile)?;
     Ok(0)
 }
 
@@ -63,17 +64,32 @@ fn write_tables(args: &Args, profile: &Profile, selection: &Selection) -> Result
         )
     })?;
     for (name, content) in parquet::tables(profile, selection)? {
-        save(&folder.join(format!("{name}.parquet")), &content)?;
+        save(&folder.join(format!("{name}.parquet")), &content, profile)?;
     }
     Ok(0)
 }
 
-/// Writes a file, unless a profile is in its place.
-pub(super) fn save(path: &Path, content: &[u8]) -> Result<()> {
+/// Writes a file, unless a profile, a program or one of `profile`'s sources is in its place.
+pub(super) fn save(path: &Path, content: &[u8], profile: &Profile) -> Result<()> {
     let shown = path.display();
-    ensure!(
-        !store::is_profile(path),
-        UsageError(format!("{shown} is a profile; give -o another name"))
-    );
+    if let Some(kind) = precious(path, profile) {
+        bail!(UsageError(format!(
+            "{shown} is {kind}; give -o another name"
+        )));
+    }
     fs::write(path, content).with_context(|| format!("cannot write {shown}"))
+}
+
+fn precious(path: &Path, profile: &Profile) -> Option<&'static str> {
+    let path = fs::canonicalize(path).ok().filter(|path| path.is_file())?;
+    let mut magic = [0; 4];
+    let _ = fs::File::open(&path).and_then(|mut file| file.read_exact(&mut magic));
+    if store::is_profile(&path) {
+        Some("a profile")
+    } else if magic == object::elf::ELFMAG {
+        Some("a program")
+    } else {
+        let is_source = profile.sources.keys().any(|it| Path::new(it) == path);
+        is_source.then_some("a source file of the profiled program")
+    }
 }

@@ -31,6 +31,6 @@ pub fn run(args: Args) -> Result<u8> {
     let profile = store::load(&args.file)?;
     let analysis = Analysis::new(&profile, &rank(&profile, args.rank)?);
     let page = html::page(&analysis, args.filter.as_ref())?;
-    save(&args.output, page.as_bytes())?;
+    save(&args.output, page.as_bytes(), &profile)?;
     Ok(0)
 }

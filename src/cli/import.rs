@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::output::say;
+use super::workspace::Workspace;
 use crate::collect::perf_data;
 use crate::profile::store;
 use crate::views::format::{count, printable};
@@ -22,14 +23,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    store::check_writable(&args.output)?;
-    let recordings = tempfile::tempdir()?;
-    let imported = perf_data::import(&args.input, recordings.path())
+    let mut workspace = Workspace::saving_to("import", &args.output)?;
+    let imported = perf_data::import(&args.input, workspace.folder())
         .with_context(|| format!("cannot import {}", args.input.display()))?;
     let mut resolver = args.sources.resolver();
     resolver.add(&imported.folder)?;
     let profile = resolver.into_profile();
-    store::save(&profile, &args.output)?;
+    workspace.save(&profile)?;
 
     for (event, samples) in &imported.samples {
         say(&format!(
@@ -44,7 +44,7 @@ pub fn run(args: Args) -> Result<u8> {
     }
     say(&format!(
         "saved {}; see it with `cyclemap report`",
-        args.output.display()
+        workspace.output().display()
     ));
     Ok(0)
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::output::say;
+use super::workspace::Workspace;
 use crate::estimate::{Selection, coverage};
 use crate::profile::{Profile, store};
 use crate::recording::RunFolder;
@@ -24,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    store::check_writable(&args.output)?;
+    let mut workspace = Workspace::saving_to("merge", &args.output)?;
     let mut resolver = args.sources.resolver();
     let mut profile = Profile::default();
     let mut repeated = 0;
@@ -53,7 +54,7 @@ pub fn run(args: Args) -> Result<u8> {
     } else if args.inputs.iter().any(|input| !input.is_dir()) {
         Sources::new(&args.sources.source_map).embed_mapped(&mut profile);
     }
-    store::save(&profile, &args.output)?;
+    workspace.save(&profile)?;
 
     if repeated > 0 {
         say(&format!(
@@ -72,7 +73,7 @@ pub fn run(args: Args) -> Result<u8> {
     say(&format!(
         "wrote {} to {}",
         plural(profile.runs.len(), "run"),
-        args.output.display()
+        workspace.output().display()
     ));
     Ok(0)
 }

@@ -20,6 +20,7 @@ mod selection;
 mod selftest;
 mod sources;
 mod watch;
+mod workspace;
 
 use std::ffi::OsString;
 use std::io::Write;

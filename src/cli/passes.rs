@@ -26,6 +26,16 @@ pub enum Step {
     Calibrate,
 }
 
+impl Step {
+    pub fn pass(self) -> Pass {
+        match self {
+            Step::Time => Pass::Time,
+            Step::Count(_) => Pass::Count,
+            Step::Calibrate => Pass::Calibrate,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Switch {
     On,
@@ -93,12 +103,9 @@ impl Subject {
         parent: &Path,
         timed: Option<&RunFolder>,
         streams: Streams,
+        last: Option<Box<dyn Collector + '_>>,
     ) -> Result<Recorded> {
-        let pass = match step {
-            Step::Time => Pass::Time,
-            Step::Count(_) => Pass::Count,
-            Step::Calibrate => Pass::Calibrate,
-        };
+        let pass = step.pass();
         let span = self.span().filter(|_| step == Step::Time);
         let injection = || {
             let mut settings = Settings::new(pass, self.launch_filter());
@@ -124,7 +131,11 @@ impl Subject {
                 parent,
             },
             streams,
-            collectors,
+            collectors
+                .into_iter()
+                .map(|it| it as _)
+                .chain(last)
+                .collect(),
         )
     }
 

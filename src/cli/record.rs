@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Result<u8> {
 
 /// Records one run, passes on what the collectors said, and returns the program's status.
 pub fn once(subject: &Subject, step: Step, folder: &Path, timed: Option<&RunFolder>) -> Result<u8> {
-    let recorded = subject.record(step, folder, timed, Streams::default())?;
+    let recorded = subject.record(step, folder, timed, Streams::default(), None)?;
     recorded
         .warnings
         .iter()

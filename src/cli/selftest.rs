@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::doctor::{Format, own_executable};
 use super::output::{Progress, to_stdout};
+use super::workspace::Workspace;
 use crate::collect::cupti_host::start_driver;
 use crate::collect::doctor::trial;
 use crate::collect::selftest::{Truth, cpu_loops, gpu_loops};
@@ -52,10 +53,10 @@ pub fn run(args: Args) -> Result<u8> {
         cpu_loops::run(&args.cpu_loops);
         return Ok(0);
     }
-    args.output
-        .as_deref()
-        .map(store::check_writable)
-        .transpose()?;
+    let mut workspace = Workspace::new("selftest")?;
+    if let Some(output) = &args.output {
+        workspace.claim(output)?;
+    }
     let mut tests = Tests {
         cyclemap: own_executable()?,
         runs: args.runs,
@@ -70,8 +71,8 @@ pub fn run(args: Args) -> Result<u8> {
         Format::Text => view::text(out, screen, &devices),
         Format::Json => view::json(out, &devices),
     })?;
-    if let Some(path) = args.output.filter(|_| !tests.profile.runs.is_empty()) {
-        store::save(&tests.profile, &path)?;
+    if args.output.is_some() && !tests.profile.runs.is_empty() {
+        workspace.save(&tests.profile)?;
     }
     Ok(u8::from(!view::passed(&devices)))
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::output::say;
+use super::workspace::Workspace;
 use super::{UsageError, duration};
 use crate::catalog::Metric;
 use crate::collect::Collector;
@@ -84,11 +85,9 @@ pub fn run(args: Args) -> Result<u8> {
         true => UsageError(error.to_string()).into(),
         false => error,
     })?;
-    store::check_writable(&args.output)?;
+    let mut workspace = Workspace::saving_to("watch", &args.output)?;
     let mut display = Display::open(&args)?;
-    let folder = tempfile::Builder::new().prefix("cyclemap-watch-").tempdir();
-    let mut folder = folder.context("cannot make a folder to record in; set TMPDIR")?;
-    let parent = folder.path();
+    let parent = workspace.folder();
     let request = Request {
         command: &args.command,
         pass: Pass::Watch,
@@ -99,6 +98,7 @@ pub fn run(args: Args) -> Result<u8> {
         let (running, ended) = mpsc::channel();
         scope.spawn(|| display.follow(parent, ended));
         let recorded = record(&request, Streams::default(), collectors);
+        recorded.iter().for_each(|_| workspace.recorded());
         drop(running);
         recorded
     })?;
@@ -106,17 +106,13 @@ pub fn run(args: Args) -> Result<u8> {
     let mut resolver = Resolver::default();
     resolver.add(&recorded.folder)?;
     let profile = resolver.into_profile();
-    let saved = store::save(&profile, &args.output);
+    let saved = workspace.save(&profile);
     for run in profile.runs.values() {
         display.conclude(run);
     }
-    folder.disable_cleanup(saved.is_err());
-    saved.map_err(|error| {
-        let folder = folder.path().display();
-        anyhow::anyhow!("{error:#}. Nothing is lost: run `cyclemap merge {folder} -o FILE`")
-    })?;
+    saved?;
     if display.format == Format::Text || args.log_file.is_some() {
-        say(&format!("saved {}", args.output.display()));
+        say(&format!("saved {}", workspace.output().display()));
     }
     Ok(recorded.end.exit.status())
 }

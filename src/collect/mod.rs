@@ -1,18 +1,24 @@
 //! Runs a program under collectors, which write its recording. All `unsafe` code is here.
 
+mod capture;
 pub mod counter;
 pub mod cpu;
 pub mod cuda;
 pub mod cupti_host;
+mod descendants;
 pub mod doctor;
+pub mod effects;
 pub mod embedded;
+pub mod guard;
 pub mod host;
 pub mod interrupt;
 pub mod launch;
 pub mod perf_data;
 pub mod record;
 pub mod replay;
+pub mod scratch;
 pub mod selftest;
+pub mod supervisor;
 pub mod watch;
 
 use std::ffi::OsString;

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::interrupt::{self, Shield};
 use super::launch::{Process, Streams};
@@ -104,6 +104,10 @@ fn hold(
     for collector in collectors {
         collector.attach(process.pid())?;
     }
+    ensure!(
+        interrupt::received().is_none(),
+        "interrupted before the program started"
+    );
     Ok((process, shield))
 }
 

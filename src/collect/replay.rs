@@ -5,8 +5,7 @@ use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Seek, SeekFrom, Wr
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, FileTypeExt};
 
-use xxhash_rust::xxh3::Xxh3;
-
+use super::capture::{self, Capture, Captured};
 use super::launch::Streams;
 
 /// More piped input than this is passed on but not kept, and the program is not repeated.
@@ -16,6 +15,20 @@ const CHUNK: usize = 1 << 16;
 pub struct Replay {
     input: Input,
     runs: u32,
+}
+
+/// What a run wrote out of sight. That is nothing for the first.
+#[derive(Default)]
+pub struct Hidden {
+    pub output: Captured,
+    /// `None` when it went where the output did.
+    error: Option<Captured>,
+}
+
+impl Hidden {
+    pub fn error(&self) -> &Captured {
+        self.error.as_ref().unwrap_or(&self.output)
+    }
 }
 
 enum Input {
@@ -88,9 +101,8 @@ impl Replay {
         }
     }
 
-    /// Calls `run` with the streams for one more run. After the first, the output goes to a
-    /// pipe rather than `/dev/null`, which some programs detect, and its hash is returned.
-    pub fn run<T>(&mut self, run: impl FnOnce(Streams) -> T) -> io::Result<(T, Option<u64>)> {
+    /// Calls `run` with the streams for one more run. After the first, the output is hidden.
+    pub fn run<T>(&mut self, run: impl FnOnce(Streams) -> T) -> io::Result<(T, Hidden)> {
         let is_repeat = self.runs > 0;
         self.runs += 1;
         let (stop, running) = io::pipe()?;
@@ -109,17 +121,23 @@ impl Replay {
                 }
                 Input::Terminal { .. } | Input::Device => {}
             }
-            let mut output_hash = None;
+            let (mut output, mut error) = (None, None);
             if is_repeat {
-                let ((output, output_writer), (error, error_writer)) = (io::pipe()?, io::pipe()?);
-                streams.output = Some(output_writer.into());
-                streams.error = Some(error_writer.into());
-                output_hash = Some(scope.spawn(move || drain(output, stop)));
-                scope.spawn(move || drain(error, stop));
+                let (capture, writer) = Capture::like(io::stdout().as_fd())?;
+                output = Some(scope.spawn(move || capture.read(stop)));
+                streams.error = Some(writer.try_clone()?);
+                streams.output = Some(writer);
+                if !capture::are_joined() {
+                    let (capture, writer) = Capture::like(io::stderr().as_fd())?;
+                    error = Some(scope.spawn(move || capture.read(stop)));
+                    streams.error = Some(writer);
+                }
             }
             let result = run(streams);
             drop(running);
-            Ok((result, output_hash.and_then(|thread| thread.join().ok())))
+            let [output, error] = [output, error].map(|thread| thread?.join().ok());
+            let output = output.unwrap_or_default();
+            Ok((result, Hidden { output, error }))
         })
     }
 }
@@ -168,26 +186,8 @@ impl Spool {
     }
 }
 
-/// Reads until the pipe is closed or, since a daemon may keep it open, until the run has ended
-/// and what was in the pipe then has been read.
-fn drain(mut pipe: PipeReader, stop: &PipeReader) -> u64 {
-    let mut hash = Xxh3::new();
-    let mut buffer = vec![0; CHUNK];
-    let mut running = true;
-    while running {
-        running = poll(&pipe, libc::POLLIN, Some(stop));
-        if running || poll(&pipe, libc::POLLIN, None) {
-            match pipe.read(&mut buffer) {
-                Ok(length @ 1..) => hash.update(&buffer[..length]),
-                _ => break,
-            }
-        }
-    }
-    hash.digest()
-}
-
 /// Whether `fd` is ready. With `stop`, waits until it is, and is false once `stop` is closed.
-fn poll(fd: &impl AsRawFd, events: libc::c_short, stop: Option<&PipeReader>) -> bool {
+pub(super) fn poll(fd: &impl AsRawFd, events: libc::c_short, stop: Option<&PipeReader>) -> bool {
     let entry = |fd, events| libc::pollfd {
         fd,
         events,

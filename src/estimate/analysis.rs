@@ -7,7 +7,7 @@ use super::gpu::GpuModel;
 use super::grouping::Grouping;
 use super::{By, CostModel, Job, Row, Selection, coverage};
 use crate::profile::{Device, Function, FunctionId, Profile};
-use crate::warning::Warning;
+use crate::warning::{self, OUTPUT_DIFFERS, Warning};
 
 pub struct Analysis<'p> {
     pub profile: &'p Profile,
@@ -67,11 +67,20 @@ impl<'p> Analysis<'p> {
         }
     }
 
-    /// Every doubt about these figures, each once.
+    /// The doubts that are worth a reader's time.
     pub fn warnings(&self) -> Vec<Warning> {
+        let mut warnings = self.all_warnings();
+        warnings.retain(|warning| warning.code != OUTPUT_DIFFERS);
+        warnings
+    }
+
+    /// Every doubt about these figures, each once.
+    pub fn all_warnings(&self) -> Vec<Warning> {
         let runs = self.jobs.iter().flat_map(|job| &job.runs);
         let mut warnings = coverage::doubts(&self.jobs, &self.selection);
-        warnings.extend(runs.flat_map(|run| run.warnings.iter().cloned()));
+        warnings.extend(warning::once_for_all_runs(
+            runs.map(|run| &run.warnings[..]),
+        ));
         warnings.extend(self.gpu.warnings());
         warnings.extend(self.cpu.warnings());
         warnings.extend(self.profile.warnings.iter().cloned());

@@ -14,6 +14,7 @@ enum Doubt {
         pass: Pass,
         outcome: String,
         expected: String,
+        suspect: Suspect,
     },
     Stopped(Pass),
     MissingRanks {
@@ -25,6 +26,13 @@ enum Doubt {
         ranks: Vec<u32>,
     },
     Unpaired,
+}
+
+/// The likelier cause of a run's ending otherwise than the first.
+enum Suspect {
+    Program,
+    Counting,
+    Either,
 }
 
 pub fn doubts(jobs: &[Job], selection: &Selection) -> Vec<Warning> {
@@ -54,10 +62,43 @@ fn endings(job: &Job) -> Vec<Doubt> {
             pass: run.start.pass,
             outcome: outcome(run),
             expected: outcome(first),
+            suspect: suspect(job, run.start.pass, end.exit),
         },
         _ => Doubt::Stopped(run.start.pass),
     });
     ending.into_iter().chain(set_aside).collect()
+}
+
+/// Timing runs are untouched, so they show whether the program can be repeated.
+fn suspect(job: &Job, pass: Pass, exit: Exit) -> Suspect {
+    let is_failed_timing = |run: &&Run| {
+        run.start.pass == Pass::Time && run.end.as_ref().is_some_and(|end| !end.interrupted)
+    };
+    if pass == Pass::Time || job.set_aside.iter().any(is_failed_timing) {
+        Suspect::Program
+    } else if job.count(Pass::Time) > 1 || exit.is_crash() {
+        Suspect::Counting
+    } else {
+        Suspect::Either
+    }
+}
+
+impl Suspect {
+    fn advice(&self) -> &'static str {
+        match self {
+            Suspect::Program => {
+                "If the program changes its own input, restore that with --prepare CMD."
+            }
+            Suspect::Counting => {
+                "Counting is the likely cause, and not a fault of the program. The times are not \
+                 affected, and --once does without this run."
+            }
+            Suspect::Either => {
+                "Either counting disturbed it, or the program does not do the same twice. --runs 2 \
+                 tells which."
+            }
+        }
+    }
 }
 
 fn outcome(run: &Run) -> String {
@@ -123,12 +164,13 @@ impl From<Doubt> for Warning {
                 pass,
                 outcome,
                 expected,
+                suspect,
             } => Warning::new(
                 "runs-differ",
                 format!(
-                    "A {} run {outcome}, while the timed run {expected}, so it is left out. If the \
-                     program changes its own input, restore that with --prepare CMD.",
-                    pass.name()
+                    "A {} run {outcome}, while the timed run {expected}, so it is left out. {}",
+                    pass.name(),
+                    suspect.advice()
                 ),
             ),
             Doubt::Stopped(pass) => Warning::new(

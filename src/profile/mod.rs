@@ -7,6 +7,7 @@
 mod code;
 pub mod cpu_counts;
 pub mod cpu_timing;
+pub mod destination;
 pub mod gpu;
 pub mod gpu_counters;
 mod merge;

@@ -7,6 +7,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, OpenFlags, params};
@@ -30,6 +31,9 @@ const EXPANSION_ALLOWANCE: u64 = 64 << 20;
 const ROWS_PER_THREAD: usize = 100;
 const MOST_THREADS: usize = 8;
 
+/// The temporary files being filled. It is locked while one is made or renamed.
+static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
 /// Writes a profile under a temporary name and renames it, keeping the previous one as `.old`.
 pub fn save(profile: &Profile, path: &Path) -> Result<()> {
     write(profile, path, true)
@@ -40,16 +44,23 @@ pub fn update(profile: &Profile, path: &Path) -> Result<()> {
     write(profile, path, false)
 }
 
-/// Fails now if [`save`] would fail for want of a place, so that no run is wasted.
+/// Fails now if [`save`] would, for want of a place or with another file in it.
 pub fn check_writable(path: &Path) -> Result<()> {
-    temporary_beside(path)
-        .map(drop)
-        .with_context(|| cannot_write(path))
+    let _unfinished = unfinished();
+    let check = || check_replaceable(path, true).and_then(|_| temporary_beside(path));
+    check().map(drop).with_context(|| cannot_write(path))
 }
 
-/// Whether the file is a profile that this build can read.
+/// For a process that is about to exit: removes what is half written, and lets nothing more be.
+pub fn abandon_writing() {
+    let unfinished = unfinished();
+    unfinished.iter().for_each(|it| _ = fs::remove_file(it));
+    std::mem::forget(unfinished);
+}
+
+/// Whether the file is a profile, of any format.
 pub fn is_profile(path: &Path) -> bool {
-    path.is_file() && check_header(path).is_ok()
+    path.is_file() && header(path).is_ok_and(|header| format_in(&header).is_some())
 }
 
 pub fn load(path: &Path) -> Result<Profile> {
@@ -85,15 +96,38 @@ fn cannot_write(path: &Path) -> String {
     )
 }
 
-fn old_path(path: &Path) -> PathBuf {
+/// Where the previous profile is kept.
+pub fn old_path(path: &Path) -> PathBuf {
     let mut name = OsString::from(path);
     name.push(".old");
     name.into()
 }
 
+fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
+    UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Fails if saving would lose a file that is no profile. Tells whether one must move to `.old`.
+fn check_replaceable(path: &Path, keep_old: bool) -> Result<bool> {
+    let is_vacant = |path: &Path| {
+        let is_empty = fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() == 0);
+        is_empty || fs::symlink_metadata(path).is_err()
+    };
+    if is_vacant(path) {
+        return Ok(false);
+    }
+    ensure!(path.is_file(), "it is there, and is not a regular file");
+    ensure!(is_profile(path), "it is there, and is not a profile");
+    let old = old_path(path);
+    ensure!(
+        !keep_old || is_vacant(&old) || is_profile(&old),
+        "the previous profile would replace {}, which is not a profile",
+        old.display()
+    );
+    Ok(keep_old)
+}
+
 fn temporary_beside(path: &Path) -> Result<NamedTempFile> {
-    let in_the_way = fs::metadata(path).is_ok_and(|metadata| !metadata.is_file());
-    ensure!(!in_the_way, "it is there, and is not a regular file");
     let path = std::path::absolute(path)?;
     let file = tempfile::Builder::new()
         .prefix(".cyclemap-")
@@ -105,10 +139,17 @@ fn temporary_beside(path: &Path) -> Result<NamedTempFile> {
 
 fn write(profile: &Profile, path: &Path, keep_old: bool) -> Result<()> {
     let attempt = || -> Result<()> {
-        let file = temporary_beside(path)?;
+        let file = {
+            let mut unfinished = unfinished();
+            let file = temporary_beside(path)?;
+            unfinished.push(file.path().to_owned());
+            file
+        };
         fill(profile, file.path())?;
         file.as_file().sync_all()?;
-        if keep_old && path.exists() {
+        let mut unfinished = unfinished();
+        unfinished.retain(|it| it != file.path());
+        if check_replaceable(path, keep_old)? {
             fs::rename(path, old_path(path))?;
         }
         file.persist(path).map_err(|error| error.error)?;
@@ -213,22 +254,30 @@ impl Writer<'_> {
     }
 }
 
+fn header(path: &Path) -> io::Result<Vec<u8>> {
+    let mut header = Vec::new();
+    fs::File::open(path)?.take(100).read_to_end(&mut header)?;
+    Ok(header)
+}
+
+/// The format's version, if the header is a profile's.
+fn format_in(header: &[u8]) -> Option<i32> {
+    let field = |offset| Some(i32::from_be_bytes(*header.get(offset..)?.first_chunk()?));
+    let is_ours = header.starts_with(b"SQLite format 3\0") && field(68) == Some(APPLICATION_ID);
+    field(60).filter(|_| is_ours)
+}
+
 /// Tells a profile of a known version from other files, before SQLite sees it.
 fn check_header(path: &Path) -> Result<()> {
     let shown = path.display();
-    let mut header = Vec::new();
-    let read = fs::File::open(path).and_then(|file| file.take(100).read_to_end(&mut header));
-    read.with_context(|| format!("cannot read {shown}"))?;
+    let header = header(path).with_context(|| format!("cannot read {shown}"))?;
     ensure!(
         !header.starts_with(b"PERFILE2"),
         "{shown} is a file of perf; convert it with `cyclemap import`"
     );
-    let field = |offset| Some(i32::from_be_bytes(*header.get(offset..)?.first_chunk()?));
-    let (version, application) = (field(60).unwrap_or(0), field(68));
-    ensure!(
-        header.starts_with(b"SQLite format 3\0") && application == Some(APPLICATION_ID),
-        "{shown} is not a cyclemap profile; make one with `cyclemap run -- PROGRAM`"
-    );
+    let Some(version) = format_in(&header) else {
+        bail!("{shown} is not a cyclemap profile; make one with `cyclemap run -- PROGRAM`")
+    };
     ensure!(
         version <= VERSION,
         "{shown} has the newer format {version}, and this cyclemap reads up to {VERSION}; \

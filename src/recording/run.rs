@@ -114,6 +114,12 @@ impl Exit {
             Exit::Detached => 0,
         }
     }
+
+    /// Whether a signal killed it, or its status is a shell's for a child that faulted or aborted.
+    pub fn is_crash(self) -> bool {
+        // SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV, each plus 128.
+        matches!(self, Exit::Signal(_) | Exit::Code(132 | 134..=136 | 139))
+    }
 }
 
 /// Completes "the program …".

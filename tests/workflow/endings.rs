@@ -1,29 +1,10 @@
 //! Programs that cannot start, crash or are stopped, and a cyclemap that is killed.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::io::Read;
 
 use crate::support::{Sandbox, stderr, stdout, succeed};
-use crate::{passes, warning_codes};
-
-/// Starts a command in its own process group, and waits until the program has printed a line.
-fn start(command: &mut Command) -> Child {
-    let command = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut child = command.process_group(0).spawn().unwrap();
-    BufReader::new(child.stdout.as_mut().unwrap())
-        .read_line(&mut String::new())
-        .unwrap();
-    child
-}
-
-fn send(signal: &str, target: String) {
-    succeed(Command::new("sh").args(["-c", "kill -s $0 -- $1", signal, &target]));
-}
+use crate::{passes, send, start, warning_codes};
 
 #[test]
 fn a_program_that_cannot_start_gets_the_shells_status_and_leaves_nothing() {

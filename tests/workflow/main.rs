@@ -7,14 +7,21 @@ mod damage;
 mod disks;
 mod endings;
 mod forgery;
+mod harm;
+mod hidden;
 mod merging;
+mod outputs;
 mod ranks;
 mod repeats;
 mod reports;
 mod rows;
 
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
 use serde_json::Value;
-use support::Sandbox;
+use support::{Sandbox, succeed};
 
 /// A program whose lines run a known number of times; see its source.
 fn nested_loops(sandbox: &Sandbox) -> String {
@@ -23,6 +30,36 @@ fn nested_loops(sandbox: &Sandbox) -> String {
         "tests/workflow/programs/nested_loops.c",
         &["-O1", "-g"],
     )
+}
+
+/// Starts a command in its own process group, and waits until the program has printed a line.
+fn start(command: &mut Command) -> Child {
+    let command = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.process_group(0).spawn().unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap())
+        .read_line(&mut String::new())
+        .unwrap();
+    child
+}
+
+fn send(signal: &str, target: String) {
+    succeed(Command::new("sh").args(["-c", "kill -s $0 -- $1", signal, &target]));
+}
+
+fn read(sandbox: &Sandbox, file: &str) -> String {
+    std::fs::read_to_string(sandbox.path(file)).unwrap()
+}
+
+/// What the folder holds, sorted.
+fn names(sandbox: &Sandbox) -> Vec<String> {
+    let entries = std::fs::read_dir(sandbox.path("")).unwrap();
+    let mut names =
+        Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
+    names.sort();
+    names
 }
 
 /// The first row whose `field` is `value`.

@@ -158,7 +158,7 @@ fn once_runs_once_and_prepare_runs_before_each() {
 fn a_run_that_finds_its_input_gone_is_not_divided_into_the_time() {
     let sandbox = Sandbox::default();
     fs::write(sandbox.path("text"), "to be compressed".repeat(100_000)).unwrap();
-    succeed(&mut sandbox.cyclemap(&["run", "--", "gzip", "text"]));
+    succeed(&mut sandbox.cyclemap(&["run", "--runs", "2", "--", "gzip", "text"]));
     assert!(warning_codes(&sandbox).contains(&"runs-differ".to_owned()));
     assert!(
         sandbox

@@ -15,6 +15,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::UsageError;
+use super::workspace::Workspace;
 use crate::collect::cuda::{Injection, LaunchFilter, Settings};
 use crate::collect::launch::Streams;
 use crate::collect::record::{Request, record};
@@ -84,14 +85,13 @@ fn profile(options: &Options, log: &mut Log) -> Result<u8> {
         ..LaunchFilter::default()
     };
     let injection = Injection::new(Settings::new(pass, filter).with_options(&options.request));
-    let scratch = tempfile::Builder::new().prefix("cyclemap-").tempdir();
-    let scratch =
-        scratch.context("cannot make a temporary folder; set TMPDIR to a writable one")?;
+    let mut workspace = Workspace::new("nvprof")?;
+    let parent = workspace.folder().to_owned();
     let request = Request {
         command: &options.command,
         pass,
         span: None,
-        parent: scratch.path(),
+        parent: &parent,
     };
     let mut pid = 0;
     let opening = Opening {
@@ -99,12 +99,14 @@ fn profile(options: &Options, log: &mut Log) -> Result<u8> {
         export: export.as_ref(),
         log,
         pid: &mut pid,
+        workspace: &mut workspace,
     };
     let recorded = record(
         &request,
         Streams::default(),
         vec![Box::new(injection), Box::new(opening)],
     )?;
+    workspace.recorded();
 
     let mut resolver = Resolver::new(true);
     resolver.add(&recorded.folder)?;
@@ -115,14 +117,13 @@ fn profile(options: &Options, log: &mut Log) -> Result<u8> {
         .next()
         .context("the run's recording is gone; run again")?;
     let export = export.filter(|_| !nvprof::processes(run).is_empty());
-    let export = export.map(|pattern| pattern.path(pid));
     // Saved first, so that a reader who closes the pipe loses nothing.
-    let saved = export.as_ref().map(|path| store::save(&profile, path));
+    let saved = export.map(|_| workspace.save(&profile));
     let shown = show::live(run, pid, options, log);
-    if let (Some(()), Some(path)) = (saved.transpose()?, export) {
+    if saved.transpose()?.is_some() {
         let text = format!(
             "Generated result file: {}",
-            std::path::absolute(path)?.display()
+            std::path::absolute(workspace.output())?.display()
         );
         let _ = log.write(pid, |out| Speaker(Some(pid)).say(out, &text));
     }
@@ -144,6 +145,7 @@ struct Opening<'a> {
     export: Option<&'a Pattern>,
     log: &'a mut Log,
     pid: &'a mut u32,
+    workspace: &'a mut Workspace,
 }
 
 impl Collector for Opening<'_> {
@@ -160,7 +162,7 @@ impl Collector for Opening<'_> {
                 "{} exists; add -f to write over it",
                 path.display()
             );
-            store::check_writable(&path)?;
+            self.workspace.claim(&path)?;
         }
         let words = self
             .options

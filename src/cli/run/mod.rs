@@ -1,6 +1,7 @@
 //! `cyclemap run`: times a program, saves that at once, runs it again to count, and reports.
 
 mod plan;
+mod precautions;
 mod series;
 
 use std::ffi::OsString;
@@ -11,16 +12,17 @@ use anyhow::Result;
 use super::output::{say, to_stderr};
 use super::passes::{Step, Subject};
 use super::record;
-use crate::collect::interrupt::{self, Shield};
+use crate::collect::effects::Harm;
+use crate::collect::interrupt;
 use crate::collect::record::Recorded;
 use crate::collect::{Program, cuda, host};
 use crate::estimate::{Analysis, Selection};
 use crate::profile::{Device, Exit, Profile, Rank, store};
 use crate::text::shell_line;
-use crate::views::format::{Unit, plural};
+use crate::views::format::{Unit, plural, printable};
 use crate::views::report::{self, Report};
 use plan::{Plan, Situation};
-use series::Series;
+use series::{Repeat, Series};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,6 +55,11 @@ impl Args {
         !self.once && (self.subject.span().is_none() || self.runs.is_some_and(|runs| runs > 1))
     }
 
+    /// Whether the user has asked for repeats, and so answers for what they do.
+    fn has_consent(&self) -> bool {
+        self.runs.is_some() || self.prepare.is_some()
+    }
+
     fn command_line(&self) -> String {
         let words: Vec<_> = self
             .subject
@@ -71,23 +78,22 @@ pub fn run(mut args: Args) -> Result<u8> {
     if let Some(rank) = host::rank().filter(|rank| rank.size != Some(1)) {
         return run_as_rank(&args, rank);
     }
-    store::check_writable(&args.output)?;
-    announce(&args);
     let mut series = Series::new(&args)?;
-    let _shield = Shield::raise();
-    let first = series.run(Step::Time)?;
+    announce(&args);
+    let (first, harm) = series.begin()?;
     let mut saved = series.save();
     if saved.is_ok() && args.may_repeat() {
-        let steps = further_steps(&args, &first, &mut series);
+        let situation = situation(&args, &first, series.profile());
+        let steps = further_steps(&args, &first, harm, &situation, &series);
         if !steps.is_empty() {
-            repeat(&steps, &first, &mut series);
+            repeat(&args, &steps, &situation, first.end.exit, &mut series);
             saved = series.save();
         }
     }
     show(series.profile());
-    series.close();
+    let output = series.close();
     saved?;
-    let file = shell_line(&[args.output.to_string_lossy()]);
+    let file = shell_line(&[output.to_string_lossy()]);
     let named = if file == store::DEFAULT_PATH {
         String::new()
     } else {
@@ -108,14 +114,40 @@ fn announce(args: &Args) {
             "the program will run again after this: {} in all, and then one to count",
             plural(runs as usize, "timing run")
         )),
+        None if args.has_consent() => say(
+            "if the program is quick, it will run again, up to 5 times to time it and once to count",
+        ),
         None => say(
-            "if the program is quick, it will run again, up to 5 times to time it and once to \
+            "if the program is quick and harmless, it will run again, up to 5 times to time it and once to \
              count; --once prevents that",
         ),
     }
 }
 
-fn further_steps(args: &Args, first: &Recorded, series: &mut Series) -> Vec<Step> {
+fn situation(args: &Args, first: &Recorded, profile: &Profile) -> Situation {
+    let timings = profile.runs.values().flat_map(|run| &run.gpu_timing);
+    let durations = timings
+        .flat_map(|it| &it.kernels)
+        .flat_map(|kernel| kernel.duration);
+    let kernels_s = durations.map(|duration| duration.as_f64() / 1e9).sum();
+    Situation {
+        wall_s: first.end.wall.as_f64() / 1e9,
+        kernels_s: cuda::used_cuda(&first.folder).then_some(kernels_s),
+        can_count_gpu: cuda::can_count(&first.folder),
+        partial: args.subject.span().is_some(),
+        runs: args.runs,
+        cpu: args.cpu,
+        calibrate: args.calibrate,
+    }
+}
+
+fn further_steps(
+    args: &Args,
+    first: &Recorded,
+    harm: Option<Harm>,
+    situation: &Situation,
+    series: &Series,
+) -> Vec<Step> {
     let was_stopped = match first.end.exit {
         Exit::Signal(signal) => {
             [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGKILL].contains(&signal.into())
@@ -125,7 +157,7 @@ fn further_steps(args: &Args, first: &Recorded, series: &mut Series) -> Vec<Step
     if first.end.interrupted || (was_stopped && args.runs.is_none()) {
         return Vec::new();
     }
-    // Later runs write to a pipe that stays open, so they would not stop where this one did.
+    // Later runs have a reader that stays, so they would not stop where this one did.
     let lost_reader = first.end.exit.status() == Exit::Signal(libc::SIGPIPE as u8).status();
     let lost_reader = lost_reader.then_some("the reader of its output stopped early");
     if let Some(obstacle) = lost_reader.or_else(|| series.obstacle()) {
@@ -134,24 +166,10 @@ fn further_steps(args: &Args, first: &Recorded, series: &mut Series) -> Vec<Step
         ));
         return Vec::new();
     }
-    let timings = series
-        .profile()
-        .runs
-        .values()
-        .flat_map(|run| &run.gpu_timing);
-    let durations = timings
-        .flat_map(|it| &it.kernels)
-        .flat_map(|kernel| kernel.duration);
-    let kernels_s = durations.map(|duration| duration.as_f64() / 1e9).sum();
-    let situation = Situation {
-        wall_s: first.end.wall.as_f64() / 1e9,
-        kernels_s: cuda::used_cuda(&first.folder).then_some(kernels_s),
-        can_count_gpu: cuda::can_count(&first.folder),
-        partial: args.subject.span().is_some(),
-        runs: args.runs,
-        cpu: args.cpu,
-        calibrate: args.calibrate,
-    };
+    if let Some(harm) = harm {
+        refuse(args, &harm);
+        return Vec::new();
+    }
     if args.calibrate && situation.kernels_s.is_none() {
         say("--calibrate has nothing to do, since the program launched no kernel");
     }
@@ -173,28 +191,60 @@ fn further_steps(args: &Args, first: &Recorded, series: &mut Series) -> Vec<Step
     }
 }
 
+fn refuse(args: &Args, harm: &Harm) {
+    let remedy = match harm {
+        Harm::LeftRunning(_) => "ends that process",
+        Harm::Crashed(_) => "clears up after it",
+        _ => "restores the files",
+    };
+    say(&format!(
+        "the program is not run again, because {harm}. To repeat it all the same, give --prepare a \
+         command that {remedy}, or keep your other flags and run: cyclemap run --runs 1 -- {}",
+        args.command_line()
+    ));
+}
+
 /// A failure here costs only the further runs, since the first is saved.
-fn repeat(steps: &[Step], first: &Recorded, series: &mut Series) {
-    let progress = super::output::Progress::default();
+fn repeat(args: &Args, steps: &[Step], situation: &Situation, expected: Exit, series: &mut Series) {
     let mut timing_runs = 1;
     for &step in steps.iter().take_while(|_| interrupt::received().is_none()) {
         timing_runs += usize::from(step == Step::Time);
+        let progress = super::output::Progress::default();
         progress.show(&match step {
             Step::Time => format!("timing run {timing_runs}"),
             Step::Count(Device::Cpu) => "counting the CPU's instructions".to_owned(),
             Step::Count(Device::Gpu) => "counting the GPU's instructions".to_owned(),
             Step::Calibrate => "calibrating".to_owned(),
         });
-        match series.run(step) {
-            // The report says so. If a timing run ends differently, the rest would too.
-            Ok(run) if run.end.exit != first.end.exit && step == Step::Time => break,
-            Ok(_) => {}
-            Err(error) => {
-                drop(progress);
-                return say(&format!("no further runs: {error:#}"));
-            }
+        let repeat = series.repeat(step, situation.patience(step), expected);
+        drop(progress);
+        let repeat = match repeat {
+            Ok(repeat) => repeat,
+            Err(error) => return say(&format!("no further runs: {error:#}")),
+        };
+        quote(step, &repeat);
+        if let Some(harm) = &repeat.harm {
+            return refuse(args, harm);
+        }
+        // The report says so. If a timing run ends differently, the rest would too.
+        if step == Step::Time && repeat.exit != Some(expected) {
+            return;
         }
     }
+}
+
+/// Shows what a hidden run said before it failed. The profile, which may be shared, keeps none of it.
+fn quote(step: Step, repeat: &Repeat) {
+    if repeat.last_words.is_empty() {
+        return;
+    }
+    let ending = repeat.exit.map_or("hung".into(), |exit| exit.to_string());
+    let pass = step.pass().name();
+    say(&format!(
+        "a {pass} run {ending}. Its standard error ended with:"
+    ));
+    let mut lines = repeat.last_words.iter();
+    let _ = to_stderr(|out, _| lines.try_for_each(|it| writeln!(out, "  | {}", printable(it))));
 }
 
 fn show(profile: &Profile) {

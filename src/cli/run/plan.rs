@@ -1,7 +1,10 @@
 //! Which runs follow the first. Repeating a program can do harm or take hours, so without
 //! `--runs` it is repeated only if that is projected to be quick.
 
+use std::time::Duration;
+
 use crate::cli::passes::Step;
+use crate::collect::supervisor::Patience;
 use crate::profile::Device;
 
 const MAX_TIMING_RUNS: u32 = 5;
@@ -13,6 +16,18 @@ pub const REPEAT_BUDGET_S: f64 = 60.0;
 /// the kernels on the GPU. Both are towards the slow end of what was measured.
 const CPU_COUNT_SLOWDOWN: f64 = 3.0;
 const GPU_COUNT_SLOWDOWN: f64 = 100.0;
+
+/// A run hangs once it has taken this many times its projection, plus an allowance for translating
+/// code or patching kernels. A CPU count so gets 60 times the native time, which even scripts that
+/// do nothing but start programs stay under.
+const HANG_FACTOR: f64 = 20.0;
+const CPU_ALLOWANCE_S: f64 = 20.0;
+const GPU_ALLOWANCE_S: f64 = 60.0;
+/// Kernels are projected at their worst already.
+const KERNEL_HANG_FACTOR: f64 = 3.0;
+/// Or once it has used no CPU for this many times the whole first run, plus the allowance.
+const IDLE_FACTOR: f64 = 3.0;
+const IDLE_ALLOWANCE_S: f64 = 10.0;
 
 /// What the first run showed, and what was asked for.
 pub struct Situation {
@@ -59,6 +74,27 @@ impl Situation {
             return Plan::TooLong { projected_s };
         }
         Plan::Go(steps)
+    }
+
+    pub fn patience(&self, step: Step) -> Patience {
+        let (total_s, idle_s) = match step {
+            // A process may sleep for as long as its kernels run.
+            Step::Count(Device::Gpu) | Step::Calibrate => {
+                let kernels_s =
+                    self.kernels_s.unwrap_or(0.0) * GPU_COUNT_SLOWDOWN * KERNEL_HANG_FACTOR;
+                let total_s = GPU_ALLOWANCE_S + self.wall_s * HANG_FACTOR + kernels_s;
+                (total_s, total_s)
+            }
+            _ => (
+                CPU_ALLOWANCE_S + self.projected_s(step) * HANG_FACTOR,
+                IDLE_ALLOWANCE_S + self.wall_s * IDLE_FACTOR,
+            ),
+        };
+        let duration = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
+        Patience {
+            total: duration(total_s),
+            idle: duration(idle_s),
+        }
     }
 
     fn projected_s(&self, step: Step) -> f64 {
@@ -133,6 +169,21 @@ mod tests {
             .plan(),
             Plan::Go(vec![])
         );
+    }
+
+    #[test]
+    fn the_slowest_healthy_runs_are_not_taken_to_hang() {
+        for wall_s in [0.001, 1.0, 3600.0] {
+            let cuda = Situation {
+                kernels_s: Some(wall_s),
+                ..cpu_program(wall_s)
+            };
+            let gpu = cuda.patience(Count(Device::Gpu));
+            assert!(gpu.idle.min(gpu.total).as_secs_f64() > 200.0 * wall_s + 30.0);
+            let cpu = cuda.patience(Count(Device::Cpu));
+            assert!(cpu.total.as_secs_f64() > 30.0 * wall_s + 10.0);
+            assert!(cpu.idle.as_secs_f64() > 2.0 * wall_s);
+        }
     }
 
     #[test]

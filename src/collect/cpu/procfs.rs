@@ -83,6 +83,7 @@ pub fn parse_cpu_time(schedstat: &[u8]) -> Option<Nanos> {
 #[derive(Clone, Copy, Default)]
 pub struct Stat {
     pub state: char,
+    pub parent: u32,
     /// In whole ticks of 10 ms.
     pub user: Nanos,
     pub system: Nanos,
@@ -106,6 +107,7 @@ impl Stat {
         let ticks = |number| Some(Nanos(field(number)?.parse::<u64>().ok()? * 10_000_000));
         Some(Stat {
             state: field(3)?.parse().ok()?,
+            parent: field(4)?.parse().ok()?,
             user: ticks(14)?,
             system: ticks(15)?,
             threads: field(20)?.parse().ok()?,

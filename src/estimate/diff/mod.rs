@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 
 use super::{Analysis, By, Selection};
 use crate::profile::{Device, Profile};
-use crate::warning::Warning;
+use crate::warning::{OUTPUT_DIFFERS, Warning};
 
 /// A change in counts of less than this share of the program's instructions is not notable. The
 /// loader's counts, for one, move with the size of the environment.
@@ -143,10 +143,17 @@ impl<'p> Comparison<'p> {
         self.sampled.keys().rev().copied().find_map(of_device)
     }
 
-    /// What makes the comparison doubtful, and then each profile's own warnings.
+    /// The doubts that are worth a reader's time.
     pub fn warnings(&self) -> Vec<Warning> {
+        let mut warnings = self.all_warnings();
+        warnings.retain(|warning| warning.code != OUTPUT_DIFFERS);
+        warnings
+    }
+
+    /// What makes the comparison doubtful, and then each profile's own warnings.
+    pub fn all_warnings(&self) -> Vec<Warning> {
         let mut warnings = doubts::about(self.profiles, &self.totals);
-        let [old, new] = self.analyses.each_ref().map(Analysis::warnings);
+        let [old, new] = self.analyses.each_ref().map(Analysis::all_warnings);
         for warning in old.iter().chain(new.iter().filter(|it| !old.contains(it))) {
             let whose = match (old.contains(warning), new.contains(warning)) {
                 (true, true) => "both profiles",

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Seek, Write};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
@@ -178,6 +179,8 @@ impl Work<'_> {
                 &format!("SM{architecture}{variant}"),
             ])
             .arg(input.path())
+            // Ctrl-C must not pass for a failure of the tool.
+            .process_group(0)
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
             .stderr(output.try_clone()?)

@@ -55,7 +55,7 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     let document = Document {
         format: FORMAT,
         by,
-        warnings: diff.comparison.warnings(),
+        warnings: diff.comparison.all_warnings(),
         totals: &diff.comparison.totals,
         common_change: &changes.common,
         rows: changes.rows.iter().map(|it| JsonRow::new(it, by)).collect(),

@@ -72,7 +72,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let head = serde_json::to_string(&Head {
         format: FORMAT,
         by: report.grouping(),
-        warnings: analysis.warnings(),
+        warnings: analysis.all_warnings(),
         runs: analysis
             .jobs
             .iter()
