@@ -55,6 +55,7 @@ pub fn run(args: Args) -> Result<u8> {
     };
     let matters = |row: &&Row| {
         row.function.device == hottest.function.device
+            && !row.costs.gpu.has_lost()
             && weight(row) >= WORTH_SHOWING * weight(hottest)
     };
     let shown = match (args.top, &args.filter) {

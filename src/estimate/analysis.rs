@@ -94,7 +94,7 @@ fn sorted(mut rows: Vec<Row>) -> Vec<Row> {
     // The bits of floats that are not negative sort as the floats do.
     rows.sort_by_cached_key(|row| {
         let size = (
-            row.sort_time_ns().abs().to_bits(),
+            row.rank_ns().abs().to_bits(),
             row.costs.samples,
             row.costs.instructions,
         );

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Estimate;
 use super::cpu::CpuDetail;
-use super::gpu::GpuDetail;
+use super::gpu::{self, GpuDetail};
 use crate::profile::{CodeKind, Function, FunctionId, Instruction, SourceFrame};
 use crate::units::Address;
 
@@ -81,7 +81,20 @@ pub struct Costs {
     pub gpu: GpuDetail,
 }
 
+impl Costs {
+    /// The time that its share is taken from: on the GPU its duration, if that is known.
+    pub fn spent_ns(&self) -> Option<Estimate> {
+        self.gpu.duration_ns.or(self.time_ns)
+    }
+}
+
 impl Row<'_> {
+    /// The time that shares are of, from all the function rows of one device.
+    pub fn total_ns(functions: &[Row]) -> f64 {
+        let apart = functions.iter().filter(|it| !it.costs.gpu.within_callers);
+        apart.map(Row::spent_ns).sum()
+    }
+
     pub fn file(&self) -> Option<&str> {
         self.frame?.file.as_deref()
     }
@@ -101,7 +114,17 @@ impl Row<'_> {
         self.instruction?.text.as_deref()
     }
 
-    /// The time that rows are sorted by: zero when it is not known.
+    /// [`Costs::spent_ns`], or zero when that is not known.
+    pub fn spent_ns(&self) -> f64 {
+        self.costs.spent_ns().map_or(0.0, |time| time.value)
+    }
+
+    /// What rows are sorted by. An autotuner's choice goes ahead of what it beat.
+    pub fn rank_ns(&self) -> f64 {
+        gpu::rank_ns(self.spent_ns(), self.costs.gpu.variant.as_deref())
+    }
+
+    /// Its sampled time, or zero when that is not known.
     pub fn sort_time_ns(&self) -> f64 {
         self.costs.time_ns.map_or(0.0, |time| time.value)
     }

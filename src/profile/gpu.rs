@@ -1,12 +1,12 @@
 //! What was observed of a run's kernels: samples in a timing run, counts in a counting run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{FunctionId, Site};
+use super::{CodeKind, Device, Function, FunctionId, Module, Profile, Site};
 pub use crate::recording::gpu::{Geometry, GpuDevice, InstructionCounts, Resources, Starts};
-use crate::units::Nanos;
+use crate::units::{Address, Nanos};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuTiming {
@@ -77,4 +77,58 @@ pub struct GpuCounts {
     pub devices: Vec<GpuDevice>,
     pub kernels: Vec<KernelLaunches>,
     pub instructions: BTreeMap<Site, InstructionCounts>,
+}
+
+impl KernelLaunches {
+    /// Its function or, when its cubin was not seen, the one that stands for its name.
+    pub fn id(&self) -> FunctionId {
+        self.function
+            .unwrap_or_else(|| FunctionId::new("", self.name.as_bytes()))
+    }
+
+    fn function_by_name(&self) -> Function {
+        Function {
+            device: Device::Gpu,
+            kind: CodeKind::Unknown,
+            module: Module {
+                name: "unknown cubin".into(),
+                path: None,
+                key: "".into(),
+                architecture: "unknown".into(),
+            },
+            name: Some(self.name.clone()),
+            symbol: None,
+            entry: Address(0),
+            instructions: Vec::new(),
+            frames: Vec::new(),
+        }
+    }
+}
+
+impl Profile {
+    /// Gives a function to each kernel whose launches did not tell its cubin, so that it has a row.
+    /// That is the one function of its name that ran and was never launched, if there is one.
+    pub fn identify_kernels(&mut self) {
+        let runs = self.runs.values_mut().flat_map(|run| {
+            let timed = run.gpu_timing.iter_mut().flat_map(|it| &mut it.kernels);
+            timed.chain(run.gpu_counts.iter_mut().flat_map(|it| &mut it.kernels))
+        });
+        let mut kernels = Vec::from_iter(runs);
+        let launched = BTreeSet::from_iter(kernels.iter().map(|it| it.id()));
+        let mut unlaunched = BTreeMap::<String, Vec<FunctionId>>::new();
+        for (id, function) in &self.functions {
+            if function.device == Device::Gpu && !launched.contains(id) {
+                unlaunched.entry(function.label()).or_default().push(*id);
+            }
+        }
+        for kernel in kernels.iter_mut().filter(|it| it.function.is_none()) {
+            match unlaunched.get(&kernel.name).map(Vec::as_slice) {
+                Some(&[only]) => kernel.function = Some(only),
+                _ => {
+                    let function = self.functions.entry(kernel.id());
+                    function.or_insert_with(|| kernel.function_by_name());
+                }
+            }
+        }
+    }
 }

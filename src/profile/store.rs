@@ -81,12 +81,14 @@ pub fn load(path: &Path) -> Result<Profile> {
     );
     check_header(path)?;
     let budget = metadata.len().saturating_mul(MAX_EXPANSION) + EXPANSION_ALLOWANCE;
-    read(path, budget).map_err(|error| {
+    let mut profile = read(path, budget).map_err(|error| {
         anyhow::anyhow!(
             "{shown} is damaged ({error:#}); use the previous profile, {}, or make it again",
             old_path(path).display()
         )
-    })
+    })?;
+    profile.identify_kernels();
+    Ok(profile)
 }
 
 fn cannot_write(path: &Path) -> String {

@@ -82,6 +82,7 @@ impl Resolver {
             || self.gpu_code.describe(&mut of_gpu),
         );
         self.profile.functions.extend(cpu.into_iter().chain(gpu));
+        self.profile.identify_kernels();
         self.profile
             .warnings
             .extend(of_cpu.into_iter().chain(of_gpu));

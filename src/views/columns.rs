@@ -70,7 +70,8 @@ impl Column {
     pub fn heading(self, device: Device, by: By) -> &'static str {
         match (self, device, by) {
             (Column::Share, ..) => "share",
-            (Column::Time, ..) => "time",
+            (Column::Time, Device::Cpu, _) => "time",
+            (Column::Time, Device::Gpu, _) => "duration",
             (Column::Inclusive, ..) => "with callees",
             (Column::InclusiveEach, ..) => "per call",
             (Column::Executions, Device::Gpu, By::Function) => "warps",
@@ -101,7 +102,8 @@ impl Column {
     pub fn meaning(self, device: Device) -> &'static str {
         match (self, device) {
             (Column::Share, _) => "Its share of the whole",
-            (Column::Time, _) => "The time that it causes in one run",
+            (Column::Time, Device::Cpu) => "The time that it causes in one run",
+            (Column::Time, Device::Gpu) => "The kernel's duration in one run, or its part of that",
             (Column::Inclusive, _) => "Its time with that of all that it calls",
             (Column::InclusiveEach, _) => "The time of one call, with that of all that it calls",
             (Column::Executions, Device::Cpu) => "How often it ran in one run",
@@ -125,8 +127,8 @@ impl Column {
         let costs = &row.costs;
         let exact = |value: f64| Estimate::around(value, 0.0);
         match self {
-            Column::Share => Some(costs.time_ns.unwrap_or_else(|| exact(weight(row)))),
-            Column::Time => costs.time_ns,
+            Column::Share => Some(costs.spent_ns().unwrap_or_else(|| exact(weight(row)))),
+            Column::Time => costs.spent_ns(),
             Column::Inclusive => costs.inclusive_ns,
             Column::InclusiveEach => costs.cpu.inclusive_ns_per_call,
             Column::Executions => costs.executions.map(|count| exact(count as f64)),
@@ -182,8 +184,17 @@ impl Column {
 pub fn weight(row: &Row) -> f64 {
     let costs = &row.costs;
     let instructions = costs.instructions.map(|count| count as f64);
-    let time = costs.time_ns.map(|time| time.value);
+    let time = costs.spent_ns().map(|time| time.value);
     time.or(instructions).unwrap_or(costs.samples as f64)
+}
+
+/// The [`weight`] of a function's lines together. Those of a kernel that has a duration and was not
+/// sampled weigh by their instructions.
+pub fn weight_of_parts(function: &Row) -> f64 {
+    match (function.costs.time_ns, function.costs.instructions) {
+        (None, Some(instructions)) => instructions as f64,
+        _ => weight(function),
+    }
 }
 
 /// The cycles for each execution that a row causes, by reason, the largest first.

@@ -1,14 +1,55 @@
 //! Kernel headings and findings, in words. The text is plain: callers escape it for their medium.
 
+use unicode_width::UnicodeWidthStr;
+
 use super::format::{self, Unit, file_name, plural, short_name};
-use crate::estimate::gpu::{Finding, FindingKind, Kernel, Limit, Occupancy, Shape, Spills};
+use crate::estimate::gpu::{
+    Autotuning, Finding, FindingKind, Kernel, Limit, Occupancy, Shape, Spills, Variant,
+};
 use crate::estimate::{Costs, Row};
 
 const NAME_WIDTH: usize = 100;
+/// What tells namesakes apart leaves this much of their name, however little room there is.
+const SHORTEST_NAME: usize = 20;
 const RANGES_SHOWN: usize = 3;
 /// From this share of idle time on, a share of the kernel's rows is far from one of its duration.
 const NOTABLY_IDLE: f64 = 0.2;
 const SUMMED: &str = "summed over the warps that await it";
+
+/// The [`name`] of a row's function.
+pub fn label(row: &Row, width: usize) -> String {
+    name(
+        &row.function.label(),
+        row.costs.gpu.variant.as_deref(),
+        width,
+    )
+}
+
+/// A function's name, in `width` columns if it can be, with what tells it from its namesakes.
+pub fn name(name: &str, namesake: Option<&Variant>, width: usize) -> String {
+    let Some(variant) = namesake.map(variant) else {
+        return short_name(name, width).into_owned();
+    };
+    let room = width.saturating_sub(variant.width() + 3).max(SHORTEST_NAME);
+    format!("{} [{variant}]", short_name(name, room))
+}
+
+/// Such as `won autotuning: block 256, 144 KiB shared, 168 registers`.
+pub fn variant(variant: &Variant) -> String {
+    let parts = [
+        variant.block.map(|it| format!("block {}", dimensions(it))),
+        variant.shared_bytes_per_block.map(shared_memory),
+        variant.registers_per_thread.map(registers),
+        variant.grid.map(|it| format!("grid {}", dimensions(it))),
+        variant.module.as_ref().map(|it| format!("from {it}")),
+    ];
+    let outcome = match variant.autotuning {
+        Some(Autotuning::Won) => "won autotuning: ",
+        Some(Autotuning::Lost) => "lost autotuning: ",
+        None => "",
+    };
+    outcome.to_owned() + &Vec::from_iter(parts.into_iter().flatten()).join(", ")
+}
 
 /// The lines that go under a kernel's name.
 pub fn heading(kernel: &Kernel) -> Vec<String> {
@@ -61,15 +102,12 @@ fn launches(kernel: &Kernel) -> Vec<Option<String>> {
     ]
 }
 
+fn dimensions(size: [u32; 3]) -> String {
+    let used = size.iter().rposition(|&length| length != 1).unwrap_or(0);
+    Vec::from_iter(size[..=used].iter().map(u32::to_string)).join("×")
+}
+
 fn geometry(shape: &Shape) -> String {
-    let dimensions = |size: [u32; 3]| {
-        let used = size.iter().rposition(|&length| length != 1).unwrap_or(0);
-        size[..=used]
-            .iter()
-            .map(u32::to_string)
-            .collect::<Vec<_>>()
-            .join("×")
-    };
     format!(
         "grid {}, block {}",
         dimensions(shape.grid),
@@ -104,17 +142,23 @@ fn resources(kernel: &Kernel) -> Vec<Option<String>> {
             .module
             .as_ref()
             .map(|module| format!("from {module}")),
-        kernel
-            .registers_per_thread
-            .map(|count| plural(count as usize, "register")),
+        kernel.registers_per_thread.map(registers),
         kernel.spills.map(spills),
-        kernel.shared_bytes_per_block.map(|bytes| match bytes {
-            0 => "no shared memory".to_owned(),
-            1..1024 => format!("{bytes} B shared"),
-            _ => format!("{} KiB shared", trimmed(f64::from(bytes) / 1024.0)),
-        }),
+        kernel.shared_bytes_per_block.map(shared_memory),
         kernel.occupancy.map(occupancy),
     ]
+}
+
+fn registers(count: u32) -> String {
+    plural(count as usize, "register")
+}
+
+fn shared_memory(bytes: u32) -> String {
+    match bytes {
+        0 => "no shared memory".to_owned(),
+        1..1024 => format!("{bytes} B shared"),
+        _ => format!("{} KiB shared", trimmed(f64::from(bytes) / 1024.0)),
+    }
 }
 
 fn spills(spills: Spills) -> String {
@@ -171,11 +215,8 @@ fn ranges(kernel: &Kernel) -> Vec<Option<String>> {
 
 /// Such as `copy.cu:41 in copy: 32 sectors per request where 4 would do; 63% of the kernel`.
 pub fn finding(finding: &Finding) -> String {
-    let kernel = short_name(without_signature(&finding.kernel), NAME_WIDTH);
-    let kernel = match &finding.module {
-        Some(module) => format!("{kernel} from {module}"),
-        None => kernel.into_owned(),
-    };
+    let kernel = without_signature(&finding.kernel);
+    let kernel = name(kernel, finding.variant.as_deref(), NAME_WIDTH);
     let place = match (&finding.file, finding.line, finding.address) {
         (Some(file), Some(line), _) => format!("{}:{line} in {kernel}", file_name(file)),
         (_, _, Some(address)) => format!("{:#06x} in {kernel}", address.0),

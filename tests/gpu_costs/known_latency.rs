@@ -194,10 +194,7 @@ fn blame_conserves_samples_and_time() {
             .filter(|it| it.site.function == truth.id)
             .map(|it| it.count)
             .sum();
-        let kernel = kernels
-            .iter()
-            .find(|it| it.function == Some(truth.id))
-            .unwrap();
+        let kernel = kernels.iter().find(|it| it.function == truth.id).unwrap();
         for by in [By::Function, By::Line, By::Instruction] {
             let rows = analysis.rows_of(truth.id, by);
             assert_eq!(rows.iter().map(|row| row.costs.samples).sum::<u64>(), drawn);
@@ -235,7 +232,7 @@ fn a_heading_describes_the_kernel() {
     let Some(replay) = replay() else { return };
     let profile = replay.profile([replay.long_launch(1)]);
     let kernels = analyse(&profile).gpu.kernels();
-    assert_eq!(kernels[0].function, Some(replay.kernel("mufu", 32).id));
+    assert_eq!(kernels[0].function, replay.kernel("mufu", 32).id);
     assert_eq!(
         gpu_summary::heading(&kernels[0]),
         [

@@ -1,5 +1,6 @@
 //! GPU code description against `nvdisasm`, and the GPU's estimator against an H100's own clock.
 
+mod autotuning;
 mod causes;
 mod damage;
 mod encoding;

@@ -76,7 +76,7 @@ pub fn run(pass: Pass) -> Run {
     }
 }
 
-fn h100() -> GpuDevice {
+pub fn h100() -> GpuDevice {
     GpuDevice {
         name: "NVIDIA H100".into(),
         compute_capability: (9, 0),

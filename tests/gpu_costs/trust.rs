@@ -231,7 +231,12 @@ fn a_trace_alone_gives_kernels_and_counts_alone_give_no_times() {
         (kernel.duration_ns.unwrap().value, kernel.idle_ns),
         (10_458_969.0, None)
     );
-    assert!(analysis.rows(By::Function).is_empty());
+    let row = analysis.rows(By::Function).remove(0);
+    assert_eq!(
+        (row.costs.gpu.duration_ns, row.costs.time_ns),
+        (kernel.duration_ns, None)
+    );
+    assert!(analysis.rows(By::Line).is_empty());
     for runs in [vec![replay.counts()], vec![trace, replay.counts()]] {
         let profile = replay.profile(runs);
         let costs = timed_loop(&analyse(&profile), replay.kernel("mixed", 1)).costs;
@@ -328,7 +333,7 @@ fn calibration_scales_latency_and_leaves_time() {
             .gpu
             .kernels()
             .iter()
-            .find(|it| it.function == Some(kernel.id))
+            .find(|it| it.function == kernel.id)
             .map(|it| cyclemap::profile::gpu::Geometry {
                 grid: it.geometries[0].grid,
                 block: it.geometries[0].block,

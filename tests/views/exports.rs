@@ -14,11 +14,11 @@ const TIME: &str = "/time_ns/value";
 /// Each fixture, its device, and its hottest function.
 const CASES: [(&str, &str, &str); 2] = [(CPU, "cpu", "add_columns"), (GPU, "gpu", "add_rows")];
 
-fn export(sandbox: &Sandbox, file: &str, format: &str, output: &str) {
+pub fn export(sandbox: &Sandbox, file: &str, format: &str, output: &str) {
     succeed(&mut sandbox.cyclemap(&["export", file, "--to", format, "-o", output]));
 }
 
-fn is_installed(program: &str) -> bool {
+pub fn is_installed(program: &str) -> bool {
     let found = Command::new(program).arg("--version").output().is_ok();
     if !found {
         skip(&format!("{program} is not installed"));
@@ -28,7 +28,7 @@ fn is_installed(program: &str) -> bool {
 
 /// The n-th number on the first line that holds `needle`, percentages aside.
 #[track_caller]
-fn number(text: &str, needle: &str, index: usize) -> f64 {
+pub fn number(text: &str, needle: &str, index: usize) -> f64 {
     let line = text.lines().find(|line| line.contains(needle));
     let words = line
         .unwrap_or_else(|| panic!("no {needle} in {text}"))
@@ -177,7 +177,7 @@ fn perfettos_trace_processor_reads_the_kernels_and_the_call_trees() {
 }
 
 /// The rows that DuckDB selects.
-fn duckdb(sandbox: &Sandbox, sql: &str) -> Option<Value> {
+pub fn duckdb(sandbox: &Sandbox, sql: &str) -> Option<Value> {
     let script = "import duckdb, json, sys; print(json.dumps(duckdb.sql(sys.argv[1]).fetchall()))";
     let mut python = sandbox.command(test_tool("venv/bin/python")?);
     Some(serde_json::from_slice(&succeed(python.args(["-c", script, sql])).stdout).unwrap())

@@ -6,6 +6,7 @@ pub mod support;
 mod annotate;
 mod completions;
 mod diff;
+mod durations;
 mod exports;
 mod html;
 mod profiles;

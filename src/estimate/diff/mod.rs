@@ -32,6 +32,8 @@ pub struct Comparison<'p> {
     analyses: [Analysis<'p>; 2],
     /// The sum of each device's rows, on the two sides.
     sampled: BTreeMap<Device, [Series; 2]>,
+    /// The sum of the kernels' durations, likewise.
+    durations: [Series; 2],
     /// Each device's instructions in the old profile, if both profiles have counts.
     instructions: BTreeMap<Device, f64>,
     pub totals: Vec<Total>,
@@ -75,6 +77,7 @@ impl<'p> Comparison<'p> {
         Comparison {
             totals: Measure::ALL.into_iter().filter_map(total).collect(),
             sampled: devices.map(|device| (device, sampled(device))).into(),
+            durations: functions.each_ref().map(|rows| totals::durations(rows)),
             instructions: devices.into_iter().filter_map(instructions).collect(),
             profiles,
             analyses,
@@ -88,14 +91,23 @@ impl<'p> Comparison<'p> {
         let mut common = BTreeMap::new();
         for (&device, totals) in &self.sampled {
             let own = rows.iter_mut().filter(|row| row.device() == device);
-            let own: Vec<&mut RowChange> = own.collect();
+            let mut own: Vec<&mut RowChange> = own.collect();
             let pairs: Vec<Pair> = own.iter().map(|row| row.pair(totals)).collect();
-            let judgement = judge_rows(&pairs);
-            for (row, outcome) in own.into_iter().zip(judgement.outcomes) {
+            let mut judgement = judge_rows(&pairs);
+            for (row, &outcome) in own.iter_mut().zip(&judgement.outcomes) {
                 let all = self.instructions.get(&device);
                 row.work_changed =
                     all.is_some_and(|all| row.moved_work() as f64 > NOTABLE_WORK * all);
-                row.outcome = outcome;
+                // A kernel that the sampler missed has not lost its time.
+                row.outcome = if row.is_unsampled() {
+                    Outcome::default()
+                } else {
+                    outcome
+                };
+                row.sampled_outcome = row.outcome;
+            }
+            if device == Device::Gpu && self.durations.iter().all(|it| it.runs() > 0) {
+                judgement = self.judge_durations(own);
             }
             common.extend(judgement.common_change.map(|change| (device, change)));
         }
@@ -110,6 +122,20 @@ impl<'p> Comparison<'p> {
             class(a).cmp(&class(b)).then(by_size).then_with(by_work)
         });
         Changes { rows, common }
+    }
+
+    fn judge_durations(&self, mut rows: Vec<&mut RowChange>) -> Judgement {
+        rows.iter_mut()
+            .for_each(|row| row.outcome = Outcome::default());
+        let timed = rows
+            .into_iter()
+            .filter_map(|row| Some((row.duration_pair(&self.durations)?, row)));
+        let (pairs, rows): (Vec<_>, Vec<_>) = timed.unzip();
+        let judgement = judge_rows(&pairs);
+        for (row, &outcome) in rows.into_iter().zip(&judgement.outcomes) {
+            row.outcome = outcome;
+        }
+        judgement
     }
 
     /// Whether there are enough runs for a verdict on some total.

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::series::{Change, Series};
 use super::significance::{Outcome, Pair};
-use super::totals::add_runs;
+use super::totals::{add_runs, durations};
 use crate::estimate::{Estimate, Row};
 use crate::profile::Device;
 
@@ -18,6 +18,8 @@ pub struct Side<'p> {
     pub row: Row<'p>,
     pub figures: Figures,
     by_run_ns: Vec<f64>,
+    /// On the GPU, its duration in each run.
+    durations: Series,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -26,6 +28,7 @@ pub struct Figures {
     pub instructions: Option<u64>,
     pub exact: bool,
     pub time_ns: Option<Estimate>,
+    pub duration_ns: Option<Estimate>,
     pub ns_per_execution: Option<Estimate>,
     pub cycles_per_execution: Option<Estimate>,
 }
@@ -34,7 +37,10 @@ pub struct Figures {
 pub struct RowChange<'p> {
     pub old: Option<Side<'p>>,
     pub new: Option<Side<'p>>,
+    /// Of the time that it ranks by, which on the GPU is its duration.
     pub outcome: Outcome,
+    /// Of its sampled time. On the CPU that is the same.
+    pub sampled_outcome: Outcome,
     /// Its exact counts changed, by enough to matter to the program.
     pub work_changed: bool,
 }
@@ -46,20 +52,26 @@ impl<'p> Side<'p> {
             add_runs(&mut by_run_ns, &row.costs.time_by_run_ns);
         }
         let figures = Figures::of(&rows);
-        let hottest = |a: &Row, b: &Row| a.sort_time_ns().total_cmp(&b.sort_time_ns());
+        let hottest = |a: &Row, b: &Row| a.rank_ns().total_cmp(&b.rank_ns());
         Some(Side {
+            durations: durations(&rows),
             row: rows.into_iter().max_by(hottest)?,
             figures,
             by_run_ns,
         })
     }
 
-    pub fn time_ns(&self) -> f64 {
-        self.figures.time_ns.map_or(0.0, |time| time.value)
+    fn spent_ns(&self) -> f64 {
+        self.figures.spent_ns().map_or(0.0, |time| time.value)
     }
 }
 
 impl Figures {
+    /// Its duration on the GPU, and else its time.
+    pub fn spent_ns(&self) -> Option<Estimate> {
+        self.duration_ns.or(self.time_ns)
+    }
+
     fn of(rows: &[Row]) -> Self {
         let count = |of: fn(&Row) -> Option<u64>| {
             let mut counts = rows.iter().map(of);
@@ -75,6 +87,7 @@ impl Figures {
             instructions: count(|row| row.costs.instructions),
             exact: rows.iter().all(|row| row.costs.exact),
             time_ns: sum(rows.iter().map(|row| row.costs.time_ns)),
+            duration_ns: sum(rows.iter().map(|row| row.costs.gpu.duration_ns)),
             ns_per_execution: per_execution(|row| row.costs.ns_per_execution),
             cycles_per_execution: per_execution(|row| row.costs.cycles_per_execution),
         }
@@ -100,6 +113,7 @@ impl<'p> RowChange<'p> {
             old: Side::new(old),
             new: Side::new(new),
             outcome: Outcome::default(),
+            sampled_outcome: Outcome::default(),
             work_changed: false,
         })
     }
@@ -132,6 +146,34 @@ impl<'p> RowChange<'p> {
             same_work: self.both().is_some()
                 && work.is_none_or(|ratio| (ratio - 1.0).abs() <= SAME_WORK),
         }
+    }
+
+    /// Its durations, likewise. `None` for a row that ran and whose duration is not known.
+    pub(super) fn duration_pair(&self, totals: &[Series; 2]) -> Option<Pair> {
+        let sides = [&self.old, &self.new].map(|side| side.as_ref().map(|it| &it.durations));
+        if sides.iter().flatten().any(|it| it.runs() == 0) {
+            return None;
+        }
+        let present = sides[0].or(sides[1])?;
+        let [old, new] = [0, 1].map(|side| {
+            let mut series = sides[side].cloned().unwrap_or(Series {
+                by_run_ns: Vec::new(),
+                sample_ns: present.sample_ns,
+            });
+            series.by_run_ns.resize(totals[side].runs(), 0.0);
+            series
+        });
+        Some(Pair {
+            old,
+            new,
+            ..self.pair(totals)
+        })
+    }
+
+    /// Whether it ran on a side that has no samples of its kernel.
+    pub(super) fn is_unsampled(&self) -> bool {
+        let mut sides = self.old.iter().chain(&self.new);
+        self.device() == Device::Gpu && sides.any(|it| it.figures.time_ns.is_none())
     }
 
     fn both(&self) -> Option<(&Figures, &Figures)> {
@@ -173,7 +215,7 @@ impl<'p> RowChange<'p> {
         let (old, new) = self.both()?;
         old.ns_per_execution.and(new.ns_per_execution)?;
         let ratio = self.exact_ratio(|figures| figures.executions)?;
-        Some(self.outcome.time_change?.divided(ratio))
+        Some(self.sampled_outcome.time_change?.divided(ratio))
     }
 
     /// The change in a warp's latency, from the two independent intervals. GPU only.
@@ -189,7 +231,7 @@ impl<'p> RowChange<'p> {
 
     /// The time that it gained or lost, with the common factor out when that is known.
     pub fn added_ns(&self) -> f64 {
-        let time = |side: &Option<Side>| side.as_ref().map_or(0.0, Side::time_ns);
+        let time = |side: &Option<Side>| side.as_ref().map_or(0.0, Side::spent_ns);
         let measured = time(&self.new) - time(&self.old);
         let tested = self.outcome.time_change_ns;
         tested.map_or(measured, |change| change.value)

@@ -96,6 +96,16 @@ pub fn sampled(rows: &[Row], device: Device) -> Series {
     }
 }
 
+/// The sum of some rows' durations in each run, with the coarsest of their steps.
+pub fn durations(rows: &[Row]) -> Series {
+    let mut sum = Series::default();
+    for own in rows.iter().map(|row| &row.costs.gpu.durations) {
+        add_runs(&mut sum.by_run_ns, &own.by_run_ns);
+        sum.sample_ns = sum.sample_ns.max(own.sample_ns);
+    }
+    sum
+}
+
 pub fn add_runs(sums: &mut Vec<f64>, times: &[f64]) {
     sums.resize(sums.len().max(times.len()), 0.0);
     for (sum, time) in sums.iter_mut().zip(times) {

@@ -9,14 +9,15 @@
 //! busiest path from it to the victim was taken. The shares add up to one, so time is conserved.
 
 use std::cell::Cell;
-use std::collections::{BinaryHeap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, HashSet, VecDeque};
 
 use super::graph::Graph;
+use super::queues::Queues;
 use crate::profile::sass::{Op, Sass};
 
 /// A search gives up after this many instructions.
 const LONGEST_SEARCH: usize = 4096;
-/// How far past a barrier, a fence or a sleep its stall can show.
+/// How far past a barrier, a fence or a sleep its stall can show, if more than arithmetic follows.
 const LONGEST_OVERRUN: usize = 6;
 /// Instructions that issue this soon after a producer do so before its result can have come.
 const LONGEST_SHADOW: usize = 8;
@@ -46,10 +47,16 @@ pub struct Blame<'a> {
     executions: &'a [f64],
     /// By edge. Never zero, since estimated counts miss code that seldom runs.
     traffic: Vec<f64>,
+    queues: Queues<'a>,
 }
 
 impl<'a> Blame<'a> {
-    pub fn new(graph: &'a Graph, executions: &'a [f64], traffic: &[Option<f64>]) -> Self {
+    pub fn new(
+        graph: &'a Graph,
+        executions: &'a [f64],
+        traffic: &[Option<f64>],
+        queues: Queues<'a>,
+    ) -> Self {
         let or_guess = |(edge, known): (&super::graph::Edge, &Option<f64>)| {
             let most = executions[edge.from].min(edge.to.map_or(f64::MAX, |to| executions[to]));
             known.unwrap_or(most / 2.0).max(1e-6)
@@ -59,6 +66,7 @@ impl<'a> Blame<'a> {
             graph,
             executions,
             traffic,
+            queues,
         }
     }
 
@@ -70,7 +78,8 @@ impl<'a> Blame<'a> {
         }
     }
 
-    pub fn judge(&self, at: usize, reason: &str) -> Verdict {
+    /// `cycles` is how long a warp waits there for that reason, each time.
+    pub fn judge(&self, at: usize, reason: &str, cycles: f64) -> Verdict {
         let before = self
             .graph
             .before(at)
@@ -93,14 +102,14 @@ impl<'a> Blame<'a> {
             _ if self.graph.op(at) == Op::Undecoded => Vec::new(),
             "wait" => before.map(|it| (it, 1.0)).into_iter().collect(),
             "long_scoreboard" => self.producers(at, true),
-            "short_scoreboard" => self.producers(at, false),
+            "short_scoreboard" => self.behind_others(self.producers(at, false), at, cycles),
             "branch_resolving" => self.branches(at),
             "no_instructions" => self.fetches(at),
             "barrier" => self.just_before(at, &[Op::Barrier]),
             "membar" => self.just_before(at, &[Op::Fence]),
             "sleeping" => self.behind_proxies(self.just_before(at, &[Op::Sleep, Op::AwaitPhase])),
             "gmma" | "warpgroup_arrive" => self.matrix_products(at),
-            _ => Vec::new(),
+            _ => self.queues.fillers(at, reason),
         };
         // An instruction that is known not to have run caused nothing.
         if causes.iter().any(|cause| self.executions[cause.0] > 0.0) {
@@ -166,9 +175,17 @@ impl<'a> Blame<'a> {
         })
     }
 
-    /// An instruction that blocks its warp lets a few more issue first.
+    /// An instruction that blocks its warp lets any arithmetic after it issue first. The warp stops
+    /// at the next access or branch.
     fn just_before(&self, at: usize, ops: &[Op]) -> Suspects {
-        self.nearest(at, ops, LONGEST_OVERRUN)
+        let past_arithmetic = self.search(at, |sass| Step {
+            weight: f64::from(ops.contains(&sass.op)),
+            stop: !matches!(sass.op, Op::Other | Op::Mma | Op::Converge),
+        });
+        match past_arithmetic.is_empty() {
+            true => self.nearest(at, ops, LONGEST_OVERRUN),
+            false => past_arithmetic,
+        }
     }
 
     /// The instructions that raised a scoreboard since it was last waited for. A scoreboard is a
@@ -196,7 +213,66 @@ impl<'a> Blame<'a> {
         if found.iter().any(fits) {
             found.retain(fits);
         }
+        let is_shared = |index: usize| self.graph.op(index) == Op::Shared;
+        let is_store = |index: usize| {
+            matches!(self.graph.op(index), Op::Global | Op::Local)
+                && self.graph.nodes[index].sass.write_scoreboard & scoreboards == 0
+        };
+        let (shared, mut found): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(|it| is_shared(it.0));
+        let stores = Vec::from_iter(found.extract_if(.., |it| is_store(it.0)));
+        let weight = |suspects: &Suspects| suspects.iter().map(|it| it.1).sum::<f64>();
+        found.extend(self.by_work(weight(&stores), stores));
+        found.extend(self.by_work(weight(&shared), self.with_those_ahead(shared)));
         self.behind_proxies(found)
+    }
+
+    /// Divides a weight among accesses that are served in order, by the work of each.
+    fn by_work(&self, weight: f64, mut accesses: Suspects) -> Suspects {
+        accesses
+            .iter_mut()
+            .for_each(|it| it.1 *= self.queues.passes(it.0));
+        let total: f64 = accesses.iter().map(|it| it.1).sum();
+        accesses.iter_mut().for_each(|it| it.1 *= weight / total);
+        accesses
+    }
+
+    /// Shared memory serves a warp in order, so of several loads only the last needs a scoreboard.
+    fn with_those_ahead(&self, mut accesses: Suspects) -> Suspects {
+        let sass = |index: usize| self.graph.nodes[index].sass;
+        for (last, weight) in accesses.clone() {
+            let previous = |&index: &usize| {
+                let is_next =
+                    sass(index).waits_for == 0 && self.graph.nodes[index].incoming.len() == 1;
+                let before = self.graph.before(index).filter(|_| is_next)?;
+                let passed = matches!(sass(before).op, Op::Other | Op::Mma | Op::Global)
+                    || (sass(before).op == Op::Shared && sass(before).write_scoreboard == 0);
+                (passed && !self.graph.nodes[before].transfers).then_some(before)
+            };
+            let earlier = std::iter::successors(previous(&last), previous).take(LONGEST_SHADOW);
+            for ahead in earlier.filter(|&it| sass(it).op == Op::Shared) {
+                if sass(last).write_scoreboard != 0 && accesses.iter().all(|it| it.0 != ahead) {
+                    accesses.push((ahead, weight));
+                }
+            }
+        }
+        accesses
+    }
+
+    /// Gives what a wait for shared memory has beyond the latency to those that fill its queue.
+    fn behind_others(&self, suspects: Suspects, at: usize, cycles: f64) -> Suspects {
+        let mut causes = BTreeMap::<usize, f64>::new();
+        for (suspect, share) in normalised(suspects, at) {
+            let queued = self.queues.queued_share(suspect, cycles);
+            *causes.entry(suspect).or_default() += share * (1.0 - queued);
+            if queued > 0.0 {
+                let fillers = self.queues.fillers(suspect, "mio_throttle");
+                for (filler, part) in normalised(fillers, suspect) {
+                    *causes.entry(filler).or_default() += share * queued * part;
+                }
+            }
+        }
+        causes.into_iter().collect()
     }
 
     /// Replaces instructions that only stand for asynchronous copies with those copies.

@@ -3,6 +3,7 @@
 //! CUPTI leaves some kernels out without a word, and a program may launch other work when it runs
 //! again. Both show in the first instruction, which runs once for each launched warp.
 
+use super::durations;
 use super::graph::Graph;
 use super::observed::{Counted, Observed, launched_warps};
 use super::pools::beyond_chance;
@@ -10,6 +11,9 @@ use crate::profile::gpu::InstructionCounts;
 
 /// Timing runs whose `selected` samples differ by more than this factor did different work.
 const STEADY: f64 = 1.25;
+/// Unless their durations are within this factor. On a crowded SM, how often the sampler finds a
+/// warp issuing depends on the period.
+const STEADY_DURATION: f64 = 1.03;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trust {
@@ -50,7 +54,11 @@ fn judge(counted: &Counted, timed_warps: Option<f64>, traced: bool) -> Trust {
 /// Whether the timing runs, which are the slices, issued clearly different numbers of instructions.
 /// No one counting run can then stand for them.
 pub fn work_varies(observed: &Observed, runs: usize) -> bool {
-    if runs < 2 {
+    let alike = |ns: Vec<f64>| {
+        ns.iter()
+            .all(|a| ns.iter().all(|b| *a <= STEADY_DURATION * b))
+    };
+    if runs < 2 || durations::by_run(&observed.launches, runs).is_some_and(alike) {
         return false;
     }
     let mut issues = vec![(0.0, 0.0); runs];
@@ -59,8 +67,9 @@ pub fn work_varies(observed: &Observed, runs: usize) -> bool {
         issues[sample.slice].1 += sample.cycles;
     }
     let (mut most, mut least) = (0.0f64, f64::INFINITY);
-    for (count, cycles) in issues.into_iter().filter(|it| it.0 > 0.0) {
-        let (low, high) = beyond_chance(count);
+    let seen = issues.into_iter().zip(&observed.coverage);
+    for ((count, cycles), coverage) in seen.filter(|&(it, &coverage)| it.0 * coverage > 0.0) {
+        let ((low, high), cycles) = (beyond_chance(count), cycles / coverage);
         most = most.max(low * cycles / count);
         least = least.min(high * cycles / count);
     }

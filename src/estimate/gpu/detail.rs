@@ -1,13 +1,15 @@
 //! Why a row costs what it does: whom it waits for, and how well it uses the warp and memory.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::Part;
 use super::counts::MeanCounts;
 use super::ledger::Charge;
-use crate::estimate::By;
+use super::{Part, Variant};
+use crate::estimate::diff::Series;
+use crate::estimate::{By, Estimate};
 use crate::profile::sass::Op;
 use crate::units::Address;
 
@@ -19,6 +21,17 @@ const LEAST_SUMMED_SHARE: f64 = 0.1;
 /// The figures of a row that only the GPU has. The ratios need a counting run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct GpuDetail {
+    /// A kernel's duration, or the part of it that the row's samples stand for.
+    pub duration_ns: Option<Estimate>,
+    /// The same in each timing run.
+    #[serde(skip)]
+    pub durations: Series,
+    /// Whether it is a linked device function's row, whose duration its callers' rows hold too.
+    #[serde(skip)]
+    pub within_callers: bool,
+    /// Set if another kernel has the same name as the row's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variant: Option<Arc<Variant>>,
     /// The instructions outside the row that cause most of the waiting at it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waits_for: Vec<Link>,
@@ -47,6 +60,11 @@ pub struct Link {
 }
 
 impl GpuDetail {
+    /// Whether its kernel ran only as one of an autotuner's trials.
+    pub fn has_lost(&self) -> bool {
+        self.variant.as_deref().is_some_and(Variant::has_lost)
+    }
+
     pub(super) fn of(parts: &[Part], by: By) -> Self {
         let counts = || {
             parts
@@ -76,6 +94,7 @@ impl GpuDetail {
                 |it| it.wavefronts * f64::from(it.ideal_wavefronts > 0.0),
                 |it| it.ideal_wavefronts,
             ),
+            ..GpuDetail::default()
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::counts::Trust;
 use super::ledger::Ledger;
+use super::observed::duration_ns;
 use super::{GpuModel, JobModel};
 use crate::profile::Function;
 use crate::profile::sass::Op;
@@ -11,7 +12,7 @@ use crate::warning::Warning;
 
 const NAMED: usize = 3;
 const LONGEST_NAME: usize = 60;
-/// The share of all samples that code without lines must have to be worth a warning.
+/// The share of all kernels' time that code without lines must have to be worth a warning.
 const LEAST_WITHOUT_LINES: f64 = 0.05;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,9 +35,14 @@ impl GpuModel<'_> {
                 let Some(function) = self.profile.functions.get(id) else {
                     continue;
                 };
-                let weight = match ledger.clock {
-                    Some(_) => ledger.pool_cycles.iter().sum::<f64>(),
-                    None => ledger.counts.iter().map(|it| it.warps).sum(),
+                let timed_ns = job.data.functions[id].over_launches(duration_ns);
+                let weight = match &ledger.clock {
+                    _ if timed_ns > 0.0 => timed_ns / job.data.timings.len() as f64,
+                    Some(clock) => ledger.pool_cycles.iter().sum::<f64>() * clock.ns_per_cycle[0],
+                    None if job.data.timings.is_empty() => {
+                        ledger.counts.iter().map(|it| it.warps).sum()
+                    }
+                    None => 0.0,
                 };
                 all += weight;
                 for doubt in doubts_about(function, ledger, job) {

@@ -1,12 +1,14 @@
 //! The few things about a profile's kernels that are most worth acting on.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::counts::MeanCounts;
-use super::observed::product;
-use super::{GpuModel, Kernel, Shape};
+use super::idle::{idle_sms, small_grid};
+use super::{GpuModel, Kernel, Variant, rank_ns};
 use crate::estimate::grouping::Grouping;
-use crate::estimate::{By, CostModel, Estimate, Group, Row};
+use crate::estimate::{By, CostModel, Costs, Estimate, Group, Row};
 use crate::profile::sass::Op;
 use crate::profile::{Function, FunctionId};
 use crate::units::Address;
@@ -24,10 +26,6 @@ const WASTE: f64 = 1.5;
 /// Waste is worth a finding, whatever its own time, from this share of its kernel's traffic.
 const LEAST_TRAFFIC_SHARE: f64 = 0.3;
 const FEW_THREADS: f64 = 24.0;
-/// Idle SMs are worth a finding from this share of a duration, beyond what each launch needs to
-/// fill and empty them.
-const LEAST_IDLE_SHARE: f64 = 0.25;
-const IDLE_PER_LAUNCH_NS: f64 = 6000.0;
 /// One thread starts a bulk copy and awaits it, on behalf of its block.
 const FOR_ONE_THREAD: [Op; 4] = [
     Op::BulkLoad,
@@ -43,6 +41,7 @@ pub struct Finding {
     pub kernel: String,
     /// The kernel's cubin, if another kernel has the same name.
     pub module: Option<String>,
+    pub variant: Option<Arc<Variant>>,
     pub file: Option<String>,
     pub line: Option<u32>,
     /// The costliest instruction concerned. `None` when the finding is about the whole kernel.
@@ -53,10 +52,29 @@ pub struct Finding {
     pub idle_share: Option<f64>,
     /// The time at stake.
     pub time_ns: f64,
+    /// The part of the kernel's duration that this stands for. Findings rank by it.
+    pub duration_ns: f64,
     #[serde(flatten)]
     pub waste: Option<Waste>,
     #[serde(flatten)]
     pub kind: FindingKind,
+}
+
+impl Finding {
+    /// Whether its kernel ran only as one of an autotuner's trials.
+    pub fn has_lost(&self) -> bool {
+        self.variant.as_deref().is_some_and(Variant::has_lost)
+    }
+
+    fn is_notable(&self) -> bool {
+        self.share >= LEAST_SHARE || self.waste.is_some_and(|it| it.traffic_share.is_some())
+    }
+
+    fn rank_ns(&self) -> f64 {
+        let is_stall = matches!(self.kind, FindingKind::Stall { .. });
+        let weight = if is_stall { STALL_WEIGHT } else { 1.0 };
+        weight * rank_ns(self.duration_ns, self.variant.as_deref())
+    }
 }
 
 /// More on a line that wastes memory traffic.
@@ -104,6 +122,8 @@ pub enum FindingKind {
 struct Memory {
     traffic: fn(&MeanCounts) -> (f64, f64),
     stalls: &'static [&'static str],
+    /// Those that waste inflicts on other accesses too.
+    queueing: &'static [&'static str],
     /// From the traffic of one request, and its ideal.
     kind: fn(f64, f64) -> FindingKind,
 }
@@ -112,6 +132,7 @@ const MEMORIES: [Memory; 2] = [
     Memory {
         traffic: |it| (it.sectors, it.ideal_sectors),
         stalls: &["long_scoreboard", "lg_throttle", "drain"],
+        queueing: &["lg_throttle"],
         kind: |sectors, ideal_sectors| FindingKind::Uncoalesced {
             sectors,
             ideal_sectors,
@@ -120,6 +141,7 @@ const MEMORIES: [Memory; 2] = [
     Memory {
         traffic: |it| (it.wavefronts, it.ideal_wavefronts),
         stalls: &["short_scoreboard", "mio_throttle"],
+        queueing: &["short_scoreboard", "mio_throttle"],
         kind: |used, ideal| FindingKind::BankConflicts { ways: used / ideal },
     },
 ];
@@ -129,18 +151,21 @@ struct Subject<'a, 'p> {
     id: FunctionId,
     function: &'p Function,
     time_ns: f64,
+    /// That of its own instructions.
+    duration_ns: f64,
 }
 
 impl GpuModel<'_> {
     /// Those with the most time at stake first.
     pub fn findings(&self) -> Vec<Finding> {
         let subject = |id| {
-            let time_ns = self.time_ns(id, &self.addresses(id));
+            let costs = self.costs_at(id, &self.addresses(id));
             Some(Subject {
                 model: self,
                 id,
                 function: self.profile.functions.get(&id)?,
-                time_ns,
+                time_ns: costs.time_ns?.value,
+                duration_ns: costs.spent_ns()?.value,
             })
         };
         let subjects: Vec<_> = self.functions().into_iter().filter_map(subject).collect();
@@ -149,10 +174,11 @@ impl GpuModel<'_> {
             .iter()
             .filter_map(|it| Some(it.duration_ns?.value))
             .sum();
-        let least = LEAST_OVERALL_SHARE * traced.max(subjects.iter().map(|it| it.time_ns).sum());
+        let least =
+            LEAST_OVERALL_SHARE * traced.max(subjects.iter().map(|it| it.duration_ns).sum());
         let mut findings: Vec<_> = kernels.iter().filter_map(small_grid).collect();
         let is_sampled = |kernel: &&Kernel| {
-            let ledgers = kernel.function.into_iter().flat_map(|id| self.ledgers(id));
+            let ledgers = self.ledgers(kernel.function);
             let charges = ledgers.flat_map(|ledger| &ledger.charges);
             charges.fold(0, |sum, it| it.samples.saturating_add(sum)) >= FEWEST_SAMPLES
         };
@@ -160,36 +186,35 @@ impl GpuModel<'_> {
         findings.extend(
             subjects
                 .iter()
-                .filter(|it| it.time_ns > least)
+                .filter(|it| it.duration_ns > least)
                 .flat_map(Subject::findings),
         );
-        findings.retain(|it| {
-            (it.share >= LEAST_SHARE || it.waste.is_some_and(|it| it.traffic_share.is_some()))
-                && it.time_ns >= least
-        });
+        findings.retain(|it| it.is_notable() && it.duration_ns >= least);
         for finding in &mut findings {
-            let kernel = kernels
-                .iter()
-                .find(|it| it.function == Some(finding.function));
+            let kernel = kernels.iter().find(|it| it.function == finding.function);
             finding.module = kernel.and_then(|it| it.module.clone());
+            finding.variant = kernel.and_then(|it| it.variant.clone());
             finding.idle_share =
                 kernel.and_then(|it| Some(it.idle_ns?.value / it.duration_ns?.value));
         }
-        let rank = |finding: &Finding| match finding.kind {
-            FindingKind::Stall { .. } => finding.time_ns * STALL_WEIGHT,
-            _ => finding.time_ns,
-        };
-        findings.sort_by(|a, b| rank(b).total_cmp(&rank(a)));
+        findings.sort_by(|a, b| {
+            let by_time = b.rank_ns().total_cmp(&a.rank_ns());
+            a.has_lost().cmp(&b.has_lost()).then(by_time)
+        });
         findings
     }
 
-    pub(super) fn time_ns(&self, function: FunctionId, addresses: &[Address]) -> f64 {
-        let costs = self.costs(&Group {
+    fn costs_at(&self, function: FunctionId, addresses: &[Address]) -> Costs {
+        self.costs(&Group {
             by: By::Line,
             function,
             addresses,
             executions: None,
-        });
+        })
+    }
+
+    fn time_ns(&self, function: FunctionId, addresses: &[Address]) -> f64 {
+        let costs = self.costs_at(function, addresses);
         costs.time_ns.map_or(0.0, |time| time.value)
     }
 }
@@ -207,11 +232,17 @@ impl Subject<'_, '_> {
             function: self.function,
         }
         .rows(by);
+        let is_clogged = |memory: &&Memory| {
+            let mut wastes = rows.iter().filter_map(|row| self.waste(row, memory));
+            wastes.any(|it| it.is_notable())
+        };
+        let clogged = MEMORIES.iter().filter(is_clogged);
+        let explained = Vec::from_iter(clogged.flat_map(|it| it.queueing).copied());
         let on_rows = rows.iter().filter_map(|row| {
             MEMORIES
                 .iter()
                 .find_map(|it| self.waste(row, it))
-                .or_else(|| self.stall(row))
+                .or_else(|| self.stall(row, &explained))
         });
         on_rows
             .chain(self.divergence())
@@ -229,6 +260,7 @@ impl Subject<'_, '_> {
             function: self.id,
             kernel: self.function.label(),
             module: None,
+            variant: None,
             file: frame
                 .and_then(|frame| frame.file.as_deref())
                 .map(str::to_owned),
@@ -237,6 +269,7 @@ impl Subject<'_, '_> {
             share: time_ns / self.time_ns,
             idle_share: None,
             time_ns,
+            duration_ns: self.duration_ns * time_ns / self.time_ns,
             waste: None,
             kind,
         }
@@ -276,6 +309,7 @@ impl Subject<'_, '_> {
             used / all >= LEAST_TRAFFIC_SHARE && at_stake >= LEAST_SHARE.max(2.0 * finding.share);
         if holds_up_others {
             finding.time_ns = at_stake * self.time_ns;
+            finding.duration_ns = at_stake * self.duration_ns;
         }
         finding.waste = Some(Waste {
             accesses: accesses.len(),
@@ -285,12 +319,21 @@ impl Subject<'_, '_> {
         Some(finding)
     }
 
-    fn stall(&self, row: &Row) -> Option<Finding> {
+    /// A reason that is `explained` by waste on another line is no finding on an access without any.
+    fn stall(&self, row: &Row, explained: &[&str]) -> Option<Finding> {
         let stalls = row.costs.stalls.as_ref()?;
         let cycles_per_execution = row.costs.cycles_per_execution?;
         let (reason, &cycles) = stalls.iter().max_by(|a, b| a.1.total_cmp(b.1))?;
         // Issuing, and being ready to issue, are what a warp is there for.
         let is_work = matches!(reason.as_str(), "selected" | "not_selected");
+        let detail = &row.costs.gpu;
+        let is_access = detail
+            .bank_conflict_ways
+            .or(detail.sectors_per_request)
+            .is_some();
+        if is_access && explained.contains(&reason.as_str()) {
+            return None;
+        }
         let is_weighty =
             row.costs.samples >= FEWEST_SAMPLES && row.sort_time_ns() >= LEAST_SHARE * self.time_ns;
         (is_weighty && !is_work && cycles >= stalls.values().sum::<f64>() / 2.0).then(|| {
@@ -334,42 +377,4 @@ impl Subject<'_, '_> {
         let time_ns = self.model.time_ns(self.id, &addresses);
         (time_ns > 0.0).then(|| self.finding(&addresses, time_ns, FindingKind::LocalMemory))
     }
-}
-
-/// The part of a geometry's duration that its grid has no blocks for.
-fn unfilled_ns(shape: &Shape, sm_count: u32) -> Option<f64> {
-    Some(shape.duration_ns? * (1.0 - product(shape.grid) / f64::from(sm_count)).max(0.0))
-}
-
-fn small_grid(kernel: &Kernel) -> Option<Finding> {
-    let (shape, sm_count) = (kernel.geometries.first()?, kernel.sm_count?);
-    let blocks = product(shape.grid) as u64;
-    let kind = FindingKind::SmallGrid { blocks, sm_count };
-    about_kernel(kernel, unfilled_ns(shape, sm_count)?, kind)
-}
-
-fn idle_sms(kernel: &Kernel) -> Option<Finding> {
-    let (idle, sm_count) = (kernel.idle_ns?, kernel.sm_count?);
-    let shapes = kernel.geometries.iter();
-    let unfilled: f64 = shapes.filter_map(|it| unfilled_ns(it, sm_count)).sum();
-    let excess = idle.low - unfilled - IDLE_PER_LAUNCH_NS * kernel.launches as f64;
-    let is_large = excess >= LEAST_IDLE_SHARE * kernel.duration_ns?.value;
-    about_kernel(kernel, idle.value - unfilled, FindingKind::IdleSms).filter(|_| is_large)
-}
-
-/// Other kernels may use the SMs that a concurrent one leaves.
-fn about_kernel(kernel: &Kernel, idle_ns: f64, kind: FindingKind) -> Option<Finding> {
-    (idle_ns > 0.0 && !kernel.concurrent).then_some(Finding {
-        function: kernel.function?,
-        kernel: kernel.name.clone(),
-        module: None,
-        file: None,
-        line: None,
-        address: None,
-        share: idle_ns / kernel.duration_ns?.value,
-        idle_share: None,
-        time_ns: idle_ns,
-        waste: None,
-        kind,
-    })
 }

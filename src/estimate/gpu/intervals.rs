@@ -93,29 +93,39 @@ impl<'a> Portion<'a> {
             .map(|(cycles, ns)| cycles * ns)
     }
 
+    /// The runs' worth of the function that was sampled.
+    fn covered(&self) -> f64 {
+        self.clock.runs.iter().map(|run| run.sampled).sum()
+    }
+
+    /// What the sampler missed of a run is taken to be like the rest.
     pub fn ns_by_run(&self) -> Vec<f64> {
-        match self.clock.repeated {
-            true => self
-                .ns_by_slice()
-                .map(|ns| ns * self.by_slice.len() as f64)
-                .collect(),
-            false => vec![self.ns_by_slice().sum()],
+        let (mean, covered) = (self.ns_by_slice().sum::<f64>(), self.covered());
+        if self.clock.runs.is_empty() {
+            return vec![mean];
+        }
+        let runs = self.ns_by_slice().zip(&self.clock.runs);
+        Vec::from_iter(runs.map(|(ns, run)| ns * covered + mean * run.missed))
+    }
+
+    /// The time that one sample stands for in one run.
+    pub fn sample_ns(&self) -> f64 {
+        self.clock.quantum * self.ns_per_cycle() * self.covered().max(1.0)
+    }
+
+    fn ns_per_cycle(&self) -> f64 {
+        match self.cycles > 0.0 {
+            true => self.ns_by_slice().sum::<f64>() / self.cycles,
+            false => self.clock.ns_per_cycle[0],
         }
     }
 
     pub fn time_ns(&self) -> Estimate {
-        let (ns, slices) = (self.ns_by_slice().sum::<f64>(), self.by_slice.len());
-        let rate = if self.cycles > 0.0 {
-            ns / self.cycles
-        } else {
-            self.clock.ns_per_cycle[0]
-        };
-        let aliasing = self.aliasing();
-        let pairs = self.ns_by_slice().map(|seen| (seen, ns / slices as f64));
-        let between = match self.clock.repeated {
-            true => unexplained(pairs, self.poisson_variance() + aliasing),
-            false => 0.0,
-        };
+        let (ns, covered) = (self.ns_by_slice().sum::<f64>(), self.covered());
+        let (rate, aliasing) = (self.ns_per_cycle(), self.aliasing());
+        let runs = self.ns_by_slice().zip(&self.clock.runs);
+        let pairs = runs.map(|(seen, run)| (seen, ns * run.sampled / covered.max(f64::EPSILON)));
+        let between = unexplained(pairs, self.poisson_variance() + aliasing);
         let doubt = (Z95 * aliasing.sqrt()).hypot(between).hypot(CLOCK_DOUBT);
         let mut time = stretched(self.sampled(self.cycles).scaled(rate), doubt);
         if let Some(most) = self.clock.most_ns {

@@ -1,6 +1,7 @@
 //! What is known of each kernel as a whole. A trace is enough for most of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -10,23 +11,18 @@ use super::intervals::Portion;
 use super::observed::{Launches, duration_ns, launches_of};
 use super::occupancy::Occupancy;
 use super::overlap::Company;
-use super::{GpuModel, JobModel};
+use super::{GpuModel, JobModel, Variant, durations, rank_ns};
 use crate::estimate::Estimate;
-use crate::estimate::interval::{mean, student95, variance};
 use crate::profile::FunctionId;
 use crate::profile::gpu::Geometry;
 use crate::profile::gpu_counters::calibration::{COMPUTE_PERCENT, DRAM_PERCENT};
 use crate::profile::sass::Op;
 
-/// Two runs can agree by chance to the nanosecond. The steadiest kernels differ by about this much.
-const LEAST_DURATION_DOUBT: f64 = 4e-4;
-
 /// Figures are those of one run. Resources and occupancy are those of the first geometry.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Kernel {
-    /// `None` when its cubin was not seen.
     #[serde(skip)]
-    pub function: Option<FunctionId>,
+    pub function: FunctionId,
     pub name: String,
     /// The mangled name.
     pub symbol: Option<String>,
@@ -56,6 +52,8 @@ pub struct Kernel {
     pub launches_outside_ranges: u64,
     /// Its cubin, if another kernel has the same name, as an autotuner's configurations do.
     pub module: Option<String>,
+    /// What tells it from that kernel.
+    pub variant: Option<Arc<Variant>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -84,20 +82,16 @@ struct Share<'a, 'p> {
 }
 
 impl GpuModel<'_> {
-    /// The longest first.
+    /// The longest first, with an autotuner's choice ahead of what it beat.
     pub fn kernels(&self) -> Vec<Kernel> {
         let mut by_kernel = BTreeMap::<_, Vec<Share>>::new();
         for job in &self.jobs {
-            let timed = job.data.timings.iter().map(|it| (&it.kernels, &it.devices));
-            let mut runs: Vec<_> = timed.filter(|(kernels, _)| !kernels.is_empty()).collect();
-            if runs.is_empty() {
-                runs.extend(job.data.counts.iter().map(|it| (&it.kernels, &it.devices)));
-            }
+            let runs = job.data.launches_by_run();
             let mut in_job = BTreeMap::<_, Vec<_>>::new();
             for (run, (kernels, devices)) in runs.iter().enumerate() {
                 for launches in launches_of(run, kernels, devices) {
                     in_job
-                        .entry((launches.of.function, &launches.of.name))
+                        .entry((launches.of.id(), &launches.of.name))
                         .or_default()
                         .push(launches);
                 }
@@ -110,25 +104,18 @@ impl GpuModel<'_> {
                 });
             }
         }
-        let mut namesakes = BTreeMap::<&String, usize>::new();
-        for &(_, name) in by_kernel.keys() {
-            *namesakes.entry(name).or_default() += 1;
-        }
-        let describe = |((id, name), shares): ((Option<_>, &String), Vec<_>)| {
-            let function = id.and_then(|id| self.profile.functions.get(&id));
-            let ambiguous = function.filter(|_| namesakes[name] > 1);
-            Kernel {
-                module: ambiguous.map(|it| it.module.name.to_string()),
-                ..self.kernel(id, name, &shares)
-            }
-        };
+        let describe =
+            |((id, name), shares): ((_, &String), Vec<_>)| self.kernel(id, name, &shares);
         let mut kernels: Vec<_> = by_kernel.into_iter().map(describe).collect();
-        let length = |kernel: &Kernel| kernel.duration_ns.map_or(0.0, |it| it.value);
+        let length = |kernel: &Kernel| {
+            let ns = kernel.duration_ns.map_or(0.0, |it| it.value);
+            rank_ns(ns, kernel.variant.as_deref())
+        };
         kernels.sort_by(|a, b| length(b).total_cmp(&length(a)));
         kernels
     }
 
-    fn kernel(&self, function: Option<FunctionId>, name: &str, shares: &[Share]) -> Kernel {
+    fn kernel(&self, function: FunctionId, name: &str, shares: &[Share]) -> Kernel {
         let geometries = shapes(shares);
         let all = || shares.iter().flat_map(|share| &share.launches);
         let main = geometries.first().map(|it| Geometry {
@@ -146,14 +133,15 @@ impl GpuModel<'_> {
                 .into_iter()
                 .reduce(independent_sum)
         };
-        let symbol = function.and_then(|id| self.profile.functions.get(&id)?.symbol.as_deref());
+        let code = self.profile.functions.get(&function);
+        let symbol = code.and_then(|it| it.symbol.as_deref());
+        let variant = self.variants.get(&function).cloned();
         let ranges = all()
             .map(|it| it.of.nvtx_ranges.join("/"))
             .filter(|it| !it.is_empty());
         let is_calibrated = |share: &Share| {
-            function
-                .and_then(|id| share.job.ledgers.get(&id)?.calibration)
-                .is_some()
+            let ledger = share.job.ledgers.get(&function);
+            ledger.is_some_and(|it| it.calibration.is_some())
         };
         Kernel {
             function,
@@ -165,15 +153,14 @@ impl GpuModel<'_> {
                 .iter()
                 .fold(0, |sum, shape| shape.launches.saturating_add(sum)),
             duration_ns: total(&|share| share.duration()),
-            idle_ns: total(&|share| share.idle(function?)),
+            idle_ns: total(&|share| share.idle(function)),
             concurrent: shares.iter().any(|share| {
-                let observed = function.and_then(|id| share.job.data.functions.get(&id));
+                let observed = share.job.data.functions.get(&function);
                 observed.is_some_and(|it| it.company == Company::Shared)
             }),
             registers_per_thread: resources.map(|it| it.registers_per_thread),
             shared_bytes_per_block: resources.map(|it| it.shared_bytes_per_block),
-            spills: function
-                .and_then(|id| self.spills(id, resources.map(|it| it.local_bytes_per_thread))),
+            spills: self.spills(function, resources.map(|it| it.local_bytes_per_thread)),
             occupancy: typical.and_then(Occupancy::of),
             dram_percent: symbol.and_then(|symbol| percent(shares, symbol, DRAM_PERCENT)),
             compute_percent: symbol.and_then(|symbol| percent(shares, symbol, COMPUTE_PERCENT)),
@@ -184,7 +171,11 @@ impl GpuModel<'_> {
                 .map(Share::outside_ranges)
                 .sum::<f64>()
                 .round() as u64,
-            module: None,
+            module: variant
+                .as_ref()
+                .and(code)
+                .map(|it| it.module.name.to_string()),
+            variant,
             geometries,
         }
     }
@@ -220,15 +211,8 @@ impl Share<'_, '_> {
     }
 
     fn duration(&self) -> Option<Estimate> {
-        let mut by_run = vec![0.0; self.runs];
-        for launches in &self.launches {
-            by_run[launches.run] += launches.of.duration?.as_f64();
-        }
-        let runs = self.runs as f64;
-        let reach = variance(&by_run).map(|it| student95(runs - 1.0) * (it / runs).sqrt());
-        let mean = mean(&by_run);
-        let reach = reach.map_or(0.0, |it| it.max(LEAST_DURATION_DOUBT * mean));
-        Some(Estimate::around(mean, reach))
+        let by_run = durations::by_run(&self.launches, self.runs)?;
+        Some(durations::estimate(&by_run))
     }
 
     /// Linked device functions have rows of their own. Their time is known to be a kernel's only

@@ -11,6 +11,7 @@ use super::observed::{
 };
 use super::occupancy::Residency;
 use super::pools::{Evidence, Factor, Pool, Pools, seems_lonely};
+use super::queues::Queues;
 use crate::profile::Function;
 use crate::profile::sass::{INSTRUCTION_BYTES, Op};
 use crate::units::Address;
@@ -54,12 +55,20 @@ pub struct Clock {
     pub ghz: f64,
     /// By slice, the kernel time of one SM cycle.
     pub ns_per_cycle: Vec<f64>,
-    /// Whether the slices are runs.
-    pub repeated: bool,
+    /// Empty unless the slices are runs.
+    pub runs: Vec<RunCoverage>,
     /// The longest that the kernel took in any run.
     pub most_ns: Option<f64>,
     /// Whether the samples come to more than the kernel's duration, beyond chance.
     pub is_oversampled: bool,
+}
+
+/// How much of a function one of several runs saw.
+pub struct RunCoverage {
+    /// The share of its duration during which it was sampled.
+    pub sampled: f64,
+    /// The rest, as a share of its duration in the mean run.
+    pub missed: f64,
 }
 
 /// What a function takes from the rest of its job.
@@ -153,7 +162,7 @@ impl<'p> Ledger<'p> {
             calibration: None,
             calibrated_by: 1.0,
         };
-        ledger.charge(&observed.samples, job.slices);
+        ledger.charge(function, &observed.samples, job.slices);
         if let Some(calibration) = context.calibration {
             ledger.calibrate(calibration);
         }
@@ -162,6 +171,15 @@ impl<'p> Ledger<'p> {
 
     pub fn pool(&self, index: usize) -> &Pool {
         &self.pools[self.pool_of[index]]
+    }
+
+    /// Whether anything is known of its instructions.
+    pub fn is_observed(&self) -> bool {
+        self.clock.is_some() || self.trust == Trust::Exact
+    }
+
+    pub fn members(&self, addresses: &[Address]) -> Vec<usize> {
+        Vec::from_iter(addresses.iter().filter_map(|&it| self.graph.index_of(it)))
     }
 
     /// `None` when there are neither counts nor samples to go by.
@@ -179,7 +197,7 @@ impl<'p> Ledger<'p> {
         (0..self.charges.len()).any(|index| self.graph.op(index) == Op::CallOut && self.ran(index))
     }
 
-    fn charge(&mut self, samples: &[Sample<'p>], slices: usize) {
+    fn charge(&mut self, function: Option<&Function>, samples: &[Sample<'p>], slices: usize) {
         let executions: Vec<_> = self
             .pool_of
             .iter()
@@ -191,14 +209,16 @@ impl<'p> Ledger<'p> {
             .map(|(ran, it)| ran + counted * it.divergent_branches)
             .collect();
         self.traffic = self.graph.traffic(&executions, &departures);
-        let blame = Blame::new(&self.graph, &executions, &self.traffic);
+        let queues = Queues::new(function, &self.graph, &executions, &self.counts, samples);
+        let blame = Blame::new(&self.graph, &executions, &self.traffic, queues);
         for group in samples.chunk_by(|a, b| (a.address, a.reason) == (b.address, b.reason)) {
             let Some(at) = self.graph.index_of(group[0].address) else {
                 continue;
             };
             let reason = blame.meaning(at, group[0].reason);
-            let verdict = blame.judge(at, reason);
             let cycles: f64 = group.iter().map(|sample| sample.cycles).sum();
+            let warp_cycles = cycles * self.pools[self.pool_of[at]].scale.value;
+            let verdict = blame.judge(at, reason, warp_cycles / executions[at].max(1.0));
             let count: f64 = group.iter().map(|sample| sample.count as f64).sum();
             let mut shared_out = 0.0;
             for (cause, share) in verdict.causes {
@@ -341,13 +361,17 @@ impl Clock {
         };
         let rate =
             |(ns, &cycles): (&f64, &f64)| cap * if cycles > 0.0 { ns / cycles } else { usual };
-        let in_run = |run| {
+        let in_run = |run| -> f64 {
             observed
                 .launches
                 .iter()
                 .filter(|it| it.run == run)
                 .map(|it| duration_ns(it.of))
                 .sum()
+        };
+        let coverage = |run: usize| RunCoverage {
+            sampled: observed.coverage[run],
+            missed: (1.0 - observed.coverage[run]) * in_run(run) * runs as f64 / duration.max(1.0),
         };
         // All SMs are sampled at once, so each launch can gain up to a whole period.
         let launches = observed.over_launches(|it| it.launches as f64) / runs as f64;
@@ -363,7 +387,7 @@ impl Clock {
             },
             ghz: 1.0 / (usual * f64::from(device.sm_count)),
             ns_per_cycle: observed.sampled_ns.iter().zip(&cycles).map(rate).collect(),
-            repeated: runs > 1,
+            runs: (0..runs).filter(|_| runs > 1).map(coverage).collect(),
             most_ns: (0..runs)
                 .map(in_run)
                 .reduce(f64::max)

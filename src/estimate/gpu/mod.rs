@@ -3,17 +3,21 @@
 //! For each job and function, [`observed`] gathers samples, counts and launches; [`counts`]
 //! decides whether the counts belong with the samples; [`pools`] converts SM time to warp time;
 //! and [`blame`] moves each stall to its cause. The result is a [`ledger`]. A row is then some of
-//! a ledger's instructions, with [`intervals`]. Repeats in a job are averaged, and jobs add up.
+//! a ledger's instructions, with [`intervals`] and its part of the kernel's [`durations`]. Repeats
+//! in a job are averaged, and jobs add up.
 
+mod autotuning;
 mod blame;
 mod calibration;
 mod costs;
 mod counts;
 mod detail;
 mod doubts;
+mod durations;
 mod equivalence;
 mod findings;
 mod graph;
+mod idle;
 mod intervals;
 mod kernels;
 mod ledger;
@@ -21,20 +25,26 @@ mod observed;
 mod occupancy;
 mod overlap;
 mod pools;
+mod queues;
+mod variants;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+pub use autotuning::Autotuning;
 pub use detail::{GpuDetail, Link};
 pub use findings::{Finding, FindingKind, Waste};
 pub use kernels::{Kernel, Shape, Spills};
 pub use occupancy::{Limit, Occupancy};
+pub use variants::{Variant, rank_ns};
 
-use super::{CostModel, Costs, Group, Job, Selection};
+use super::{CostModel, Costs, Estimate, Group, Job, Selection};
 use crate::profile::{FunctionId, Profile, Site};
 use crate::units::Address;
 use crate::warning::Warning;
 use calibration::Measurements;
 use counts::Trust;
+use durations::Spread;
 use intervals::Portion;
 use ledger::{Context, Ledger};
 use observed::{JobData, Observed};
@@ -44,6 +54,7 @@ use overlap::Company;
 pub struct GpuModel<'p> {
     pub profile: &'p Profile,
     jobs: Vec<JobModel<'p>>,
+    variants: BTreeMap<FunctionId, Arc<Variant>>,
     /// Whether GPU work was left out, since it is not kept by process or thread.
     unselectable: bool,
 }
@@ -55,6 +66,7 @@ struct JobModel<'p> {
     /// The functions that ran and were never launched, and the kernels that may have called them.
     callees: Vec<FunctionId>,
     callers: Vec<FunctionId>,
+    spreads: BTreeMap<FunctionId, (Spread, Estimate)>,
 }
 
 /// A row's instructions in one ledger.
@@ -73,9 +85,11 @@ impl<'p> GpuModel<'p> {
         };
         let narrowed = selection.process.is_some() || selection.thread.is_some();
         let kept = jobs.iter().filter(uses_gpu).filter(|_| !narrowed);
+        let models = Vec::from_iter(kept.map(|job| JobModel::new(profile, job)));
         GpuModel {
             profile,
-            jobs: kept.map(|job| JobModel::new(profile, job)).collect(),
+            variants: variants::of(profile, &models),
+            jobs: models,
             unselectable: narrowed && jobs.iter().any(|job| uses_gpu(&job)),
         }
     }
@@ -173,8 +187,9 @@ impl<'p> JobModel<'p> {
                 Ledger::new(profile.functions.get(id), observed, &context),
             );
         }
-        let callees = called.into_iter().map(|(&id, _)| id).collect();
+        let callees = Vec::from_iter(called.into_iter().map(|(&id, _)| id));
         JobModel {
+            spreads: durations::spreads(&data, &ledgers, &callers, &callees),
             data,
             measurements,
             ledgers,
@@ -186,18 +201,17 @@ impl<'p> JobModel<'p> {
 
 impl CostModel for GpuModel<'_> {
     fn functions(&self) -> Vec<FunctionId> {
-        let all = self.jobs.iter().flat_map(|job| &job.ledgers);
-        let known =
-            all.filter(|(_, ledger)| ledger.clock.is_some() || ledger.trust == Trust::Exact);
-        known
-            .map(|(&id, _)| id)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect()
+        let known = self.jobs.iter().flat_map(|job| {
+            let is_timed = |id| !job.data.functions[id].launches.is_empty();
+            let all = job.ledgers.iter();
+            all.filter(move |&(id, ledger)| ledger.is_observed() || is_timed(id))
+        });
+        Vec::from_iter(BTreeSet::from_iter(known.map(|(&id, _)| id)))
     }
 
     fn addresses(&self, function: FunctionId) -> Vec<Address> {
-        let ran = self.ledgers(function).flat_map(|ledger| {
+        let observed = self.ledgers(function).filter(|it| it.is_observed());
+        let ran = observed.flat_map(|ledger| {
             let nodes = ledger.graph.nodes.iter().enumerate();
             nodes
                 .filter(|&(index, _)| ledger.ran(index))
@@ -224,17 +238,14 @@ impl CostModel for GpuModel<'_> {
             .ledgers(group.function)
             .map(|ledger| Part {
                 ledger,
-                members: group
-                    .addresses
-                    .iter()
-                    .filter_map(|&it| ledger.graph.index_of(it))
-                    .collect(),
+                members: ledger.members(group.addresses),
             })
             .collect();
-        Costs {
-            time_by_run_ns: self.time_by_run_ns(&parts),
-            ..costs::costs(&parts, group)
-        }
+        let mut costs = costs::costs(&parts, group);
+        costs.time_by_run_ns = self.time_by_run_ns(&parts);
+        costs.gpu.variant = self.variants.get(&group.function).cloned();
+        self.add_duration(group, &mut costs);
+        costs
     }
 
     fn warnings(&self) -> Vec<Warning> {

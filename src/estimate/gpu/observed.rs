@@ -45,6 +45,8 @@ pub struct Observed<'p> {
     pub sampled_ns: Vec<f64>,
     /// In the timing runs.
     pub launches: Vec<Launches<'p>>,
+    /// By timing run, the share of its duration during which the sampler saw it.
+    pub coverage: Vec<f64>,
     pub company: Company,
     pub counted: Vec<Counted<'p>>,
 }
@@ -85,7 +87,13 @@ impl<'p> JobData<'p> {
             functions: BTreeMap::new(),
         };
         for (run, timing) in data.timings.clone().into_iter().enumerate() {
-            data.add_timing(run, timing);
+            for launches in launches_of(run, &timing.kernels, &timing.devices) {
+                data.function(launches.of.id()).launches.push(launches);
+            }
+        }
+        data.functions.values_mut().for_each(Observed::cover);
+        for (run, timing) in data.timings.clone().into_iter().enumerate() {
+            data.add_samples(run, timing);
         }
         for (run, counts) in data.counts.clone().into_iter().enumerate() {
             data.add_counts(run, counts);
@@ -103,19 +111,25 @@ impl<'p> JobData<'p> {
     fn function(&mut self, id: FunctionId) -> &mut Observed<'p> {
         self.functions.entry(id).or_insert_with(|| Observed {
             sampled_ns: vec![0.0; self.slices],
+            coverage: vec![1.0; self.timings.len()],
             counted: vec![Counted::default(); self.counts.len()],
             ..Observed::default()
         })
     }
 
-    fn add_timing(&mut self, run: usize, timing: &'p GpuTiming) {
-        for launches in launches_of(run, &timing.kernels, &timing.devices) {
-            if let Some(id) = launches.of.function {
-                self.function(id).launches.push(launches);
-            }
+    /// The launches and devices of the timing runs or, if those have none, of the counting runs.
+    pub fn launches_by_run(&self) -> Vec<(&'p [KernelLaunches], &'p [GpuDevice])> {
+        if self.timings.iter().any(|it| !it.kernels.is_empty()) {
+            let timed = self.timings.iter();
+            return timed.map(|it| (&it.kernels[..], &it.devices[..])).collect();
         }
+        let counted = self.counts.iter();
+        Vec::from_iter(counted.map(|it| (&it.kernels[..], &it.devices[..])))
+    }
+
+    /// Samples stand also for the launches that the sampler missed, in this run or another.
+    fn add_samples(&mut self, run: usize, timing: &'p GpuTiming) {
         let runs = self.timings.len();
-        let make_up = make_up_for_gaps(timing);
         for (index, window) in timing.windows.iter().enumerate() {
             let Some(device) = usable_device(timing, window.device) else {
                 continue;
@@ -129,11 +143,11 @@ impl<'p> JobData<'p> {
                 .iter()
                 .filter(|it| it.count > 0 && window.period_cycles > 0)
             {
-                let id = samples.site.function;
-                let weight = make_up.get(&id).unwrap_or(&1.0) / runs as f64;
-                let cycles = samples.count as f64 * window.period_cycles as f64 * weight;
+                let observed = self.function(samples.site.function);
+                let covered: f64 = observed.coverage.iter().sum();
+                let covered = if covered > 0.0 { covered } else { runs as f64 };
+                let cycles = samples.count as f64 * window.period_cycles as f64 / covered;
                 let reason = timing.reasons.get(usize::from(samples.reason));
-                let observed = self.function(id);
                 observed.sampled_ns[slice] += cycles * ns_per_sm_cycle(device);
                 observed.samples.push(Sample {
                     address: samples.site.address,
@@ -173,6 +187,16 @@ impl<'p> JobData<'p> {
 }
 
 impl Observed<'_> {
+    fn cover(&mut self) {
+        for of_run in self.launches.chunk_by(|a, b| a.run == b.run) {
+            let sum = |ns: fn(&KernelLaunches) -> f64| of_run.iter().map(|it| ns(it.of)).sum();
+            let (all, sampled): (f64, f64) = (sum(duration_ns), sum(sampled_duration_ns));
+            if all > 0.0 {
+                self.coverage[of_run[0].run] = sampled / all;
+            }
+        }
+    }
+
     /// The share of its sampled time that has some reasons.
     pub fn share(&self, wanted: impl Fn(&str) -> bool) -> f64 {
         let all: f64 = self.samples.iter().map(|it| it.cycles).sum();
@@ -236,25 +260,10 @@ fn is_sampled(timing: &GpuTiming) -> bool {
     windows.any(|it| it.period_cycles > 0 && usable_device(timing, it.device).is_some())
 }
 
-/// For each kernel, the factor by which its samples stand for launches whose samples were lost.
-fn make_up_for_gaps(timing: &GpuTiming) -> BTreeMap<FunctionId, f64> {
-    let mut times = BTreeMap::<_, (f64, f64)>::new();
-    for kernel in &timing.kernels {
-        if let Some(id) = kernel.function {
-            let (all, sampled) = times.entry(id).or_default();
-            *all += duration_ns(kernel);
-            *sampled += sampled_duration_ns(kernel);
-        }
-    }
-    let with_samples = times.into_iter().filter(|(_, (_, sampled))| *sampled > 0.0);
-    with_samples
-        .map(|(id, (all, sampled))| (id, all / sampled))
-        .collect()
-}
-
+/// Samples cannot be matched with a kernel whose cubin was not seen.
 pub fn sampled_duration_ns(kernel: &KernelLaunches) -> f64 {
-    kernel
-        .duration
+    let duration = kernel.function.and(kernel.duration);
+    duration
         .unwrap_or_default()
         .since(kernel.unsampled)
         .as_f64()

@@ -31,10 +31,10 @@ pub fn companies(timings: &[&GpuTiming]) -> BTreeMap<FunctionId, Company> {
             let other = latest.entry(kernel.device).or_insert((0.0, None));
             let common = (other.0 - start).clamp(0.0, length);
             times.entry(other.1).or_default().1 += common;
-            let own = times.entry(kernel.function).or_default();
+            let own = times.entry(Some(kernel.id())).or_default();
             *own = (own.0 + length, own.1 + common);
             if start + length > other.0 {
-                *other = (start + length, kernel.function);
+                *other = (start + length, Some(kernel.id()));
             }
         }
     }

@@ -11,8 +11,9 @@ use anstyle::{AnsiColor, Style};
 use self::entries::{Entry, Kind};
 use self::listing::{Listing, SourceLines, summary};
 use crate::estimate::{Analysis, By, Row};
-use crate::views::columns::{Column, Notation, WIDENED, weight};
-use crate::views::format::{self, printable, short_name};
+use crate::views::columns::{Column, Notation, WIDENED, weight, weight_of_parts};
+use crate::views::format::{self, printable};
+use crate::views::gpu_summary;
 use crate::views::table::{Align, BOLD, DIM, Screen, Table};
 
 /// On a terminal, columns are left out until the code has this much room.
@@ -65,7 +66,11 @@ impl Annotation<'_, '_> {
     ) -> io::Result<()> {
         let (code, label) = (function.function, function.function.label());
         let label = printable(&label);
-        let name = short_name(&label, screen.width.unwrap_or(MAX_NAME_WIDTH));
+        let (variant, room) = (
+            &function.costs.gpu.variant,
+            screen.width.unwrap_or(MAX_NAME_WIDTH),
+        );
+        let name = gpu_summary::name(&label, variant.as_deref(), room);
         writeln!(out, "{BOLD}{name}{BOLD:#}")?;
         screen.paragraph(
             out,
@@ -104,7 +109,7 @@ impl Annotation<'_, '_> {
             .map(|it| (it.heading(device, By::Instruction), it.align()));
         let mut table = Table::new(&Vec::from_iter(headings.chain([("code", Align::Left)])));
         let notation = Notation {
-            whole: weight(function),
+            whole: weight_of_parts(function),
             ..Notation::BRIEF
         };
         for entry in entries {
@@ -123,7 +128,7 @@ impl Annotation<'_, '_> {
 }
 
 fn style(entry: &Entry, function: &Row) -> Style {
-    let heat = match entry.row.map(|row| weight(row) / weight(function)) {
+    let heat = match entry.row.map(|row| weight(row) / weight_of_parts(function)) {
         Some(0.2..) => AnsiColor::Red.on_default(),
         Some(0.05..) => AnsiColor::Yellow.on_default(),
         Some(folding::HOT..) => Style::new(),

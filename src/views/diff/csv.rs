@@ -27,7 +27,7 @@ const PLAIN: [&str; 16] = [
     "instructions_change",
 ];
 /// Each takes three columns.
-const INTERVALS: [&str; 10] = [
+const INTERVALS: [&str; 14] = [
     "old/time_ns",
     "new/time_ns",
     "time_change",
@@ -38,6 +38,10 @@ const INTERVALS: [&str; 10] = [
     "old/cycles_per_execution",
     "new/cycles_per_execution",
     "latency_change",
+    "old/duration_ns",
+    "new/duration_ns",
+    "duration_change",
+    "duration_change_ns",
 ];
 
 pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {

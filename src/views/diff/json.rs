@@ -35,6 +35,8 @@ pub(super) struct JsonRow<'a> {
     text: Option<&'a str>,
     #[serde(flatten)]
     outcome: Outcome,
+    duration_change: Option<Change>,
+    duration_change_ns: Option<Change>,
     executions_change: Option<f64>,
     instructions_change: Option<f64>,
     ns_per_execution_change: Option<Change>,
@@ -71,6 +73,7 @@ impl<'a> JsonRow<'a> {
             line: side.row.line(),
             figures: side.figures,
         };
+        let of_duration = Some(change.outcome).filter(|_| change.device() == Device::Gpu);
         JsonRow {
             device: row.function.device,
             module: &row.function.module.name,
@@ -79,7 +82,12 @@ impl<'a> JsonRow<'a> {
             line: row.line(),
             address: row.address(by),
             text: row.text(),
-            outcome: change.outcome,
+            outcome: Outcome {
+                verdict: change.outcome.verdict,
+                ..change.sampled_outcome
+            },
+            duration_change: of_duration.and_then(|it| it.time_change),
+            duration_change_ns: of_duration.and_then(|it| it.time_change_ns),
             executions_change: change.executions_change(),
             instructions_change: change.instructions_change(),
             ns_per_execution_change: change.ns_per_execution_change(),

@@ -156,7 +156,8 @@ impl Column {
     fn heading(self, device: Device) -> (&'static str, Align) {
         match (self, device) {
             (Column::Verdict, _) => ("verdict", Align::Left),
-            (Column::Time, _) => ("time", Align::Right),
+            (Column::Time, Device::Gpu) => ("duration", Align::Right),
+            (Column::Time, Device::Cpu) => ("time", Align::Right),
             (Column::Executions, _) => ("executions", Align::Right),
             (Column::Cost, Device::Cpu) => ("each", Align::Right),
             (Column::Cost, Device::Gpu) => ("latency cycles", Align::Right),
@@ -170,7 +171,7 @@ impl Column {
         let count = |figures: &Figures| format::brief_count(figures.executions, figures.exact);
         match (self, row.device()) {
             (Column::Verdict, _) => verdict_word(row.outcome.verdict).to_owned(),
-            (Column::Time, _) => before_and_after(row, |figures| unit.time(figures.time_ns)),
+            (Column::Time, _) => before_and_after(row, |figures| unit.time(figures.spent_ns())),
             (Column::TimeChange, _) if row.old.is_none() && row.work_changed => "new".to_owned(),
             (Column::TimeChange, _) if row.new.is_none() && row.work_changed => "gone".to_owned(),
             (Column::TimeChange, _) => percent_change(row.outcome.time_change),

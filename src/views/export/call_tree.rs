@@ -4,10 +4,8 @@ use std::borrow::Cow;
 
 use rustc_hash::FxHashMap;
 
-use super::stacks;
-use crate::estimate::Analysis;
-use crate::estimate::cpu::Frame;
-use crate::profile::{Device, FunctionId};
+use crate::estimate::cpu::{Frame, Stack};
+use crate::profile::{FunctionId, Profile};
 
 /// Parents come before their children, and the first node is the root.
 pub struct CallTree<'p> {
@@ -24,7 +22,7 @@ pub struct Node<'p> {
 }
 
 impl<'p> CallTree<'p> {
-    pub fn new(analysis: &Analysis<'p>, device: Device) -> Self {
+    pub fn new(profile: &'p Profile, stacks: Vec<Stack>) -> Self {
         let node = |parent, function, name| Node {
             parent,
             function,
@@ -43,11 +41,11 @@ impl<'p> CallTree<'p> {
         // Remembers where a site leads from a node, so that its frames are looked up once.
         let mut paths = FxHashMap::default();
         let mut leaves = Vec::new();
-        for stack in stacks::of(analysis, device) {
+        for stack in stacks {
             if let Some(time_ns) = stack.time_ns.filter(|&time| time > 0.0) {
                 let leaf = stack.sites.iter().rfold(0, |parent, &site| {
                     *paths.entry((parent, site)).or_insert_with(|| {
-                        let frames = Frame::all_at(analysis.profile, site);
+                        let frames = Frame::all_at(profile, site);
                         frames.iter().rfold(parent, &mut child)
                     })
                 });

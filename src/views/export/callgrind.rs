@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
+use super::stacks;
 use crate::estimate::cpu::Call;
 use crate::estimate::{Analysis, By, Row};
 use crate::profile::{Device, Function, FunctionId};
@@ -19,11 +20,12 @@ enum Quantity {
     Instructions,
     /// Only where they cannot be turned into time.
     Samples,
+    Duration,
 }
 
 type Event = (Device, Quantity, &'static str, &'static str);
 
-const EVENTS: [Event; 6] = [
+const EVENTS: [Event; 7] = [
     (Device::Gpu, Quantity::Time, "GpuNs", "Kernel time (ns)"),
     (
         Device::Gpu,
@@ -35,12 +37,19 @@ const EVENTS: [Event; 6] = [
     (Device::Cpu, Quantity::Time, "CpuNs", "CPU time (ns)"),
     (Device::Cpu, Quantity::Instructions, "Ir", "Instructions"),
     (Device::Cpu, Quantity::Samples, "CpuSamples", "CPU samples"),
+    (
+        Device::Gpu,
+        Quantity::Duration,
+        "GpuDurationNs",
+        "Kernel duration (ns)",
+    ),
 ];
 
 fn cost(&(device, quantity, ..): &Event, row: &Row) -> Option<u64> {
     match quantity {
         _ if row.function.device != device => None,
         Quantity::Time => row.costs.time_ns.map(|time| time.value.round() as u64),
+        Quantity::Duration => row.costs.gpu.duration_ns.map(|it| it.value.round() as u64),
         Quantity::Instructions => row.costs.instructions,
         Quantity::Samples if row.costs.time_ns.is_some() => None,
         Quantity::Samples => Some(row.costs.samples).filter(|&samples| samples > 0),
@@ -48,7 +57,16 @@ fn cost(&(device, quantity, ..): &Event, row: &Row) -> Option<u64> {
 }
 
 pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
-    let rows = analysis.rows(By::Instruction);
+    let mut rows = analysis.rows(By::Instruction);
+    // Their instructions have rows already, if they were counted.
+    rows.extend(
+        stacks::unsampled_kernels(analysis)
+            .into_iter()
+            .map(|mut row| {
+                row.costs.instructions = None;
+                row
+            }),
+    );
     let mut events = EVENTS.to_vec();
     events.retain(|event| rows.iter().any(|row| cost(event, row).is_some()));
     if events.is_empty() {

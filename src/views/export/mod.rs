@@ -5,5 +5,5 @@ pub mod callgrind;
 pub mod parquet;
 pub mod perfetto;
 pub mod pprof;
-mod stacks;
+pub mod stacks;
 pub mod timeline;

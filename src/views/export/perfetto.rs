@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::call_tree::CallTree;
+use super::stacks;
 use super::timeline::{self, Timeline};
 use crate::estimate::Analysis;
 use crate::profile::Device;
@@ -23,11 +24,20 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     for timeline in timeline::all(analysis) {
         trace.timeline(&timeline)?;
     }
-    for (device, name) in [(Device::Gpu, "GPU"), (Device::Cpu, "CPU")] {
-        let tree = CallTree::new(analysis, device);
+    let trees = [
+        (
+            "GPU duration by kernel",
+            "gpu_duration",
+            stacks::by_duration(analysis, Device::Gpu),
+        ),
+        ("GPU time by call", "gpu", stacks::of(analysis, Device::Gpu)),
+        ("CPU time by call", "cpu", stacks::of(analysis, Device::Cpu)),
+    ];
+    for (title, category, stacks) in trees {
+        let tree = CallTree::new(analysis.profile, stacks);
         if tree.nodes.len() > 1 {
-            trace.process(&format!("{name} time by call, not in order"))?;
-            trace.call_tree(&tree, &name.to_lowercase())?;
+            trace.process(&format!("{title}, not in order"))?;
+            trace.call_tree(&tree, category)?;
         }
     }
     writeln!(trace.out, "\n]}}")

@@ -99,6 +99,8 @@ const VALUES: [(&str, &str); 3] = [
     ("instructions", "count"),
     ("samples", "count"),
 ];
+/// Follows the values of both devices, and is shown by default.
+const DURATION: usize = 2 * VALUES.len();
 
 pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     let mut builder = Builder::new(analysis.profile);
@@ -107,11 +109,11 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         // pprof names a profile after its first mapping.
         builder.mapping(&hottest.function.module);
     }
-    let mut samples: Vec<(Vec<u64>, [Option<u64>; 6])> = Vec::new();
+    let mut samples: Vec<(Vec<u64>, [Option<u64>; DURATION + 1])> = Vec::new();
     let devices = [(Device::Gpu, "gpu"), (Device::Cpu, "cpu")];
     for (offset, (device, _)) in [0, VALUES.len()].into_iter().zip(devices) {
         let mut add = |sites: &[Site], own: [Option<u64>; 3]| {
-            let mut values = [None; 6];
+            let mut values = [None; DURATION + 1];
             values[offset..][..own.len()].copy_from_slice(&own);
             let locations = sites.iter().filter_map(|&site| builder.location(site));
             samples.push((locations.collect(), values));
@@ -127,9 +129,18 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             }
         }
     }
+    for stack in stacks::by_duration(analysis, Device::Gpu) {
+        let mut values = [None; DURATION + 1];
+        values[DURATION] = stack.time_ns.map(|time| time.round() as u64);
+        let locations = stack
+            .sites
+            .iter()
+            .filter_map(|&site| builder.location(site));
+        samples.push((locations.collect(), values));
+    }
 
     // A value that nothing has is left out, so that it cannot read as zero.
-    let mut known: Vec<usize> = (0..6).collect();
+    let mut known: Vec<usize> = (0..=DURATION).collect();
     known.retain(|&index| samples.iter().any(|(_, values)| values[index].is_some()));
     if known.is_empty() {
         return Err(io::Error::other(
@@ -137,7 +148,10 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         ));
     }
     for &index in &known {
-        let ((_, device), (name, unit)) = (devices[index / 3], VALUES[index % 3]);
+        let (device, (name, unit)) = match index {
+            DURATION => ("gpu", ("duration", "nanoseconds")),
+            _ => (devices[index / 3].1, VALUES[index % 3]),
+        };
         let (kind, unit) = (
             builder.string(&format!("{device}_{name}")),
             builder.string(unit),
@@ -150,7 +164,8 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         .collect();
     let mut message = builder.message;
     message.comment = comments;
-    message.default_sample_type = message.sample_type[0].kind;
+    let shown = known.iter().position(|&it| it == DURATION).unwrap_or(0);
+    message.default_sample_type = message.sample_type[shown].kind;
     message.sample = Vec::from_iter(samples.into_iter().map(|(location_id, values)| {
         let value = |&index: &usize| values[index].unwrap_or(0).min(i64::MAX as u64) as i64;
         Sample {

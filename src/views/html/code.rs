@@ -10,7 +10,7 @@ use crate::estimate::gpu::Link;
 use crate::estimate::{Analysis, By, Row};
 use crate::profile::Function;
 use crate::views::annotate::listing::{Listing, SourceLines, Step, remark, summary};
-use crate::views::columns::{awaited, stalls, weight};
+use crate::views::columns::{awaited, stalls, weight_of_parts};
 use crate::views::format::{cut, file_name, short_name};
 
 /// Generated code can have lines of any length.
@@ -128,7 +128,7 @@ pub fn listing(analysis: &Analysis, function: &Row, page: &Page, sources: &Sourc
         device: page.devices.iter().position(|part| part.device == device),
         summary: summary(function),
         columns: columns.headings(device, By::Instruction),
-        time: weight(function),
+        time: weight_of_parts(function),
         files: paths.iter().map(file).collect(),
         instructions: listing.steps.iter().map(instruction).collect(),
         lines,

@@ -15,9 +15,9 @@ use crate::text::shell_line;
 use crate::units::Address;
 use crate::views::annotate::listing::{SourceLines, position};
 use crate::views::columns::weight;
-use crate::views::cpu_summary;
 use crate::views::export::timeline::{self, Timeline};
 use crate::views::format::{Unit, short_name};
+use crate::views::{cpu_summary, gpu_summary};
 
 /// The widths of a name in a list, and in the tooltip that searches also look at.
 pub const SHORT_NAME: usize = 100;
@@ -130,8 +130,8 @@ impl Page {
         sources: &SourceLines,
     ) -> Self {
         let name = |row: &Row| FunctionName {
-            name: short_name(&row.function.label(), LONG_NAME).into_owned(),
-            short: short_name(&row.function.label(), SHORT_NAME).into_owned(),
+            name: gpu_summary::label(row, LONG_NAME),
+            short: gpu_summary::label(row, SHORT_NAME),
             module: row.function.module.name.to_string(),
         };
         let part = |device| DevicePart::new(analysis, device, functions, index, sources);
@@ -260,15 +260,26 @@ impl DevicePart {
             return None;
         }
         let rows = |by| analysis.rows_where(by, |function| function.device == device);
-        let (total, lines) = (functions.iter().map(weight).sum(), rows(By::Line));
+        let mut lines = rows(By::Line);
+        let mut total = Row::total_ns(&functions);
+        match total > 0.0 {
+            // A count is no part of a time.
+            true => lines.retain(|row| row.costs.spent_ns().is_some()),
+            false => total = functions.iter().map(weight).sum(),
+        }
         let table = |by, rows: &[Row]| Table::new(device, by, rows, index, sources);
-        let functions = table(By::Function, &functions);
+        let table_of_functions = table(By::Function, &functions);
+        let mut hottest = table_of_functions.entries.clone();
+        let lost = functions.iter().filter(|row| row.costs.gpu.has_lost());
+        let lost = Vec::from_iter(lost.map(|row| index.of(row.id)));
+        hottest.retain(|entry| !lost.contains(&entry.target.function));
+        hottest.truncate(HOTTEST);
         Some(DevicePart {
             device,
             total,
-            findings: overview::findings(analysis, &lines, total, index, sources),
-            hottest: functions.entries.iter().take(HOTTEST).cloned().collect(),
-            functions,
+            findings: overview::findings(analysis, device, &lines, total, index, sources),
+            hottest,
+            functions: table_of_functions,
             loops: table(By::Loop, &rows(By::Loop)),
             lines: table(By::Line, &lines),
             flame: Flame::new(analysis, device, index),

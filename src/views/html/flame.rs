@@ -8,6 +8,7 @@ use super::data::{FunctionIndex, SHORT_NAME};
 use crate::estimate::Analysis;
 use crate::profile::Device;
 use crate::views::export::call_tree::CallTree;
+use crate::views::export::stacks;
 use crate::views::format::short_name;
 
 /// The narrowest frames beyond this many are left out. Their time stays in their callers.
@@ -22,7 +23,7 @@ pub struct Flame {
 
 impl Flame {
     pub fn new(analysis: &Analysis, device: Device, index: &FunctionIndex) -> Self {
-        let tree = CallTree::new(analysis, device);
+        let tree = CallTree::new(analysis.profile, stacks::by_duration(analysis, device));
         // The sort is stable and no child outweighs its parent, so parents still come first.
         let mut order: Vec<usize> = (0..tree.nodes.len()).collect();
         order.sort_by(|&a, &b| tree.nodes[b].time_ns.total_cmp(&tree.nodes[a].time_ns));

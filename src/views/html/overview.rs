@@ -5,13 +5,12 @@ use serde::Serialize;
 use super::data::{FunctionIndex, SHORT_NAME, Target};
 use super::tables::{place, source_text};
 use crate::estimate::diff::Measure;
-use crate::estimate::gpu::Kernel;
 use crate::estimate::{Analysis, By, Row};
-use crate::profile::{Device, FunctionId, Pass};
+use crate::profile::{Device, Pass};
 use crate::views::annotate::listing::{SourceLines, position, remark};
 use crate::views::columns::{Column, Notation, weight};
 use crate::views::diff::measure_name;
-use crate::views::format::{self, Unit, plural, short_name};
+use crate::views::format::{self, Unit, plural};
 use crate::views::gpu_summary;
 
 const MAX_FINDINGS: usize = 5;
@@ -110,45 +109,38 @@ fn measurement(analysis: &Analysis) -> Option<Fact> {
 }
 
 pub fn kernels(analysis: &Analysis, index: &FunctionIndex) -> Vec<KernelCard> {
-    let kernels = analysis.gpu.kernels();
+    let mut kernels = analysis.gpu.kernels();
+    kernels.retain(|kernel| !kernel.variant.as_ref().is_some_and(|it| it.has_lost()));
     Vec::from_iter(kernels.iter().take(MAX_KERNELS).map(|kernel| KernelCard {
-        name: short_name(&kernel.name, SHORT_NAME).into_owned(),
+        name: gpu_summary::name(&kernel.name, kernel.variant.as_deref(), SHORT_NAME),
         notes: gpu_summary::heading(kernel),
-        target: (kernel.function.and_then(|id| index.get(id))).map(|at| Target::new(at, None)),
+        target: index.get(kernel.function).map(|at| Target::new(at, None)),
     }))
 }
 
 /// What the GPU's estimator has found, and then the hottest of one device's `lines`.
 pub fn findings(
     analysis: &Analysis,
+    device: Device,
     lines: &[Row],
     total: f64,
     index: &FunctionIndex,
     sources: &SourceLines,
 ) -> Vec<Finding> {
-    let on_gpu = lines
-        .first()
-        .is_some_and(|row| row.function.device == Device::Gpu);
-    let diagnosed = if on_gpu {
-        analysis.gpu.findings()
-    } else {
-        Vec::new()
+    let mut diagnosed = match device {
+        Device::Gpu => analysis.gpu.findings(),
+        Device::Cpu => Vec::new(),
     };
+    diagnosed.retain(|found| !found.has_lost());
     let mut findings = Vec::from_iter(diagnosed.iter().take(MAX_FINDINGS).map(|found| {
         let place = found.file.as_deref().zip(found.line);
-        let kernel = lines.iter().filter(|row| row.id == found.function);
-        let of_device = match found.address {
-            // The time of idle SMs is in no row.
-            None => share_of_kernel_time(analysis, found.function),
-            Some(_) => kernel.map(weight).sum::<f64>() / total,
-        };
         Finding {
             text: gpu_summary::finding(found),
             source: place
                 .and_then(|place| sources.text(place))
                 .map(|text| text.trim().into()),
             place: String::new(),
-            share: found.share * of_device,
+            share: found.duration_ns / total,
             target: index
                 .get(found.function)
                 .map(|at| Target::new(at, found.address)),
@@ -158,13 +150,15 @@ pub fn findings(
         let mut places = diagnosed
             .iter()
             .map(|found| found.file.as_deref().zip(found.line));
-        weight(row) > MIN_SHARE * total && !places.any(|it| it.is_some() && it == position(row))
+        weight(row) > MIN_SHARE * total
+            && !row.costs.gpu.has_lost()
+            && !places.any(|it| it.is_some() && it == position(row))
     };
     let diagnoses = findings.len();
     let hottest = lines.iter().filter(is_new).take(MAX_FINDINGS);
     findings.extend(hottest.map(|row| {
         let (by, row) = narrowed(analysis, row);
-        let label = || short_name(&row.function.label(), SHORT_NAME).into_owned();
+        let label = || gpu_summary::label(&row, SHORT_NAME);
         let source = source_text(&row, sources).or(row.text().map(Into::into));
         Finding {
             text: describe(&row),
@@ -177,15 +171,6 @@ pub fn findings(
     findings[diagnoses..].sort_by(|a, b| b.share.total_cmp(&a.share));
     findings.truncate(MAX_FINDINGS);
     findings
-}
-
-fn share_of_kernel_time(analysis: &Analysis, function: FunctionId) -> f64 {
-    let kernels = analysis.gpu.kernels();
-    let duration = |kernel: &Kernel| kernel.duration_ns.map_or(0.0, |time| time.value);
-    let own = kernels
-        .iter()
-        .filter(|kernel| kernel.function == Some(function));
-    own.map(duration).sum::<f64>() / kernels.iter().map(duration).sum::<f64>().max(1.0)
 }
 
 /// A line's row, or for code without lines, that of its hottest instruction if it is known.

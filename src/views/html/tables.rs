@@ -7,7 +7,8 @@ use crate::estimate::{By, Row};
 use crate::profile::Device;
 use crate::views::annotate::listing::{SourceLines, position};
 use crate::views::columns::{Column, Notation, weight};
-use crate::views::format::{cut, short_name};
+use crate::views::format::cut;
+use crate::views::gpu_summary;
 use crate::views::report::listing;
 
 const MAX_ENTRIES: usize = 10_000;
@@ -33,7 +34,7 @@ pub struct Heading {
 pub struct Entry {
     text: Option<String>,
     place: String,
-    target: Target,
+    pub target: Target,
     cells: Cells,
 }
 
@@ -115,7 +116,9 @@ impl Table {
             cells: columns.cells(row),
         };
         let mut rows: Vec<&Row> = rows.collect();
-        rows.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+        if heat != Some(Column::Time) {
+            rows.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+        }
         Table {
             columns: columns.headings(device, by),
             entries: rows
@@ -149,7 +152,7 @@ fn source_or_place(row: &Row, sources: &SourceLines) -> String {
 pub fn place(row: &Row, by: By) -> String {
     let owner = match by {
         By::Function => row.function.module.name.to_string(),
-        _ => short_name(&row.function.label(), SHORT_NAME / 2).into_owned(),
+        _ => gpu_summary::label(row, SHORT_NAME / 2),
     };
     match listing::position(row) {
         Some(position) => format!("{position} in {owner}"),

@@ -9,7 +9,7 @@ use crate::estimate::gpu::Kernel;
 use crate::estimate::{By, Row};
 use crate::profile::Device;
 use crate::views::columns::{Column, Notation};
-use crate::views::format::Unit;
+use crate::views::format::{UNKNOWN, Unit};
 use crate::views::table::{Align, BOLD, Screen, Table};
 
 /// On a terminal, columns are left out until the names have this much room.
@@ -87,7 +87,11 @@ impl CostTable<'_, '_> {
         for &(by, row) in &self.rows {
             let heads_others = self.by.is_none() && by == By::Function;
             let style = if heads_others { BOLD } else { Style::new() };
-            let cells = columns.iter().map(|column| column.text(row, notation));
+            let cells = columns.iter().map(|column| match column {
+                // These shares are of time, which a count is no part of.
+                Column::Share if row.costs.spent_ns().is_none() => UNKNOWN.to_owned(),
+                _ => column.text(row, notation),
+            });
             table.styled_row(style, cells.chain([String::new()]).collect());
             notes::under(row, by, self.kernels)
                 .into_iter()

@@ -6,6 +6,7 @@ use super::Report;
 use crate::estimate::{By, Costs, Estimate, Row};
 use crate::profile::Device;
 use crate::views::format::{Unit, spreadsheet_safe};
+use crate::views::gpu_summary;
 
 const NAMING: [&str; 11] = [
     "device",
@@ -27,11 +28,13 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         unit => unit.for_ns(0.0),
     };
     let mut headings = NAMING.map(str::to_owned).to_vec();
+    let three = |name: &str| ["", "_low", "_high"].map(|end| name.replace("{}", symbol) + end);
     for (name, _) in estimates(&Costs::default(), length_ns) {
-        let name = name.replace("{}", symbol);
-        headings.extend(["", "_low", "_high"].map(|suffix| format!("{name}{suffix}")));
+        headings.extend(three(name));
     }
     headings.extend(["stalls", "trip_count"].map(str::to_owned));
+    headings.extend(three("duration_{}"));
+    headings.push("variant".to_owned());
 
     let mut writer = csv::Writer::from_writer(out);
     writer.write_record(&headings).map_err(io_error)?;
@@ -87,9 +90,12 @@ fn cells(row: &Row, by: By, length_ns: f64) -> Vec<String> {
         costs.exact.to_string(),
         costs.samples.to_string(),
     ];
-    for (_, estimate) in estimates(costs, length_ns) {
+    let three = |estimate: Option<Estimate>| {
         let parts = estimate.map(|it| [it.value, it.low, it.high]);
-        cells.extend([0, 1, 2].map(|part| number(parts.map(|parts| parts[part]))));
+        [0, 1, 2].map(|part| number(parts.map(|parts| parts[part])))
+    };
+    for (_, estimate) in estimates(costs, length_ns) {
+        cells.extend(three(estimate));
     }
     let stalls = costs.stalls.iter().flatten();
     let stalls: Vec<_> = stalls
@@ -97,5 +103,10 @@ fn cells(row: &Row, by: By, length_ns: f64) -> Vec<String> {
         .collect();
     cells.push(text(Some(&stalls.join(" "))));
     cells.push(number(row.shape.and_then(|shape| shape.trip_count)));
+    cells.extend(three(
+        costs.gpu.duration_ns.and_then(|it| it.per(Some(length_ns))),
+    ));
+    let variant = costs.gpu.variant.as_deref().map(gpu_summary::variant);
+    cells.push(text(variant.as_deref()));
     cells
 }

@@ -8,7 +8,8 @@ use super::Report;
 use super::cells::CostTable;
 use crate::estimate::{By, Row};
 use crate::profile::{Device, Profile};
-use crate::views::format::{self, file_name, plural, short_name};
+use crate::views::format::{self, file_name, plural};
+use crate::views::gpu_summary;
 use crate::views::table::{DIM, Screen};
 
 const SCREENFUL: usize = 25;
@@ -67,10 +68,7 @@ pub fn name(row: &Row, by: By, profile: &Profile, room: usize) -> String {
     let place = position(row).filter(|_| by == By::Instruction);
     let place = place.map(|place| format!(", {place}")).unwrap_or_default();
     let left = room.saturating_sub(own.width() + place.width() + 4).max(12);
-    format!(
-        "{own}  ({}{place})",
-        short_name(&row.function.label(), left)
-    )
+    format!("{own}  ({}{place})", gpu_summary::label(row, left))
 }
 
 /// The function, and its module if there is room.
@@ -80,7 +78,7 @@ pub fn function_name(row: &Row, room: usize) -> String {
     if is_named && label.width() + module.width() + 4 <= room {
         return format!("{label}  ({module})");
     }
-    short_name(&label, room).into_owned()
+    gpu_summary::label(row, room)
 }
 
 /// `deflate.c:1402`.

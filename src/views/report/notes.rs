@@ -7,11 +7,12 @@ use crate::estimate::gpu::Kernel;
 use crate::estimate::{By, Row};
 use crate::profile::Device;
 use crate::views::columns::awaited;
-use crate::views::format::{file_name, plural, short_name};
+use crate::views::format::{file_name, plural, share};
 use crate::views::gpu_summary;
 use crate::views::table::Screen;
 
-const KERNELS_SHOWN: usize = 12;
+const NOTABLE_SHARE: f64 = 0.01;
+const NAME_WIDTH: usize = 60;
 const FINDINGS_SHOWN: usize = 5;
 
 /// What to append to a row's name. It is empty when there is nothing to say.
@@ -43,30 +44,32 @@ fn cause(row: &Row, by: By) -> Option<String> {
 pub fn under(row: &Row, by: By, kernels: &[Kernel]) -> Vec<String> {
     let own = kernels
         .iter()
-        .filter(|it| by == By::Function && it.function == Some(row.id));
+        .filter(|it| by == By::Function && it.function == row.id);
     own.flat_map(gpu_summary::heading).collect()
 }
 
-/// The headings of kernels that no row heads, such as those that were traced and not sampled.
-pub fn write_kernels(kernels: &[&Kernel], out: &mut dyn Write, screen: Screen) -> io::Result<()> {
-    for kernel in kernels.iter().take(KERNELS_SHOWN) {
-        let name = short_name(&kernel.name, screen.width.unwrap_or(usize::MAX));
-        screen.paragraph(out, &name, "")?;
-        for line in gpu_summary::heading(kernel) {
-            screen.paragraph(out, "  ", &line)?;
-        }
-    }
-    match kernels.len().saturating_sub(KERNELS_SHOWN) {
-        0 => Ok(()),
-        more => writeln!(out, "{}; see --filter", plural(more, "more kernel")),
-    }
+/// Says how much of the kernels' time no line or instruction can be given.
+pub fn unsampled(functions: &[Row], report: &Report) -> Option<String> {
+    let is_unsampled = |row: &&Row| row.costs.gpu.duration_ns.is_some() && row.costs.samples == 0;
+    let unsampled = functions.iter().filter(is_unsampled);
+    let unsampled = Vec::from_iter(unsampled.filter(|row| report.accepts(row.function)));
+    let ns: f64 = unsampled.iter().map(|row| row.spent_ns()).sum();
+    let (longest, total_ns) = (unsampled.first()?, Row::total_ns(functions));
+    (ns >= NOTABLE_SHARE * total_ns).then(|| {
+        format!(
+            "{} of the duration is in {} without samples, such as {}; see --by function",
+            share(Some(ns), total_ns),
+            plural(unsampled.len(), "kernel"),
+            gpu_summary::label(longest, NAME_WIDTH)
+        )
+    })
 }
 
 pub fn write_findings(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
     let findings = report.analysis.gpu.findings();
     let findings = findings
         .iter()
-        .filter(|finding| report.accepts_name(&finding.kernel));
+        .filter(|finding| report.accepts_name(&finding.kernel) && !finding.has_lost());
     for finding in findings.take(FINDINGS_SHOWN) {
         screen.paragraph(out, "finding: ", &gpu_summary::finding(finding))?;
     }

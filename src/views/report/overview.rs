@@ -6,8 +6,8 @@ use super::cells::CostTable;
 use super::{Report, listing};
 use crate::estimate::{By, Row};
 use crate::profile::Device;
-use crate::views::format;
 use crate::views::table::Screen;
+use crate::views::{columns, format};
 
 /// How much of the screen one device gets.
 #[derive(Clone, Copy)]
@@ -24,9 +24,14 @@ pub fn write<'p>(
     out: &mut dyn Write,
     screen: Screen,
 ) -> io::Result<Vec<Row<'p>>> {
-    let total_ns: f64 = functions.iter().map(Row::sort_time_ns).sum();
+    let total_ns = Row::total_ns(functions);
+    let weight = |row: &Row| weight(row, total_ns);
     let accepted = functions.iter().filter(|row| report.accepts(row.function));
+    let is_chosen = report.top.is_some() || report.filter.is_some();
+    let (lost, accepted): (Vec<_>, Vec<_>) =
+        accepted.partition(|row| row.costs.gpu.has_lost() && !is_chosen);
     let mut shown: Vec<_> = accepted
+        .into_iter()
         .take(report.top.unwrap_or(allowance.functions))
         .collect();
     let Some(&hottest) = shown.first() else {
@@ -69,15 +74,22 @@ pub fn write<'p>(
         By::Instruction => format!("  {}", listing::instruction(row)),
         _ => format!("  {}", listing::line(row, report.analysis.profile)),
     })?;
+    if !lost.is_empty() {
+        let share = format::share(Some(lost.iter().map(|row| row.spent_ns()).sum()), total_ns);
+        let lost = format::plural(lost.len(), "configuration");
+        let note = format!(
+            "{share} of the duration is in {lost} that lost in autotuning; see --by function"
+        );
+        screen.paragraph(out, "", &note)?;
+    }
     Ok(rows.into_iter().map(|(_, row)| row).collect())
 }
 
 /// What makes a row hot: its time, or in a profile without time, its samples or instructions.
-fn weight(row: &Row) -> f64 {
-    match (row.costs.time_ns, row.costs.instructions) {
-        (Some(time), _) => time.value,
-        (None, Some(instructions)) => instructions as f64,
-        (None, None) => row.costs.samples as f64,
+fn weight(row: &Row, total_ns: f64) -> f64 {
+    match total_ns > 0.0 {
+        true => row.rank_ns(),
+        false => columns::weight(row),
     }
 }
 
@@ -93,7 +105,8 @@ fn parts<'p>(report: &Report<'_, 'p>, function: &Row<'p>) -> Vec<(By, Row<'p>)> 
     // A row with only an upper bound says little, unless nothing better is known or it is hot.
     let is_vague = |row: &Row| row.costs.time_ns.is_some_and(format::is_bound);
     let all_vague = rows.iter().all(is_vague);
-    let matters = |row: &Row| all_vague || !is_vague(row) || weight(row) >= weight(function) / 5.0;
+    let is_hot = |row: &Row| row.spent_ns() >= function.spent_ns() / 5.0;
+    let matters = |row: &Row| all_vague || !is_vague(row) || is_hot(row);
     let rows = rows.into_iter().filter(matters);
     rows.map(|row| (by, row)).collect()
 }

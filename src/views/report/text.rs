@@ -4,7 +4,6 @@ use std::io::{self, Write};
 
 use super::overview::{self, Allowance};
 use super::{Report, listing, notes, ranks};
-use crate::estimate::gpu::Kernel;
 use crate::estimate::{By, CostModel, Row};
 use crate::profile::{Device, Pass};
 use crate::text::shell_line;
@@ -43,17 +42,6 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
     let (gpu, cpu): (Vec<_>, Vec<_>) = functions.partition(|it| it.function.device == Device::Gpu);
     let cpu_is_aside = !gpu.is_empty();
     let cpu_allowance = if cpu_is_aside { SIDE } else { MAIN };
-    let kernels = report.analysis.gpu.kernels();
-    let has_rows = |kernel: &Kernel| gpu.iter().any(|row| Some(row.id) == kernel.function);
-    let unsampled = kernels
-        .iter()
-        .filter(|it| report.accepts_name(&it.name) && !has_rows(it));
-    let unsampled: Vec<_> = unsampled.collect();
-    // Beside sampled kernels these are the briefest ones, which the first screen can do without.
-    if !unsampled.is_empty() && (gpu.is_empty() || report.by == Some(By::Function)) {
-        writeln!(out)?;
-        notes::write_kernels(&unsampled, out, screen)?;
-    }
     let mut shown = Vec::new();
     for (functions, allowance) in [(gpu, KERNELS), (cpu, cpu_allowance)] {
         let Some(hottest) = functions.iter().find(|row| report.accepts(row.function)) else {
@@ -61,11 +49,16 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
         };
         writeln!(out)?;
         shown.extend(if report.by.is_some() {
-            let total_ns = functions.iter().map(Row::sort_time_ns).sum();
+            let total_ns = Row::total_ns(&functions);
             listing::write(report, hottest.function.device, total_ns, out, screen)?
         } else {
             overview::write(report, &functions, allowance, out, screen)?
         });
+        if report.grouping() != By::Function
+            && let Some(note) = notes::unsampled(&functions, report)
+        {
+            screen.paragraph(out, "", &note)?;
+        }
     }
     if runs().next().is_none() || runs().any(|run| run.watch.is_none()) {
         writeln!(out)?;
@@ -153,7 +146,7 @@ fn legend(report: &Report, shown: &[Row]) -> String {
     let sentences = [
         (true, "Figures are for one run."),
         (
-            any(|row| row.costs.time_ns.is_some()),
+            any(|row| row.costs.spent_ns().is_some()),
             "± is a 95% interval, and < an upper bound.",
         ),
         (
@@ -164,6 +157,10 @@ fn legend(report: &Report, shown: &[Row]) -> String {
             any(|row| row.function.device == Device::Gpu),
             "On the GPU, an execution is one warp's: latency is how long it holds up that warp, \
              and throughput what it adds to the kernel's time.",
+        ),
+        (
+            any(|row| row.costs.gpu.duration_ns.is_some()),
+            "Shares are of all kernels' durations, which lines divide by their samples.",
         ),
         (
             any(|row| row.costs.executions.is_some() && !row.costs.exact),

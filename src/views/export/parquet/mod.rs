@@ -15,6 +15,7 @@ use crate::estimate::{Analysis, By, Job, Row, Selection};
 use crate::profile::{Device, Profile, Run};
 use crate::text::shell_line;
 use crate::views::columns::stalls;
+use crate::views::gpu_summary;
 
 const ROW_TABLES: [(&str, By); 4] = [
     ("functions", By::Function),
@@ -117,6 +118,10 @@ fn costs<'i, 'p>(job: &Job, rows: &'i [Row<'p>], by: By) -> Batch<'i, Row<'p>> {
         .estimate("waited_cycles", |row| row.costs.waited_cycles)
         .integer("depth", |row| Some(row.shape?.depth))
         .real("trip_count", |row| row.shape?.trip_count)
+        .estimate("duration_ns", |row| row.costs.gpu.duration_ns)
+        .text("variant", |row| {
+            row.costs.gpu.variant.as_deref().map(gpu_summary::variant)
+        })
 }
 
 fn append_stalls(job: &Job, rows: &[Row], file: &mut TableFile) -> Result<()> {
