@@ -57,7 +57,13 @@ fn endings(job: &Job) -> Vec<Doubt> {
         Some(end) if end.interrupted && end.exit != Exit::Detached => Some(Doubt::Interrupted),
         Some(end) => matches!(end.exit, Exit::Signal(_)).then_some(Doubt::Crashed(end.exit)),
     };
-    let set_aside = job.set_aside.iter().map(|run| match &run.end {
+    // Runs that ended alike, in whichever pass, have one cause.
+    let mut outcomes = BTreeSet::new();
+    let set_aside = job
+        .set_aside
+        .iter()
+        .filter(|it| outcomes.insert(outcome(it)));
+    let set_aside = set_aside.map(|run| match &run.end {
         Some(end) if !end.interrupted => Doubt::EndedDifferently {
             pass: run.start.pass,
             outcome: outcome(run),

@@ -50,7 +50,9 @@ fn a_failed_run_is_quoted_and_the_likelier_cause_is_blamed() {
         let script = format!("if {condition}; then seq 9000 >&2; exit 3; fi; : > ran");
         let run = ["run", "--runs", runs, "--", "sh", "-c", &script];
         let said = stderr(&succeed(&mut sandbox.cyclemap(&run)));
-        assert!(said.contains("  | 8999\n  | 9000\n"), "{said}");
+        for once in ["  | 8999\n  | 9000\n", "so it is left out"] {
+            assert_eq!(said.matches(once).count(), 1, "{said}");
+        }
         assert!(!said.contains("| 8000") && said.contains(advice), "{said}");
         assert_eq!(said.contains("--prepare"), advice == "--prepare", "{said}");
     }

@@ -207,6 +207,7 @@ fn refuse(args: &Args, harm: &Harm) {
 /// A failure here costs only the further runs, since the first is saved.
 fn repeat(args: &Args, steps: &[Step], situation: &Situation, expected: Exit, series: &mut Series) {
     let mut timing_runs = 1;
+    let mut quoted = Vec::new();
     for &step in steps.iter().take_while(|_| interrupt::received().is_none()) {
         timing_runs += usize::from(step == Step::Time);
         let progress = super::output::Progress::default();
@@ -222,7 +223,10 @@ fn repeat(args: &Args, steps: &[Step], situation: &Situation, expected: Exit, se
             Ok(repeat) => repeat,
             Err(error) => return say(&format!("no further runs: {error:#}")),
         };
-        quote(step, &repeat);
+        if !repeat.last_words.is_empty() && !quoted.contains(&repeat.exit) {
+            quoted.push(repeat.exit);
+            quote(step, &repeat);
+        }
         if let Some(harm) = &repeat.harm {
             return refuse(args, harm);
         }
@@ -235,9 +239,6 @@ fn repeat(args: &Args, steps: &[Step], situation: &Situation, expected: Exit, se
 
 /// Shows what a hidden run said before it failed. The profile, which may be shared, keeps none of it.
 fn quote(step: Step, repeat: &Repeat) {
-    if repeat.last_words.is_empty() {
-        return;
-    }
     let ending = repeat.exit.map_or("hung".into(), |exit| exit.to_string());
     let pass = step.pass().name();
     say(&format!(
