@@ -235,6 +235,13 @@ fn variants_are_named_by_what_differs_and_losers_stay_off_the_first_screen() {
             "{all}"
         );
     }
+    let diff = run(&[
+        "diff",
+        "profile.cyclemap",
+        "profile.cyclemap",
+        "--by=function",
+    ]);
+    assert!(diff.contains("  product\n"), "{diff}");
     let variant = &sandbox.rows("function")[0]["variant"];
     assert_eq!(variant["autotuning"], "won");
     assert_eq!(variant["shared_bytes_per_block"], 96 << 10);

@@ -12,8 +12,13 @@ use crate::toolchain::CAUSES;
 const LAUNCHES: f64 = 10.0;
 
 fn merged(passes: &[&str]) -> Sandbox {
+    merged_from("causes", passes)
+}
+
+/// A sandbox with the profile of some of a fixture's recordings.
+pub fn merged_from(fixture: &str, passes: &[&str]) -> Sandbox {
     let sandbox = Sandbox::default();
-    let folder = repository("tests/gpu_costs/fixtures/causes");
+    let folder = repository("tests/gpu_costs/fixtures").join(fixture);
     let mut merge = sandbox.cyclemap(&["merge", "-o", "profile.cyclemap"]);
     succeed(merge.args(passes.iter().map(|pass| folder.join(pass))));
     sandbox
@@ -26,15 +31,15 @@ fn tags() -> Vec<(String, u64)> {
     source.lines().zip(1..).filter_map(tag).collect()
 }
 
-fn of<'r>(rows: &'r [Value], kernel: &'r str) -> impl Iterator<Item = &'r Value> {
+pub fn of<'r>(rows: &'r [Value], kernel: &'r str) -> impl Iterator<Item = &'r Value> {
     rows.iter().filter(move |row| row["function"] == kernel)
 }
 
-fn number(value: &Value) -> f64 {
+pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
 }
 
-fn holds(estimate: &Value, truth: f64) -> bool {
+pub fn holds(estimate: &Value, truth: f64) -> bool {
     (number(&estimate["low"])..=number(&estimate["high"])).contains(&truth)
 }
 

@@ -6,6 +6,8 @@ mod damage;
 mod encoding;
 mod known_latency;
 mod lines;
+mod queueing;
+mod ranking;
 mod replay;
 #[path = "../support/mod.rs"]
 pub mod support;

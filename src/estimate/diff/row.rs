@@ -53,9 +53,14 @@ impl<'p> Side<'p> {
         }
         let figures = Figures::of(&rows);
         let hottest = |a: &Row, b: &Row| a.rank_ns().total_cmp(&b.rank_ns());
+        let durations = durations(&rows);
+        let is_mixed = rows.iter().any(|row| row.id != rows[0].id);
+        let mut row = rows.into_iter().max_by(hottest)?;
+        // Namesakes are added up, so the sum must not be named as one of them.
+        row.costs.gpu.variant.take_if(|_| is_mixed);
         Some(Side {
-            durations: durations(&rows),
-            row: rows.into_iter().max_by(hottest)?,
+            row,
+            durations,
             figures,
             by_run_ns,
         })

@@ -94,6 +94,11 @@ impl<'p> GpuModel<'p> {
         }
     }
 
+    /// What tells a kernel from others with its name, if there are any.
+    pub fn variant(&self, id: FunctionId) -> Option<&Variant> {
+        self.variants.get(&id).map(Arc::as_ref)
+    }
+
     fn ledgers(&self, id: FunctionId) -> impl Iterator<Item = &Ledger<'p>> {
         self.jobs.iter().filter_map(move |job| job.ledgers.get(&id))
     }

@@ -9,7 +9,7 @@ use crate::estimate::Analysis;
 use crate::profile::Device;
 use crate::views::export::call_tree::CallTree;
 use crate::views::export::stacks;
-use crate::views::format::short_name;
+use crate::views::gpu_summary;
 
 /// The narrowest frames beyond this many are left out. Their time stays in their callers.
 const MAX_FRAMES: usize = 30_000;
@@ -32,12 +32,16 @@ impl Flame {
 
         let (mut flame, mut names) = (Flame::default(), HashMap::new());
         for node in order.into_iter().map(|index| &tree.nodes[index]) {
-            let name = *names.entry(&node.name).or_insert_with(|| {
-                flame
-                    .names
-                    .push(short_name(&node.name, SHORT_NAME).into_owned());
-                flame.names.len() - 1
-            });
+            let kernel = node.function.filter(|_| node.parent == 0);
+            let variant = kernel.and_then(|id| analysis.gpu.variant(id));
+            let name = *names
+                .entry((&node.name, variant.and(kernel)))
+                .or_insert_with(|| {
+                    flame
+                        .names
+                        .push(gpu_summary::name(&node.name, variant, SHORT_NAME));
+                    flame.names.len() - 1
+                });
             let parent = kept.get(&node.parent).copied().unwrap_or(0);
             let function = node.function.and_then(|id| index.get(id));
             flame
