@@ -117,7 +117,12 @@ impl Ledger {
         set_header(header::LOST, 1);
         mark_loss(self.folder.as_bytes());
         self.path = None;
-        for &slot in &self.slots {
+        self.detach_slots();
+    }
+
+    /// Moves the counters to anonymous memory, which needs no mappings of its own.
+    pub fn detach_slots(&mut self) {
+        for slot in self.slots.drain(..) {
             // SAFETY: the slot is the ledger's, and zeros only make its code look cold.
             let _ = unsafe { pages::clear(slot, SLOT_BYTES, READ_WRITE) };
         }

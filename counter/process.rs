@@ -21,6 +21,9 @@ pub struct Process {
     pub counter: Text,
     /// Set once the process has been let go, to run its own code.
     pub is_native: bool,
+    /// Set once a thread has asked for `READ_IMPLIES_EXEC`. The kernel then makes memory
+    /// executable unasked, so the regions no longer tell what is.
+    pub data_may_execute: bool,
 }
 
 static PROCESS: Lock<Option<Process>> = Lock::new(None);
@@ -52,6 +55,7 @@ pub fn start(folder: &[u8], counter: &[u8]) -> Outcome<&'static mut Thread> {
         executable: Text::new(b""),
         counter: Text::new(counter),
         is_native: false,
+        data_may_execute: false,
     });
     Ok(thread)
 }
@@ -89,6 +93,9 @@ impl Process {
         match translation(&mut self.cache, thread) {
             Ok(resume) => return resume,
             Err(_) if self.is_native => {}
+            Err(Obstacle::NotExecutable(_)) if self.data_may_execute => {
+                self.let_go(thread, reason::EXECUTES_DATA, target)
+            }
             Err(Obstacle::NotExecutable(address)) => {
                 thread.signals.failed_fetch = signals::FailedFetch {
                     rip: target,

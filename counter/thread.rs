@@ -12,9 +12,10 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
+use crate::base::file::File;
 use crate::base::pages::{self, PAGE, READ_WRITE};
 use crate::base::sys::*;
-use crate::layout::SLOT_BYTES;
+use crate::layout::{MAX_SLOTS, SLOT_BYTES};
 use crate::ledger::Ledger;
 use crate::signals::{Actions, SignalState};
 
@@ -149,6 +150,9 @@ impl Threads {
             unsafe { &(*(address as *const Thread)).in_use }.swap(1, Acquire) == 0
         };
         let free = self.all.iter().rev().find(is_free).copied();
+        if free.is_none() && !has_room_beyond(self.all.len() as u64) {
+            return Err(Errno(ENOMEM));
+        }
         let address = free
             .or_else(|| self.reserved.pop())
             .map_or_else(reserve_area, Ok)?;
@@ -183,6 +187,21 @@ impl Threads {
         ledger.separate_from_parent();
         ledger.add_slot(thread.counters().start);
     }
+}
+
+/// A process may have only so many mappings. An area takes up to three and a thread's stack two,
+/// and the rest of each thread's allowance is left for the program's other needs.
+fn has_room_beyond(areas: u64) -> bool {
+    const MAPPINGS_PER_THREAD: u64 = 8;
+    const USUAL_LIMIT: u64 = 65_530;
+    const FEW_AREAS: u64 = 64;
+    let limit = || {
+        let file = File::open(c"/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC).ok()?;
+        let mut buffer = [0; 24];
+        let text = core::str::from_utf8(file.read_at(&mut buffer, 0).ok()?).ok()?;
+        text.trim_ascii_end().parse().ok()
+    };
+    areas < FEW_AREAS || areas < MAX_SLOTS.min(limit().unwrap_or(USUAL_LIMIT) / MAPPINGS_PER_THREAD)
 }
 
 /// Returns the address for the area's `Thread`.

@@ -8,6 +8,7 @@ use core::mem::offset_of;
 use super::{Call, Handling, complete};
 use crate::base::guest;
 use crate::base::sys::{self, *};
+use crate::layout::reason;
 use crate::signals::SignalState;
 use crate::thread::Thread;
 use crate::thread::register::RSP;
@@ -49,20 +50,24 @@ pub fn create(thread: &mut Thread, call: &Call) -> Handling {
             },
         ));
     }
-    Handling::Done(prepare_sharing(thread, flags).and_then(|child| {
-        let outcome = make_child(
-            call,
-            Child {
-                thread: child,
-                flags,
-                next,
-            },
-        );
-        if outcome.is_err() || is_awaited(flags) {
-            child.release();
-        }
-        outcome
-    }))
+    let Some(child) = prepare_sharing(thread, flags) else {
+        let mut process = process::lock();
+        process.let_go(thread, reason::TOO_MANY_THREADS, call.site.rip);
+        process.cache.ledger.detach_slots();
+        return Handling::Again;
+    };
+    let outcome = make_child(
+        call,
+        Child {
+            thread: child,
+            flags,
+            next,
+        },
+    );
+    if outcome.is_err() || is_awaited(flags) {
+        child.release();
+    }
+    Handling::Done(outcome)
 }
 
 /// Whether the call returns only when the child has left this address space.
@@ -70,19 +75,17 @@ fn is_awaited(flags: u64) -> bool {
     flags & u64::from(CLONE_VFORK | CLONE_THREAD) == u64::from(CLONE_VFORK)
 }
 
-fn prepare_sharing(parent: &mut Thread, flags: u64) -> Outcome<&'static mut Thread> {
+/// `None` if there is no room for another thread.
+fn prepare_sharing(parent: &mut Thread, flags: u64) -> Option<&'static mut Thread> {
     let process = &mut *process::lock();
-    let child = process
-        .threads
-        .acquire(&mut process.cache.ledger)
-        .map_err(|_| Errno(EAGAIN))?;
+    let child = process.threads.acquire(&mut process.cache.ledger).ok()?;
     child.registers = parent.registers;
     child.signals = SignalState::inherited_from(&parent.signals);
     if flags & u64::from(CLONE_SIGHAND) == 0 {
         child.adopt_actions();
     }
     child.is_released_by_parent = is_awaited(flags);
-    Ok(child)
+    Some(child)
 }
 
 /// Returns only in the parent.

@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use super::{Call, Handling};
+use crate::base::guest;
 use crate::base::pages::{PAGE, READ_WRITE, round_down, round_up};
 use crate::base::sys::{self, *};
 use crate::process;
@@ -66,6 +67,7 @@ fn span(start: u64, length: u64) -> Range<u64> {
 fn take(cache: &mut Cache, range: Range<u64>) -> alloc::vec::Vec<(u64, Region)> {
     let pieces = cache.regions.take(range);
     for (start, region) in &pieces {
+        guest::forget_readable_code();
         retire_readers(cache, region);
         if region.is_executable() {
             cache.retire_range(*start..region.end);

@@ -24,7 +24,7 @@ pub const INTERCEPTED: &[u32] = &[
     __NR_clone, __NR_clone3, __NR_fork, __NR_vfork, __NR_exit, __NR_execve, __NR_execveat,
     __NR_readlink, __NR_readlinkat, __NR_open, __NR_openat, __NR_openat2,
     __NR_stat, __NR_newfstatat, __NR_statx,
-    __NR_arch_prctl, __NR_rseq, __NR_ptrace,
+    __NR_arch_prctl, __NR_rseq, __NR_ptrace, __NR_personality,
 ];
 
 #[derive(Clone, Copy)]
@@ -73,6 +73,7 @@ pub fn intercept(thread: &mut Thread, site: SystemCallSite) -> u64 {
         // A restartable sequence is known by its addresses, which translated code does not keep.
         __NR_rseq => Handling::Done(Err(Errno(ENOSYS))),
         __NR_ptrace => note_debugger(thread, &call),
+        __NR_personality => note_personality(&call),
         _ => own_executable::redirect(&call),
     };
     match handling {
@@ -135,6 +136,14 @@ fn return_from_handler(thread: &mut Thread) -> Handling {
 fn note_debugger(thread: &mut Thread, call: &Call) -> Handling {
     const PTRACE_TRACEME: u64 = 0;
     thread.is_traced |= call.arguments[0] == PTRACE_TRACEME;
+    Handling::Unchanged
+}
+
+fn note_personality(call: &Call) -> Handling {
+    const READ_IMPLIES_EXEC: u32 = 0x40_0000;
+    const QUERY: u32 = u32::MAX;
+    let persona = call.arguments[0] as u32;
+    process::lock().data_may_execute |= persona != QUERY && persona & READ_IMPLIES_EXEC != 0;
     Handling::Unchanged
 }
 

@@ -27,6 +27,10 @@ pub struct CpuTiming {
     /// Samples of retired instructions, where there is a PMU. Sorted by site.
     pub retired: Vec<Retired>,
     pub lost_samples: u64,
+    /// About how many more samples there would be, had no thread been too short for them or run on
+    /// a core that was not sampled. Unlike lost ones, they may all belong to one function.
+    #[serde(default)]
+    pub missed_samples: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

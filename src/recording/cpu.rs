@@ -41,6 +41,8 @@ pub enum CpuFrame {
         text: Vec<u8>,
     },
     Warning(Warning),
+    /// The CPU time that the program spent on cores that were not sampled.
+    Elsewhere(Nanos),
 }
 
 impl Stream for CpuFrame {

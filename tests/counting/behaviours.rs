@@ -59,6 +59,11 @@ fn thousands_of_short_threads() {
 }
 
 #[test]
+fn bad_pointers_while_faults_are_blocked_or_ignored() {
+    check("bad_pointers.c", &[]);
+}
+
+#[test]
 fn exceptions_and_cancellation() {
     check("exceptions.cpp", &[]);
 }

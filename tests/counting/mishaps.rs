@@ -63,6 +63,47 @@ fn a_program_with_too_little_address_space_runs_natively() {
 }
 
 #[test]
+fn a_program_that_executes_its_data_runs_on_natively() {
+    let sandbox = Sandbox::default();
+    let program = build(&sandbox, "executable_data.c", &[]);
+    let counted = Recording::like_native(&sandbox, &[&program]).resolve();
+    if stdout(&counted.output) == "refused\n" {
+        return skip("READ_IMPLIES_EXEC is not allowed");
+    }
+    assert!(counted.counts().complete);
+    let counted = Recording::like_native(&sandbox, &[&program, "jump"]).resolve();
+    assert_incomplete(&counted, "uncounted-executable-data");
+}
+
+/// Whether they are all counted depends on `vm.max_map_count`.
+#[test]
+fn twenty_thousand_threads_live_at_once() {
+    let sandbox = Sandbox::default();
+    let program = build(&sandbox, "threads.c", &[]);
+    let arguments = ["20000", "100", "20000"];
+    let native = sandbox.command(&program).args(arguments).output().unwrap();
+    if !native.status.success() {
+        return skip("this machine does not allow 20,000 threads");
+    }
+    let counted = Recording::of(&sandbox, &[&[&*program], &arguments[..]].concat()).resolve();
+    assert_eq!(stdout(&counted.output), "ticks 20000\n");
+    match counted.counts().complete {
+        true => counted.assert_ticks(),
+        false => assert_incomplete(&counted, "uncounted-too-many-threads"),
+    }
+}
+
+#[test]
+fn threads_that_there_is_no_room_to_count_run_natively() {
+    let sandbox = Sandbox::default();
+    let program = build(&sandbox, "threads.c", &[]);
+    let script = format!("ulimit -v 4000000; exec {program} 200 100 200");
+    let counted = Recording::of(&sandbox, &["sh", "-c", &script]).resolve();
+    assert_eq!(stdout(&counted.output), "ticks 200\n");
+    assert_incomplete(&counted, "uncounted-too-many-threads");
+}
+
+#[test]
 fn a_debugger_finds_the_program_that_it_starts() {
     assert_incomplete(&dying("debug"), "uncounted-traced");
 }

@@ -103,6 +103,7 @@ pub fn timed_with(samples: Vec<Samples>) -> Run {
         threads: vec![thread(1), thread(2)],
         retired: Vec::new(),
         lost_samples: 0,
+        missed_samples: None,
     };
     Run {
         cpu_timing: Some(timing),

@@ -103,7 +103,7 @@ fn stacks_are_complete_or_marked(rig: Rig) {
         "sorter",
         "handler",
         "signaller",
-        "recurse",
+        "opaque_code",
         "bare_code",
         "main",
         "_start",
@@ -128,8 +128,8 @@ fn stacks_are_complete_or_marked(rig: Rig) {
         true,
         &["handler", "signaller", "main", "_start"],
     );
-    check("under_recursion", false, &["recurse"]);
-    check("under_bare_code", false, &["bare_code"]);
+    check("under_bare_code", true, &["bare_code", "main", "_start"]);
+    check("under_opaque_code", false, &["opaque_code"]);
 }
 
 fn a_span_leaves_out_the_rest(rig: Rig) {
@@ -180,6 +180,21 @@ fn brief_threads_are_summed_up_and_warned_of() {
     assert_eq!(threads.len(), 65);
     let total: u32 = threads.iter().map(|thread| thread.threads).sum();
     assert!(total == 1001 || timed.warns("lost-mappings"), "{total}");
+}
+
+#[test]
+fn threads_too_short_to_sample_get_no_cost_per_execution() {
+    let Some(rig) = Rig::new(Method::PerfEvents) else {
+        return;
+    };
+    let program = rig.build("brief_threads", &[]);
+    let arguments = ["run", "--runs", "1", "--rate", "200", &program];
+    support::succeed(&mut rig.cyclemap(&arguments));
+    let arguments = ["report", "--by", "function", "--function", "work"];
+    let row = &rig.sandbox.json(&arguments)["rows"][0];
+    assert_eq!(row["executions"], 1000, "{row}");
+    assert_eq!(row["withheld"], "unsampled", "{row}");
+    assert!(row["cycles_per_execution"].is_null(), "{row}");
 }
 
 #[test]

@@ -3,8 +3,10 @@
 mod attach;
 mod import;
 mod live;
+mod machines;
 mod pmu;
 mod rig;
+mod stacks;
 #[path = "../support/mod.rs"]
 pub mod support;
 mod synthetic;

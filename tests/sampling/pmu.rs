@@ -36,6 +36,15 @@ fn one_run_gives_cpi() {
 }
 
 #[test]
+fn samples_with_stacks_are_not_precise() {
+    let Some(rig) = Rig::new(Method::PerfEvents) else {
+        return;
+    };
+    let source = on_mock_pmu(&rig, &[], &["run", "--once", "true"]);
+    assert_eq!(source, SampleSource::Cycles { precise: false });
+}
+
+#[test]
 fn attach_gives_cpi() {
     let Some(rig) = Rig::new(Method::PerfEvents) else {
         return;

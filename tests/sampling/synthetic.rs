@@ -190,6 +190,35 @@ fn cycles_and_instructions_give_an_estimated_cpi() {
 }
 
 #[test]
+fn raw_events_are_known_by_number_or_name() {
+    let totals_of = |events: &[(u8, u64, &'static str)]| {
+        let named = events.iter().map(|&(_, config, name)| (config, name));
+        let mut recording = Recording::new(&Vec::from_iter(named), 0);
+        for (index, &(pmu, ..)) in events.iter().enumerate() {
+            recording.events[index].0[0] = pmu;
+            recording.sample(index as u64 + 1, 10, 1 << index, &[]);
+        }
+        // Only the pipe has the names.
+        [recording.pipe(false), recording.file()].map(|data| totals(&import(&data).unwrap()))
+    };
+    for cycles in [(0, CYCLES, "cycles"), (4, 0x3c, "cycles:P"), (4, 0x76, "r76")] {
+        for name in ["instructions", "instructions:u", "inst_retired.any"] {
+            assert_eq!(totals_of(&[cycles, (4, 0xc0, name)]), [(1, 2); 2]);
+        }
+    }
+    let hybrid = [
+        (4, 0x3c, "cycles"),
+        (10, 0x3c, "cycles"),
+        (4, 0xc0, "cpu_core/instructions/"),
+        (10, 0xc0, "cpu_atom/instructions/"),
+    ];
+    assert_eq!(totals_of(&hybrid), [(3, 12); 2]);
+    let fixed = [(4, 0x200, "cpu-cycles"), (4, 0x100, "instructions/period=9/")];
+    assert_eq!(totals_of(&fixed)[0], (1, 2));
+    assert_eq!(totals_of(&[(4, 0x3c, "cycles"), (4, 0x1c4, "r1c4")]), [(1, 0); 2]);
+}
+
+#[test]
 fn one_event_recorded_twice_is_counted_once() {
     let mut recording = Recording::new(&[(CYCLES, "cycles"), (CYCLES, "cycles:u")], 0);
     for (id, time_us) in [(1, 10), (2, 11), (1, 20), (2, 21)] {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::procfs::{self, Stat};
-use super::{Options, Sampler, Target, raise_descriptor_limit};
+use super::{Options, Sampler, Target};
 use crate::collect::record::Recorded;
 use crate::collect::{Collector, host, interrupt};
 use crate::recording::RunFolder;
@@ -38,7 +38,6 @@ pub fn attach(
     start.rank = None;
     let (folder, mut frames) = RunFolder::create(parent, &start)?;
 
-    raise_descriptor_limit();
     let _shield = interrupt::Shield::raise();
     let mut sampler = Box::new(Sampler::new(Options {
         span: None,

@@ -29,13 +29,13 @@ impl From<Doubt> for Warning {
             Doubt::LostChanges(records) => Warning::new(
                 "lost-mappings",
                 format!(
-                    "The kernel dropped {records} notes of new threads and libraries, so some \
+                    "Linux dropped {records} notes of new threads and libraries, so some CPU \
                      samples may show as unknown code. Record again on a less busy machine."
                 ),
             ),
             Doubt::Throttled => Warning::new(
                 "sampling-throttled",
-                "The kernel paused sampling because interrupts took too long, so times read low. \
+                "Linux paused CPU sampling because interrupts took too long, so times read low. \
                  Sample at a lower --rate, or raise kernel.perf_event_max_sample_rate.",
             ),
             Doubt::NoRoomForStacks => Warning::new(

@@ -2,6 +2,7 @@
 
 mod attach;
 mod clock;
+mod descriptors;
 mod doubt;
 mod options;
 mod perf;
@@ -19,6 +20,7 @@ use crate::recording::RunFolder;
 use crate::recording::cpu::Source;
 use crate::warning::Warning;
 pub use attach::attach;
+use descriptors::RaisedLimit;
 use doubt::Doubt;
 pub use options::Options;
 use perf::TimeEvent;
@@ -66,6 +68,7 @@ pub fn probe() -> Capability {
 pub struct Sampler {
     options: Options,
     state: State,
+    limit: Option<RaisedLimit>,
 }
 
 /// Where it holds a string, that says why perf events cannot be used.
@@ -84,6 +87,7 @@ impl Sampler {
         Sampler {
             options,
             state: State::Idle,
+            limit: None,
         }
     }
 
@@ -99,6 +103,7 @@ impl Sampler {
     }
 
     fn start(&mut self, target: Target) -> Result<()> {
+        self.limit = Some(RaisedLimit::new());
         let options = &self.options;
         self.state = match std::mem::take(&mut self.state) {
             State::ToSample(folder, event) => {
@@ -162,20 +167,6 @@ fn typical(mut timings: Vec<f64>) -> Option<f64> {
         .filter(|_| timings.len() >= 5)?;
     timings.retain(|&timing| timing <= 2.0 * median);
     Some(timings.iter().sum::<f64>() / timings.len() as f64)
-}
-
-/// Only for a process that starts no program, which would inherit the limit.
-fn raise_descriptor_limit() {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: the pointer is valid for both calls.
-    unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
-        limit.rlim_cur = limit.rlim_max;
-        libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-    }
 }
 
 #[cfg(test)]

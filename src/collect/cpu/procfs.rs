@@ -2,6 +2,7 @@
 //! everything here can be absent.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::str::FromStr;
 
@@ -148,6 +149,51 @@ fn executable_maps(pid: u32, maps: &[u8]) -> impl Iterator<Item = Map<'_>> {
             path: columns.next().unwrap_or_default().trim_ascii_start(),
         })
     })
+}
+
+/// The addresses of the mapping that holds one.
+pub fn mapping_at(task: Task, address: u64) -> Option<Range<u64>> {
+    let maps = fs::read(task_file(task, "maps")).ok()?;
+    maps.split(|&byte| byte == b'\n').find_map(|line| {
+        let range = line.split(|&byte| byte == b' ').next()?;
+        let (start, end) = str::from_utf8(range).ok()?.split_once('-')?;
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        Some(hex(start)?..hex(end)?).filter(|range| range.contains(&address))
+    })
+}
+
+/// A thread's memory from `address` up, as far as that is mapped, fits, and may be read.
+pub fn memory(task: Task, address: u64, buffer: &mut [u8]) -> &[u8] {
+    let iov_len = buffer.len();
+    let local = libc::iovec {
+        iov_base: buffer.as_mut_ptr().cast(),
+        iov_len,
+    };
+    let remote = libc::iovec {
+        iov_base: address as *mut _,
+        iov_len,
+    };
+    // SAFETY: the kernel writes only to `buffer`, and at most its length.
+    let length = unsafe { libc::process_vm_readv(task.tid as i32, &local, 1, &remote, 1, 0) };
+    &buffer[..length.max(0) as usize]
+}
+
+/// How many ns this process's time namespace adds to `CLOCK_MONOTONIC`.
+pub fn monotonic_offset() -> Option<i64> {
+    // The offsets that are shown are those of the namespace for children.
+    let [own, shown] =
+        ["time", "time_for_children"].map(|it| fs::read_link(format!("/proc/self/ns/{it}")).ok());
+    let offsets = fs::read_to_string("/proc/self/timens_offsets")
+        .ok()
+        .filter(|_| own == shown)?;
+    let line = offsets
+        .lines()
+        .find_map(|line| line.strip_prefix("monotonic"))?;
+    let mut numbers = line.split_whitespace().map(|it| it.parse::<i64>().ok());
+    numbers
+        .next()??
+        .checked_mul(1_000_000_000)?
+        .checked_add(numbers.next()??)
 }
 
 pub fn own_vdso() -> Option<Vec<u8>> {

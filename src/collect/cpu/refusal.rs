@@ -18,17 +18,19 @@ pub fn of_perf_events(error: &io::Error) -> String {
         _ if filtered => {
             "a seccomp filter is active; give a container `--cap-add PERFMON`".to_owned()
         }
-        (_, None) => "this kernel has no perf events".to_owned(),
+        (_, None) => "this Linux kernel has no perf events".to_owned(),
         (_, Some(level)) => format!("kernel.perf_event_paranoid is {level}; check `ulimit -l` too"),
     };
-    format!("The kernel's answer to perf_event_open is \"{error}\": {remedy}")
+    format!("Linux's answer to perf_event_open is \"{error}\": {remedy}")
 }
 
 /// For perf events that work on cyclemap, and fail on the program.
 pub fn of_session(error: &io::Error) -> String {
     let remedy = match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => NOT_YOURS,
-        Some(libc::EMFILE) => "each thread needs two descriptors for each core; raise `ulimit -n`",
+        Some(libc::EMFILE) => {
+            "each core needs a descriptor or two, and with `attach` for each thread; raise `ulimit -Hn`"
+        }
         Some(libc::ESRCH) => "it has ended",
         _ if error.kind() == io::ErrorKind::OutOfMemory => {
             "locked memory has run out; raise `ulimit -l`"

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::clock::ClockRatios;
 use super::error::{ImportError, Result};
-use super::metadata::Metadata;
+use super::metadata::{Attributes, Metadata};
 use super::order::Queued;
 use crate::collect::cpu::recorder::Recorder;
 use crate::collect::cpu::records::{Change, Identity, Record, Sample};
@@ -130,7 +130,7 @@ impl Converter {
         let mut sampled = Vec::new();
         for ((index, attributes), tallies) in (0..).zip(&metadata.events).zip(&self.events) {
             let (event, samples) = (
-                attributes.describe(),
+                metadata.describe(attributes),
                 tallies.lost_in_ring.max(tallies.lost_in_all),
             );
             if tallies.samples > 0 {
@@ -161,6 +161,14 @@ impl Converter {
                      Record without -a to leave them out.",
                     self.idle_samples
                 ),
+            )));
+        }
+        if metadata.events.iter().any(Attributes::has_skewed_stacks) {
+            self.recorder.push(&CpuFrame::Warning(Warning::new(
+                "precise-stacks",
+                "A precise sample's stack is copied some instructions after its address, so near \
+                 calls and returns its callers can be wrong. For stacks, record `-e cycles` \
+                 without :p or :P.",
             )));
         }
         if truncated {

@@ -95,18 +95,48 @@ impl Attributes {
         }
     }
 
+    /// The PMU that counts it. The upper half of a hardware event's config names a hybrid
+    /// processor's, and the first or only one has the raw type.
+    fn pmu(&self) -> u32 {
+        match (self.kind, (self.config >> 32) as u32) {
+            (abi::PERF_TYPE_HARDWARE, 0) => abi::PERF_TYPE_RAW,
+            (abi::PERF_TYPE_HARDWARE, pmu) | (pmu, _) => pmu,
+        }
+    }
+
     /// The name of the generic event that it is, if it is one that cyclemap uses.
-    fn generic_name(&self) -> Option<&str> {
-        // The upper half of a hardware event's config names a hybrid processor's PMU.
+    fn generic_name(&self) -> Option<&'static str> {
         match (self.kind, self.config as u32) {
             (abi::PERF_TYPE_HARDWARE, abi::PERF_COUNT_HW_CPU_CYCLES) => Some("cycles"),
             (abi::PERF_TYPE_HARDWARE, abi::PERF_COUNT_HW_INSTRUCTIONS) => Some("instructions"),
             (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK) => Some("cpu-clock"),
             (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_TASK_CLOCK) => Some("task-clock"),
-            // A PMU's own event is known only by its name, such as `cpu_atom/cycles/P`.
-            (abi::PERF_TYPE_RAW.., _) => self.name.as_ref()?.split(['/', ':', ',']).nth(1),
+            (abi::PERF_TYPE_RAW.., _) => self.generic_name_of_raw(),
             _ => None,
         }
+    }
+
+    /// A PMU's own event is known by a name such as `instructions:u` or `cpu_atom/cycles/P`, or by
+    /// its number if the PMU is a core's.
+    fn generic_name_of_raw(&self) -> Option<&'static str> {
+        const RETIRED: u64 = 0xc0;
+        const INTEL_CYCLES: u64 = 0x3c;
+        const AMD_CYCLES: u64 = 0x76;
+        let name = self.name.as_deref().unwrap_or_default();
+        let is_called = |wanted| name.split(['/', ':', ',']).take(2).any(|it| it == wanted);
+        let is_core =
+            self.kind == abi::PERF_TYPE_RAW || name.starts_with("cpu") || !name.contains('/');
+        match self.config {
+            RETIRED if is_core => Some("instructions"),
+            INTEL_CYCLES | AMD_CYCLES if is_core => Some("cycles"),
+            _ if is_called("instructions") => Some("instructions"),
+            _ => (is_called("cycles") || is_called("cpu-cycles")).then_some("cycles"),
+        }
+    }
+
+    /// Whether its samples have an address and a copy of the stack from different instants.
+    pub fn has_skewed_stacks(&self) -> bool {
+        self.precise && self.layout.sample_type & u64::from(abi::PERF_SAMPLE_STACK_USER) != 0
     }
 
     pub fn describe(&self) -> Event {
@@ -114,19 +144,18 @@ impl Attributes {
             || self.layout.sample_type & u64::from(abi::PERF_SAMPLE_PERIOD | abi::PERF_SAMPLE_READ)
                 != 0;
         let source = match self.generic_name().filter(|_| weighed) {
-            Some("cycles" | "cpu-cycles") => Source::Cycles {
+            Some("cycles") => Source::Cycles {
                 precise: self.precise,
             },
             Some("instructions") => Source::Instructions,
             Some("cpu-clock" | "task-clock") => Source::Timer,
             _ => Source::Other,
         };
-        // A file that is cut short has lost its names, which tell a hybrid processor's PMUs apart.
-        let made_up = self.generic_name().map(|name| match self.config >> 32 {
-            0 => name.to_owned(),
-            pmu => format!("cpu_{pmu}/{name}/"),
-        });
-        let name = self.name.clone().or(made_up);
+        let name = self
+            .name
+            .as_deref()
+            .or(self.generic_name())
+            .map(str::to_owned);
         Event {
             name: name.unwrap_or_else(|| format!("event {}:{:#x}", self.kind, self.config)),
             source,
@@ -137,6 +166,20 @@ impl Attributes {
 }
 
 impl Metadata {
+    /// An event, under a name that tells it from its like on a hybrid processor's other PMUs.
+    pub fn describe(&self, attributes: &Attributes) -> Event {
+        let mut event = attributes.describe();
+        let is_alike = |other: &Attributes| {
+            other.generic_name() == attributes.generic_name() && other.pmu() != attributes.pmu()
+        };
+        let is_counted = matches!(event.source, Source::Cycles { .. } | Source::Instructions);
+        let is_qualified = event.name.starts_with("cpu_") && event.name.contains('/');
+        if is_counted && !is_qualified && self.events.iter().any(is_alike) {
+            event.name = format!("cpu_{}/{}/", attributes.pmu(), event.name);
+        }
+        event
+    }
+
     pub fn add_event(&mut self, attributes: &[u8], mut ids: Fields) -> Result<()> {
         if self.events.len() == MAX_EVENTS {
             return Err(ImportError::TooMany("events", MAX_EVENTS));

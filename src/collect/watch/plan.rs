@@ -178,7 +178,7 @@ fn refusal(name: &str, error: &io::Error) -> String {
     let event = Event::named(name);
     match error.raw_os_error() {
         Some(libc::EACCES) if event.is_some_and(Event::needs_kernel) => {
-            "it happens in the kernel, which only a privileged user may watch; run \
+            "it happens in the Linux kernel, which only a privileged user may watch; run \
              `sudo sysctl kernel.perf_event_paranoid=1`"
                 .to_owned()
         }

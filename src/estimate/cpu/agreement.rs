@@ -56,6 +56,7 @@ impl Agreement {
                 }
                 _ if waiting.contains(&id) => Withheld::BusyWaiting,
                 _ if deadlines.callees.contains(&id) => Withheld::Deadline,
+                _ if may_lack_samples(job, id) => Withheld::Unsampled,
                 _ if is_countable(function) && differs(job, id, function) => Withheld::RunsDiffer,
                 _ => return None,
             };
@@ -94,6 +95,24 @@ fn serving_spin(job: &JobModel) -> FxHashSet<FunctionId> {
     }
     samples.retain(|_, &mut (serving, all)| serving > TOLERATED * all);
     samples.into_keys().collect()
+}
+
+/// Whether the samples that short threads and unsampled cores missed could distort a function's
+/// time. Counts do not tell which threads ran it, so any function may have been due all of them.
+/// While they are a small part of the run, only functions that they could more than double are held.
+fn may_lack_samples(job: &JobModel, id: FunctionId) -> bool {
+    /// An interval reaches about this far above no samples at all.
+    const WITHIN_INTERVALS: f64 = 4.0;
+    const NOTABLE_SHARE: f64 = 0.03;
+    let missed: f64 = job
+        .runs
+        .iter()
+        .filter_map(|it| it.timing.missed_samples)
+        .sum();
+    let own = job.ledger.cells_of(id).map(|(_, it)| it.samples as f64);
+    let is_notable = missed > NOTABLE_SHARE * job.total.samples as f64;
+    missed > WITHIN_INTERVALS * job.runs.len() as f64
+        && missed > own.sum::<f64>() * if is_notable { TOLERATED } else { 1.0 }
 }
 
 fn differs(job: &JobModel, id: FunctionId, function: &Function) -> bool {

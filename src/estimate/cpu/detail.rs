@@ -36,6 +36,7 @@ pub enum Withheld {
     Jit,
     BinaryChanged,
     CountsIncomplete,
+    Unsampled,
 }
 
 impl Withheld {
@@ -47,6 +48,7 @@ impl Withheld {
             Withheld::Jit => "JIT code",
             Withheld::BinaryChanged => "binary changed",
             Withheld::CountsIncomplete => "counts incomplete",
+            Withheld::Unsampled => "samples may be missing",
         }
     }
 }

@@ -19,6 +19,8 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"ledger\0\x01");
 pub const HEADER_BYTES: u64 = 4096;
 pub const LOG_BYTES: u64 = 128 << 20;
 pub const SLOT_BYTES: u64 = 32 << 20;
+/// The most threads alive at once in one process.
+pub const MAX_SLOTS: u64 = 1 << 16;
 
 pub const fn slot_offset(slot: u64) -> u64 {
     HEADER_BYTES + LOG_BYTES + slot * SLOT_BYTES
@@ -81,4 +83,6 @@ pub mod reason {
     /// The `exec` of the first program failed.
     pub const NOT_STARTED: u8 = 9;
     pub const TRACED: u8 = 10;
+    pub const EXECUTES_DATA: u8 = 11;
+    pub const TOO_MANY_THREADS: u8 = 12;
 }

@@ -5,12 +5,10 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use super::Omission;
-use super::layout::{self, LOG_BYTES, NONE, SLOT_BYTES, header, reason, record};
+use super::layout::{self, LOG_BYTES, MAX_SLOTS, NONE, SLOT_BYTES, header, reason, record};
 use crate::recording::binary::{Binary, Stamp};
 use crate::text::escape_bytes;
 
-/// The most threads alive at once in one process.
-const MAX_SLOTS: u64 = 1 << 16;
 /// Of all those threads together.
 const MAX_COUNTER_BYTES: u64 = 32 << 30;
 const HEADER_WORDS: usize = 6;

@@ -100,6 +100,16 @@ fn explain(reason: u8, subject: &str) -> (&'static str, String, &'static str) {
             rest("it has run more code than the counter can hold"),
             "Count a shorter run.",
         ),
+        reason::EXECUTES_DATA => (
+            "uncounted-executable-data",
+            rest("it has set READ_IMPLIES_EXEC, and jumped to memory that it mapped as data"),
+            "To count it, have it map its code with PROT_EXEC.",
+        ),
+        reason::TOO_MANY_THREADS => (
+            "uncounted-too-many-threads",
+            rest("there was no room to count another thread"),
+            "Raise vm.max_map_count to 8 for each thread alive at once, and lift `ulimit -v`.",
+        ),
         reason::TRACED => (
             "uncounted-traced",
             whole("a debugger started it"),

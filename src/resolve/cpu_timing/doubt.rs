@@ -17,6 +17,8 @@ pub enum Doubt<'a> {
         share: f64,
         traced: bool,
     },
+    /// With the CPU time on them, in ns.
+    OtherCores(f64),
     EndedBeforeSpan,
     IdleSpan,
     SpanWithoutPmu,
@@ -31,7 +33,7 @@ impl From<Doubt<'_>> for Warning {
             Doubt::Lost { lost, kept } => Warning::new(
                 "lost-samples",
                 format!(
-                    "The kernel dropped {lost} of {} samples. Times are scaled up to make up for \
+                    "Linux dropped {lost} of {} CPU samples. Times are scaled up to make up for \
                      them, as if they were like the rest. Record with --no-stacks, at a lower --rate \
                      or on a less busy machine to lose none.",
                     lost.saturating_add(kept)
@@ -41,8 +43,8 @@ impl From<Doubt<'_>> for Warning {
                 "short-threads",
                 format!(
                     "{} threads or processes ran too briefly for a sample every {:.0} µs, so \
-                     about {:.0}% of the CPU time is in no row and their code reads too cheap. \
-                     Sample at a higher --rate, or give each more work.",
+                     about {:.0}% of the CPU time is in no row. Times read low, and costs per \
+                     execution are withheld. Sample at a higher --rate, or give each more work.",
                     brief.threads,
                     period_ns / 1e3,
                     brief.share * 100.0
@@ -51,7 +53,7 @@ impl From<Doubt<'_>> for Warning {
             Doubt::Unsampled { share, traced } => Warning::new(
                 "unsampled-time",
                 format!(
-                    "The samples cover only {:.0}% of the user time that the kernel counted, so \
+                    "The samples cover only {:.0}% of the user time that Linux counted, so \
                      some code is missing or reads too cheap. {}",
                     share * 100.0,
                     match traced {
@@ -64,6 +66,15 @@ impl From<Doubt<'_>> for Warning {
                     }
                 ),
             ),
+            Doubt::OtherCores(ns) => Warning::new(
+                "unsampled-cores",
+                format!(
+                    "The program ran for {:.0} ms outside the cores that cyclemap was bound to, \
+                     where it is not sampled. Times read low, and costs per execution are withheld \
+                     where that may matter. Let cyclemap use all cores that the program does.",
+                    ns / 1e6
+                ),
+            ),
             Doubt::EndedBeforeSpan => Warning::new(
                 "empty-span",
                 "The program ended before --delay was over, so nothing was timed. Give a shorter \
@@ -72,7 +83,7 @@ impl From<Doubt<'_>> for Warning {
             Doubt::IdleSpan => Warning::new(
                 "empty-span",
                 "No thread ran its own code for long enough to be sampled: they waited, or were in \
-                 the kernel. Time it while it has work, or for a longer --duration.",
+                 system calls. Time it while it has work, or for a longer --duration.",
             ),
             Doubt::SpanWithoutPmu => Warning::new(
                 "no-pmu",

@@ -24,6 +24,7 @@ const NOTABLE_SHARE: f64 = 0.03;
 /// The kernel splits user from system time by ticks, so only a wide gap means missing samples.
 const NOTABLE_GAP_NS: f64 = 200e6;
 const LEAST_COVERAGE: f64 = 0.75;
+const NOTABLE_PERIODS: f64 = 4.0;
 
 pub fn resolve(folder: &RunFolder, code: &mut CpuCode, run: &mut Run) -> Result<()> {
     // A run has one sampler. The indices of a second file would mean other things.
@@ -76,6 +77,7 @@ pub fn resolve(folder: &RunFolder, code: &mut CpuCode, run: &mut Run) -> Result<
         threads,
         retired: retired.into_values().collect(),
         lost_samples: scale.totals.lost,
+        missed_samples: missed_samples(&scale, &survey),
     };
     split_thread_times(&mut timing, &scale, run);
     let doubts = doubts(&scale, &survey, run);
@@ -169,6 +171,11 @@ fn split_thread_times(timing: &mut CpuTiming, scale: &Scale, run: &Run) {
     }
 }
 
+fn missed_samples(scale: &Scale, survey: &Survey) -> Option<f64> {
+    let period_ns = scale.period_ns().filter(|&ns| ns > 0.0)?;
+    Some((survey.census.unsampled(period_ns).missed_ns + survey.elsewhere.as_f64()) / period_ns)
+}
+
 fn doubts<'a>(scale: &Scale<'a>, survey: &Survey, run: &Run) -> Vec<Doubt<'a>> {
     let Totals { samples, lost, .. } = scale.totals;
     let mut doubts = Vec::new();
@@ -195,7 +202,9 @@ fn doubts<'a>(scale: &Scale<'a>, survey: &Survey, run: &Run) -> Vec<Doubt<'a>> {
     }
     let period_ns = scale.period_ns().unwrap_or(0.0);
     let brief = survey.census.unsampled(period_ns);
-    if brief.threads > 1 && brief.share > NOTABLE_SHARE {
+    if survey.elsewhere.as_f64() > NOTABLE_PERIODS * period_ns {
+        doubts.push(Doubt::OtherCores(survey.elsewhere.as_f64()));
+    } else if brief.threads > 1 && brief.share > NOTABLE_SHARE {
         doubts.push(Doubt::BriefThreads { brief, period_ns });
     } else if let Some(share) = scale.poor_coverage(run) {
         let traced = scale.event.source == Source::Tracer;

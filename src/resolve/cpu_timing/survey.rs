@@ -28,6 +28,8 @@ pub struct Survey {
     pub extent: Option<(Nanos, Nanos)>,
     /// The sums of the clock's measurements to the powers 0, 1 and 2.
     clock_moments: [f64; 3],
+    /// The CPU time on cores that were not sampled.
+    pub elsewhere: Nanos,
     pub warnings: Vec<Warning>,
 }
 
@@ -81,6 +83,7 @@ impl Survey {
                 }
             }
             CpuFrame::ForgetNodes => {}
+            CpuFrame::Elsewhere(time) => self.elsewhere = time,
             CpuFrame::Clock(bursts) => {
                 for ghz in bursts.into_iter().filter(|ghz| (0.1..10.0).contains(ghz)) {
                     for (power, sum) in (0..).zip(&mut self.clock_moments) {

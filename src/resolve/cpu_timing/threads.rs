@@ -30,6 +30,8 @@ pub struct Brief {
     pub threads: u64,
     /// Of all CPU time.
     pub share: f64,
+    /// The part of that time that these threads lost.
+    pub missed_ns: f64,
 }
 
 impl Census {
@@ -76,19 +78,24 @@ impl Census {
     /// all of its time if that is less. This is that loss, judged by lengths rounded to a power
     /// of two, with the number of threads for which it is over a tenth.
     pub fn unsampled(&self, period_ns: f64) -> Brief {
-        let (mut threads, mut missed, mut total) = (0, 0.0, 0.0);
+        let (mut threads, mut missed, mut missed_ns, mut total) = (0, 0.0, 0.0, 0.0);
         for &(count, time) in self.by_length.values() {
             let mean = time / count as f64;
-            missed += if mean < period_ns {
+            let lost = if mean < period_ns {
                 time
             } else {
                 count as f64 * period_ns / 2.0
             };
-            threads += if mean < 5.0 * period_ns { count } else { 0 };
+            missed += lost;
+            if mean < 5.0 * period_ns {
+                threads += count;
+                missed_ns += lost;
+            }
             total += time;
         }
         Brief {
             threads,
+            missed_ns,
             share: missed / f64::max(total, 1.0),
         }
     }

@@ -16,9 +16,11 @@ int main(int count, char **arguments) {
     turns = atol(arguments[2]);
     int at_once = atoi(arguments[3]);
     CHECK(pthread_barrier_init(&all_alive, NULL, at_once) == 0);
+    pthread_attr_t small;
+    CHECK(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, 64 << 10) == 0);
     for (long left = atol(arguments[1]); left > 0; left -= at_once) {
         pthread_t threads[at_once];
-        for (int i = 0; i < at_once; i++) CHECK(pthread_create(&threads[i], NULL, work, NULL) == 0);
+        for (int i = 0; i < at_once; i++) CHECK(pthread_create(&threads[i], &small, work, NULL) == 0);
         for (int i = 0; i < at_once; i++) CHECK(pthread_join(threads[i], NULL) == 0);
     }
     return report();

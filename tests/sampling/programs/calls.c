@@ -1,11 +1,11 @@
-// Reaches loops through a library, a signal, deep recursion and code without frame information.
+// Reaches loops through a library, a signal and code without frame information.
 #include "spin.h"
 #include <signal.h>
 
 SPINNER(under_qsort)
 SPINNER(under_signal)
-SPINNER(under_recursion)
 SPINNER(under_bare_code)
+SPINNER(under_opaque_code)
 
 #define NO_TAIL_CALL __asm__ volatile("" ::: "memory")
 
@@ -30,21 +30,22 @@ __attribute__((noipa)) void signaller(void) {
     NO_TAIL_CALL;
 }
 
-__attribute__((noipa)) void recurse(int depth) {
-    char frame[1000];
-    depth ? recurse(depth - 1) : under_recursion(150);
-    __asm__ volatile("" ::"r"(frame) : "memory");
-}
-
 void bare_code(double ms);
 __asm__(".text; .type bare_code, @function\n"
         "bare_code: push %rax; call under_bare_code; pop %rax; ret\n"
         ".size bare_code, . - bare_code");
 
+// Nothing tells where its frame ends, and its caller's frame pointer is not its own.
+void opaque_code(double ms);
+__asm__(".text; .type opaque_code, @function\n"
+        "opaque_code: push %rbx; mov %rsp, %rbx; call under_opaque_code\n"
+        "mov %rbx, %rsp; pop %rbx; ret\n"
+        ".size opaque_code, . - opaque_code");
+
 int main(void) {
     sorter();
     signaller();
-    recurse(200);
     bare_code(150);
+    opaque_code(50);
     return 0;
 }

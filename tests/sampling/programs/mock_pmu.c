@@ -1,5 +1,5 @@
 // Preloaded, it stands in for a PMU with timers: 3 cycles a nanosecond, and 2 an instruction.
-// As on AMD, only cycles can be precise. With SILENT it never interrupts, as in some VMs.
+// Only cycles can be precise. With SILENT it never interrupts, as in some VMs.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>

@@ -72,7 +72,10 @@ impl Attributes {
 
     pub fn with_stack(mut self, bytes: u32) -> Self {
         if bytes > 0 {
-            let fields = abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER;
+            let fields = abi::PERF_SAMPLE_REGS_USER
+                | abi::PERF_SAMPLE_STACK_USER
+                | abi::PERF_SAMPLE_CALLCHAIN;
+            self.0.set_exclude_callchain_kernel(1);
             self.0.sample_type |= u64::from(fields);
             self.0.sample_regs_user = Registers::perf_mask();
             self.0.sample_stack_user = bytes;

@@ -13,6 +13,7 @@ use super::plan::Plan;
 use super::ring::{PAGE_BYTES, Ring};
 use super::source::TimeEvent;
 use crate::collect::cpu::records::{Layout, Task};
+use crate::units::Nanos;
 
 /// How many times longer the period is after [`Events::relax`].
 pub const RELAXATION: u64 = 9;
@@ -50,6 +51,8 @@ pub struct Request<'a> {
     pub cores: &'a [u32],
     /// Those of them that the program is expected on.
     pub expected: &'a [u32],
+    /// Whether the machine has other cores too.
+    pub omits_cores: bool,
     pub retired: bool,
     pub may_relax: bool,
     pub begin: Begin,
@@ -66,6 +69,13 @@ pub struct Events {
     /// Time events with a longer period. Changing a period would not reach inherited events.
     slow: Vec<Counter>,
     relaxed: bool,
+    residence: Option<Residence>,
+}
+
+/// Counts the CPU time on all cores and on those with rings, where some have none.
+struct Residence {
+    anywhere: Counter,
+    observed: Vec<Counter>,
 }
 
 impl Events {
@@ -118,6 +128,19 @@ impl Events {
                 retired.write_to(self.channels[2 * index].ring.owner())?;
                 self.others.push((retired, true));
             }
+            // Only a running process has further threads to follow.
+            if !running {
+                self.channels[2 * index].ring.close_descriptor();
+            }
+        }
+        if request.omits_cores {
+            let clock = Attributes::software(abi::PERF_COUNT_SW_TASK_CLOCK).inherited();
+            let open = |core| clock.enabled_by_exec(at_exec).open(task.tid, core);
+            let observed = request.cores.iter().map(|&core| open(Some(core)));
+            self.residence = Some(Residence {
+                observed: observed.collect::<io::Result<_>>()?,
+                anywhere: open(None)?,
+            });
         }
         // Without these, only the threads' times are unknown.
         let _ = self.account(task, request);
@@ -183,6 +206,18 @@ impl Events {
         counters.chain(&self.slow).filter_map(Counter::lost).sum()
     }
 
+    /// The CPU time on cores without rings, once sampling has stopped.
+    pub fn time_elsewhere(&self) -> Option<Nanos> {
+        let Residence { anywhere, observed } = self.residence.as_ref()?;
+        let observed = observed.iter().map(|counter| counter.value().ok());
+        Some(Nanos(
+            anywhere
+                .value()
+                .ok()?
+                .saturating_sub(observed.sum::<Option<u64>>()?),
+        ))
+    }
+
     /// Makes the slow time events take over, from the next [`set_enabled`](Self::set_enabled).
     pub fn relax(&mut self) {
         self.relaxed = true;
@@ -202,7 +237,15 @@ impl Events {
         let others = self.others.iter().filter(|(_, within_span)| *within_span);
         let others = others.map(|(counter, _)| (counter, enabled));
         let roots = self.roots.iter().map(|(_, counter)| (counter, enabled));
-        for (counter, enabled) in owners.chain(slow).chain(others).chain(roots) {
+        // The time on all cores is counted within that on the observed ones, so it is never more.
+        let residence = self.residence.iter();
+        let mut clocks =
+            Vec::from_iter(residence.flat_map(|it| it.observed.iter().chain([&it.anywhere])));
+        if !enabled {
+            clocks.reverse();
+        }
+        let clocks = clocks.into_iter().map(|counter| (counter, enabled));
+        for (counter, enabled) in owners.chain(slow).chain(others).chain(roots).chain(clocks) {
             // It fails only for an event that is not open.
             let _ = counter.set_enabled(enabled);
         }

@@ -17,7 +17,7 @@ use super::clock::ClockProbe;
 use super::doubt::Doubt;
 use super::recorder::{Origin, Recorder};
 use super::records::Task;
-use super::{Options, Target, procfs};
+use super::{Options, Target, descriptors, procfs};
 use crate::collect::host::monotonic_now;
 use crate::recording::RunFolder;
 use crate::recording::cpu::{CpuFrame, Event, Source};
@@ -32,6 +32,9 @@ const RETIRED_EVENT: u16 = 1;
 
 /// How often to look for threads that were started while events were being opened.
 const SCANS: usize = 4;
+/// A program may leave the cores that it is bound to, so a few others get rings too. On a large
+/// machine, where each rank of a job would lock memory on every core, its leaving is only measured.
+const MOST_SPARE_CORES: usize = 8;
 
 pub struct Session {
     stop: Sender<()>,
@@ -57,30 +60,33 @@ impl Session {
         // The threads of a running process may each be bound to other cores.
         let bound = procfs::allowed_cores(target.pid()).filter(|_| begin != Begin::Running);
         let expected = bound.as_deref().unwrap_or(&cores);
+        let omits_cores = cores.len() > expected.len() + MOST_SPARE_CORES;
         let mut ring_bytes = plan::largest_ring(options, expected.len());
-        // Other profilers of the same user may hold some of the locked memory.
+        let mut relax_after = options.relax_after;
         let (plan, opened) = loop {
-            let plan = Plan::new(options, ring_bytes, event.interrupt_cost_ns);
-            let (cores, retired) = (&cores[..], options.retired);
-            match open(
-                &Request {
-                    event,
-                    plan,
-                    cores,
-                    expected,
-                    retired,
-                    may_relax: options.relax_after.is_some(),
-                    begin,
-                },
-                target.pid(),
-            ) {
+            let request = Request {
+                event,
+                plan: Plan::new(options, ring_bytes, event.interrupt_cost_ns),
+                cores: if omits_cores { expected } else { &cores },
+                expected,
+                omits_cores,
+                retired: options.retired,
+                may_relax: relax_after.is_some(),
+                begin,
+            };
+            let _spare = descriptors::reserve();
+            match open(&request, target.pid()) {
+                // Other profilers of the same user may hold some of the locked memory.
                 Err(error)
                     if error.kind() == io::ErrorKind::OutOfMemory
                         && ring_bytes > plan::SMALLEST_RING =>
                 {
                     ring_bytes /= 2
                 }
-                opened => break (plan, opened?),
+                Err(error) if error.raw_os_error() == Some(libc::EMFILE) && request.may_relax => {
+                    relax_after = None
+                }
+                opened => break (request.plan, opened?),
             }
         };
 
@@ -100,7 +106,8 @@ impl Session {
             span: options.span_from(monotonic_now()),
             sampling: begin == Begin::AtExec,
             chosen: opened.found_late.then(Default::default),
-            relax_after: options.relax_after,
+            relax_after,
+            clock_offset_ns: procfs::monotonic_offset().unwrap_or(0),
             relaxed_at: None,
             lost_samples: 0,
             lost_changes: 0,

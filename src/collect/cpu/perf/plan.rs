@@ -16,6 +16,7 @@ const INTERRUPT_BUDGET: f64 = 0.03;
 const SHORTEST_BACKLOG_NS: f64 = 16e6;
 const LONGEST_READ_INTERVAL: Duration = Duration::from_millis(10);
 
+/// Besides the copy of the stack. Few chains of frame pointers are long.
 const SAMPLE_BYTES: usize = 256;
 const LARGEST_RING: usize = 4 << 20;
 const RING_WITHOUT_STACKS: usize = 128 << 10;

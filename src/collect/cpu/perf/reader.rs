@@ -35,6 +35,8 @@ pub struct Reader {
     /// The library to look out for, until it is loaded.
     pub relax_after: Option<&'static str>,
     pub relaxed_at: Option<Nanos>,
+    /// What to add to a record's time, which knows nothing of time namespaces.
+    pub clock_offset_ns: i64,
     pub lost_samples: u64,
     pub lost_changes: u64,
     pub throttled: bool,
@@ -111,6 +113,7 @@ impl Reader {
         let channel = &mut self.events.channels[index];
         let (header, body) = channel.ring.peek()?;
         let time = channel.layout.time(header, body).unwrap_or_default();
+        let time = Nanos(time.0.saturating_add_signed(self.clock_offset_ns));
         (time <= limit).then_some(Reverse((time, index)))
     }
 
@@ -208,6 +211,9 @@ impl Reader {
         }
         self.count_roots(|_| true);
         self.note_lost(self.events.lost_samples().saturating_sub(self.lost_samples));
+        if let Some(time) = self.events.time_elsewhere() {
+            self.push(CpuFrame::Elsewhere(time));
+        }
         if self.lost_changes > 0 {
             self.push(Doubt::LostChanges(self.lost_changes).frame());
         }
@@ -220,7 +226,7 @@ impl Reader {
 
 /// Takes a sample out of its ring. Only the part of the stack that was in use is copied.
 fn queue_sample(scribe: &mut Scribe, time: Nanos, event: u16, sample: Sample) {
-    let stack = sample.stack.to_vec();
+    let (stack, chain) = (sample.stack.to_vec(), sample.chain.to_vec());
     let rest = Sample {
         task: sample.task,
         ip: sample.ip,
@@ -229,9 +235,17 @@ fn queue_sample(scribe: &mut Scribe, time: Nanos, event: u16, sample: Sample) {
         registers: sample.registers,
         ..Sample::default()
     };
-    scribe.queue(stack.len(), move |recorder| {
-        let stack = &stack;
-        recorder.sample(time, event, &Sample { stack, ..rest });
+    scribe.queue(stack.len() + chain.len(), move |recorder| {
+        let (stack, chain) = (&stack, &chain);
+        recorder.sample(
+            time,
+            event,
+            &Sample {
+                stack,
+                chain,
+                ..rest
+            },
+        );
     });
 }
 

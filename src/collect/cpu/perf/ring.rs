@@ -20,7 +20,7 @@ pub struct Ring {
     tail: u64,
     /// Holds a record that wraps round the end.
     joined: Vec<u8>,
-    owner: Counter,
+    owner: Option<Counter>,
 }
 
 impl Ring {
@@ -33,12 +33,17 @@ impl Ring {
             map,
             tail: 0,
             joined: Vec::new(),
-            owner,
+            owner: Some(owner),
         })
     }
 
     pub fn owner(&self) -> &Counter {
-        &self.owner
+        self.owner.as_ref().expect("the descriptor is still open")
+    }
+
+    /// For an event that needs no more control. The mapping keeps it alive.
+    pub fn close_descriptor(&mut self) {
+        self.owner = None;
     }
 
     fn control(&self, offset: usize) -> &AtomicU64 {

@@ -45,7 +45,10 @@ impl TimeEvent {
     /// Tries events on the calling thread. An error means that perf events cannot be used.
     pub fn find(stacks: bool) -> io::Result<TimeEvent> {
         let stack_bytes = if stacks { TRIAL_STACK_BYTES } else { 0 };
-        let pmus: Option<Vec<_>> = pmus(DEVICES).into_iter().map(with_precision).collect();
+        let pmus: Option<Vec<_>> = pmus(DEVICES)
+            .into_iter()
+            .map(|pmu| with_precision(pmu, stacks))
+            .collect();
         if let Some(pmus) = pmus {
             let counts_per_ns = f64::from(clock::burst()).clamp(0.5, 7.0);
             let cycles = TimeEvent {
@@ -184,17 +187,21 @@ fn pmus(devices: &str) -> Vec<Pmu> {
     pmus
 }
 
-fn with_precision(pmu: Pmu) -> Option<Pmu> {
+/// A precise sample's address is from the overflow, and its stack from the interrupt some
+/// instructions later, perhaps in another function. So samples with stacks are not precise.
+fn with_precision(pmu: Pmu, stacks: bool) -> Option<Pmu> {
     let highest = |config, precisions: &[u8]| {
         precisions.iter().copied().find(|&precision| {
             let event = Attributes::hardware(config, pmu.kind, precision).every(1_000_003);
             event.open(0, pmu.cores.first().copied()).is_ok()
         })
     };
-    let precision = highest(abi::PERF_COUNT_HW_CPU_CYCLES, &[3, 2, 0])?;
-    // The highest precision has a single counter, which the cycles may hold. On AMD, only cycles
-    // can be precise.
-    let retired_precision = highest(abi::PERF_COUNT_HW_INSTRUCTIONS, &[precision.min(2), 0]);
+    let precision = highest(
+        abi::PERF_COUNT_HW_CPU_CYCLES,
+        if stacks { &[0] } else { &[3, 2, 0] },
+    )?;
+    // The highest precision has a single counter, which the cycles may hold.
+    let retired_precision = highest(abi::PERF_COUNT_HW_INSTRUCTIONS, &[2, 0]);
     Some(Pmu {
         precision,
         retired_precision,

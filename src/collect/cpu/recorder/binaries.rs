@@ -14,14 +14,14 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, ReadCache, ReadRef, elf};
 use rustc_hash::FxHashMap;
 
-use crate::collect::cpu::procfs;
 use crate::collect::cpu::records::{Identity, Map};
 use crate::collect::cpu::unwind::{Rule, Table};
+use crate::collect::cpu::{descriptors, procfs};
 use crate::recording::binary::{Binary, Stamp};
 use crate::recording::cpu::CpuFrame;
 use crate::units::FileOffset;
 
-/// Well under the usual limit of 1,024 descriptors. Further files are opened by path when needed.
+/// Further files, and those that there is no descriptor to spare for, are opened by path when needed.
 const MAX_OPEN_FILES: usize = 400;
 const MAX_IMAGE_BYTES: u64 = 512 << 20;
 const VDSO: &[u8] = b"[vdso]";
@@ -122,7 +122,8 @@ impl Binaries {
                 modified_unix_ns: 0,
             });
         }
-        let file = found.filter(|_| self.open_files < MAX_OPEN_FILES);
+        let file = found
+            .filter(|(file, _)| self.open_files < MAX_OPEN_FILES && descriptors::can_keep(file));
         self.open_files += usize::from(file.is_some());
         Entry {
             binary,

@@ -5,6 +5,7 @@
 mod address_space;
 mod batcher;
 mod binaries;
+mod stacks;
 mod threads;
 
 use std::io::{self, Read};
@@ -14,8 +15,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::records::{Change, Fields, Map, Sample, Task};
-use super::unwind::{Step, Walk};
+use super::records::{Change, Map, Sample, Task};
 use crate::recording::RunFolder;
 use crate::recording::cpu::{CpuFrame, Place};
 use crate::recording::frames::FrameWriter;
@@ -25,19 +25,15 @@ use address_space::{AddressSpace, Mapping};
 use batcher::{Batcher, Label};
 use binaries::Binaries;
 pub use binaries::Origin;
+use stacks::Unwinder;
 use threads::Threads;
 
 const MAX_NAME_BYTES: usize = 64;
-const MAX_DEPTH: usize = 4096;
 const MAX_PERF_MAP_BYTES: u64 = 256 << 20;
 /// What a crash of cyclemap can lose.
 const FLUSH_INTERVAL: Nanos = Nanos(100_000_000);
 /// A thread's CPU time can be reported after its exit, so it is remembered for this long.
 const AFTERLIFE: Nanos = Nanos(100_000_000);
-
-/// The marks in a call chain, from `PERF_CONTEXT_MAX` up, say whose addresses follow.
-const FIRST_CONTEXT_MARK: u64 = -4095i64 as u64;
-const USER_CONTEXT: u64 = -512i64 as u64;
 
 pub struct Recorder {
     output: Output,
@@ -53,8 +49,7 @@ pub struct Recorder {
     generating: FxHashSet<u32>,
     observed: Option<Range<Nanos>>,
     flushed: Nanos,
-    /// The stack in hand, innermost first.
-    stack: Vec<Place>,
+    unwinder: Unwinder,
 }
 
 /// Stops at the first error, since later frames would refer to those that were dropped.
@@ -100,7 +95,7 @@ impl Recorder {
             generating: FxHashSet::default(),
             observed: None,
             flushed: Nanos(0),
-            stack: Vec::new(),
+            unwinder: Unwinder::new(origin),
         })
     }
 
@@ -210,8 +205,9 @@ impl Recorder {
         if self.batcher.is_due(time) {
             self.end_batch();
         }
-        let complete = self.find_stack(sample);
-        for &place in &self.stack {
+        let space = self.spaces.get(&sample.task.pid).map(Arc::as_ref);
+        let stack = self.unwinder.stack(time, sample, space, &mut self.binaries);
+        for &place in &stack.places {
             match place {
                 Place::File { binary, .. } => {
                     if let Some(frame) = self.binaries.announce(binary) {
@@ -229,52 +225,9 @@ impl Recorder {
         let label = Label {
             event,
             thread: life.thread.index,
-            complete,
+            complete: stack.complete,
         };
-        self.batcher.add(time, label, &self.stack, sample.period);
-    }
-
-    /// Fills `self.stack`, and tells whether it reaches the thread's entry point.
-    fn find_stack(&mut self, sample: &Sample) -> bool {
-        let pid = sample.task.pid;
-        let space = self.spaces.get(&pid);
-        let place = |address| space.map_or(Place::Unknown, |space| space.place(pid, address));
-        self.stack.clear();
-        self.stack.push(match sample.in_kernel {
-            true => Place::Kernel,
-            false => place(sample.ip),
-        });
-        // In user mode, the innermost user frame is the sample's own place.
-        let mut is_caller = sample.in_kernel;
-        let walk = sample
-            .registers
-            .and_then(|registers| Walk::new(registers, sample.stack));
-        let Some(mut walk) = walk else {
-            let callers = user_chain(sample.chain).skip(usize::from(!is_caller));
-            let callers = callers.map(|address| place(RuntimeAddress(address.wrapping_sub(1))));
-            let callers = callers.take_while(|&place| place != Place::Unknown);
-            self.stack.extend(callers.take(MAX_DEPTH - 1));
-            return false;
-        };
-        while self.stack.len() < MAX_DEPTH {
-            let here = place(walk.address());
-            if std::mem::replace(&mut is_caller, true) && here != Place::Unknown {
-                self.stack.push(here);
-            }
-            let Place::File { binary, offset } = here else {
-                break;
-            };
-            match self
-                .binaries
-                .rule(binary, offset)
-                .map(|rule| walk.step(rule))
-            {
-                Some(Step::Caller) => {}
-                Some(Step::Complete) => return true,
-                Some(Step::Stuck) | None => break,
-            }
-        }
-        false
+        self.batcher.add(time, label, &stack.places, sample.period);
     }
 
     fn end_batch(&mut self) {
@@ -292,6 +245,7 @@ impl Recorder {
             return;
         }
         self.flushed = time;
+        self.unwinder.advance(time);
         if self.batcher.is_due(time) {
             self.end_batch();
         }
@@ -332,15 +286,6 @@ impl Recorder {
         self.output.flush();
         self.output.status
     }
-}
-
-/// The user-mode addresses of a call chain, innermost first.
-fn user_chain(chain: &[u8]) -> impl Iterator<Item = u64> {
-    let mut fields = Fields(chain);
-    std::iter::from_fn(move || fields.u64())
-        .skip_while(|&mark| mark != USER_CONTEXT)
-        .skip(1)
-        .take_while(|&address| address < FIRST_CONTEXT_MARK)
 }
 
 /// The text of the file in which a process has named its generated code.

@@ -17,7 +17,7 @@ use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::recorder::{Origin, Recorder};
-use super::{Options, Target, raise_descriptor_limit};
+use super::{Options, Target};
 use crate::recording::RunFolder;
 use sampling::Tracer;
 
@@ -123,7 +123,6 @@ fn leave_parent(kept: &[RawFd]) {
         open.iter()
             .for_each(|&descriptor| _ = libc::close(descriptor));
     }
-    raise_descriptor_limit();
 }
 
 fn trace(

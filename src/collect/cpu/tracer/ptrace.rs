@@ -86,22 +86,6 @@ impl Tracee {
             let _ = self.request(libc::PTRACE_SETREGS, &raw const registers as usize);
         }
     }
-
-    /// Its memory from `address` up, as far as that is mapped and fits.
-    pub fn read(self, address: u64, buffer: &mut [u8]) -> &[u8] {
-        let iov_len = buffer.len();
-        let local = libc::iovec {
-            iov_base: buffer.as_mut_ptr().cast(),
-            iov_len,
-        };
-        let remote = libc::iovec {
-            iov_base: address as *mut _,
-            iov_len,
-        };
-        // SAFETY: the kernel writes only to `buffer`, and at most its length.
-        let length = unsafe { libc::process_vm_readv(self.0 as i32, &local, 1, &remote, 1, 0) };
-        &buffer[..length.max(0) as usize]
-    }
 }
 
 /// A thread that wants attention, if there is one.

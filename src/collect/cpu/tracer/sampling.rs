@@ -263,7 +263,7 @@ impl Tracer {
             ip,
             period: weight.0,
             registers: with_stack.then(|| registers.into()),
-            stack: tracee.read(registers.rsp, &mut self.stack),
+            stack: procfs::memory(task, registers.rsp, &mut self.stack),
             ..Sample::default()
         };
         self.samples += 1;

@@ -1,21 +1,33 @@
 //! Walks a copy of a stack by the call frame information that x86-64 binaries carry for
 //! exceptions, so that frame pointers are not needed.
 //!
-//! A walk ends where the information or the copy ends. The framehop crate goes on from there as
-//! if the code kept a frame pointer, which skips or invents callers without saying so. That is
-//! why it is not used: gimli decodes the information, and this walk never guesses.
+//! Code without that information gets a rule from its own instructions (`epilogue`), and a stack
+//! that is deeper than the copy goes on in the running program's memory (`snapshot`). The framehop
+//! crate instead goes on as if the code kept a frame pointer, which skips or invents callers
+//! without saying so. That is why it is not used.
 
+pub mod epilogue;
+mod snapshot;
 mod table;
+
+use std::cell::Cell;
 
 use gimli::{EndianSlice, EvaluationResult, LittleEndian, Location, Value};
 
 use super::records::Fields;
 use crate::units::RuntimeAddress;
+pub use snapshot::{Bracket, Snapshots};
 pub use table::Table;
 
-/// DWARF's numbers for the stack pointer and the return address.
+/// DWARF's numbers for the frame pointer, the stack pointer and the return address.
+const BP: usize = 6;
 const SP: usize = 7;
 const IP: usize = 16;
+
+/// How many words at the end of the copy the snapshots must have too.
+const OVERLAP_WORDS: u32 = 4;
+/// The largest frame that is searched for return addresses.
+const LARGEST_SEARCHED_FRAME: u64 = 16 << 10;
 
 /// For each DWARF register, its bit in perf's `sample_regs_user`.
 const PERF_BITS: [u32; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
@@ -55,6 +67,7 @@ impl From<&libc::user_regs_struct> for Registers {
 }
 
 /// How to get from the registers at one instruction to those of its caller.
+#[derive(Debug, PartialEq)]
 pub enum Rule {
     /// There is no caller: this is a thread's entry point.
     Outermost,
@@ -67,7 +80,42 @@ pub enum Rule {
     },
 }
 
+impl Rule {
+    /// For code without frame information, of whose other registers nothing is known.
+    fn inferred(frame: Recipe, frame_pointer: Recipe) -> Rule {
+        const OTHERS_SAVED: [u8; 5] = [3, 12, 13, 14, 15];
+        let known = [
+            (BP as u8, frame_pointer),
+            (IP as u8, Recipe::AtFramePlus(-8)),
+        ];
+        let others = OTHERS_SAVED.map(|number| (number, Recipe::Unknown));
+        Rule::Called {
+            frame,
+            saved: known.into_iter().chain(others).collect(),
+            signal: false,
+        }
+    }
+
+    pub fn by_frame_pointer() -> Rule {
+        Rule::inferred(
+            Recipe::RegisterPlus(BP as u16, 16),
+            Recipe::AtFramePlus(-16),
+        )
+    }
+
+    /// Whether `rbp` points at the caller's `rbp`, with the return address above that.
+    pub fn keeps_frame_pointer(&self) -> bool {
+        let Rule::Called { frame, saved, .. } = self else {
+            return false;
+        };
+        let is_at =
+            |number: usize, offset| saved.contains(&(number as u8, Recipe::AtFramePlus(offset)));
+        *frame == Recipe::RegisterPlus(BP as u16, 16) && is_at(BP, -16) && is_at(IP, -8)
+    }
+}
+
 /// Where a value comes from.
+#[derive(Debug, PartialEq)]
 pub enum Recipe {
     RegisterPlus(u16, i64),
     FramePlus(i64),
@@ -81,25 +129,103 @@ pub enum Step {
     /// The walk is now in the caller.
     Caller,
     Complete,
+    /// The snapshots have different callers here.
+    Diverged,
     Stuck,
 }
 
+#[derive(Clone)]
 pub struct Walk<'a> {
     registers: Registers,
     stack: &'a [u8],
     stack_start: u64,
     address: RuntimeAddress,
+    /// The memory beyond the copy.
+    bracket: Option<Bracket<'a>>,
+    /// How many of the last words that were read from the copy are in the snapshots too.
+    overlap: Cell<u32>,
+    ran_out: Cell<bool>,
+    saw_change: Cell<bool>,
 }
 
 impl<'a> Walk<'a> {
     /// `stack` is the memory from the stack pointer up.
-    pub fn new(registers: Registers, stack: &'a [u8]) -> Option<Self> {
+    pub fn new(
+        registers: Registers,
+        stack: &'a [u8],
+        bracket: Option<Bracket<'a>>,
+    ) -> Option<Self> {
         Some(Walk {
             registers,
             stack,
             stack_start: registers.0[SP]?,
             address: RuntimeAddress(registers.0[IP]?),
+            bracket,
+            overlap: Cell::new(OVERLAP_WORDS),
+            ran_out: Cell::new(false),
+            saw_change: Cell::new(false),
         })
+    }
+
+    /// Whether it has needed memory beyond the copy.
+    pub fn ran_out(&self) -> bool {
+        self.ran_out.get()
+    }
+
+    /// Whether a frame beyond the copy was not the same in both snapshots.
+    pub fn saw_change(&self) -> bool {
+        self.saw_change.get()
+    }
+
+    pub fn stack_pointer(&self) -> u64 {
+        self.registers.0[SP].unwrap_or_default()
+    }
+
+    /// The instruction that the current frame executes next.
+    pub fn next_instruction(&self) -> u64 {
+        self.registers.0[IP].unwrap_or_default()
+    }
+
+    pub fn top_of_frame(&self) -> Option<u64> {
+        self.peek(self.stack_pointer())
+    }
+
+    /// Whether `rbp` can only be the current frame's. Were it a caller's, the address to return
+    /// to would lie between it and the stack pointer.
+    pub fn owns_frame_pointer(&self, is_code: impl Fn(u64) -> bool) -> bool {
+        let (sp, bp) = (
+            self.stack_pointer(),
+            self.registers.0[BP].unwrap_or_default(),
+        );
+        let mut words = (sp..bp).step_by(8).map(|address| self.peek(address));
+        bp.checked_sub(sp)
+            .is_some_and(|bytes| bytes % 8 == 0 && bytes <= LARGEST_SEARCHED_FRAME)
+            && words.all(|word| word.is_some_and(|word| !is_code(word)))
+    }
+
+    /// HotSpot's interpreter enlarges its caller's frame, and keeps the stack pointer from before
+    /// under its own frame pointer. This takes that back, just after a step out of such a frame.
+    pub fn restore_senders_stack(&mut self) {
+        let sp = self.stack_pointer();
+        let sender = self.peek(sp.wrapping_sub(24));
+        if sender.is_some_and(|sender| sender.wrapping_sub(sp) < LARGEST_SEARCHED_FRAME) {
+            self.registers.0[SP] = sender;
+        }
+    }
+
+    /// The part of the kernel's `chain` of return addresses that starts at the current frame's
+    /// `rbp`. The kernel began at the `rbp` in `first`.
+    pub fn rest_of_chain<I: Iterator<Item = u64>>(
+        &self,
+        first: Registers,
+        mut chain: I,
+    ) -> Option<I> {
+        let (mut link, own) = (first.0[BP]?, self.registers.0[BP]?);
+        while link != own {
+            (chain.next()? == self.copied(link.wrapping_add(8))?).then_some(())?;
+            link = self.copied(link)?;
+        }
+        Some(chain)
     }
 
     /// An address inside the instruction that the current frame is executing.
@@ -135,13 +261,34 @@ impl<'a> Walk<'a> {
                 self.registers = caller;
                 Step::Caller
             }
+            None if self.saw_change() => Step::Diverged,
             _ => Step::Stuck,
         }
     }
 
+    fn copied(&self, address: u64) -> Option<u64> {
+        word(self.stack, self.stack_start, address)
+    }
+
+    /// A word that the walk does not depend on staying the same.
+    fn peek(&self, address: u64) -> Option<u64> {
+        let later = || Some(self.bracket?.words(address)?.1);
+        self.copied(address).or_else(later)
+    }
+
     fn read(&self, address: u64) -> Option<u64> {
-        let offset = usize::try_from(address.checked_sub(self.stack_start)?).ok()?;
-        Fields(self.stack.get(offset..)?).u64()
+        let around = self.bracket.and_then(|bracket| bracket.words(address));
+        if let Some(word) = self.copied(address) {
+            let is_shared = around == Some((word, word));
+            self.overlap
+                .set(if is_shared { self.overlap.get() + 1 } else { 0 });
+            return Some(word);
+        }
+        self.ran_out
+            .set(self.ran_out() || address >= self.stack_start);
+        let (before, after) = around.filter(|_| self.overlap.get() >= OVERLAP_WORDS)?;
+        self.saw_change.set(self.saw_change() || before != after);
+        (before == after).then_some(after)
     }
 
     fn follow(&self, recipe: &Recipe, frame: Option<u64>) -> Option<u64> {
@@ -187,4 +334,10 @@ impl<'a> Walk<'a> {
             _ => None,
         }
     }
+}
+
+/// The word at `address`, in a copy of the memory from `start` up.
+fn word(bytes: &[u8], start: u64, address: u64) -> Option<u64> {
+    let offset = usize::try_from(address.checked_sub(start)?).ok()?;
+    Fields(bytes.get(offset..)?).u64()
 }

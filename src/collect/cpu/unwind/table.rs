@@ -7,7 +7,7 @@ use gimli::{
     RegisterRule, UnwindContext, UnwindSection,
 };
 use object::read::elf::ElfFile64;
-use object::{Object, ObjectSection, ObjectSegment, ReadRef};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadRef};
 use rustc_hash::FxHashMap;
 
 use super::{IP, Recipe, Rule};
@@ -18,11 +18,22 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 /// The code at an ELF entry point is this short, and often has no frame information.
 const ENTRY_BYTES: u64 = 128;
 
+/// Go's frame information does not say where a stack begins, nor where it is switched.
+const GO_ROOTS: [&str; 3] = ["runtime.goexit", "runtime.mstart", "runtime.rt0_go"];
+const GO_SWITCHES: [&str; 4] = [
+    "runtime.systemstack",
+    "runtime.mcall",
+    "runtime.morestack",
+    "runtime.asmcgocall",
+];
+
 /// The sections are copies, since a mapped file that someone truncates would raise SIGBUS.
 pub struct Table {
     /// The file range and the address of each loaded segment.
     segments: Vec<(Range<u64>, u64)>,
     entry: u64,
+    /// The addresses of those functions of Go's, each with whether it is a root.
+    go_ends: Vec<(Range<u64>, bool)>,
     bases: BaseAddresses,
     eh_frame_hdr: Vec<u8>,
     eh_frame: Section,
@@ -54,7 +65,18 @@ impl Table {
             let (offset, length) = segment.file_range();
             (offset..offset.saturating_add(length), segment.address())
         });
+        let go_ends = elf
+            .section_by_name(".go.buildinfo")
+            .into_iter()
+            .flat_map(|_| elf.symbols());
+        let go_ends = go_ends.filter_map(|symbol| {
+            let name = symbol.name().ok()?.trim_end_matches(".abi0");
+            let (start, is_root) = (symbol.address(), GO_ROOTS.contains(&name));
+            let end = start.saturating_add(symbol.size());
+            (is_root || GO_SWITCHES.contains(&name)).then_some((start..end, is_root))
+        });
         let mut table = Table {
+            go_ends: go_ends.collect(),
             segments: segments.collect(),
             entry: elf.entry(),
             bases: BaseAddresses::default()
@@ -85,6 +107,16 @@ impl Table {
         let mut segments = self.segments.iter();
         let (range, start) = segments.find(|(range, _)| range.contains(&offset))?;
         let address = start.wrapping_add(offset - range.start);
+        if let Some((_, is_root)) = self
+            .go_ends
+            .iter()
+            .find(|(range, _)| range.contains(&address))
+        {
+            return Some(match is_root {
+                true => Rule::Outermost,
+                false => Rule::inferred(Recipe::Unknown, Recipe::Unknown),
+            });
+        }
         let in_eh_frame = || {
             let entry = self
                 .eh_frame

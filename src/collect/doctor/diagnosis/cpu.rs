@@ -101,9 +101,9 @@ fn hardware(system: &System, cpu: &Cpu) -> Result<String, Fault> {
         } else {
             fault(
                 Cause::NoPmu,
-                "no PMU: the kernel has no driver for this CPU's counters",
+                "no PMU: Linux has no driver for this CPU's counters",
                 format!(
-                    "Try a newer kernel; `dmesg | grep 'Performance Events'` says what it found. {without}"
+                    "Try a newer Linux; `dmesg | grep 'Performance Events'` says what it found. {without}"
                 ),
             )
         }),
@@ -150,7 +150,7 @@ fn refusal(system: &System, cpu: &Cpu, errno: Errno, needed_level: i32) -> Fault
             } else {
                 Cause::NoPerfEvents
             },
-            format!("this kernel has no perf events ({error})"),
+            format!("this Linux kernel has no perf events ({error})"),
             "Use a Linux kernel built with CONFIG_PERF_EVENTS. gVisor and WSL 1 have none.",
         ),
         _ => fault(

@@ -1,0 +1,86 @@
+//! Stacks that go beyond the copy, or through code that has no frame information.
+
+use crate::rig::{Method, Rig, Timed, for_each_method};
+use crate::support;
+
+for_each_method!(far_callers_are_found_and_never_invented);
+
+/// The callers of a function's whole stacks, innermost first. Most stacks must be whole; those
+/// before the first snapshot are not, and a loaded machine delays that.
+#[track_caller]
+fn whole_stacks(timed: &Timed, function: &str) -> Vec<Vec<String>> {
+    let all = timed.samples_in(function).into_iter();
+    let (whole, cut): (Vec<_>, Vec<_>) = all.partition(|it| it.stack_complete);
+    let [whole_count, cut_count] = [&whole, &cut].map(|it| it.iter().map(|it| it.count).sum::<u64>());
+    assert!(whole_count > cut_count, "{function}: {whole_count} whole, {cut_count} cut");
+    whole.into_iter().map(|it| timed.callers(it)).collect()
+}
+
+fn far_callers_are_found_and_never_invented(rig: Rig) {
+    for flag in ["-fomit-frame-pointer", "-fno-omit-frame-pointer"] {
+        let _ = std::fs::remove_dir_all(rig.sandbox.path("runs"));
+        let program = rig.build("far_callers", &[flag, "-fno-stack-clash-protection"]);
+        let (timed, _) = rig.time(&["--rate", "200", &program]);
+        for callers in whole_stacks(&timed, "under_buffer") {
+            assert_eq!(callers[..2], ["with_untouched_buffer", "main"]);
+        }
+        for callers in whole_stacks(&timed, "under_generated") {
+            assert_eq!(callers[2..4], ["through_generated", "main"]);
+        }
+        for callers in whole_stacks(&timed, "under_recursion") {
+            assert_eq!(callers.iter().position(|it| it != "recurse"), Some(2001));
+            assert_eq!(callers[2001], "main");
+        }
+        let has_chain = rig.method == Method::PerfEvents && flag == "-fno-omit-frame-pointer";
+        for caller in ["first", "second"] {
+            let truth = ["with_large_frame", caller, "main"];
+            for samples in timed.samples_in(&format!("under_{caller}")) {
+                let callers = timed.callers(samples);
+                assert!(callers.iter().zip(truth).all(|(a, b)| a == b), "{callers:?}");
+            }
+            let all = timed.samples_in(&format!("under_{caller}"));
+            assert!(!has_chain || all.iter().any(|it| timed.callers(it).len() >= truth.len()));
+        }
+    }
+}
+
+fn rig_with(tool: &str) -> Option<Rig> {
+    let rig = Rig::new(Method::PerfEvents)?;
+    if rig.sandbox.command(tool).arg("--version").output().is_err() {
+        support::skip(&format!("{tool} is absent"));
+        return None;
+    }
+    Some(rig)
+}
+
+#[test]
+fn a_goroutines_stack_ends_at_goexit() {
+    let Some(rig) = rig_with("go") else {
+        return;
+    };
+    let source = support::repository("tests/sampling/programs/goroutine.go");
+    support::succeed(rig.sandbox.command("go").arg("build").arg(source));
+    let (timed, _) = rig.time(&["--rate", "300", "./goroutine"]);
+    for callers in whole_stacks(&timed, "main.work") {
+        assert!(callers.len() == 2 && callers[1].starts_with("runtime.goexit"), "{callers:?}");
+    }
+}
+
+#[test]
+fn stacks_go_through_nodes_generated_code() {
+    let Some(rig) = rig_with("node") else {
+        return;
+    };
+    let script = "function spin() { let x = 1; for (let i = 0; i < 4e8; i++) x = x * 3 | 0; return x }
+                  function outer() { return spin() + 1 }
+                  console.log(process.pid, outer())";
+    let flags = ["--perf-basic-prof", "--interpreted-frames-native-stack", "-e", script];
+    let (timed, output) = rig.time(&[&["--rate", "300", "--", "node"], &flags[..]].concat());
+    let printed = support::stdout(&output);
+    std::fs::remove_file(format!("/tmp/perf-{}.map", printed.split(' ').next().unwrap())).unwrap();
+    let labels = timed.timing().samples.iter().map(|it| (it.count, timed.label(it.site)));
+    let (_, hottest) = labels.filter(|(_, label)| label.contains("spin ")).max().unwrap();
+    for callers in whole_stacks(&timed, &hottest) {
+        assert!(callers[0].contains("outer") && callers.contains(&"_start".into()), "{callers:?}");
+    }
+}
