@@ -15,6 +15,13 @@ pub static NVML: Library = Library::new(Some("libnvidia-ml.so.1"));
 
 /// `cuptiGetVersion` of CUDA 12.4, where the PC sampling record got its present form.
 const OLDEST_CUPTI: u32 = 22;
+/// From CUDA 13.2 on, every call needs a real driver, if not a GPU. Without one, 13.2 overflows the
+/// stack and later releases fail, even in `cuptiGetVersion`. So they are known by this function.
+const NEW_IN_13_2: &str = "cuptiActivityEnable_v2";
+/// What to give pip where there is no driver.
+pub const DRIVERLESS_PACKAGE: &str = "nvidia-cuda-cupti<13.2";
+/// How the reason starts against a CUPTI that is newer than the driver.
+pub const TOO_NEW: &str = "it is for CUDA";
 
 /// A shared library that is never unloaded.
 pub struct Library {
@@ -67,17 +74,21 @@ impl std::error::Error for LoadError {}
 impl std::fmt::Display for LoadError {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "NVIDIA's profiling library CUPTI was not found")?;
+        if !self.refusals.is_empty() {
+            write!(out, " in a usable form")?;
+        }
         for (path, reason) in &self.refusals {
             write!(out, "; {} is of no use ({reason})", path.display())?;
         }
         let package = match self.driver_major {
-            Some(..=12) => "nvidia-cuda-cupti-cu12",
-            _ => "nvidia-cuda-cupti",
+            None => DRIVERLESS_PACKAGE.to_owned(),
+            Some(..=12) => "nvidia-cuda-cupti-cu12".to_owned(),
+            Some(major) => format!("nvidia-cuda-cupti=={major}.*"),
         };
         let variable = search::VARIABLE;
         write!(
             out,
-            ". Run `pip install {package}`, or set {variable} to the path of libcupti.so"
+            ". Run `pip install '{package}'`, or set {variable} to the path of libcupti.so"
         )
     }
 }
@@ -106,28 +117,47 @@ pub fn load_cupti() -> Result<&'static Path, &'static LoadError> {
 }
 
 fn open_cupti(path: &Path, driver_major: Option<u32>) -> Result<usize, String> {
-    if let (Some(cupti), Some(driver)) = (search::major_version(path), driver_major)
-        && cupti > driver
-    {
-        return Err(format!(
-            "it is for CUDA {cupti}, and the driver for CUDA {driver}"
-        ));
-    }
+    check_major(search::major_version(path), driver_major)?;
     let handle = open(path)?;
-    let refusal = match symbol(handle, "cuptiGetVersion").and_then(version) {
-        Some(OLDEST_CUPTI..) => {
-            // CUPTI opens these by their bare names, which finds them only if they are loaded.
-            for name in ["libnvperf_host.so", "libnvperf_target.so"] {
-                let _ = open(&path.with_file_name(name));
-            }
-            return Ok(handle);
+    if let Err(refusal) = check_release(handle, driver_major) {
+        // SAFETY: the handle is open, and nothing of the library is in use through it.
+        unsafe { libc::dlclose(handle as *mut _) };
+        return Err(refusal);
+    }
+    // CUPTI opens these by their bare names, which finds them only if they are loaded.
+    for name in ["libnvperf_host.so", "libnvperf_target.so"] {
+        let _ = open(&path.with_file_name(name));
+    }
+    Ok(handle)
+}
+
+/// Asks the library itself, since a file's name need not tell its release.
+fn check_release(handle: usize, driver_major: Option<u32>) -> Result<(), String> {
+    let get_version = symbol(handle, "cuptiGetVersion").ok_or("it is not CUPTI")?;
+    if symbol(handle, NEW_IN_13_2).is_some() {
+        check_major(Some(13), driver_major)?;
+        if driver_major
+            .and(DRIVER.symbol("cuGetExportTable"))
+            .is_none()
+        {
+            return Err("from CUDA 13.2 on, CUPTI works only with NVIDIA's driver".to_owned());
         }
-        Some(_) => "it is older than CUDA 12.4",
-        None => "it is not CUPTI",
-    };
-    // SAFETY: the handle is open, and nothing of the library is in use.
-    unsafe { libc::dlclose(handle as *mut _) };
-    Err(refusal.to_owned())
+    }
+    match version(get_version) {
+        None => Err("it fails to tell its version".to_owned()),
+        Some(..OLDEST_CUPTI) => Err("it is older than CUDA 12.4".to_owned()),
+        // Up to CUDA 12 these are serial numbers, and 13.1 is 130100.
+        Some(version) => check_major(Some(version / 10_000), driver_major),
+    }
+}
+
+fn check_major(cupti: Option<u32>, driver: Option<u32>) -> Result<(), String> {
+    match cupti.zip(driver) {
+        Some((cupti, driver)) if cupti > driver => Err(format!(
+            "{TOO_NEW} {cupti}, and the driver for CUDA {driver}"
+        )),
+        _ => Ok(()),
+    }
 }
 
 fn driver_major() -> Option<u32> {

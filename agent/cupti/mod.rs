@@ -12,4 +12,6 @@ pub mod search;
 
 pub(crate) use bindings::bindings;
 pub use error::Error;
-pub use library::{CUPTI, DRIVER, Library, LoadError, NVML, load_cupti, text};
+pub use library::{
+    CUPTI, DRIVER, DRIVERLESS_PACKAGE, Library, LoadError, NVML, TOO_NEW, load_cupti, text,
+};

@@ -23,19 +23,14 @@ const PIP_FOLDERS: [&str; 2] = ["nvidia/cu13/lib", "nvidia/cuda_cupti/lib"];
 
 /// The libraries to try, best first.
 ///
-/// One that the process has loaded already is the only choice, since two would fight over the
-/// driver. Otherwise [`VARIABLE`] decides, and without it the toolkits and pip's folders are listed.
+/// [`VARIABLE`] decides, if it is set. Otherwise one that the process has loaded comes first, and
+/// then those of the toolkits and pip's folders. A second CUPTI is safe beside the program's own:
+/// it binds to its own symbols, and the agent keeps the program from starting the other.
 pub fn candidates() -> Vec<PathBuf> {
-    let mapped = mapped_files();
-    let loaded = mapped.iter().find(|path| is_cupti(path)).cloned();
-    let named = || {
-        env::var_os(VARIABLE)
-            .filter(|name| !name.is_empty())
-            .map(PathBuf::from)
-    };
-    if let Some(path) = loaded.or_else(named) {
-        return vec![path];
+    if let Some(named) = env::var_os(VARIABLE).filter(|name| !name.is_empty()) {
+        return vec![named.into()];
     }
+    let mapped = mapped_files();
     let prefixes = prefixes(&mapped);
     let toolkits = prefixes
         .iter()
@@ -45,7 +40,7 @@ pub fn candidates() -> Vec<PathBuf> {
         .flat_map(|root| site_packages(root))
         .chain(list("PYTHONPATH"));
     let pip = packages.flat_map(|site| PIP_FOLDERS.map(|lib| site.join(lib)));
-    let mut found = Vec::new();
+    let mut found = Vec::from_iter(mapped.iter().find(|path| is_cupti(path)).cloned());
     for folder in list("LD_LIBRARY_PATH")
         .into_iter()
         .chain(toolkits)
@@ -63,13 +58,14 @@ pub fn candidates() -> Vec<PathBuf> {
 }
 
 /// The CUDA release that a name such as `libcupti.so.13` or `libcupti.so.2024.3.2` stands for.
+/// For a year that is not listed, it is the oldest that it can be.
 pub fn major_version(path: &Path) -> Option<u32> {
     let version = path.file_name()?.to_str()?.strip_prefix("libcupti.so.")?;
     let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
     match (numbers.next()??, numbers.next().flatten()) {
         (major @ ..100, _) => Some(major),
         (2023 | 2024, _) | (2025, Some(..=2)) => Some(12),
-        (2025, _) => Some(13),
+        (2025.., _) => Some(13),
         _ => None,
     }
 }

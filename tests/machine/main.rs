@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod cupti;
 mod diagnosis;
 mod doctor;
 mod host_api;

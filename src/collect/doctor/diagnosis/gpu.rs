@@ -1,7 +1,7 @@
 //! Why there is no driver, no CUPTI or no disassembler.
 
 use super::{Capability, Cause, Fault, Finding, fault, gpu_counters};
-use crate::collect::cuda::cupti::search::major_version;
+use crate::collect::cuda::cupti::{DRIVERLESS_PACKAGE, TOO_NEW};
 use crate::collect::doctor::gpu::{CudaVersion, Cupti, Driver, Gpu};
 use crate::collect::doctor::system::System;
 
@@ -132,11 +132,7 @@ fn cupti(gpu: &Gpu) -> Result<String, Fault> {
     let install = install_cupti(driver);
     match (&gpu.cupti, driver) {
         (Cupti::Absent { refused }, _) => {
-            let newer = |path: &str| {
-                let versions = major_version(path.as_ref()).zip(driver);
-                versions.is_some_and(|(cupti, driver)| cupti > driver.major)
-            };
-            let cause = match refused.iter().any(|(path, _)| newer(path)) {
+            let cause = match refused.iter().any(|(_, why)| why.starts_with(TOO_NEW)) {
                 true => Cause::CuptiNewerThanDriver,
                 false => Cause::NoCupti,
             };
@@ -174,7 +170,7 @@ pub fn install_cupti(driver: Option<CudaVersion>) -> String {
     let package = match driver {
         Some(cuda) if cuda.major < 13 => format!("nvidia-cuda-cupti-cu{}=={cuda}.*", cuda.major),
         Some(cuda) => format!("nvidia-cuda-cupti=={cuda}.*"),
-        None => "nvidia-cuda-cupti".to_owned(),
+        None => DRIVERLESS_PACKAGE.to_owned(),
     };
     format!("Run `pip install '{package}'`, or set CYCLEMAP_CUPTI to a libcupti.so.")
 }
