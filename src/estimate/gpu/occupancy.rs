@@ -6,11 +6,15 @@ use super::observed::{Launches, duration_ns, product, warps_per_block};
 use super::overlap::Company;
 
 pub const SCHEDULERS: f64 = 4.0;
-/// Registers go to a warp in multiples of this, and shared memory to a block in multiples of that.
+/// Registers go to a warp in multiples of this.
 const REGISTER_UNIT: f64 = 256.0;
-const SHARED_UNIT: f64 = 128.0;
-/// From Ampere on, each block gives this much shared memory to the system.
-const RESERVED_SHARED_BYTES: f64 = 1024.0;
+
+/// The shared memory that a block takes. From Ampere on, each gives 1 KiB to the system, and the
+/// unit is smaller.
+fn allocated_shared_bytes(used: u32, major: u32) -> f64 {
+    let (reserved, unit) = if major >= 8 { (1024, 128) } else { (0, 256) };
+    (u64::from(used) + reserved).next_multiple_of(unit) as f64
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Occupancy {
@@ -43,10 +47,9 @@ impl Occupancy {
             REGISTER_UNIT,
         );
         let per_scheduler = (f64::from(device.registers_per_sm) / SCHEDULERS / registers).floor();
-        let reserved = RESERVED_SHARED_BYTES * f64::from(device.compute_capability.0 >= 8);
-        let shared = round_up(
-            f64::from(resources.shared_bytes_per_block) + reserved,
-            SHARED_UNIT,
+        let shared = allocated_shared_bytes(
+            resources.shared_bytes_per_block,
+            device.compute_capability.0,
         );
         let grid = product(launches.of.geometry.grid);
         let limits = [
@@ -150,4 +153,12 @@ impl Residency {
             ..sum
         })
     }
+}
+
+/// The figures are those of `cuda_occupancy.h`.
+#[test]
+fn shared_memory_is_allocated_in_the_units_of_its_generation() {
+    let blocks = |per_sm: f64, major| (per_sm / allocated_shared_bytes(3100, major)) as u32;
+    assert_eq!(allocated_shared_bytes(3100, 7), 3328.0);
+    assert_eq!((blocks(98_304.0, 7), blocks(102_400.0, 8)), (29, 24));
 }
