@@ -274,6 +274,7 @@ mod tests {
             length: 1,
             text: None,
             frame: None,
+            column: 0,
             flow: flow.clone(),
             detail: Detail::X86(Default::default()),
         };

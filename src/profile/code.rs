@@ -85,6 +85,9 @@ pub struct Instruction {
     pub frame: Option<u32>,
     pub flow: Flow,
     pub detail: Detail,
+    /// On the line that it is shown on, or 0 if that is not known.
+    #[serde(default)]
+    pub column: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -178,6 +181,19 @@ impl Function {
         located()
             .find(|frame| !frame.system)
             .or_else(|| located().last())
+    }
+
+    /// Whether the linker wrote it, so that no flag would give it lines. The stub of an `IFUNC`
+    /// may have no name, and is known by its jump through the GOT.
+    pub fn is_stub(&self) -> bool {
+        let mut first = self.instructions.iter().take(3);
+        match &self.symbol {
+            Some(symbol) => symbol.ends_with("@plt"),
+            None => {
+                self.instructions.len() <= 8
+                    && first.any(|it| matches!(it.flow, Flow::IndirectJump(_)))
+            }
+        }
     }
 
     /// Its name, or where it is when it has none.

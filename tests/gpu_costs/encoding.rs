@@ -195,7 +195,8 @@ const BLACKWELL: [u32; 5] = [100, 103, 110, 120, 121];
 
 #[test]
 fn every_claimed_architecture_is_tested() {
-    let tested = [&VOLTA[..], &[75], &AMPERE, &[90], &BLACKWELL].concat();
+    let mut tested = [&VOLTA[..], &[75], &AMPERE, &[90], &BLACKWELL, &[107]].concat();
+    tested.sort_unstable();
     assert_eq!(tested, CHECKED_ARCHITECTURES);
 }
 
@@ -217,6 +218,18 @@ fn hopper_matches_nvdisasm() {
 #[test]
 fn blackwell_matches_nvdisasm() {
     check_family("90", &BLACKWELL, &[CAUSES]);
+}
+
+#[test]
+fn sm_107_matches_the_nvdisasm_that_knows_it() {
+    let (Some(mut tools), Some(newest)) = (Toolchain::find(), support::test_tool("cuda13.5"))
+    else {
+        return;
+    };
+    tools.nvcc(CAUSES, &["-arch=compute_90", "-ptx"], "kernels.ptx");
+    tools.bin = newest.join("nvidia/cu13/bin");
+    tools.run("ptxas", &["-arch=sm_107", "kernels.ptx", "-o", "new.cubin"]);
+    assert!(compare(&tools, "new.cubin", 107) > 20);
 }
 
 /// Only CUDA 12 builds for Volta, and it writes the older ELF flavour. CUDA 13's `nvdisasm` reads
@@ -245,6 +258,11 @@ fn volta_matches_nvdisasm() {
         image[ARCHITECTURE_BYTE] = 75;
         fs::write(tools.sandbox.path("old.cubin"), image).unwrap();
         assert!(compare(&tools, "old.cubin", architecture) > 20);
+        let symbols = tools.printed("old.cubin").into_keys().take(1);
+        let mut image = tools.read("old.cubin");
+        image[ARCHITECTURE_BYTE] = architecture as u8;
+        let function = tools.describe(&image, symbols).pop_first().unwrap().1;
+        assert!(function.instructions.iter().all(|it| it.text.is_some()));
     }
 }
 

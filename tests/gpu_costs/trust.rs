@@ -378,7 +378,30 @@ fn calibration_scales_latency_and_leaves_time() {
 }
 
 #[test]
-fn an_unknown_architecture_keeps_stalls_in_place() {
+fn an_unlisted_architecture_is_decoded_like_the_others_with_a_warning() {
+    let Some(replay) = replay() else { return };
+    let mut image = replay.image.clone();
+    // The architecture, in the ELF header's flags.
+    image[49] = 130;
+    let mut code = GpuCode::default();
+    code.add_cubin(1, image);
+    replay
+        .kernels
+        .iter()
+        .for_each(|it| _ = code.function(1, &it.symbol));
+    let mut warnings = Vec::new();
+    let known = replay.profile([replay.counts()]).functions;
+    for (id, function) in code.describe_without_text(&mut warnings) {
+        for (ours, known) in function.instructions.iter().zip(&known[&id].instructions) {
+            assert_eq!((&ours.flow, &ours.detail), (&known.flow, &known.detail));
+        }
+    }
+    let codes = Vec::from_iter(warnings.iter().map(|it| &it.code));
+    assert_eq!(codes, ["unchecked-architecture"]);
+}
+
+#[test]
+fn an_encoding_that_makes_no_sense_keeps_stalls_in_place() {
     let Some(replay) = replay() else { return };
     let kernel = replay.kernel("mixed", 1);
     let mut profile = replay.profile([replay.long_launch(1), replay.counts()]);
@@ -386,8 +409,8 @@ fn an_unknown_architecture_keeps_stalls_in_place() {
         .remove(0)
         .addresses;
     let mut image = replay.image.clone();
-    // The architecture, in the ELF header's flags.
-    image[49] = 130;
+    // An unlisted architecture from before Hopper, whose branches would be laid out otherwise.
+    image[49] = 85;
     let mut code = GpuCode::default();
     code.add_cubin(1, image);
     code.function(1, &kernel.symbol);

@@ -124,6 +124,7 @@ impl<'a> Disassembler<'a> {
             frame: None,
             flow,
             detail,
+            column: 0,
         }
     }
 }
@@ -144,6 +145,7 @@ fn data_byte(address: u64, byte: u8) -> Instruction {
         frame: None,
         flow: Flow::Leave,
         detail: Detail::X86(X86::default()),
+        column: 0,
     }
 }
 

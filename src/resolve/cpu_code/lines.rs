@@ -136,11 +136,12 @@ impl<'a> Lines<'a> {
         let mut trusted = None;
         for instruction in &mut function.instructions {
             let address = instruction.address.0;
-            let (positions, entry) = self.positions(address)?;
+            let (positions, column, entry) = self.positions(address)?;
             if entry != trusted && entry.is_some_and(|it| self.is_discarded(address, it)) {
                 continue;
             }
             trusted = entry;
+            instruction.column = column;
             let pairs = positions.iter().rev().zip(&chain);
             let shared = pairs.take_while(|(new, (old, _))| *new == old).count();
             chain.truncate(shared);
@@ -157,11 +158,12 @@ impl<'a> Lines<'a> {
         Ok(())
     }
 
-    /// The frames at an address, innermost first, and the outermost one's entry in its unit.
+    /// The frames at an address, innermost first; the column of the first outside system headers;
+    /// and the outermost one's entry in its unit.
     fn positions(
         &mut self,
         address: u64,
-    ) -> gimli::Result<(Vec<Position<'a>>, Option<UnitOffset>)> {
+    ) -> gimli::Result<(Vec<Position<'a>>, u16, Option<UnitOffset>)> {
         let mut lookup = self.context.find_frames(address);
         let mut frames = loop {
             let (load, continuation) = match lookup {
@@ -180,18 +182,22 @@ impl<'a> Lines<'a> {
             }
             lookup = continuation.resume(unit.ok());
         };
-        let (mut positions, mut outermost) = (Vec::new(), None);
+        let (mut positions, mut column, mut outermost) = (Vec::new(), None, None);
         while let Some(frame) = frames.next()? {
             outermost = frame.dw_die_offset;
             let location = frame.location.as_ref();
             let path = location.and_then(|location| location.file);
+            let file = path.map(|path| self.files.index(path));
+            if file.is_some_and(|it| !self.files.all[it].system) {
+                column.get_or_insert(location.and_then(|it| it.column).unwrap_or(0) as u16);
+            }
             positions.push((
                 frame.function.map(|function| function.name.slice()),
-                path.map(|path| self.files.index(path)),
+                file,
                 location.and_then(|location| location.line),
             ));
         }
-        Ok((positions, outermost))
+        Ok((positions, column.unwrap_or(0), outermost))
     }
 
     /// Whether the function that DWARF has at an address is one that the linker threw away. Those

@@ -39,6 +39,8 @@ impl Listing<'_> {
 enum Failure {
     NotFound,
     OutOfTime,
+    /// No tool knows this architecture.
+    Unknown(u32),
     /// The tool knows the architecture but not one of the instructions.
     Illegal(String),
     Refused(String),
@@ -146,38 +148,42 @@ impl Work<'_> {
     }
 
     fn with_any_tool(&self, members: &[&Listing]) -> Result<Vec<Vec<String>>, Failure> {
+        let architecture = members.first().map_or(0, |member| member.architecture);
+        let targets = targets(architecture);
+        let attempts = targets
+            .iter()
+            .flat_map(|target| self.tools.iter().map(move |it| (it, target)));
         let mut failure = Failure::NotFound;
-        for tool in &self.tools {
+        for (tool, target) in attempts {
             let refused = |error| Failure::Refused(format!("{}: {error}", tool.display()));
-            let output = self.run(tool, members).map_err(refused).and_then(|it| it);
-            let texts = output.and_then(|output| {
+            let output = self.run(tool, target, members).map_err(refused);
+            let texts = output.and_then(|it| it).and_then(|output| {
                 split(&output, members).ok_or(refused(io::Error::other("unexpected output")))
             });
             match (texts, &failure) {
                 (Ok(texts), _) => return Ok(texts),
-                (Err(_), Failure::Illegal(_)) => {}
+                (Err(_), Failure::Illegal(_)) | (Err(Failure::Unknown(_)), Failure::Refused(_)) => {
+                }
                 (Err(cause), _) => failure = cause,
             }
         }
         Err(failure)
     }
 
-    fn run(&self, tool: &Path, members: &[&Listing]) -> io::Result<Result<String, Failure>> {
+    fn run(
+        &self,
+        tool: &Path,
+        target: &str,
+        members: &[&Listing],
+    ) -> io::Result<Result<String, Failure>> {
         let started = Instant::now();
         let mut input = tempfile::NamedTempFile::new()?;
         for member in members {
             input.write_all(member.code)?;
         }
-        let architecture = members.first().map_or(0, |member| member.architecture);
-        // The `a` variants add instructions and change none.
-        let variant = if architecture >= 90 { "a" } else { "" };
         let mut output = tempfile::tempfile()?;
         let mut child = Command::new(tool)
-            .args([
-                "--no-dataflow",
-                "--binary",
-                &format!("SM{architecture}{variant}"),
-            ])
+            .args(["--no-dataflow", "--binary", target])
             .arg(input.path())
             // Ctrl-C must not pass for a failure of the tool.
             .process_group(0)
@@ -204,6 +210,9 @@ impl Work<'_> {
         if status.success() {
             return Ok(Ok(text));
         }
+        if text.contains("is not defined for option 'binary'") {
+            return Ok(Err(Failure::Unknown(members[0].architecture)));
+        }
         let said = text
             .lines()
             .next()
@@ -213,6 +222,18 @@ impl Work<'_> {
             true => Failure::Illegal(complaint),
             false => Failure::Refused(complaint),
         }))
+    }
+}
+
+/// What to tell `nvdisasm` that the code is, best first.
+fn targets(architecture: u32) -> Vec<String> {
+    let own = format!("SM{architecture}");
+    match architecture {
+        // CUDA 13 dropped Volta. Turing's encoding extends it, and gives the same text.
+        ..75 => vec![own, "SM75".to_owned()],
+        75..90 => vec![own],
+        // The `a` variants add instructions and change none.
+        90.. => vec![format!("{own}a"), own],
     }
 }
 
@@ -277,6 +298,14 @@ impl Failure {
                     "Disassembly stopped after {} s, so {effect}. They are those with the fewest \
                      samples. What was finished is cached, and the next run gets further.",
                     TIME_BUDGET.as_secs()
+                ),
+            ),
+            Failure::Unknown(architecture) => Warning::new(
+                "nvdisasm-failed",
+                format!(
+                    "No nvdisasm here knows sm_{architecture}, so {effect}. Run `pip install -U \
+                     nvidia-cuda-nvdisasm`, or set CYCLEMAP_NVDISASM to one from the CUDA release \
+                     that built them."
                 ),
             ),
             Failure::Illegal(said) | Failure::Refused(said) => Warning::new(

@@ -1,12 +1,14 @@
 //! The little of SASS's encoding that blame needs, so that costs do not depend on `nvdisasm`.
 //!
 //! NVIDIA does not document the encoding. The tests compare every field below with `nvdisasm`,
-//! for each architecture in [`CHECKED_ARCHITECTURES`].
+//! for each architecture in [`CHECKED_ARCHITECTURES`]. They have hardly moved since Volta, so
+//! other architectures are read in the same way, as long as the result makes sense.
 
 use crate::profile::sass::{INSTRUCTION_BYTES, Op, Sass};
 
-pub const CHECKED_ARCHITECTURES: [u32; 14] =
-    [70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121];
+pub const CHECKED_ARCHITECTURES: [u32; 15] = [
+    70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 103, 107, 110, 120, 121,
+];
 
 /// The number of the predicate that is always true.
 const PT: u64 = 7;

@@ -20,26 +20,26 @@ pub struct Section<'a> {
 
 impl Section<'_> {
     pub fn describe(&self) -> (Vec<Instruction>, Vec<SourceFrame>) {
-        let checked = CHECKED_ARCHITECTURES.contains(&self.architecture);
         let addresses = (0..).step_by(INSTRUCTION_BYTES.into());
-        let instruction = |(word, address): (Word, u64)| {
-            let (flow, sass) = match checked {
-                true => (self.flow(word, address), word.sass()),
-                false => (Flow::Next, Sass::default()),
-            };
-            Instruction {
-                address: Address(address),
-                length: INSTRUCTION_BYTES,
-                text: None,
-                frame: None,
-                flow,
-                detail: Detail::Sass(sass),
-            }
+        let instruction = |(word, address): (Word, u64)| Instruction {
+            address: Address(address),
+            length: INSTRUCTION_BYTES,
+            text: None,
+            frame: None,
+            flow: self.flow(word, address),
+            detail: Detail::Sass(word.sass()),
+            column: 0,
         };
         let mut instructions: Vec<_> = Word::all(self.code)
             .zip(addresses)
             .map(instruction)
             .collect();
+        if !CHECKED_ARCHITECTURES.contains(&self.architecture) && !makes_sense(&instructions) {
+            for instruction in &mut instructions {
+                (instruction.flow, instruction.detail) =
+                    (Flow::Next, Detail::Sass(Sass::default()));
+            }
+        }
         let frames = self.locate(&mut instructions);
         (instructions, frames)
     }
@@ -119,6 +119,26 @@ impl Section<'_> {
         open_library(&mut frames.list);
         frames.list
     }
+}
+
+/// Whether decoded code looks like a compiler's: branches land on instructions, the last jumps to
+/// itself, and no scoreboard is awaited that nothing sets. Fields that have moved fail that.
+fn makes_sense(code: &[Instruction]) -> bool {
+    let lands = |target| code.binary_search_by_key(&target, |it| it.address).is_ok();
+    let (mut set, mut awaited, mut is_closed) = (0, 0, false);
+    for instruction in code {
+        if let Flow::Jump(target) | Flow::Branch(target) = instruction.flow {
+            if !lands(target) {
+                return false;
+            }
+            is_closed = target == instruction.address;
+        }
+        if let Detail::Sass(sass) = instruction.detail {
+            set |= sass.write_scoreboard | sass.read_scoreboard;
+            awaited |= sass.waits_for;
+        }
+    }
+    is_closed && awaited & !set == 0
 }
 
 /// A kernel that is itself in a header library, such as CUB, has no user's line to be shown on. So

@@ -12,13 +12,13 @@ mod lines;
 mod locate;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 pub use encoding::CHECKED_ARCHITECTURES;
 pub use locate::nvdisasm_candidates;
 
-use crate::profile::sass::INSTRUCTION_BYTES;
+use crate::profile::sass::{INSTRUCTION_BYTES, Op};
 use crate::profile::{CodeKind, Device, Flow, Function, FunctionId, Module, Site};
 use crate::resolve::names::demangle;
 use crate::units::Address;
@@ -166,8 +166,28 @@ impl GpuCode {
                 ));
             }
         }
+        warnings.extend(assumed_encodings(&all));
         all
     }
+}
+
+/// One warning for each architecture that was decoded without having been checked.
+fn assumed_encodings(all: &[Described]) -> impl Iterator<Item = Warning> + use<> {
+    let unchecked = all.iter().filter_map(|described| {
+        let architecture = described.listing.as_ref()?.architecture;
+        let is_decoded = !described.function.instructions.first()?.is(Op::Undecoded);
+        (is_decoded && !CHECKED_ARCHITECTURES.contains(&architecture)).then_some(architecture)
+    });
+    BTreeSet::from_iter(unchecked)
+        .into_iter()
+        .map(|architecture| {
+            let message = format!(
+                "cyclemap has not been checked on sm_{architecture}. Its code reads like that of \
+             earlier GPUs, and is blamed in the same way, but the stalls of a new kind of \
+             instruction may go to another one. A later release may know it."
+            );
+            Warning::new("unchecked-architecture", message)
+        })
 }
 
 impl Image {
