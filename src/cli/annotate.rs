@@ -21,7 +21,7 @@ pub struct Args {
     /// The profile
     #[arg(default_value = store::DEFAULT_PATH)]
     file: PathBuf,
-    /// Only the functions whose names match
+    /// Only the functions whose names match, also where they were inlined
     #[arg(long, value_name = "REGEX")]
     filter: Option<Regex>,
     /// Only the N hottest functions [default: up to 3, or all that match the filter]
@@ -41,10 +41,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<u8> {
     let profile = store::load(&args.file)?;
     let analysis = Analysis::new(&profile, &super::selection::rank(&profile, args.rank)?);
-    let mut functions = analysis.rows_where(By::Function, |function| match &args.filter {
-        Some(filter) => filter.is_match(&function.label()),
-        None => !function.instructions.is_empty(),
-    });
+    let mut functions = analysis.rows_matching(By::Function, args.filter.as_ref());
+    functions.retain(|row| args.filter.is_some() || !row.function.instructions.is_empty());
     // When a program uses the GPU, its kernels are the subject.
     functions.sort_by_key(|row| row.function.device != Device::Gpu);
     let Some(hottest) = functions.first() else {

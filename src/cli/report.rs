@@ -22,7 +22,7 @@ pub struct Args {
     /// What a row is [default: an overview in text, else function]
     #[arg(long)]
     by: Option<By>,
-    /// Only the functions whose names match
+    /// Only the functions whose names match, also where they were inlined
     #[arg(long, value_name = "REGEX")]
     filter: Option<Regex>,
     /// Only the first N rows [default: a screenful in text, else all]

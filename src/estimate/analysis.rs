@@ -1,11 +1,14 @@
 //! The one way from a profile to costs, which every view takes.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+
+use regex_lite::Regex;
 
 use super::cpu::CpuModel;
 use super::gpu::GpuModel;
 use super::grouping::Grouping;
-use super::{By, CostModel, Job, Row, Selection, coverage};
+use super::{By, CostModel, Inlined, Job, Row, Selection, coverage};
 use crate::profile::{Device, Function, FunctionId, Profile};
 use crate::warning::{self, OUTPUT_DIFFERS, Warning};
 
@@ -40,15 +43,50 @@ impl<'p> Analysis<'p> {
             .concat()
             .into_iter();
         let kept = ids.filter(|id| self.profile.functions.get(id).is_some_and(&keep));
-        sorted(kept.flat_map(|id| self.unsorted_rows(id, by)).collect())
+        sorted(
+            kept.flat_map(|id| self.unsorted_rows(id, by, None))
+                .collect(),
+        )
+    }
+
+    /// The rows of the functions whose names match, also where they were inlined into others.
+    pub fn rows_matching(&self, by: By, filter: Option<&Regex>) -> Vec<Row<'p>> {
+        let Some(filter) = filter else {
+            return self.rows(by);
+        };
+        // A few names fill most frames, and those of templates are long.
+        let verdicts = RefCell::new(HashMap::<String, bool>::new());
+        let matches = |name: &str| {
+            let known = verdicts.borrow().get(name).copied();
+            known.unwrap_or_else(|| {
+                let verdict = filter.is_match(name);
+                verdicts.borrow_mut().insert(name.to_owned(), verdict);
+                verdict
+            })
+        };
+        let rows = |id| {
+            let function = self.profile.functions.get(&id)?;
+            let part = match filter.is_match(&function.label()) {
+                true => None,
+                false => Some(Inlined::find(function, matches)?),
+            };
+            Some(self.unsorted_rows(id, by, part.as_ref()))
+        };
+        let ids = [self.cpu.functions(), self.gpu.functions()].concat();
+        sorted(ids.into_iter().filter_map(rows).flatten().collect())
+    }
+
+    /// The rows inside a function's row, the most time first.
+    pub fn rows_in(&self, function: &Row<'p>, by: By) -> Vec<Row<'p>> {
+        sorted(self.unsorted_rows(function.id, by, function.part().as_ref()))
     }
 
     /// One function's rows, the most time first.
     pub fn rows_of(&self, id: FunctionId, by: By) -> Vec<Row<'p>> {
-        sorted(self.unsorted_rows(id, by))
+        sorted(self.unsorted_rows(id, by, None))
     }
 
-    fn unsorted_rows(&self, id: FunctionId, by: By) -> Vec<Row<'p>> {
+    fn unsorted_rows(&self, id: FunctionId, by: By, part: Option<&Inlined<'p>>) -> Vec<Row<'p>> {
         let Some(function) = self.profile.functions.get(&id) else {
             return Vec::new();
         };
@@ -57,7 +95,7 @@ impl<'p> Analysis<'p> {
             id,
             function,
         }
-        .rows(by)
+        .rows_within(by, part)
     }
 
     pub fn model(&self, device: Device) -> &dyn CostModel {

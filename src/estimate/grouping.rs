@@ -1,10 +1,11 @@
 //! Gathers one function's instructions into rows, and says how often each row ran.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::loops::{self, Loop};
+use super::loops::Loop;
 use super::subroutines::Subroutines;
-use super::{By, CostModel, Group, LoopShape, Row};
+use super::widening::Widening;
+use super::{By, CostModel, Group, Inlined, LoopShape, Row};
 use crate::profile::sass::Op;
 use crate::profile::{Device, Flow, Function, FunctionId, Instruction, Site, SourceFrame};
 use crate::units::Address;
@@ -17,24 +18,59 @@ pub struct Grouping<'a, 'p> {
 
 impl<'p> Grouping<'_, 'p> {
     pub fn rows(&self, by: By) -> Vec<Row<'p>> {
-        let addresses = self.model.addresses(self.id);
-        match by {
-            By::Function => vec![self.row(by, self.first_frame(), addresses, self.calls())],
-            By::Loop => {
-                let loops = loops::find(self.function);
+        self.rows_within(by, None)
+    }
+
+    /// With `part`, the rows of that inlined code alone.
+    pub fn rows_within(&self, by: By, part: Option<&Inlined<'p>>) -> Vec<Row<'p>> {
+        let ran = self.model.addresses(self.id);
+        let is_inside = |address| part.is_none_or(|it| it.frame_at(address).is_some());
+        let inside = || Vec::from_iter(ran.iter().copied().filter(|&it| is_inside(it)));
+        match (by, part) {
+            (By::Function, None) => vec![self.row(by, self.first_frame(), ran, self.calls())],
+            (By::Function, Some(part)) => self.inlined_rows(part, &ran),
+            (By::Loop, _) => {
+                let widening = Widening::of(self.function);
                 let subroutines = (self.function.device == Device::Gpu)
-                    .then(|| Subroutines::of(self.function, &addresses));
-                loops
+                    .then(|| Subroutines::of(self.function, &ran));
+                let code = &self.function.instructions;
+                let closes_inside = |it: &&Loop| {
+                    let closing = it.latches.last().unwrap_or(&it.header);
+                    is_inside(code[*closing].address)
+                };
+                widening
+                    .loops()
                     .iter()
-                    .filter_map(|it| self.loop_row(it, &addresses, subroutines.as_ref()))
+                    .filter(closes_inside)
+                    .filter_map(|it| self.loop_row(it, &widening, &ran, subroutines.as_ref()))
                     .collect()
             }
-            By::Line | By::CallingLine => self.line_rows(by, addresses),
-            By::Instruction => addresses
-                .iter()
-                .map(|&it| self.instruction_row(it))
+            (By::Line | By::CallingLine, _) => self.line_rows(by, inside(), part),
+            (By::Instruction, _) => inside()
+                .into_iter()
+                .map(|it| self.instruction_row(it))
                 .collect(),
         }
+    }
+
+    /// A row for each inlined function, with all its copies. Compilers hoist, merge and unroll
+    /// such code, so no count tells its calls. Samples slip across its edges as across a line's.
+    fn inlined_rows(&self, part: &Inlined<'p>, ran: &[Address]) -> Vec<Row<'p>> {
+        let frames = ran.iter().filter_map(|&it| part.frame_at(it));
+        let names = BTreeSet::from_iter(frames.filter_map(|it| it.function.as_deref()));
+        let row = |name: &'p str| {
+            let own = Inlined::find(self.function, |it| it == name)?;
+            let members = ran.iter().filter_map(|&it| Some((it, own.frame_at(it)?)));
+            let (addresses, frames): (Vec<_>, Vec<_>) = members.unzip();
+            let first = frames
+                .into_iter()
+                .min_by_key(|it| it.line.unwrap_or(u32::MAX));
+            Some(Row {
+                inlined: Some(name),
+                ..self.row(By::Line, first, addresses, None)
+            })
+        };
+        names.into_iter().filter_map(row).collect()
     }
 
     fn row(
@@ -53,6 +89,7 @@ impl<'p> Grouping<'_, 'p> {
         Row {
             id: self.id,
             function: self.function,
+            inlined: None,
             frame,
             instruction: None,
             shape: None,
@@ -118,6 +155,7 @@ impl<'p> Grouping<'_, 'p> {
     fn loop_row(
         &self,
         shape: &Loop,
+        widening: &Widening,
         ran: &[Address],
         subroutines: Option<&Subroutines>,
     ) -> Option<Row<'p>> {
@@ -145,7 +183,7 @@ impl<'p> Grouping<'_, 'p> {
         let frame = naming.find_map(|&index| self.function.shown_frame(&code[index]));
         let row = self.row(By::Loop, frame, addresses, iterations);
         Some(Row {
-            widened: row.costs.cpu.vector_bits.is_some(),
+            widened: row.costs.cpu.vector_bits.is_some() && widening.of_loop(shape),
             shape: Some(LoopShape {
                 header,
                 depth: shape.depth,
@@ -156,23 +194,29 @@ impl<'p> Grouping<'_, 'p> {
         })
     }
 
-    fn line_rows(&self, by: By, addresses: Vec<Address>) -> Vec<Row<'p>> {
+    fn line_rows(
+        &self,
+        by: By,
+        addresses: Vec<Address>,
+        part: Option<&Inlined<'p>>,
+    ) -> Vec<Row<'p>> {
         let mut lines = BTreeMap::<_, Vec<_>>::new();
         for address in addresses {
-            let frame = self
-                .function
-                .instruction(address)
-                .and_then(|instruction| match by {
-                    By::CallingLine => self.function.chain(instruction).last(),
-                    _ => self.function.shown_frame(instruction),
-                });
+            let frame =
+                self.function
+                    .instruction(address)
+                    .and_then(|instruction| match (by, part) {
+                        (By::CallingLine, Some(part)) => part.frame(instruction),
+                        (By::CallingLine, None) => self.function.chain(instruction).last(),
+                        _ => self.function.shown_frame(instruction),
+                    });
             let place = frame.map(|frame| (frame.file.as_deref(), frame.line));
             lines
                 .entry(place.unwrap_or_default())
                 .or_default()
                 .push((address, frame));
         }
-        let loops = std::cell::LazyCell::new(|| loops::find(self.function));
+        let widening = Widening::of(self.function);
         let row = |members: Vec<(Address, Option<&'p SourceFrame>)>| {
             let frame = members[0].1;
             let has_line = frame.is_some_and(|frame| frame.line.is_some());
@@ -180,21 +224,15 @@ impl<'p> Grouping<'_, 'p> {
                 .then(|| self.line_executions(by, &members))
                 .flatten();
             let addresses: Vec<_> = members.iter().map(|member| member.0).collect();
-            let repeated = executions.and_then(|most| self.repeated_code(&addresses, most));
-            let is_in_loop = |index| loops.iter().any(|it| it.contains(index));
             let row = self.row(by, frame, addresses, executions);
-            let hottest = || {
-                row.addresses
-                    .iter()
-                    .find(|&&it| self.executions(it) == executions)
-            };
-            let vectorised = row
-                .costs
-                .cpu
-                .vector_bits
-                .and_then(|_| self.function.index_of(*hottest()?));
+            let index = |&address: &Address| self.function.index_of(address);
+            let is_hottest =
+                |&&it: &&Address| executions.is_some_and(|_| self.executions(it) == executions);
+            let all = Vec::from_iter(row.addresses.iter().filter_map(index));
+            let hottest = Vec::from_iter(row.addresses.iter().filter(is_hottest).filter_map(index));
+            let has_vectors = row.costs.cpu.vector_bits.is_some();
             Row {
-                widened: repeated.or(vectorised).is_some_and(is_in_loop),
+                widened: widening.of_line(&hottest, &all, has_vectors),
                 ..row
             }
         };
@@ -212,7 +250,11 @@ impl<'p> Grouping<'_, 'p> {
         let mut counted: Vec<_> = members.iter().collect();
         if by == By::CallingLine {
             counted.retain(is_own);
-            counted.extend(members.first());
+            let mut copies = BTreeSet::new();
+            let firsts = members
+                .iter()
+                .filter(|it| copies.insert(it.1.map(|frame| frame.caller)));
+            counted.extend(firsts);
         }
         // Each part of a diverged warp runs a point of reconvergence, so that counts too many.
         let converges = |member: &&(Address, _)| {
@@ -228,39 +270,5 @@ impl<'p> Grouping<'_, 'p> {
             *most = most.max(self.executions(address)?);
         }
         Some(copies.values().sum())
-    }
-
-    /// One of a line's hottest instructions, if they are several copies of the same operations:
-    /// four of a single operation, or two of a longer sequence. In a loop, that is unrolling.
-    fn repeated_code(&self, addresses: &[Address], most: f64) -> Option<usize> {
-        let mut operations = BTreeMap::<&str, u32>::new();
-        let mut example = None;
-        for &address in addresses
-            .iter()
-            .filter(|&&it| self.executions(it) == Some(most))
-        {
-            let index = self.function.index_of(address)?;
-            let mut words = self.function.instructions[index]
-                .text
-                .as_deref()?
-                .split(' ');
-            *operations
-                .entry(words.find(|word| !word.starts_with('@'))?)
-                .or_default() += 1;
-            example = Some(index);
-        }
-        let copies = operations
-            .values()
-            .copied()
-            .reduce(greatest_common_divisor)?;
-        example.filter(|_| copies >= 4 || (copies >= 2 && operations.len() >= 3))
-    }
-}
-
-fn greatest_common_divisor(a: u32, b: u32) -> u32 {
-    if b == 0 {
-        a
-    } else {
-        greatest_common_divisor(b, a % b)
     }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Estimate;
 use super::cpu::CpuDetail;
 use super::gpu::{self, GpuDetail};
+use super::{Estimate, Inlined};
 use crate::profile::{CodeKind, Function, FunctionId, Instruction, SourceFrame};
 use crate::units::Address;
 
@@ -28,6 +28,8 @@ pub enum By {
 pub struct Row<'p> {
     pub id: FunctionId,
     pub function: &'p Function,
+    /// Set for `By::Function`, when the row is only the part that was inlined from this function.
+    pub inlined: Option<&'p str>,
     /// The source position that names the row.
     pub frame: Option<&'p SourceFrame>,
     /// The row's instructions that ran or drew a sample, sorted.
@@ -88,11 +90,22 @@ impl Costs {
     }
 }
 
-impl Row<'_> {
+impl<'p> Row<'p> {
     /// The time that shares are of, from all the function rows of one device.
     pub fn total_ns(functions: &[Row]) -> f64 {
         let apart = functions.iter().filter(|it| !it.costs.gpu.within_callers);
         apart.map(Row::spent_ns).sum()
+    }
+
+    /// The code of an inlined function's row.
+    pub fn part(&self) -> Option<Inlined<'p>> {
+        let name = self.inlined?;
+        Inlined::find(self.function, |it| it == name)
+    }
+
+    /// The name of the function that the row is of, which may have been inlined.
+    pub fn name(&self) -> Option<&str> {
+        self.inlined.or(self.function.name.as_deref())
     }
 
     pub fn file(&self) -> Option<&str> {

@@ -8,6 +8,9 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::estimate::Estimate;
 
+/// Even in a pipe or a page, a source line is cut at this width. Generated ones can hold megabytes.
+pub const MAX_LINE_WIDTH: usize = 400;
+
 /// Stands for a figure that is not known.
 pub const UNKNOWN: &str = "–";
 

@@ -2,6 +2,7 @@
 
 use cyclemap::estimate::{Analysis, By, Selection};
 use cyclemap::profile::{Pass, Profile};
+use cyclemap::resolve::sources::Sources;
 use cyclemap::views::annotate::Annotation;
 use cyclemap::views::table::Screen;
 use unicode_width::UnicodeWidthStr;
@@ -175,4 +176,43 @@ fn a_filter_that_matches_nothing_says_what_to_do() {
     let output = command.output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert!(stderr(&output).contains("cyclemap report"));
+}
+
+#[test]
+fn a_kernels_relative_source_is_looked_for_by_the_program_and_not_in_the_current_folder() {
+    // Tests run in the repository, which has this file.
+    const NAME: &str = "examples/rows.cu";
+    let sandbox = Sandbox::default();
+    let mut profile = profiles::load(GPU);
+    let (old, source) = profile
+        .sources
+        .iter()
+        .find(|it| it.0.ends_with("rows.cu"))
+        .unwrap();
+    let (old, source) = (old.clone(), source.clone());
+    profile.sources.clear();
+    for function in profile.functions.values_mut() {
+        if let Some(path) = &mut function.module.path {
+            *path = sandbox.path("build/app").to_str().unwrap().into();
+        }
+        for file in function.frames.iter_mut().flat_map(|it| &mut it.file) {
+            *file = file.replace(&old, NAME).into();
+        }
+    }
+    let is_missed = |it: &Profile| {
+        it.warnings
+            .iter()
+            .any(|it| it.code == "source-missing" && it.message.contains(NAME))
+    };
+    Sources::default().embed(&mut profile);
+    assert!(is_missed(&profile) && profile.sources.values().all(|it| *it != source));
+
+    std::fs::create_dir(sandbox.path("examples")).unwrap();
+    std::fs::write(sandbox.path(NAME), &source.text).unwrap();
+    Sources::default().embed(&mut profile);
+    assert!(!is_missed(&profile));
+    assert_eq!(
+        profile.sources[sandbox.path(NAME).to_str().unwrap()],
+        source
+    );
 }

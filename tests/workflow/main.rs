@@ -15,6 +15,7 @@ mod ranks;
 mod repeats;
 mod reports;
 mod rows;
+mod sources;
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;

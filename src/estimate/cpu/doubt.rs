@@ -110,7 +110,7 @@ fn without_lines(model: &CpuModel, installed: bool) -> Census {
             .any(|it| path.starts_with(it))
             && !path.starts_with("/usr/local/");
         let is_file = function.kind == CodeKind::Compiled && !path.starts_with('[');
-        is_file && function.frames.is_empty() && is_installed == installed
+        is_file && function.frames.is_empty() && !function.is_stub() && is_installed == installed
     };
     let mut census = Census::new();
     for (site, tally) in model.jobs.iter().flat_map(|job| job.ledger.cells()) {

@@ -63,12 +63,12 @@ pub fn interleaved<'l, 'p>(
         );
         if let Some(position) = first.position {
             let is_home = steps().any(|step| std::ptr::eq(step, hottest[&position]));
-            let text = sources.text(position).unwrap_or_default().trim();
+            let text = sources.text(position).unwrap_or_default();
             let (file, line) = (file_name(position.0), position.1);
             entries.push(Entry {
                 kind: Kind::Source,
                 row: listing.lines.get(&position).filter(|_| is_home),
-                text: format!("{}{file}:{line}  {text}", margin(first.depth)),
+                text: format!("{}{file}:{line}  {}", margin(first.depth), text.trim()),
             });
         }
         entries.extend(steps().map(instruction));

@@ -14,7 +14,7 @@ const MIN_FOLD: usize = 3;
 /// A function with a flat profile shows at least its so many hottest instructions.
 const MIN_SHOWN: usize = 12;
 
-/// For each step, whether it is shown.
+/// For each step, whether it is shown. Of code that was given no time, all that ran is.
 pub fn shown(listing: &Listing) -> Vec<bool> {
     let steps = &listing.steps;
     let weights: Vec<f64> = steps.iter().map(step_weight).collect();
@@ -22,6 +22,9 @@ pub fn shown(listing: &Listing) -> Vec<bool> {
     descending.sort_by(|a, b| b.total_cmp(a));
     let flat = descending.get(MIN_SHOWN - 1).copied().unwrap_or(0.0);
     let total: f64 = weights.iter().sum();
+    if total == 0.0 {
+        return steps.iter().map(|step| step.row.is_some()).collect();
+    }
     let hot_share: f64 = descending.iter().take_while(|&&it| it >= HOT * total).sum();
     let threshold = if hot_share < total / 2.0 {
         flat.min(HOT * total)
@@ -36,7 +39,7 @@ pub fn shown(listing: &Listing) -> Vec<bool> {
         shown[index.saturating_sub(CONTEXT)..end].fill(true);
         let row = steps[index].row.iter();
         for victim in row.flat_map(|row| &row.costs.gpu.holds_up) {
-            if let Some(index) = listing.function.index_of(victim.address) {
+            if let Some(index) = listing.index_of(victim.address) {
                 shown[index] = true;
             }
         }
@@ -46,9 +49,7 @@ pub fn shown(listing: &Listing) -> Vec<bool> {
             continue;
         };
         let body = row.addresses.iter();
-        let body: Vec<usize> = body
-            .filter_map(|&at| listing.function.index_of(at))
-            .collect();
+        let body: Vec<usize> = body.filter_map(|&at| listing.index_of(at)).collect();
         if body.iter().any(|&index| is_hot(index)) {
             shown[header] = true;
             if body.len() <= SHORT_LOOP {

@@ -1,12 +1,13 @@
 //! One function's instructions, lines and loops with their costs, for the terminal and the page.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
-use crate::estimate::{Analysis, By, Row, loops};
-use crate::profile::{Device, Flow, Function, FunctionId, Instruction, Profile};
+use crate::estimate::{Analysis, By, Inlined, Row, loops};
+use crate::profile::{Device, Flow, Function, Instruction, Profile};
 use crate::units::Address;
 use crate::views::columns::{Column, Notation};
-use crate::views::format::{self, Unit};
+use crate::views::format::{self, MAX_LINE_WIDTH, Unit, cut};
 use crate::views::gpu_summary;
 
 /// A file and a line in it.
@@ -14,7 +15,7 @@ pub type Position<'p> = (&'p str, u32);
 
 pub struct Listing<'p> {
     pub function: &'p Function,
-    /// One for each of the function's instructions.
+    /// One for each of the function's instructions, or of those that were inlined from another.
     pub steps: Vec<Step<'p>>,
     /// The lines that ran or drew a sample.
     pub lines: BTreeMap<Position<'p>, Row<'p>>,
@@ -32,7 +33,8 @@ pub struct Step<'p> {
 }
 
 impl<'p> Listing<'p> {
-    pub fn new(analysis: &Analysis<'p>, id: FunctionId, function: &'p Function) -> Self {
+    pub fn new(analysis: &Analysis<'p>, of: &Row<'p>) -> Self {
+        let (function, part) = (of.function, of.part());
         let step = |instruction| Step {
             instruction,
             position: function
@@ -43,7 +45,7 @@ impl<'p> Listing<'p> {
             starts_loop: None,
         };
         let mut steps: Vec<Step> = function.instructions.iter().map(step).collect();
-        for row in analysis.rows_of(id, By::Instruction) {
+        for row in analysis.rows_in(of, By::Instruction) {
             if let Some(index) = row.addresses.first().and_then(|&at| function.index_of(at)) {
                 steps[index].row = Some(row);
             }
@@ -53,12 +55,15 @@ impl<'p> Listing<'p> {
                 steps[index].depth = steps[index].depth.max(found.depth);
             }
         }
-        for row in analysis.rows_of(id, By::Loop) {
+        for row in analysis.rows_in(of, By::Loop) {
             if let Some(header) = row.shape.and_then(|shape| function.index_of(shape.header)) {
                 steps[header].starts_loop = Some(row);
             }
         }
-        let lines = analysis.rows_of(id, By::Line).into_iter();
+        if let Some(part) = part {
+            steps = own_steps(steps, &part);
+        }
+        let lines = analysis.rows_in(of, By::Line).into_iter();
         let lines = lines.filter_map(|row| Some((position(&row)?, row)));
         Listing {
             function,
@@ -67,11 +72,17 @@ impl<'p> Listing<'p> {
         }
     }
 
+    /// The position in `steps` of an instruction.
+    pub fn index_of(&self, address: Address) -> Option<usize> {
+        let address_of = |step: &Step| step.instruction.address;
+        self.steps.binary_search_by_key(&address, address_of).ok()
+    }
+
     /// Where a jump leads, if that is inside the function.
     pub fn jump_target(&self, step: &Step) -> Option<Address> {
         match step.instruction.flow {
             Flow::Jump(target) | Flow::Branch(target) | Flow::Call(Some(target)) => {
-                self.function.index_of(target).map(|_| target)
+                self.index_of(target).map(|_| target)
             }
             _ => None,
         }
@@ -87,6 +98,20 @@ impl<'p> Listing<'p> {
         files.dedup();
         files
     }
+}
+
+/// The steps of inlined code. A loop whose header is not among them starts at its first that is.
+fn own_steps<'p>(steps: Vec<Step<'p>>, part: &Inlined) -> Vec<Step<'p>> {
+    let (mut own, others): (Vec<_>, Vec<_>) = steps
+        .into_iter()
+        .partition(|step| part.frame(step.instruction).is_some());
+    for row in others.into_iter().filter_map(|step| step.starts_loop) {
+        let is_inside = |at| row.addresses.binary_search(at).is_ok();
+        if let Some(first) = own.iter().position(|it| is_inside(&it.instruction.address)) {
+            own[first].starts_loop.get_or_insert(row);
+        }
+    }
+    own
 }
 
 pub fn position<'p>(row: &Row<'p>) -> Option<Position<'p>> {
@@ -152,9 +177,9 @@ impl<'p> SourceLines<'p> {
         }
     }
 
-    pub fn text(&self, (file, line): Position) -> Option<&'p str> {
+    pub fn text(&self, (file, line): Position) -> Option<Cow<'p, str>> {
         let index = (line as usize).checked_sub(1)?;
-        self.files.get(file)?.get(index).copied()
+        Some(cut(self.files.get(file)?.get(index)?, MAX_LINE_WIDTH))
     }
 
     /// Why a file's text is absent, or cannot be trusted.

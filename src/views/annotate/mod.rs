@@ -41,7 +41,7 @@ const COLUMNS: [Column; 5] = [
 /// The columns that give way on a narrow terminal, in that order.
 const EXPENDABLE: [Column; 3] = [Column::Nanos, Column::Stall, Column::Executions];
 
-impl Annotation<'_, '_> {
+impl<'p> Annotation<'_, 'p> {
     pub fn write(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
         let sources = SourceLines::new(self.analysis.profile);
         for function in &self.functions {
@@ -59,19 +59,19 @@ impl Annotation<'_, '_> {
 
     fn write_function(
         &self,
-        function: &Row,
+        function: &Row<'p>,
         sources: &SourceLines,
         out: &mut dyn Write,
         screen: Screen,
     ) -> io::Result<()> {
         let (code, label) = (function.function, function.function.label());
-        let label = printable(&label);
-        let (variant, room) = (
-            &function.costs.gpu.variant,
-            screen.width.unwrap_or(MAX_NAME_WIDTH),
-        );
-        let name = gpu_summary::name(&label, variant.as_deref(), room);
+        let (label, room) = (printable(&label), screen.width.unwrap_or(MAX_NAME_WIDTH));
+        let name = function.inlined.map_or(label.clone(), printable);
+        let name = gpu_summary::name(&name, function.costs.gpu.variant.as_deref(), room);
         writeln!(out, "{BOLD}{name}{BOLD:#}")?;
+        if function.inlined.is_some() {
+            screen.paragraph(out, "inlined in ", &format::short_name(&label, room))?;
+        }
         screen.paragraph(
             out,
             "",
@@ -80,7 +80,7 @@ impl Annotation<'_, '_> {
         if code.instructions.is_empty() {
             return writeln!(out, "Its code is not in the profile.");
         }
-        let listing = Listing::new(self.analysis, function.id, code);
+        let listing = Listing::new(self.analysis, function);
         for file in listing.files() {
             if let Some(caveat) = sources.caveat(file) {
                 screen.paragraph(out, "", &format!("{}: {caveat}", format::file_name(file)))?;

@@ -11,10 +11,7 @@ use crate::estimate::{Analysis, By, Row};
 use crate::profile::Function;
 use crate::views::annotate::listing::{Listing, SourceLines, Step, remark, summary};
 use crate::views::columns::{awaited, stalls, weight_of_parts};
-use crate::views::format::{cut, file_name, short_name};
-
-/// Generated code can have lines of any length.
-const MAX_LINE_WIDTH: usize = 400;
+use crate::views::format::{file_name, short_name};
 
 #[derive(Serialize)]
 pub struct Code {
@@ -80,7 +77,7 @@ struct Relative {
 }
 
 pub fn listing(analysis: &Analysis, function: &Row, page: &Page, sources: &SourceLines) -> Code {
-    let listing = Listing::new(analysis, function.id, function.function);
+    let listing = Listing::new(analysis, function);
     let device = function.function.device;
     let rows = listing.steps.iter().filter_map(|step| step.row.as_ref());
     let columns = Columns::of(device, rows);
@@ -95,7 +92,7 @@ pub fn listing(analysis: &Analysis, function: &Row, page: &Page, sources: &Sourc
             lines.push(Line {
                 file,
                 number,
-                text: cut(&text.replace('\t', "    "), MAX_LINE_WIDTH).into_owned(),
+                text: text.replace('\t', "    "),
                 costs: Costed::new(listing.lines.get(&(path, number)), &columns),
             });
         }

@@ -21,7 +21,7 @@ use serde::Serialize;
 use self::data::{FunctionIndex, Page};
 use super::annotate::listing::SourceLines;
 use super::columns::weight;
-use crate::estimate::{Analysis, By, Row};
+use crate::estimate::{Analysis, By, Inlined, Row};
 use crate::profile::Device;
 
 const FRAME: &str = include_str!("assets/page.html");
@@ -61,7 +61,10 @@ pub fn page(analysis: &Analysis, favoured: Option<&Regex>) -> io::Result<String>
         blocks = overview.blocks()?;
     }
 
-    let is_favoured = |row: &Row| favoured.is_some_and(|it| it.is_match(&row.function.label()));
+    let matches = |name: &str| favoured.is_some_and(|it| it.is_match(name));
+    let is_favoured = |row: &Row| {
+        matches(&row.function.label()) || Inlined::find(row.function, matches).is_some()
+    };
     functions.retain(|row| !row.function.instructions.is_empty());
     functions.sort_by_cached_key(|row| {
         (

@@ -80,7 +80,7 @@ fn cells(row: &Row, by: By, length_ns: f64) -> Vec<String> {
             Device::Gpu => "gpu".to_owned(),
         },
         text(Some(&row.function.module.name)),
-        text(row.function.name.as_deref()),
+        text(row.name()),
         text(row.file()),
         number(row.line()),
         number(row.address(by).map(|address| address.0)),

@@ -44,6 +44,8 @@ struct JsonRow<'a> {
     device: Device,
     module: &'a str,
     function: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inlined_into: Option<String>,
     file: Option<&'a str>,
     line: Option<u32>,
     inlined: Vec<JsonFrame<'a>>,
@@ -127,7 +129,8 @@ fn json_row<'a>(row: &'a Row, by: By) -> JsonRow<'a> {
     JsonRow {
         device: row.function.device,
         module: &row.function.module.name,
-        function: row.function.name.as_deref(),
+        function: row.name(),
+        inlined_into: row.inlined.map(|_| row.function.label()),
         file: row.file(),
         line: row.line(),
         inlined: chain.map(frame).collect(),

@@ -8,7 +8,7 @@ use super::Report;
 use super::cells::CostTable;
 use crate::estimate::{By, Row};
 use crate::profile::{Device, Profile};
-use crate::views::format::{self, file_name, plural};
+use crate::views::format::{self, MAX_LINE_WIDTH, cut, file_name, plural, short_name};
 use crate::views::gpu_summary;
 use crate::views::table::{DIM, Screen};
 
@@ -23,9 +23,7 @@ pub fn write<'p>(
     screen: Screen,
 ) -> io::Result<Vec<Row<'p>>> {
     let (by, profile) = (report.grouping(), report.analysis.profile);
-    let mut rows = report
-        .analysis
-        .rows_where(by, |it| it.device == device && report.accepts(it));
+    let mut rows = report.rows_on(device, by);
     let hidden = rows.len().saturating_sub(report.top.unwrap_or(SCREENFUL));
     rows.truncate(rows.len() - hidden);
     if !rows.is_empty() {
@@ -74,6 +72,12 @@ pub fn name(row: &Row, by: By, profile: &Profile, room: usize) -> String {
 /// The function, and its module if there is room.
 pub fn function_name(row: &Row, room: usize) -> String {
     let (label, module) = (row.function.label(), &row.function.module.name);
+    if let Some(inlined) = row.inlined {
+        let room = room.saturating_sub("  (inlined in )".len());
+        let host = short_name(&label, room.saturating_sub(inlined.width()).max(room / 3));
+        let own = short_name(inlined, room.saturating_sub(host.width()));
+        return format!("{own}  (inlined in {host})");
+    }
     let is_named = row.function.name.is_some() && row.function.device == Device::Cpu;
     if is_named && label.width() + module.width() + 4 <= room {
         return format!("{label}  ({module})");
@@ -93,7 +97,9 @@ pub fn line(row: &Row, profile: &Profile) -> String {
         .zip(row.line())
         .and_then(|(file, line)| profile.source_line(file, line));
     match (position(row), text, row.shape) {
-        (Some(position), Some(text), _) => format!("{position}  {}", text.trim()),
+        (Some(position), Some(text), _) => {
+            format!("{position}  {}", cut(text.trim(), MAX_LINE_WIDTH))
+        }
         (Some(position), None, _) => position,
         (None, _, Some(shape)) => format!("{:#x}", shape.header.0),
         (None, _, None) => "no line".to_owned(),

@@ -9,11 +9,13 @@ mod overview;
 mod ranks;
 pub mod text;
 
+use std::borrow::Cow;
+
 use regex_lite::Regex;
 
 use super::format::Unit;
 use crate::estimate::{Analysis, By, Row};
-use crate::profile::Function;
+use crate::profile::Device;
 
 pub struct Report<'a, 'p> {
     pub analysis: &'a Analysis<'p>,
@@ -44,10 +46,6 @@ impl<'a, 'p> Report<'a, 'p> {
         self.by.unwrap_or(By::Function)
     }
 
-    fn accepts(&self, function: &Function) -> bool {
-        self.accepts_name(&function.label())
-    }
-
     fn accepts_name(&self, name: &str) -> bool {
         self.filter
             .as_ref()
@@ -56,7 +54,24 @@ impl<'a, 'p> Report<'a, 'p> {
 
     fn rows(&self) -> Vec<Row<'p>> {
         self.analysis
-            .rows_where(self.grouping(), |function| self.accepts(function))
+            .rows_matching(self.grouping(), self.filter.as_ref())
+    }
+
+    fn rows_on(&self, device: Device, by: By) -> Vec<Row<'p>> {
+        let Some(filter) = &self.filter else {
+            return self.analysis.rows_where(by, |it| it.device == device);
+        };
+        let mut rows = self.analysis.rows_matching(by, Some(filter));
+        rows.retain(|row| row.function.device == device);
+        rows
+    }
+
+    /// What the filter leaves of all the function rows of one device.
+    fn accepted<'r>(&self, functions: &'r [Row<'p>]) -> Cow<'r, [Row<'p>]> {
+        match functions.first().filter(|_| self.filter.is_some()) {
+            Some(row) => self.rows_on(row.function.device, By::Function).into(),
+            None => functions.into(),
+        }
     }
 
     fn top_rows(&self) -> Vec<Row<'p>> {

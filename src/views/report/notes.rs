@@ -44,7 +44,7 @@ fn cause(row: &Row, by: By) -> Option<String> {
 pub fn under(row: &Row, by: By, kernels: &[Kernel]) -> Vec<String> {
     let own = kernels
         .iter()
-        .filter(|it| by == By::Function && it.function == row.id);
+        .filter(|it| by == By::Function && row.inlined.is_none() && it.function == row.id);
     own.flat_map(gpu_summary::heading).collect()
 }
 

@@ -26,10 +26,11 @@ pub fn write<'p>(
 ) -> io::Result<Vec<Row<'p>>> {
     let total_ns = Row::total_ns(functions);
     let weight = |row: &Row| weight(row, total_ns);
-    let accepted = functions.iter().filter(|row| report.accepts(row.function));
+    let accepted = report.accepted(functions);
     let is_chosen = report.top.is_some() || report.filter.is_some();
-    let (lost, accepted): (Vec<_>, Vec<_>) =
-        accepted.partition(|row| row.costs.gpu.has_lost() && !is_chosen);
+    let (lost, accepted): (Vec<_>, Vec<_>) = accepted
+        .iter()
+        .partition(|row| row.costs.gpu.has_lost() && !is_chosen);
     let mut shown: Vec<_> = accepted
         .into_iter()
         .take(report.top.unwrap_or(allowance.functions))
@@ -41,19 +42,22 @@ pub fn write<'p>(
         shown.retain(|row| weight(row) >= weight(hottest) / 500.0);
     }
 
-    let mut lines: Vec<_> = shown.iter().flat_map(|row| parts(report, row)).collect();
-    lines.retain(|(_, row)| weight(row) > 0.0);
+    let mut lines = Vec::new();
+    for (owner, row) in shown.iter().enumerate() {
+        lines.extend(
+            parts(report, row)
+                .into_iter()
+                .map(|(by, row)| (by, row, owner)),
+        );
+    }
+    lines.retain(|(_, row, _)| weight(row) > 0.0);
     lines.sort_by(|a, b| weight(&b.1).total_cmp(&weight(&a.1)));
     lines.truncate(allowance.lines);
     let mut rows = Vec::new();
-    for function in shown {
+    for (owner, function) in shown.into_iter().enumerate() {
         rows.push((By::Function, function.clone()));
-        rows.extend(
-            lines
-                .iter()
-                .filter(|(_, row)| row.id == function.id)
-                .cloned(),
-        );
+        let own = lines.iter().filter(|line| line.2 == owner);
+        rows.extend(own.map(|(by, row, _)| (*by, row.clone())));
     }
 
     let device = hottest.function.device;
@@ -101,7 +105,7 @@ fn parts<'p>(report: &Report<'_, 'p>, function: &Row<'p>) -> Vec<(By, Row<'p>)> 
         true => By::Line,
         false => By::Instruction,
     };
-    let rows = report.analysis.rows_of(function.id, by);
+    let rows = report.analysis.rows_in(function, by);
     // A row with only an upper bound says little, unless nothing better is known or it is hot.
     let is_vague = |row: &Row| row.costs.time_ns.is_some_and(format::is_bound);
     let all_vague = rows.iter().all(is_vague);

@@ -44,7 +44,8 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
     let cpu_allowance = if cpu_is_aside { SIDE } else { MAIN };
     let mut shown = Vec::new();
     for (functions, allowance) in [(gpu, KERNELS), (cpu, cpu_allowance)] {
-        let Some(hottest) = functions.iter().find(|row| report.accepts(row.function)) else {
+        let accepted = report.accepted(&functions);
+        let Some(hottest) = accepted.first() else {
             continue;
         };
         writeln!(out)?;

@@ -1,0 +1,126 @@
+//! Tells whether one execution of a line or a loop covers several iterations of the source.
+//!
+//! Vectors and repeated operations suggest it, but scalar source has both: a structure's copy, a
+//! hash's shifts. So the loop's stride and the source's columns get a veto.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+
+use super::loops::{self, Loop};
+use super::stride::{self, Stride};
+use crate::profile::sass::Op;
+use crate::profile::x86::X86;
+use crate::profile::{Device, Function, Instruction};
+
+pub struct Widening<'p> {
+    function: &'p Function,
+    /// Each with its stride. Most functions need neither.
+    loops: OnceCell<(Vec<Loop>, Vec<OnceCell<Stride>>)>,
+}
+
+impl<'p> Widening<'p> {
+    pub fn of(function: &'p Function) -> Self {
+        let loops = OnceCell::new();
+        Widening { function, loops }
+    }
+
+    pub fn loops(&self) -> &[Loop] {
+        &self.found().0
+    }
+
+    fn found(&self) -> &(Vec<Loop>, Vec<OnceCell<Stride>>) {
+        self.loops.get_or_init(|| {
+            let loops = loops::find(self.function);
+            let strides = vec![OnceCell::new(); loops.len()];
+            (loops, strides)
+        })
+    }
+
+    /// For a loop with vectors in it. Those of an inner loop say nothing of the outer one.
+    pub fn of_loop(&self, shape: &Loop) -> bool {
+        let is_inner = |it: &Loop| it.depth > shape.depth && shape.contains(it.header);
+        let body = Vec::from_iter(shape.body.iter().cloned().flatten());
+        !self.loops().iter().any(is_inner)
+            && self.stride_at(shape.header) == Some(Stride::Other)
+            && self.has_compilers_vectors(&body)
+    }
+
+    /// `hottest` are those of a line's instructions that ran most often, and `all` are all of them.
+    pub fn of_line(&self, hottest: &[usize], all: &[usize], has_vectors: bool) -> bool {
+        let copies = self.copies(hottest).unwrap_or(1);
+        let Some(&example) = hottest.last().filter(|_| has_vectors || copies > 1) else {
+            return false;
+        };
+        match self.stride_at(example) {
+            None => false,
+            Some(Stride::Other) => copies > 1 || self.has_compilers_vectors(all),
+            // What is left is an inner loop that was unrolled whole.
+            Some(Stride::One) => {
+                let code = || hottest.iter().map(|&it| &self.function.instructions[it]);
+                let computes = code().any(|it| !mnemonic(it).is_some_and(|it| it.contains("mov")));
+                let is_long = self.function.device == Device::Gpu && copies >= 8;
+                is_long || (copies >= 4 && computes && code().any(touches_memory))
+            }
+        }
+    }
+
+    /// Of the innermost loop around an instruction.
+    fn stride_at(&self, index: usize) -> Option<Stride> {
+        let around = self.loops().iter().zip(&self.found().1);
+        let around = around.filter(|(shape, _)| shape.contains(index));
+        let (shape, stride) = around.max_by_key(|(shape, _)| shape.depth)?;
+        let code = &self.function.instructions;
+        let body = shape.body.iter().flat_map(|block| &code[block.clone()]);
+        let texts = body.filter_map(|it| it.text.as_deref());
+        Some(*stride.get_or_init(|| stride::of(&Vec::from_iter(texts))))
+    }
+
+    /// Vectors that were written as such, in assembly or intrinsics, run once for each execution.
+    fn has_compilers_vectors(&self, indices: &[usize]) -> bool {
+        let is_written = |instruction: &&Instruction| {
+            self.function.chain(instruction).any(|frame| {
+                let (file, name) = (frame.file.as_deref(), frame.function.as_deref());
+                file.is_some_and(|it| [".S", ".s", ".asm"].iter().any(|end| it.ends_with(end)))
+                    || name.is_some_and(|it| it.starts_with("_mm") || it.contains("::_mm"))
+            })
+        };
+        let code = indices.iter().map(|&it| &self.function.instructions[it]);
+        let vectors = code.filter(|it| X86::of(it).vector_bits > 0);
+        let (written, compiled): (Vec<_>, Vec<_>) = vectors.partition(is_written);
+        compiled.len() > written.len()
+    }
+
+    /// How many copies of the same operations these are: at least four of a single one, or two of
+    /// a longer sequence. The compiler's copies come from the same columns, and an author's do not.
+    fn copies(&self, indices: &[usize]) -> Option<u32> {
+        let (mut operations, mut origins) = (BTreeMap::new(), BTreeMap::new());
+        for instruction in indices.iter().map(|&it| &self.function.instructions[it]) {
+            let name = mnemonic(instruction)?;
+            *operations.entry(name).or_insert(0) += 1;
+            *origins.entry((name, instruction.column)).or_insert(0) += 1;
+        }
+        let counts = operations.values().copied();
+        let copies = counts.reduce(greatest_common_divisor)?;
+        let copied: u32 = origins.values().filter(|&&it| 2 * it > copies).sum();
+        let is_many = copies >= 4 || (copies >= 2 && operations.len() >= 3);
+        (is_many && 3 * copied as usize > 2 * indices.len()).then_some(copies)
+    }
+}
+
+fn mnemonic(instruction: &Instruction) -> Option<&str> {
+    let mut words = instruction.text.as_deref()?.split(' ');
+    words.find(|word| !word.starts_with('@'))
+}
+
+fn touches_memory(instruction: &Instruction) -> bool {
+    let spaces = [Op::Global, Op::Shared, Op::Local];
+    X86::of(instruction).memory || spaces.into_iter().any(|op| instruction.is(op))
+}
+
+fn greatest_common_divisor(a: u32, b: u32) -> u32 {
+    if b == 0 {
+        a
+    } else {
+        greatest_common_divisor(b, a % b)
+    }
+}
