@@ -4,7 +4,7 @@
 //! hash's shifts. So the loop's stride and the source's columns get a veto.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::loops::{self, Loop};
 use super::stride::{self, Stride};
@@ -99,11 +99,18 @@ impl<'p> Widening<'p> {
             *operations.entry(name).or_insert(0) += 1;
             *origins.entry((name, instruction.column)).or_insert(0) += 1;
         }
-        let counts = operations.values().copied();
-        let copies = counts.reduce(greatest_common_divisor)?;
-        let copied: u32 = origins.values().filter(|&&it| 2 * it > copies).sum();
-        let is_many = copies >= 4 || (copies >= 2 && operations.len() >= 3);
-        (is_many && 3 * copied as usize > 2 * indices.len()).then_some(copies)
+        let columns = BTreeSet::from_iter(origins.keys().map(|&(_, column)| column));
+        let (copies, kinds) = if columns.len() > 1 {
+            // Optimisers share some work between the copies, so most instructions will do.
+            let covered = |copies: u32| origins.values().filter(move |&it| it % copies == 0);
+            let is_usual = |&it: &u32| 3 * covered(it).sum::<u32>() as usize > 2 * indices.len();
+            let copies = origins.values().copied().filter(is_usual).max()?;
+            (copies, covered(copies).count())
+        } else {
+            let counts = operations.values().copied();
+            (counts.reduce(greatest_common_divisor)?, operations.len())
+        };
+        (copies >= 4 || (copies >= 2 && kinds >= 3)).then_some(copies)
     }
 }
 

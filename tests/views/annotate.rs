@@ -191,10 +191,10 @@ fn a_kernels_relative_source_is_looked_for_by_the_program_and_not_in_the_current
         .unwrap();
     let (old, source) = (old.clone(), source.clone());
     profile.sources.clear();
+    for run in profile.runs.values_mut() {
+        run.start.command[0] = sandbox.path("build/app").display().to_string();
+    }
     for function in profile.functions.values_mut() {
-        if let Some(path) = &mut function.module.path {
-            *path = sandbox.path("build/app").to_str().unwrap().into();
-        }
         for file in function.frames.iter_mut().flat_map(|it| &mut it.file) {
             *file = file.replace(&old, NAME).into();
         }

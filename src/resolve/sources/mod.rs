@@ -106,7 +106,9 @@ impl Sources {
             is_open.then(|| (module.path.clone(), name.clone()))
         });
         let modules = profile.functions.values().map(|it| &it.module);
-        let binaries: BTreeSet<_> = modules.filter_map(|it| it.path.clone()).collect();
+        let mut binaries: BTreeSet<_> = modules.filter_map(|it| it.path.clone()).collect();
+        let commands = profile.runs.values().map(|run| &run.start.command);
+        binaries.extend(commands.filter_map(|it| Some(it.first()?.as_str().into())));
         let mut found = BTreeMap::<(Binary, Arc<str>), Arc<str>>::new();
         for ((binary, name), evidence) in relative {
             // A cubin is inside one of the program's own binaries.
