@@ -15,10 +15,8 @@ fn main() {
         platform == ["x86_64", "linux"],
         "cyclemap needs Linux on x86-64"
     );
-    println!("cargo::rerun-if-changed=agent");
-    println!("cargo::rerun-if-changed=counter");
-    for shared in ["src/recording", "src/units.rs", "src/warning.rs"] {
-        println!("cargo::rerun-if-changed={shared}");
+    for folder in ["agent", "common", "counter"] {
+        println!("cargo::rerun-if-changed={folder}");
     }
     let agent = build("agent", "libcyclemap_agent.so");
     println!("cargo::rustc-env=CYCLEMAP_AGENT_PATH={}", agent.display());

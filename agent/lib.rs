@@ -4,24 +4,12 @@
 //! starts the one [`mode::Mode`] that the pass needs. [`callbacks`] turns CUPTI's callbacks into
 //! that mode's events. Nothing here panics into the program or writes to its streams.
 
-#[path = "../src/recording"]
-pub mod recording {
-    pub mod frames;
-    pub mod gpu;
-    pub mod gpu_counters;
-    pub mod run;
-    pub mod watch;
-}
-#[path = "../src/units.rs"]
-pub mod units;
-#[path = "../src/warning.rs"]
-pub mod warning;
+#[path = "../common/mod.rs"]
+pub mod common;
 
 pub mod activity;
 pub mod callbacks;
 pub mod counting;
-pub mod cupti;
-pub mod cupti_host;
 pub mod driver;
 pub mod exits;
 pub mod gate;
@@ -38,6 +26,8 @@ pub mod session;
 pub mod timing;
 pub mod trace;
 
+use common::cupti::host as cupti_host;
+use common::{cupti, recording, units, warning};
 use mode::Mode;
 use recording::run::Pass;
 use session::Session;

@@ -16,7 +16,7 @@ extern crate alloc;
 mod base;
 mod dispatch;
 mod launch;
-#[path = "../src/recording/counts/layout.rs"]
+#[path = "../common/recording/counts_layout.rs"]
 mod layout;
 mod ledger;
 mod process;

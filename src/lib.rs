@@ -12,12 +12,14 @@ pub mod catalog;
 pub mod cli;
 #[allow(unsafe_code)]
 pub mod collect;
+#[path = "../common/mod.rs"]
+pub mod common;
 pub mod estimate;
 mod parallel;
 pub mod profile;
 pub mod recording;
 pub mod resolve;
 pub mod text;
-pub mod units;
 pub mod views;
-pub mod warning;
+
+pub use common::{units, warning};

@@ -4,8 +4,7 @@
 //! same clock callback, so both are on `CLOCK_MONOTONIC`. The agent's thread moves them to the
 //! recording at every tick, and the program's threads never wait for that.
 
-pub mod api;
-mod defaults;
+pub mod defaults;
 mod evaluators;
 mod kernels;
 mod sampler;

@@ -16,10 +16,10 @@
 
 use std::time::Duration;
 
-use super::api::*;
 use super::defaults::defaults;
 use super::evaluators::Evaluators;
 use crate::cupti::Error;
+use crate::cupti::pm_sampling::*;
 use crate::cupti_host::{self, Host, MetricNames, Profiler, call};
 use crate::process::{TICK, now};
 use crate::recording::watch::{Counter, GpuRequest, Samples};

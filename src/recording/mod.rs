@@ -6,10 +6,6 @@ pub mod binary;
 pub mod counts;
 pub mod cpu;
 mod folder;
-pub mod frames;
-pub mod gpu;
-pub mod gpu_counters;
-pub mod run;
-pub mod watch;
 
+pub use crate::common::recording::{frames, gpu, gpu_counters, run, watch};
 pub use folder::RunFolder;

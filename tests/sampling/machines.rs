@@ -40,10 +40,14 @@ fn each_run_and_its_preparation_see_the_users_limit() {
         return;
     };
     let note = "'ulimit -Sn >> limits'";
-    let script = format!("ulimit -Sn 1000; $CYCLEMAP run --runs 2 --prepare {note} -- sh -c {note}");
+    let script =
+        format!("ulimit -Sn 1000; $CYCLEMAP run --runs 2 --prepare {note} -- sh -c {note}");
     on_many_cores(&rig, &["-DUNBOUND"], &script);
     let limits = std::fs::read_to_string(rig.sandbox.path("limits")).unwrap();
-    assert!(limits.lines().count() >= 5 && limits.lines().all(|it| it == "1000"), "{limits}");
+    assert!(
+        limits.lines().count() >= 5 && limits.lines().all(|it| it == "1000"),
+        "{limits}"
+    );
 }
 
 #[test]
@@ -58,8 +62,11 @@ fn a_bound_program_has_no_rings_elsewhere_and_is_warned_if_it_leaves() {
             return support::skip("cores 0 and 1 cannot both be used");
         }
         let program = rig.build("calls", &[]);
-        let inner = format!("grep -c -e absent-core -e perf_event /proc/$PPID/maps; taskset -c {core} {program}");
-        let script = format!("taskset -c 0 $CYCLEMAP record --pass time -o runs -- sh -c '{inner}'");
+        let inner = format!(
+            "grep -c -e absent-core -e perf_event /proc/$PPID/maps; taskset -c {core} {program}"
+        );
+        let script =
+            format!("taskset -c 0 $CYCLEMAP record --pass time -o runs -- sh -c '{inner}'");
         assert_eq!(support::stdout(&on_many_cores(&rig, &[], &script)), "3\n");
         let timed = Timed::resolve(&rig.sandbox.path("runs"));
         assert_eq!(timed.warns("unsampled-cores"), core == 1);
@@ -79,15 +86,28 @@ fn a_time_namespace_keeps_samples_and_lifetimes() {
             command.args(["--map-root-user", "--time", "--fork", offset]);
             command
         };
-        if !unshare().arg("true").output().is_ok_and(|it| it.status.success()) {
+        if !unshare()
+            .arg("true")
+            .output()
+            .is_ok_and(|it| it.status.success())
+        {
             return support::skip("a time namespace cannot be made");
         }
         let recorder = rig.recorder(&["--no-stacks", &rig.build("family", &[])]);
-        support::succeed(unshare().arg(recorder.get_program()).args(recorder.get_args()));
+        support::succeed(
+            unshare()
+                .arg(recorder.get_program())
+                .args(recorder.get_args()),
+        );
         let timed = Timed::resolve(&rig.sandbox.path("runs"));
         assert!(timed.ms_in("in_main") > 200.0 && timed.ms_in("in_exec") > 100.0);
         let threads = &timed.timing().threads;
         assert_eq!(threads.len(), 3);
-        assert!(threads.iter().all(|it| it.lifetime.unwrap().0 > 150_000_000), "{threads:?}");
+        assert!(
+            threads
+                .iter()
+                .all(|it| it.lifetime.unwrap().0 > 150_000_000),
+            "{threads:?}"
+        );
     }
 }

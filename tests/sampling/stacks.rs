@@ -11,8 +11,12 @@ for_each_method!(far_callers_are_found_and_never_invented);
 fn whole_stacks(timed: &Timed, function: &str) -> Vec<Vec<String>> {
     let all = timed.samples_in(function).into_iter();
     let (whole, cut): (Vec<_>, Vec<_>) = all.partition(|it| it.stack_complete);
-    let [whole_count, cut_count] = [&whole, &cut].map(|it| it.iter().map(|it| it.count).sum::<u64>());
-    assert!(whole_count > cut_count, "{function}: {whole_count} whole, {cut_count} cut");
+    let [whole_count, cut_count] =
+        [&whole, &cut].map(|it| it.iter().map(|it| it.count).sum::<u64>());
+    assert!(
+        whole_count > cut_count,
+        "{function}: {whole_count} whole, {cut_count} cut"
+    );
     whole.into_iter().map(|it| timed.callers(it)).collect()
 }
 
@@ -36,7 +40,10 @@ fn far_callers_are_found_and_never_invented(rig: Rig) {
             let truth = ["with_large_frame", caller, "main"];
             for samples in timed.samples_in(&format!("under_{caller}")) {
                 let callers = timed.callers(samples);
-                assert!(callers.iter().zip(truth).all(|(a, b)| a == b), "{callers:?}");
+                assert!(
+                    callers.iter().zip(truth).all(|(a, b)| a == b),
+                    "{callers:?}"
+                );
             }
             let all = timed.samples_in(&format!("under_{caller}"));
             assert!(!has_chain || all.iter().any(|it| timed.callers(it).len() >= truth.len()));
@@ -62,7 +69,10 @@ fn a_goroutines_stack_ends_at_goexit() {
     support::succeed(rig.sandbox.command("go").arg("build").arg(source));
     let (timed, _) = rig.time(&["--rate", "300", "./goroutine"]);
     for callers in whole_stacks(&timed, "main.work") {
-        assert!(callers.len() == 2 && callers[1].starts_with("runtime.goexit"), "{callers:?}");
+        assert!(
+            callers.len() == 2 && callers[1].starts_with("runtime.goexit"),
+            "{callers:?}"
+        );
     }
 }
 
@@ -71,16 +81,36 @@ fn stacks_go_through_nodes_generated_code() {
     let Some(rig) = rig_with("node") else {
         return;
     };
-    let script = "function spin() { let x = 1; for (let i = 0; i < 4e8; i++) x = x * 3 | 0; return x }
+    let script =
+        "function spin() { let x = 1; for (let i = 0; i < 4e8; i++) x = x * 3 | 0; return x }
                   function outer() { return spin() + 1 }
                   console.log(process.pid, outer())";
-    let flags = ["--perf-basic-prof", "--interpreted-frames-native-stack", "-e", script];
+    let flags = [
+        "--perf-basic-prof",
+        "--interpreted-frames-native-stack",
+        "-e",
+        script,
+    ];
     let (timed, output) = rig.time(&[&["--rate", "300", "--", "node"], &flags[..]].concat());
     let printed = support::stdout(&output);
-    std::fs::remove_file(format!("/tmp/perf-{}.map", printed.split(' ').next().unwrap())).unwrap();
-    let labels = timed.timing().samples.iter().map(|it| (it.count, timed.label(it.site)));
-    let (_, hottest) = labels.filter(|(_, label)| label.contains("spin ")).max().unwrap();
+    std::fs::remove_file(format!(
+        "/tmp/perf-{}.map",
+        printed.split(' ').next().unwrap()
+    ))
+    .unwrap();
+    let labels = timed
+        .timing()
+        .samples
+        .iter()
+        .map(|it| (it.count, timed.label(it.site)));
+    let (_, hottest) = labels
+        .filter(|(_, label)| label.contains("spin "))
+        .max()
+        .unwrap();
     for callers in whole_stacks(&timed, &hottest) {
-        assert!(callers[0].contains("outer") && callers.contains(&"_start".into()), "{callers:?}");
+        assert!(
+            callers[0].contains("outer") && callers.contains(&"_start".into()),
+            "{callers:?}"
+        );
     }
 }

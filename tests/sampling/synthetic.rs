@@ -201,7 +201,11 @@ fn raw_events_are_known_by_number_or_name() {
         // Only the pipe has the names.
         [recording.pipe(false), recording.file()].map(|data| totals(&import(&data).unwrap()))
     };
-    for cycles in [(0, CYCLES, "cycles"), (4, 0x3c, "cycles:P"), (4, 0x76, "r76")] {
+    for cycles in [
+        (0, CYCLES, "cycles"),
+        (4, 0x3c, "cycles:P"),
+        (4, 0x76, "r76"),
+    ] {
         for name in ["instructions", "instructions:u", "inst_retired.any"] {
             assert_eq!(totals_of(&[cycles, (4, 0xc0, name)]), [(1, 2); 2]);
         }
@@ -213,9 +217,15 @@ fn raw_events_are_known_by_number_or_name() {
         (10, 0xc0, "cpu_atom/instructions/"),
     ];
     assert_eq!(totals_of(&hybrid), [(3, 12); 2]);
-    let fixed = [(4, 0x200, "cpu-cycles"), (4, 0x100, "instructions/period=9/")];
+    let fixed = [
+        (4, 0x200, "cpu-cycles"),
+        (4, 0x100, "instructions/period=9/"),
+    ];
     assert_eq!(totals_of(&fixed)[0], (1, 2));
-    assert_eq!(totals_of(&[(4, 0x3c, "cycles"), (4, 0x1c4, "r1c4")]), [(1, 0); 2]);
+    assert_eq!(
+        totals_of(&[(4, 0x3c, "cycles"), (4, 0x1c4, "r1c4")]),
+        [(1, 0); 2]
+    );
 }
 
 #[test]

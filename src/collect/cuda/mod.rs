@@ -4,14 +4,12 @@
 //! that does not use CUDA pays nothing, and child processes are observed too.
 
 pub mod calibration;
-#[path = "../../../agent/cupti/mod.rs"]
-#[allow(unused_imports, unused_macros)]
-pub mod cupti;
 
 use anyhow::{Context, Result};
 
 use super::embedded::AGENT;
 use super::{Collector, Program};
+use crate::common::cupti;
 use crate::recording::RunFolder;
 use crate::recording::frames::FrameWriter;
 use crate::recording::gpu::{AgentWarning, GpuFrame, SETTINGS_VARIABLE};

@@ -5,8 +5,8 @@ use std::ptr;
 
 use anyhow::{Context as _, Result};
 
-use crate::collect::cuda::cupti::{self, Error, bindings, text};
 use crate::collect::cupti_host::start_driver;
+use crate::common::cupti::{self, Error, bindings, text};
 
 bindings! {
     library DRIVER, headers ["cuda.h"];

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{driver, interfaces, trial};
-use crate::collect::cuda::cupti::{self, DRIVER};
+use crate::common::cupti::{self, DRIVER};
 
 /// The hidden option of `doctor` that prints [`probe_here`] as JSON.
 pub const PROBE_OPTION: &str = "probe-gpu";

@@ -4,13 +4,9 @@ use std::ffi::{CString, c_char};
 
 use super::driver::{self, Context};
 use super::gpu::{Attempt, Device, Obstacle, Refusal};
-use crate::collect::cuda::cupti::{self, Error, bindings};
 use crate::collect::cupti_host::{self, call};
-use pm_sampling::*;
-
-#[path = "../../../agent/pm_sampling/api.rs"]
-#[allow(dead_code)]
-mod pm_sampling;
+use crate::common::cupti::pm_sampling::{self, *};
+use crate::common::cupti::{self, Error, bindings};
 
 bindings! {
     library CUPTI,

@@ -5,7 +5,6 @@
 //! code that ran, however many processes ran it, and at every moment it holds all the counts.
 
 mod flow;
-pub mod layout;
 mod ledger;
 mod omission;
 
@@ -19,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::RunFolder;
 use super::binary::Binary;
 use super::frames::Stream;
+pub use crate::common::recording::counts_layout as layout;
 use crate::units::{FileOffset, RuntimeAddress};
 pub use ledger::{Ledger, LedgerError};
 pub use omission::Omission;

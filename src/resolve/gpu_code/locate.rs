@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use crate::collect::cuda::cupti::folders::{entries, list, site_packages};
+use crate::common::cupti::folders::{entries, list, site_packages};
 
 /// The disassemblers to try, best first. Each CUDA release knows other architectures.
 /// `neighbours` are files that may lie in the same toolkit or Python environment.

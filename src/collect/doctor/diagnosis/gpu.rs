@@ -1,9 +1,9 @@
 //! Why there is no driver, no CUPTI or no disassembler.
 
 use super::{Capability, Cause, Fault, Finding, fault, gpu_counters};
-use crate::collect::cuda::cupti::{DRIVERLESS_PACKAGE, TOO_NEW};
 use crate::collect::doctor::gpu::{CudaVersion, Cupti, Driver, Gpu};
 use crate::collect::doctor::system::System;
+use crate::common::cupti::{DRIVERLESS_PACKAGE, TOO_NEW};
 
 const DRIVER: Capability = Capability::new("gpu-driver", "NVIDIA driver", "all GPU commands");
 const CUPTI: Capability = Capability::new("cupti", "CUPTI", "all GPU commands");

@@ -1,13 +1,13 @@
 //! NVIDIA's libraries, loaded at run time, and the way to declare what is used of them.
-//!
-//! This folder depends on nothing else in the agent: cyclemap itself compiles it too.
 
 mod bindings;
 mod error;
 pub mod folders;
+pub mod host;
 #[cfg(test)]
 pub mod layout;
 mod library;
+pub mod pm_sampling;
 pub mod search;
 
 pub(crate) use bindings::bindings;

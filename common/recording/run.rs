@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::frames::Stream;
-use crate::units::Nanos;
-use crate::warning::Warning;
+use crate::common::units::Nanos;
+use crate::common::warning::Warning;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum RunFrame {

@@ -1,16 +1,16 @@
 //! What `nvprof` and `--calibrate` ask of the agent, and what it answers: hardware counters for
-//! each launch, or a trace. The CUDA agent compiles this file too.
+//! each launch, or a trace.
 
 use serde::{Deserialize, Serialize};
 
 use super::frames::Stream;
-use crate::units::Nanos;
+use crate::common::units::Nanos;
 
 /// The counters of a calibration run, and the launches that it measures.
 pub mod calibration {
     use std::collections::BTreeMap;
 
-    use crate::recording::gpu::Geometry;
+    use crate::common::recording::gpu::Geometry;
 
     /// The options in the agent's settings. By symbol and geometry, the launches to measure after
     /// the first, which is number 0.

@@ -1,13 +1,10 @@
 //! What CUPTI knows about chips and their metrics, asked from cyclemap's own process.
 
-#[path = "../../../agent/cupti_host.rs"]
-mod api;
-
 use anyhow::{Context, Result};
 
-pub use api::*;
+pub use crate::common::cupti::host::*;
 
-use super::cuda::cupti::{self, bindings};
+use crate::common::cupti::{self, bindings};
 
 bindings! {
     library DRIVER, headers ["cuda.h"];

@@ -1,4 +1,4 @@
-//! The CUDA agent's frames of samples, counts and launches. The agent compiles this folder too.
+//! The CUDA agent's frames of samples, counts and launches.
 //!
 //! Samples, counts and launches are increments, so a file that ends early still adds up.
 
@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 pub use settings::{LaunchFilter, SETTINGS_VARIABLE, Settings};
 
 use super::frames::Stream;
-use crate::units::Nanos;
-use crate::warning::Warning;
+use crate::common::units::Nanos;
+use crate::common::warning::Warning;
 
 /// A doubt that the agent has, in any pass.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

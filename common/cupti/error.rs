@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 
 use super::{CUPTI, text};
-use crate::warning::Warning;
+use crate::common::warning::Warning;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Error {

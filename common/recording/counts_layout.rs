@@ -1,4 +1,4 @@
-//! What the counter and cyclemap agree on. The counter compiles this file too.
+//! What the counter and cyclemap agree on.
 //!
 //! Each counted process keeps a *ledger*: a sparse file that it maps shared, so that the file is
 //! up to date however the process dies. The ledger holds a header, a log of records that says

@@ -1,5 +1,5 @@
 //! CUPTI's profiler host API: a chip's metrics, how they are scheduled into passes, and their
-//! values from raw counter data. cyclemap itself compiles this file too.
+//! values from raw counter data.
 //!
 //! [`chips`] and [`Host`] need neither a GPU nor a driver. CUPTI must have been loaded.
 
@@ -7,7 +7,7 @@ use std::ffi::{CString, c_char};
 use std::ptr;
 use std::sync::OnceLock;
 
-use super::cupti::{self, Error, bindings, text};
+use crate::common::cupti::{self, Error, bindings, text};
 
 type Strings = *const *const c_char;
 
@@ -91,7 +91,6 @@ macro_rules! call {
         $function(&mut params).map(|()| params)
     }};
 }
-#[allow(unused_imports)]
 pub(crate) use call;
 
 /// Readies the interfaces that use a GPU's counters, once. The driver must be initialised.

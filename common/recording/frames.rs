@@ -1,7 +1,7 @@
 //! The container: a header, then frames of `length, CRC-32, MessagePack payload`.
 //!
 //! Payloads are positional, so a frame type grows only by new variants and by fields added at
-//! the end with `#[serde(default)]`. The CUDA agent compiles this file too.
+//! the end with `#[serde(default)]`.
 
 use std::fs::{File, OpenOptions};
 use std::hash::{BuildHasher, RandomState};

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::recording::frames::Stream;
-use crate::recording::run::{Pass, Span};
-use crate::units::Nanos;
+use crate::common::recording::frames::Stream;
+use crate::common::recording::run::{Pass, Span};
+use crate::common::units::Nanos;
 
 /// The environment variable that gives the agent the path of its settings.
 pub const SETTINGS_VARIABLE: &str = "CYCLEMAP_AGENT_SETTINGS";

@@ -1,14 +1,13 @@
 //! The frames of `watch`: counters read at intervals, and the kernels that ran meanwhile.
 //!
 //! cyclemap writes one file for the CPU, and the CUDA agent one for each process that uses a GPU.
-//! Indices count within a file. Every instant is on `CLOCK_MONOTONIC`. The agent compiles this
-//! file too.
+//! Indices count within a file. Every instant is on `CLOCK_MONOTONIC`.
 
 use serde::{Deserialize, Serialize};
 
 use super::frames::Stream;
-use crate::units::Nanos;
-use crate::warning::Warning;
+use crate::common::units::Nanos;
+use crate::common::warning::Warning;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum WatchFrame {

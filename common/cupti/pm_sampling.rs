@@ -1,9 +1,9 @@
-//! CUPTI's PM sampling API. cyclemap's `doctor` compiles this file too.
+//! CUPTI's PM sampling API.
 
 use std::ffi::c_char;
 
-use super::cupti::{self, Error, bindings};
-use super::cupti_host::{self, call};
+use super::host::{self, call};
+use crate::common::cupti::{self, Error, bindings};
 
 bindings! {
     library CUPTI, headers ["cupti_pmsampling.h"];
@@ -63,7 +63,7 @@ bindings! {
 
 /// Which counters a GPU can sample. It fails while another program holds them.
 pub fn availability(device: u32) -> Result<Vec<u8>, Error> {
-    cupti_host::sized_then_filled(|size, image| {
+    host::sized_then_filled(|size, image| {
         // SAFETY: the image is null or has that size.
         let out = unsafe {
             call!(
