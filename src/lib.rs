@@ -15,7 +15,6 @@ pub mod collect;
 #[path = "../common/mod.rs"]
 pub mod common;
 pub mod estimate;
-mod parallel;
 pub mod profile;
 pub mod recording;
 pub mod resolve;

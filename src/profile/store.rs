@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
 use rusqlite::{Connection, OpenFlags, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,7 +18,6 @@ use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{FunctionId, Profile, Run};
-use crate::parallel::{self, in_parallel};
 
 /// Where commands look when no file is named.
 pub const DEFAULT_PATH: &str = "profile.cyclemap";
@@ -28,8 +28,7 @@ const TABLES: [&str; 5] = ["meta", "runs", "functions", "sources", "warnings"];
 /// A file may expand to this many times its size, plus the allowance. Real ones reach about 5.
 const MAX_EXPANSION: u64 = 100;
 const EXPANSION_ALLOWANCE: u64 = 64 << 20;
-const ROWS_PER_THREAD: usize = 100;
-const MOST_THREADS: usize = 8;
+const ROWS_PER_TASK: usize = 100;
 
 /// The temporary files being filled. It is locked while one is made or renamed.
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -222,9 +221,8 @@ fn in_stretches<T: Send, R: Send>(
     rows: &mut [T],
     convert: impl Fn(&[T]) -> Result<Vec<R>> + Sync,
 ) -> Result<Vec<R>> {
-    let threads = parallel::threads(rows.len() / ROWS_PER_THREAD, MOST_THREADS);
-    let parts = in_parallel(parallel::stretches(rows, threads), |it| convert(it));
-    let parts: Vec<_> = parts.into_iter().collect::<Result<_>>()?;
+    let parts = rows.par_chunks_mut(ROWS_PER_TASK).map(|it| convert(it));
+    let parts: Vec<_> = parts.collect::<Result<_>>()?;
     Ok(parts.into_iter().flatten().collect())
 }
 

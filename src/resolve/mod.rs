@@ -13,7 +13,6 @@ pub mod watch;
 
 use anyhow::Result;
 
-use crate::parallel;
 use crate::profile::{Profile, Run};
 use crate::recording::RunFolder;
 use crate::recording::run::RunFrame;
@@ -77,7 +76,7 @@ impl Resolver {
     /// The profile of the runs added so far.
     pub fn profile(&mut self) -> &Profile {
         let (mut of_cpu, mut of_gpu) = (Vec::new(), Vec::new());
-        let (cpu, gpu) = parallel::both(
+        let (cpu, gpu) = rayon::join(
             || self.cpu_code.describe(&mut of_cpu),
             || self.gpu_code.describe(&mut of_gpu),
         );

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use object::{Architecture, Object};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::ARCHITECTURE;
@@ -15,16 +16,14 @@ use super::dwarf::Storage;
 use super::extents::Extents;
 use super::image::{Elf, Image, Segment, code_at};
 use super::lines::DebugInfo;
-use crate::parallel::{self, in_parallel};
 use crate::profile::{CodeKind, Device, Function, FunctionId, Module, Site};
 use crate::recording::binary::Binary;
 use crate::resolve::names::demangle;
 use crate::units::{Address, FileOffset};
 use crate::warning::Warning;
 
-/// How many functions it takes for their decoding to be worth a thread.
-const FUNCTIONS_PER_THREAD: usize = 200;
-const MOST_THREADS: usize = 8;
+/// So many are decoded with one disassembler, which remembers their callees.
+const FUNCTIONS_PER_TASK: usize = 200;
 
 pub struct OpenBinary {
     path: PathBuf,
@@ -156,14 +155,9 @@ impl OpenBinary {
                 function.instructions = disassembler.function(code, entry);
             }
         };
-        let worthwhile = functions.len() / FUNCTIONS_PER_THREAD;
-        let stretches = parallel::stretches(functions, parallel::threads(worthwhile, MOST_THREADS));
-        let decode_all = || drop(in_parallel(stretches, decode));
-        let info = std::thread::scope(|scope| {
-            match worthwhile {
-                0 => decode_all(),
-                _ => drop(scope.spawn(decode_all)),
-            }
+        let info = rayon::in_place_scope(|scope| {
+            let tasks = functions.par_chunks_mut(FUNCTIONS_PER_TASK);
+            scope.spawn(|_| tasks.for_each(decode));
             DebugInfo::load(&storage, elf, &self.debug)
         });
         self.debug.release();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{Dwarf, DwarfPackage, Section, UnitOffset};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::checksums;
@@ -12,7 +13,6 @@ use super::debug_files::{DebugFiles, has_dwarf};
 use super::doubt::Doubt;
 use super::dwarf::{Reader, Storage, check_nesting};
 use super::image::Elf;
-use crate::parallel::{self, in_parallel};
 use crate::profile::{Function, SourceFrame};
 use crate::resolve::names::{demangle, is_system_header, tidy};
 
@@ -53,18 +53,16 @@ impl<'a> DebugInfo<'a> {
     /// Neighbours come from the same unit, so each thread takes a stretch of them.
     pub fn add_lines(&self, functions: &mut [Function]) -> Vec<Doubt> {
         let worthwhile = self.dwarf.debug_info.reader().len() / BYTES_PER_THREAD;
-        let threads = parallel::threads(worthwhile, MOST_THREADS);
-        let checked = in_parallel(0..threads, |first| {
-            check_nesting(&self.dwarf, first, threads)
-        });
-        if let Some(error) = checked.into_iter().find_map(Result::err) {
+        let threads = worthwhile.clamp(1, rayon::current_num_threads().min(MOST_THREADS));
+        let check = |first| check_nesting(&self.dwarf, first, threads).err();
+        if let Some(error) = (0..threads).into_par_iter().find_map_first(check) {
             return vec![damage(error)];
         }
-        let stretches = parallel::stretches(functions, threads);
-        let doubts = in_parallel(stretches, |stretch| self.add_to_stretch(stretch));
+        let stretches = functions.par_chunks_mut(functions.len().div_ceil(threads).max(1));
+        let (damaged, missing): (Vec<_>, Vec<_>) =
+            stretches.map(|it| self.add_to_stretch(it)).unzip();
         // Damage is for the look-ups to report, and a file without a sum is checked in other ways.
         let _ = checksums::add(&self.dwarf, functions);
-        let (damaged, missing): (Vec<_>, Vec<_>) = doubts.into_iter().unzip();
         let first = |doubts: Vec<Option<Doubt>>| doubts.into_iter().flatten().next();
         [damaged, missing].into_iter().filter_map(first).collect()
     }

@@ -18,11 +18,11 @@ mod perf_map;
 mod spin;
 mod stubs;
 
+use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use perf_map::PerfMap;
 
-use crate::parallel::in_turns;
 use crate::profile::{CodeKind, Device, Function, FunctionId, Module, Site};
 use crate::recording::binary::Binary;
 use crate::units::{Address, FileOffset};
@@ -38,8 +38,6 @@ pub const KERNEL_MODULE: &str = "[kernel]";
 pub const UNKNOWN_MODULE: &str = "[unknown]";
 
 const ARCHITECTURE: &str = "x86-64";
-/// More would hold more binaries' DWARF in memory, and the largest sets the pace anyway.
-const BINARIES_AT_ONCE: usize = 4;
 
 /// A binary that [`CpuCode`] has been told of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,8 +69,8 @@ impl CpuCode {
                     .is_none()
         };
         let open = |binary: &Binary| (binary.clone(), OpenBinary::open(binary));
-        let opened = in_turns(binaries.filter(is_new).collect(), BINARIES_AT_ONCE, open);
-        self.opened_ahead = opened.into_iter().collect();
+        let new: Vec<_> = binaries.filter(is_new).collect();
+        self.opened_ahead = new.into_par_iter().with_max_len(1).map(open).collect();
     }
 
     /// Opens a binary once. One that is missing or has changed gives a warning, and its code is
@@ -139,7 +137,8 @@ impl CpuCode {
     /// Describes the functions that were located since the last call.
     pub fn describe(&mut self, warnings: &mut Vec<Warning>) -> Vec<(FunctionId, Function)> {
         let mut functions = std::mem::take(&mut self.undescribed_names);
-        let open = self.binaries.iter_mut().filter_map(|slot| match slot {
+        let slots = self.binaries.par_iter_mut().with_max_len(1);
+        let open = slots.filter_map(|slot| match slot {
             Slot::Open(open) => Some(open),
             Slot::Unreadable(_) => None,
         });
@@ -147,7 +146,7 @@ impl CpuCode {
             let mut doubts = Vec::new();
             (binary.describe(&mut doubts), doubts)
         };
-        for (described, doubts) in in_turns(open.collect(), BINARIES_AT_ONCE, describe) {
+        for (described, doubts) in open.map(describe).collect::<Vec<_>>() {
             functions.extend(described);
             warnings.extend(doubts);
         }

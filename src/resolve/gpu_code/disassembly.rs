@@ -14,7 +14,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::cache::Cache;
-use crate::parallel::{self, in_parallel};
 use crate::profile::sass::INSTRUCTION_BYTES;
 use crate::warning::Warning;
 
@@ -61,14 +60,16 @@ pub fn disassemble(
     if missing.is_empty() {
         return texts;
     }
-    let cores = parallel::threads(missing.len(), usize::MAX);
+    let cores = thread::available_parallelism().map_or(1, |cores| cores.get().min(missing.len()));
     let work = Work {
         listings,
         tools: find_tools(),
         deadline: Instant::now() + TIME_BUDGET,
         batches: Mutex::new(batches(listings, &missing, cores)),
     };
-    let outcomes = in_parallel(0..cores, |_| work.drain());
+    // These threads only wait for the tool, so they are not the shared pool's.
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(cores).build();
+    let outcomes = pool.map_or_else(|_| vec![work.drain()], |it| it.broadcast(|_| work.drain()));
     let mut failure = None;
     for outcome in outcomes.into_iter().flatten() {
         match outcome {
