@@ -1,5 +1,7 @@
 //! Stacks that go beyond the copy, or through code that has no frame information.
 
+use cyclemap::profile::cpu_timing::Samples;
+
 use crate::rig::{Method, Rig, Timed, for_each_method};
 use crate::support;
 
@@ -10,7 +12,7 @@ for_each_method!(far_callers_are_found_and_never_invented);
 #[track_caller]
 fn whole_stacks(timed: &Timed, function: &str) -> Vec<Vec<String>> {
     let all = timed.samples_in(function).into_iter();
-    let (whole, cut): (Vec<_>, Vec<_>) = all.partition(|it| it.stack_complete);
+    let (whole, cut): (Vec<&Samples>, Vec<_>) = all.partition(|it| it.stack_complete);
     let [whole_count, cut_count] =
         [&whole, &cut].map(|it| it.iter().map(|it| it.count).sum::<u64>());
     assert!(
