@@ -1,7 +1,6 @@
 //! The container: a header, then frames of `length, CRC-32, MessagePack payload`.
 //!
-//! Payloads are positional, so a frame type grows only by new variants and by fields added at
-//! the end with `#[serde(default)]`.
+//! Fields are stored by name, but for those inside a [`bulk`](super::bulk) list.
 
 use std::fs::{File, OpenOptions};
 use std::hash::{BuildHasher, RandomState};
@@ -14,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 const MAGIC: &[u8; 12] = b"cyclemap-rec";
 /// The newest container format that this build reads, and the one it writes.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The largest frame. The largest real ones hold a cubin, of some tens of megabytes.
 pub const MAX_FRAME_BYTES: usize = 1 << 30;
 pub const EXTENSION: &str = "frames";
@@ -57,7 +56,7 @@ impl<F: Stream> FrameWriter<F> {
 
     /// Queues a frame for the next [`flush`](Self::flush).
     pub fn push(&mut self, frame: &F) -> io::Result<()> {
-        let payload = rmp_serde::to_vec(frame).map_err(io::Error::other)?;
+        let payload = rmp_serde::to_vec_named(frame).map_err(io::Error::other)?;
         if payload.len() > MAX_FRAME_BYTES {
             let size = payload.len();
             return Err(io::Error::other(format!(
@@ -100,19 +99,23 @@ pub enum FrameError {
     Io(#[from] io::Error),
     #[error("it is not a cyclemap recording")]
     NotARecording,
-    #[error("it has format {0}, and this cyclemap reads up to {VERSION}; upgrade cyclemap")]
+    #[error(
+        "it has the newer format {0}, and this cyclemap reads up to {VERSION}; upgrade cyclemap"
+    )]
     Newer(u32),
     #[error("it ends in the middle of a frame")]
     Truncated,
     #[error("a frame is damaged")]
     Checksum,
-    #[error("a frame cannot be decoded ({0}); it may come from a newer cyclemap")]
+    /// The checksum is good, so the frame is as its writer meant it.
+    #[error("it was made by a newer cyclemap ({0}); upgrade cyclemap")]
     Payload(#[from] rmp_serde::decode::Error),
 }
 
 /// Yields frames up to the end of the input, or up to and including the first error.
 pub struct FrameReader<F, R = BufReader<File>> {
     input: Option<R>,
+    pub version: u32,
     stream: PhantomData<fn() -> F>,
 }
 
@@ -132,11 +135,24 @@ impl<F: Stream, R: Read> FrameReader<F, R> {
         let version = version.try_into().map_err(|_| FrameError::Truncated)?;
         match u32::from_le_bytes(version) {
             version if version > VERSION => Err(FrameError::Newer(version)),
-            _ => Ok(FrameReader {
+            version => Ok(FrameReader {
                 input: Some(input),
+                version,
                 stream: PhantomData,
             }),
         }
+    }
+
+    /// The next frame as `decode` reads its payload.
+    pub fn next_with<T>(
+        &mut self,
+        decode: impl FnOnce(&[u8]) -> Result<T, rmp_serde::decode::Error>,
+    ) -> Option<Result<T, FrameError>> {
+        let mut input = self.input.take()?;
+        let payload = read_payload(&mut input).transpose()?;
+        let frame = payload.and_then(|payload| Ok(decode(&payload)?));
+        self.input = frame.is_ok().then_some(input);
+        Some(frame)
     }
 }
 
@@ -144,15 +160,11 @@ impl<F: Stream, R: Read> Iterator for FrameReader<F, R> {
     type Item = Result<F, FrameError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let frame = read_frame(self.input.as_mut()?).transpose();
-        if !matches!(frame, Some(Ok(_))) {
-            self.input = None;
-        }
-        frame
+        self.next_with(|payload| rmp_serde::from_slice(payload))
     }
 }
 
-fn read_frame<F: Stream>(input: &mut impl Read) -> Result<Option<F>, FrameError> {
+fn read_payload(input: &mut impl Read) -> Result<Option<Vec<u8>>, FrameError> {
     let header = match <[u8; 8]>::try_from(read_up_to(input, 8)?) {
         Ok(bytes) => u64::from_le_bytes(bytes),
         Err(bytes) if bytes.is_empty() => return Ok(None),
@@ -169,7 +181,7 @@ fn read_frame<F: Stream>(input: &mut impl Read) -> Result<Option<F>, FrameError>
     if crc32fast::hash(&payload) != checksum {
         return Err(FrameError::Checksum);
     }
-    Ok(Some(rmp_serde::from_slice(&payload)?))
+    Ok(Some(payload))
 }
 
 /// Grows with the bytes that are there, so a damaged length cannot claim memory.

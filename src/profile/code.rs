@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sass::{Op, Sass};
 use super::x86::X86;
+use crate::recording::bulk;
 use crate::units::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -70,8 +71,10 @@ pub struct Function {
     pub symbol: Option<String>,
     pub entry: Address,
     /// The whole function, sorted by address. Empty when its code is not known.
+    #[serde(with = "bulk")]
     pub instructions: Vec<Instruction>,
     /// The tree of inlined calls that [`Instruction::frame`] points into.
+    #[serde(with = "bulk")]
     pub frames: Vec<SourceFrame>,
 }
 

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::FunctionId;
+use crate::recording::bulk;
 use crate::units::Address;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CpuCounts {
+    #[serde(with = "bulk")]
     pub functions: BTreeMap<FunctionId, FunctionCounts>,
     /// Whether every process was counted from its start. If not, the counts are lower bounds.
     pub complete: bool,

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Site;
+use super::{Site, StackId};
+use crate::recording::bulk;
 use crate::units::Nanos;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,11 +21,11 @@ pub struct CpuTiming {
     pub windows: u8,
     pub window_length: Nanos,
     /// Sorted by site.
+    #[serde(with = "bulk")]
     pub samples: Vec<Samples>,
-    /// The tree of callers that [`Samples::caller`] points into. Empty without stacks.
-    pub callers: Vec<Caller>,
     pub threads: Vec<Thread>,
     /// Samples of retired instructions, where there is a PMU. Sorted by site.
+    #[serde(with = "bulk")]
     pub retired: Vec<Retired>,
     pub lost_samples: u64,
     /// About how many more samples there would be, had no thread been too short for them or run on
@@ -58,8 +59,8 @@ pub struct CoreClock {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Samples {
     pub site: Site,
-    /// An index into [`CpuTiming::callers`]. `None` in the outermost function, or without stacks.
-    pub caller: Option<u32>,
+    /// `None` in the outermost function, or without stacks.
+    pub caller: Option<StackId>,
     /// Whether the stack was followed to the thread's entry point.
     pub stack_complete: bool,
     /// An index into [`CpuTiming::threads`].
@@ -68,15 +69,6 @@ pub struct Samples {
     pub count: u64,
     /// The sum of their periods.
     pub weight: u64,
-}
-
-/// A call in progress.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Caller {
-    /// An address inside the call instruction: its return address less one.
-    pub site: Site,
-    /// Its own caller, which has a lower index.
-    pub caller: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

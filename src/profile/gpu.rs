@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{CodeKind, Device, Function, FunctionId, Module, Profile, Site};
+use super::{CodeKind, Device, Function, FunctionId, Module, Profile, Site, StackId};
+use crate::recording::bulk;
 pub use crate::recording::gpu::{Geometry, GpuDevice, InstructionCounts, Resources, Starts};
 use crate::units::{Address, Nanos};
 
@@ -17,10 +18,11 @@ pub struct GpuTiming {
     /// Parts of the run, each with one period. There are at most a few dozen, however long it is.
     pub windows: Vec<SampleWindow>,
     /// The first launches, for a timeline.
+    #[serde(with = "bulk")]
     pub timeline: Vec<TimelineEntry>,
 }
 
-/// The launches of one kernel with one geometry, on one device, inside the same NVTX ranges.
+/// The launches of one kernel with one geometry, on one device, from one stack.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KernelLaunches {
     /// `None` when its cubin was not seen.
@@ -31,8 +33,8 @@ pub struct KernelLaunches {
     pub device: u32,
     pub geometry: Geometry,
     pub resources: Option<Resources>,
-    /// Outermost first.
-    pub nvtx_ranges: Vec<String>,
+    /// With the NVTX ranges that were open.
+    pub stack: Option<StackId>,
     pub launches: u64,
     /// The sum over the launches. Only a timing run knows it.
     pub duration: Option<Nanos>,
@@ -52,6 +54,7 @@ pub struct SampleWindow {
     /// SM cycles between two samples of one SM.
     pub period_cycles: u64,
     /// Sorted by site. The `_not_issued` subsets are left out.
+    #[serde(with = "bulk")]
     pub samples: Vec<PcSamples>,
 }
 
@@ -76,6 +79,7 @@ pub struct TimelineEntry {
 pub struct GpuCounts {
     pub devices: Vec<GpuDevice>,
     pub kernels: Vec<KernelLaunches>,
+    #[serde(with = "bulk")]
     pub instructions: BTreeMap<Site, InstructionCounts>,
 }
 

@@ -1,18 +1,21 @@
 //! A profile: what was observed in some runs, with the code and source that it covers.
 //!
 //! It holds observations and never ratios, so merging is a union and a better estimator improves
-//! old files. These types are the file format. They are stored positionally, so a type grows
-//! only by new variants and by fields added at the end with `#[serde(default)]`.
+//! old files. These types are the file format. Fields are stored by name, but for those inside
+//! a [`bulk`](crate::recording::bulk) list. What [`v1`] has no copy of must keep its order too.
 
 mod code;
 pub mod cpu_counts;
 pub mod cpu_timing;
+mod database;
 pub mod destination;
 pub mod gpu;
 pub mod gpu_counters;
 mod merge;
 pub mod sass;
+mod stacks;
 pub mod store;
+mod v1;
 pub mod watch;
 pub mod x86;
 
@@ -21,6 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 pub use code::*;
+pub use stacks::{StackFrame, StackId, StackTable};
 
 pub use crate::recording::run::{Exit, Pass, Rank, RunEnd, RunId, RunStart, Span};
 use crate::warning::Warning;
@@ -43,6 +47,8 @@ pub struct Run {
     /// `None` when cyclemap itself was killed.
     pub end: Option<RunEnd>,
     pub warnings: Vec<Warning>,
+    /// Of its samples and its launches.
+    pub stacks: StackTable,
     pub cpu_timing: Option<cpu_timing::CpuTiming>,
     pub cpu_counts: Option<cpu_counts::CpuCounts>,
     pub gpu_timing: Option<gpu::GpuTiming>,
@@ -59,6 +65,7 @@ impl Run {
             start,
             end: None,
             warnings: Vec::new(),
+            stacks: StackTable::default(),
             cpu_timing: None,
             cpu_counts: None,
             gpu_timing: None,

@@ -1,6 +1,4 @@
-//! The profile's file: an SQLite database with a table each for runs, functions, sources and
-//! warnings. A row is a key and a zstd-compressed MessagePack value, and `meta` holds a checksum
-//! of them all. It does not use WAL, which fails on network file systems.
+//! Saves and loads profiles, without ever losing a file that was there.
 
 use std::ffi::OsString;
 use std::fs;
@@ -9,26 +7,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result, bail, ensure};
-use rayon::prelude::*;
-use rusqlite::{Connection, OpenFlags, params};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tempfile::NamedTempFile;
-use xxhash_rust::xxh3::Xxh3;
 
-use super::{FunctionId, Profile, Run};
+use super::Profile;
+use super::database::{self, Newer, VERSION};
 
 /// Where commands look when no file is named.
 pub const DEFAULT_PATH: &str = "profile.cyclemap";
-/// The newest format that this build reads, and the one it writes.
-pub const VERSION: i32 = 1;
-const APPLICATION_ID: i32 = i32::from_be_bytes(*b"CYMP");
-const TABLES: [&str; 5] = ["meta", "runs", "functions", "sources", "warnings"];
-/// A file may expand to this many times its size, plus the allowance. Real ones reach about 5.
-const MAX_EXPANSION: u64 = 100;
-const EXPANSION_ALLOWANCE: u64 = 64 << 20;
-const ROWS_PER_TASK: usize = 100;
 
 /// The temporary files being filled. It is locked while one is made or renamed.
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -59,7 +45,7 @@ pub fn abandon_writing() {
 
 /// Whether the file is a profile, of any format.
 pub fn is_profile(path: &Path) -> bool {
-    path.is_file() && header(path).is_ok_and(|header| format_in(&header).is_some())
+    path.is_file() && header(path).is_ok_and(|header| database::version_in(&header).is_some())
 }
 
 pub fn load(path: &Path) -> Result<Profile> {
@@ -78,13 +64,13 @@ pub fn load(path: &Path) -> Result<Profile> {
         metadata.is_file(),
         "{shown} is not a regular file; name a profile"
     );
-    check_header(path)?;
-    let budget = metadata.len().saturating_mul(MAX_EXPANSION) + EXPANSION_ALLOWANCE;
-    let mut profile = read(path, budget).map_err(|error| {
-        anyhow::anyhow!(
+    let read = database::read(path, version(path)?, metadata.len());
+    let mut profile = read.map_err(|error| match error.is::<Newer>() {
+        true => anyhow!("{shown} was made by a newer cyclemap ({error}); upgrade cyclemap"),
+        false => anyhow!(
             "{shown} is damaged ({error:#}); use the previous profile, {}, or make it again",
             old_path(path).display()
-        )
+        ),
     })?;
     profile.identify_kernels();
     Ok(profile)
@@ -146,7 +132,7 @@ fn write(profile: &Profile, path: &Path, keep_old: bool) -> Result<()> {
             unfinished.push(file.path().to_owned());
             file
         };
-        fill(profile, file.path())?;
+        database::write(profile, file.path())?;
         file.as_file().sync_all()?;
         let mut unfinished = unfinished();
         unfinished.retain(|it| it != file.path());
@@ -159,123 +145,21 @@ fn write(profile: &Profile, path: &Path, keep_old: bool) -> Result<()> {
     attempt().with_context(|| cannot_write(path))
 }
 
-fn schema(table: &str) -> String {
-    format!("CREATE TABLE {table} (key TEXT NOT NULL, value BLOB NOT NULL)")
-}
-
-/// Without locks: nobody writes a file that has its final name, and some file systems have none.
-fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
-    let path = std::path::absolute(path)?;
-    Ok(Connection::open_with_flags_and_vfs(
-        path,
-        flags,
-        "unix-none",
-    )?)
-}
-
-fn fill(profile: &Profile, path: &Path) -> Result<()> {
-    let database = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    database.execute_batch(&format!(
-        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; \
-         PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; BEGIN; {};",
-        TABLES.map(schema).join(";")
-    ))?;
-    let mut writer = Writer {
-        database: &database,
-        checksum: Xxh3::new(),
-    };
-    let hex = |id: u64| format!("{id:016x}");
-    writer.table(
-        "runs",
-        profile.runs.iter().map(|(id, run)| (hex(id.0), run)),
-    )?;
-    writer.table(
-        "functions",
-        profile.functions.iter().map(|(id, code)| (hex(id.0), code)),
-    )?;
-    writer.table(
-        "sources",
-        profile
-            .sources
-            .iter()
-            .map(|(file, text)| (file.clone(), text)),
-    )?;
-    writer.table(
-        "warnings",
-        profile.warnings.iter().map(|it| (it.code.clone(), it)),
-    )?;
-    let checksum = writer.checksum.digest().to_le_bytes();
-    database.execute("INSERT INTO meta VALUES ('checksum', ?1)", [&checksum[..]])?;
-    Ok(database.execute_batch("COMMIT")?)
-}
-
-fn add_to_checksum(checksum: &mut Xxh3, table: &str, key: &str, value: &[u8]) {
-    for part in [table.as_bytes(), key.as_bytes(), value] {
-        checksum.update(&(part.len() as u64).to_le_bytes());
-        checksum.update(part);
-    }
-}
-
-/// Converts the rows of a table on a few threads, and keeps their order.
-fn in_stretches<T: Send, R: Send>(
-    rows: &mut [T],
-    convert: impl Fn(&[T]) -> Result<Vec<R>> + Sync,
-) -> Result<Vec<R>> {
-    let parts = rows.par_chunks_mut(ROWS_PER_TASK).map(|it| convert(it));
-    let parts: Vec<_> = parts.collect::<Result<_>>()?;
-    Ok(parts.into_iter().flatten().collect())
-}
-
-struct Writer<'a> {
-    database: &'a Connection,
-    checksum: Xxh3,
-}
-
-impl Writer<'_> {
-    fn table<T: Serialize + Send>(
-        &mut self,
-        table: &str,
-        rows: impl Iterator<Item = (String, T)>,
-    ) -> Result<()> {
-        let mut insert = self
-            .database
-            .prepare(&format!("INSERT INTO {table} VALUES (?1, ?2)"))?;
-        let (keys, mut values): (Vec<_>, Vec<_>) = rows.unzip();
-        let packed = in_stretches(&mut values, |stretch| {
-            let mut compressor = zstd::bulk::Compressor::new(3)?;
-            let pack = |value| Ok(compressor.compress(&rmp_serde::to_vec(value)?)?);
-            stretch.iter().map(pack).collect()
-        })?;
-        for (key, value) in keys.iter().zip(packed) {
-            add_to_checksum(&mut self.checksum, table, key, &value);
-            insert.execute(params![key, value])?;
-        }
-        Ok(())
-    }
-}
-
 fn header(path: &Path) -> io::Result<Vec<u8>> {
     let mut header = Vec::new();
     fs::File::open(path)?.take(100).read_to_end(&mut header)?;
     Ok(header)
 }
 
-/// The format's version, if the header is a profile's.
-fn format_in(header: &[u8]) -> Option<i32> {
-    let field = |offset| Some(i32::from_be_bytes(*header.get(offset..)?.first_chunk()?));
-    let is_ours = header.starts_with(b"SQLite format 3\0") && field(68) == Some(APPLICATION_ID);
-    field(60).filter(|_| is_ours)
-}
-
 /// Tells a profile of a known version from other files, before SQLite sees it.
-fn check_header(path: &Path) -> Result<()> {
+fn version(path: &Path) -> Result<i32> {
     let shown = path.display();
     let header = header(path).with_context(|| format!("cannot read {shown}"))?;
     ensure!(
         !header.starts_with(b"PERFILE2"),
         "{shown} is a file of perf; convert it with `cyclemap import`"
     );
-    let Some(version) = format_in(&header) else {
+    let Some(version) = database::version_in(&header) else {
         bail!("{shown} is not a cyclemap profile; make one with `cyclemap run -- PROGRAM`")
     };
     ensure!(
@@ -283,97 +167,5 @@ fn check_header(path: &Path) -> Result<()> {
         "{shown} has the newer format {version}, and this cyclemap reads up to {VERSION}; \
          upgrade cyclemap"
     );
-    Ok(())
-}
-
-fn read(path: &Path, budget: u64) -> Result<Profile> {
-    let database = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    database.execute_batch("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON")?;
-    // Only our own plain tables: a view could run any query, for ever.
-    let mut listing = database.prepare("SELECT sql FROM sqlite_schema LIMIT 16")?;
-    let found = listing
-        .query_map([], |row| row.get(0))?
-        .collect::<Result<Vec<String>, _>>()?;
-    ensure!(
-        found == TABLES.map(schema),
-        "its tables are not a profile's"
-    );
-
-    let mut reader = Reader {
-        database: &database,
-        checksum: Xxh3::new(),
-        budget,
-    };
-    let mut profile = Profile::default();
-    reader.table("runs", |_, run: Run| {
-        profile.runs.insert(run.start.id, run);
-        Ok(())
-    })?;
-    reader.table("functions", |key, function| {
-        profile
-            .functions
-            .insert(FunctionId(u64::from_str_radix(key, 16)?), function);
-        Ok(())
-    })?;
-    reader.table("sources", |file, source| {
-        profile.sources.insert(file.to_owned(), source);
-        Ok(())
-    })?;
-    reader.table("warnings", |_, warning| {
-        profile.warnings.insert(warning);
-        Ok(())
-    })?;
-    let stored: Vec<u8> = database.query_row("SELECT value FROM meta", [], |row| row.get(0))?;
-    ensure!(
-        stored == reader.checksum.digest().to_le_bytes(),
-        "its checksum does not match"
-    );
-    Ok(profile)
-}
-
-struct Reader<'a> {
-    database: &'a Connection,
-    checksum: Xxh3,
-    /// How many more bytes may be decompressed.
-    budget: u64,
-}
-
-impl Reader<'_> {
-    fn table<T: DeserializeOwned + Send>(
-        &mut self,
-        table: &str,
-        mut keep: impl FnMut(&str, T) -> Result<()>,
-    ) -> Result<()> {
-        let mut select = self
-            .database
-            .prepare(&format!("SELECT key, value FROM {table}"))?;
-        let mut rows = select.query([])?;
-        let (mut keys, mut packed) = (Vec::new(), Vec::new());
-        while let Some(row) = rows.next()? {
-            let (key, value) = (row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_blob()?);
-            add_to_checksum(&mut self.checksum, table, key, value);
-            let size = zstd::zstd_safe::get_frame_content_size(value)
-                .ok()
-                .flatten();
-            let size = size.context("a value is not compressed")?;
-            let left = self
-                .budget
-                .checked_sub(size.saturating_add(value.len() as u64));
-            self.budget = left.context("it expands beyond any real profile")?;
-            keys.push(key.to_owned());
-            packed.push((value.to_vec(), usize::try_from(size)?));
-        }
-        let values = in_stretches(&mut packed, |stretch| {
-            let mut decompressor = zstd::bulk::Decompressor::new()?;
-            let unpack = |(value, size): &(Vec<u8>, usize)| {
-                Ok(rmp_serde::from_slice(
-                    &decompressor.decompress(value, *size)?,
-                )?)
-            };
-            stretch.iter().map(unpack).collect()
-        })?;
-        keys.iter()
-            .zip(values)
-            .try_for_each(|(key, value)| keep(key, value))
-    }
+    Ok(version)
 }

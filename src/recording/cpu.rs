@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::binary::Binary;
+use super::bulk;
 use super::frames::Stream;
 use crate::units::{FileOffset, Nanos, RuntimeAddress};
 use crate::warning::Warning;
@@ -98,7 +99,9 @@ pub struct Batch {
     /// The middle of the slice.
     pub time: Nanos,
     /// To be appended to the list of nodes.
+    #[serde(with = "bulk")]
     pub nodes: Vec<Node>,
+    #[serde(with = "bulk")]
     pub tallies: Vec<Tally>,
 }
 

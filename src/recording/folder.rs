@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use super::frames::{EXTENSION, FrameError, FrameReader, FrameWriter, Stream};
 use super::run::{RunFrame, RunStart};
+use super::v1::Upgrade;
 use crate::warning::Warning;
 
 #[derive(Clone, Debug)]
@@ -90,18 +91,17 @@ impl RunFolder {
 
     /// Hands every whole frame of a stream to `visit`, file by file, with the file's index.
     /// A file that is cut short or damaged gives its good frames and a warning.
-    pub fn read<F: Stream>(
+    pub fn read<F: Upgrade>(
         &self,
         warnings: &mut Vec<Warning>,
         mut visit: impl FnMut(usize, F),
     ) -> Result<()> {
         for (index, path) in self.files::<F>()?.iter().enumerate() {
-            let outcome = FrameReader::open(path).and_then(|mut frames| {
-                frames.try_for_each(|frame| frame.map(|frame| visit(index, frame)))
-            });
-            let (code, error) = match outcome {
+            let (code, error) = match read_file(path, |frame| visit(index, frame)) {
                 Ok(()) => continue,
-                Err(error @ (FrameError::Io(_) | FrameError::Newer(_))) => {
+                Err(
+                    error @ (FrameError::Io(_) | FrameError::Newer(_) | FrameError::Payload(_)),
+                ) => {
                     bail!("cannot read {}: {error}", path.display())
                 }
                 Err(error @ FrameError::Truncated) => ("recording-truncated", error),
@@ -116,4 +116,16 @@ impl RunFolder {
         }
         Ok(())
     }
+}
+
+fn read_file<F: Upgrade>(path: &Path, mut visit: impl FnMut(F)) -> Result<(), FrameError> {
+    let mut frames = FrameReader::open(path)?;
+    if frames.version > 1 {
+        return frames.try_for_each(|frame| frame.map(&mut visit));
+    }
+    let mut upgrade = F::upgrader();
+    while let Some(upgraded) = frames.next_with(&mut upgrade) {
+        upgraded?.into_iter().for_each(&mut visit);
+    }
+    Ok(())
 }

@@ -6,6 +6,7 @@ pub mod binary;
 pub mod counts;
 pub mod cpu;
 mod folder;
+mod v1;
 
-pub use crate::common::recording::{frames, gpu, gpu_counters, run, watch};
+pub use crate::common::recording::{bulk, frames, gpu, gpu_counters, run, watch};
 pub use folder::RunFolder;

@@ -6,9 +6,10 @@ use std::sync::LazyLock;
 use cyclemap::collect::host;
 use cyclemap::estimate::{Analysis, By, Costs, Selection};
 use cyclemap::profile::cpu_counts::{CountedRange, CpuCounts};
-use cyclemap::profile::cpu_timing::{Caller, CoreClock, CpuTiming, SampleSource, Samples, Thread};
+use cyclemap::profile::cpu_timing::{CoreClock, CpuTiming, SampleSource, Samples, Thread};
 use cyclemap::profile::{
-    Exit, Function, FunctionId, Instruction, Pass, Profile, Run, RunEnd, RunId, Site,
+    Exit, Function, FunctionId, Instruction, Pass, Profile, Run, RunEnd, RunId, Site, StackFrame,
+    StackTable,
 };
 use cyclemap::resolve::cpu_code::CpuCode;
 use cyclemap::units::{Address, Nanos};
@@ -99,7 +100,6 @@ pub fn timed_with(samples: Vec<Samples>) -> Run {
         windows: 16,
         window_length: Nanos(PERIOD),
         samples,
-        callers: Vec::new(),
         threads: vec![thread(1), thread(2)],
         retired: Vec::new(),
         lost_samples: 0,
@@ -114,7 +114,7 @@ pub fn timed_with(samples: Vec<Samples>) -> Run {
 /// A timing run whose samples landed on some labels. Labels with spaces between them are a
 /// stack, innermost first, which is complete if it ends in `_start`.
 pub fn timed(landings: &[(&str, u64)]) -> Run {
-    let mut callers = Vec::new();
+    let mut stacks = StackTable::default();
     let landed = landings.iter().map(|&(stack, count)| {
         let labels: Vec<_> = stack.split(' ').collect();
         let caller = labels[1..].iter().rev().fold(None, |caller, &label| {
@@ -123,8 +123,7 @@ pub fn timed(landings: &[(&str, u64)]) -> Run {
                 address,
                 ..site(label)
             };
-            callers.push(Caller { site, caller });
-            Some(callers.len() as u32 - 1)
+            Some(stacks.push(caller, StackFrame::Native(site)))
         });
         Samples {
             caller,
@@ -132,9 +131,8 @@ pub fn timed(landings: &[(&str, u64)]) -> Run {
             ..samples(site(labels[0]), count)
         }
     });
-    let mut run = timed_with(landed.collect());
-    timing(&mut run).callers = callers;
-    run
+    let run = timed_with(landed.collect());
+    Run { stacks, ..run }
 }
 
 pub fn timing(run: &mut Run) -> &mut CpuTiming {

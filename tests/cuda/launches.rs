@@ -177,7 +177,12 @@ fn launches_carry_the_ranges_around_them() {
     );
     let kernels = observed.timing().kernels.iter();
     let mut found: Vec<_> = kernels
-        .map(|it| (it.launches, it.nvtx_ranges.join("/")))
+        .map(|it| {
+            (
+                it.launches,
+                observed.run().stacks.ranges(it.stack).join("/"),
+            )
+        })
         .collect();
     found.sort();
     assert_eq!(

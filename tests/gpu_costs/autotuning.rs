@@ -43,7 +43,7 @@ fn traced(launches: &[usize], has_starts: bool) -> Profile {
             shared_bytes_per_block: shared,
             local_bytes_per_thread: 0,
         }),
-        nvtx_ranges: Vec::new(),
+        stack: None,
         launches: 0,
         duration: Some(Nanos(0)),
         unsampled: Nanos(0),

@@ -163,7 +163,7 @@ impl Replay {
                 registers_per_thread: 16,
                 ..Resources::default()
             }),
-            nvtx_ranges: Vec::new(),
+            stack: None,
             launches,
             duration: duration(kernel),
             unsampled: Nanos(0),

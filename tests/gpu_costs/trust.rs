@@ -104,10 +104,12 @@ fn samples_that_exceed_the_duration_are_doubted() {
 fn a_heading_tells_of_launches_outside_ranges_and_of_a_namesake() {
     let Some(replay) = replay() else { return };
     let id = replay.kernel("mufu", 32).id;
-    let run = with_timing(replay.long_launch(1), |timing| {
+    let mut run = replay.long_launch(1);
+    let forward = run.stacks.of_ranges(&["forward"]);
+    let run = with_timing(run, |timing| {
         let own = timing.kernels.iter().find(|it| it.function == Some(id));
         let mut in_range = own.unwrap().clone();
-        in_range.nvtx_ranges = vec!["forward".into()];
+        in_range.stack = forward;
         timing.kernels[0].name.clone_from(&in_range.name);
         timing.kernels.push(in_range);
     });

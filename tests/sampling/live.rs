@@ -39,7 +39,7 @@ fn time_follows_threads_forks_and_execs(rig: Rig) {
         assert_near(timed.ms_in(function), ms);
     }
     let timing = timed.timing();
-    assert!(timing.callers.is_empty());
+    assert!(timing.samples.iter().all(|it| it.caller.is_none()));
     assert!((0.5..7.0).contains(&timing.clock.unwrap().ghz));
     assert_eq!(timing.windows, 16);
 

@@ -145,9 +145,8 @@ impl Timed {
 
     /// Innermost first.
     pub fn callers(&self, samples: &Samples) -> Vec<String> {
-        let at = |index: Option<u32>| Some(self.timing().callers[index? as usize]);
-        let callers = std::iter::successors(at(samples.caller), |caller| at(caller.caller));
-        callers.map(|caller| self.label(caller.site)).collect()
+        let calls = self.run().stacks.frames(samples.caller);
+        Vec::from_iter(calls.map(|call| self.label(call.site().unwrap())))
     }
 }
 

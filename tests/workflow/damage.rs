@@ -71,12 +71,12 @@ fn a_changed_profile_is_refused_or_reads_the_same() {
 #[test]
 fn newer_formats_ask_for_an_upgrade() {
     let (_, mut bytes) = frames_and_file();
-    bytes[12] = 2;
+    bytes[12] = 3;
     assert!(matches!(
         FrameReader::<RunFrame, _>::new(&bytes[..]),
-        Err(FrameError::Newer(2))
+        Err(FrameError::Newer(3))
     ));
-    assert!(after_sql("PRAGMA user_version = 2").contains("upgrade cyclemap"));
+    assert!(after_sql("PRAGMA user_version = 3").contains("upgrade cyclemap"));
 }
 
 #[test]

@@ -84,8 +84,21 @@ fn children(value: &mut Value) -> Vec<&mut Value> {
     }
 }
 
+/// Bulk lists are stored as bytes, and are also read as the lists that they hold.
+fn open_bulk(value: &mut Value) {
+    if let Value::Binary(bytes) = value {
+        let mut rest = &bytes[..];
+        let list = rmpv::decode::read_value(&mut rest).ok();
+        if let Some(list) = list.filter(|it| rest.is_empty() && (it.is_array() || it.is_map())) {
+            *value = list;
+        }
+    }
+    children(value).into_iter().for_each(open_bulk);
+}
+
 fn edited(mut message: &[u8], edit: &Edit) -> Vec<u8> {
     let mut value = rmpv::decode::read_value(&mut message).unwrap();
+    open_bulk(&mut value);
     edit.apply(&mut value);
     let mut bytes = Vec::new();
     rmpv::encode::write_value(&mut bytes, &value).unwrap();

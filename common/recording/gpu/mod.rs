@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 pub use settings::{LaunchFilter, SETTINGS_VARIABLE, Settings};
 
+use super::bulk;
 use super::frames::Stream;
 use crate::common::units::Nanos;
 use crate::common::warning::Warning;
@@ -40,7 +41,7 @@ pub enum GpuFrame {
     Launches(Vec<Launches>),
     Timeline(Vec<TimedLaunch>),
     /// Counts, with exactly the launches that they come from.
-    Counts(Vec<Launches>, Vec<PcCounts>),
+    Counts(Vec<Launches>, #[serde(with = "bulk")] Vec<PcCounts>),
     /// The program called `cudaProfilerStart` for the first time: all so far was warm-up.
     WarmedUp,
     /// The process has ended, and nothing of it is missing.
@@ -102,6 +103,7 @@ pub struct Samples {
     pub period_cycles: u64,
     /// The SM clock, if it could be read while these were taken.
     pub clock_ghz: Option<f64>,
+    #[serde(with = "bulk")]
     pub counts: Vec<(Pc, u32, u64)>,
 }
 

@@ -39,7 +39,7 @@ impl Settings {
 
     /// Adds a value of the mode's own type, which the mode gets back from [`Settings::options`].
     pub fn with_options(mut self, options: &impl Serialize) -> Self {
-        self.options = rmp_serde::to_vec(options).unwrap_or_default();
+        self.options = rmp_serde::to_vec_named(options).unwrap_or_default();
         self
     }
 

@@ -69,7 +69,7 @@ impl<'p> TimedRun<'p> {
 
     pub fn has_stacks(&self) -> bool {
         let mut samples = self.timing.samples.iter();
-        !self.timing.callers.is_empty() || samples.any(|samples| samples.stack_complete)
+        samples.any(|samples| samples.caller.is_some() || samples.stack_complete)
     }
 
     /// All of the run's samples, selected or not.
@@ -126,9 +126,9 @@ impl<'p> JobModel<'p> {
         let counting = used.iter().filter(|run| run.cpu_counts.is_some());
         let counting_ns = counting.filter_map(|run| cpu_ns(run)).reduce(f64::max);
         let landed = landed(&runs);
-        let callers = runs.iter().flat_map(|run| &run.timing.callers);
+        let callers = runs.iter().flat_map(|it| it.run.stacks.sites());
         let seen = callers
-            .map(|it| it.site.function)
+            .map(|site| site.function)
             .chain(landed.keys().copied());
         let ids = seen.chain(counts.iter().map(|(id, _)| id)).collect();
         let targets = Targets::among(profile, &counts, ids);

@@ -15,7 +15,7 @@ use super::skid::{self, Cause, Landed, Skid, Step};
 use super::tail_calls::TailCalls;
 use crate::profile::cpu_timing::{SampleSource, Samples};
 use crate::profile::x86::{Role, X86};
-use crate::profile::{Flow, FunctionId, Profile, Site};
+use crate::profile::{Flow, FunctionId, Profile, Site, StackFrame};
 use crate::units::Address;
 
 /// An index into the tree of calls in progress, or `None` outside the outermost.
@@ -77,7 +77,7 @@ impl Ledger {
             let is_precise = run.timing.source == SampleSource::Cycles { precise: true };
             for samples in run.samples() {
                 let site = instruction_start(profile, samples.site);
-                let node = samples.caller.and_then(|it| *nodes.get(it as usize)?);
+                let node = samples.caller.and_then(|it| *nodes.get(it.0 as usize)?);
                 let node = ledger.leading_to(site, node, &mut tail_calls);
                 let caller = node.map(|node| ledger.nodes[node as usize].0);
                 let causes = match is_precise {
@@ -110,10 +110,14 @@ impl Ledger {
         tails: &mut TailCalls,
     ) -> Vec<Node> {
         let mut nodes = Vec::<Node>::new();
-        for call in &run.timing.callers {
-            let caller = call.caller.and_then(|it| *nodes.get(it as usize)?);
-            let caller = self.leading_to(call.site, caller, tails);
-            nodes.push(self.node(instruction_start(profile, call.site), caller));
+        for id in run.run.stacks.ids() {
+            let (frame, caller) = run.run.stacks.get(id).unzip();
+            let mut node = caller.flatten().and_then(|it| nodes[it.0 as usize]);
+            if let Some(call) = frame.and_then(StackFrame::site) {
+                let caller = self.leading_to(call, node, tails);
+                node = self.node(instruction_start(profile, call), caller);
+            }
+            nodes.push(node);
         }
         nodes
     }
@@ -236,11 +240,9 @@ fn varying_calls(profile: &Profile, runs: &[TimedRun]) -> FxHashSet<Site> {
     let mut beneath = FxHashMap::<Site, FxHashMap<FunctionId, f64>>::default();
     for run in runs {
         for samples in run.samples() {
-            if let Some(call) = samples
-                .caller
-                .and_then(|it| run.timing.callers.get(it as usize))
-            {
-                let callees = beneath.entry(call.site).or_default();
+            let mut callers = run.run.stacks.frames(samples.caller);
+            if let Some(call) = callers.find_map(StackFrame::site) {
+                let callees = beneath.entry(call).or_default();
                 *callees.entry(samples.site.function).or_default() += samples.count as f64;
             }
         }

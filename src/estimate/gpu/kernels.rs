@@ -13,10 +13,10 @@ use super::occupancy::Occupancy;
 use super::overlap::Company;
 use super::{GpuModel, JobModel, Variant, durations, rank_ns};
 use crate::estimate::Estimate;
-use crate::profile::FunctionId;
 use crate::profile::gpu::Geometry;
 use crate::profile::gpu_counters::calibration::{COMPUTE_PERCENT, DRAM_PERCENT};
 use crate::profile::sass::Op;
+use crate::profile::{FunctionId, StackTable};
 
 /// Figures are those of one run. Resources and occupancy are those of the first geometry.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -79,6 +79,8 @@ struct Share<'a, 'p> {
     job: &'a JobModel<'p>,
     runs: usize,
     launches: Vec<Launches<'p>>,
+    /// By run.
+    stacks: Vec<&'p StackTable>,
 }
 
 impl GpuModel<'_> {
@@ -88,7 +90,7 @@ impl GpuModel<'_> {
         for job in &self.jobs {
             let runs = job.data.launches_by_run();
             let mut in_job = BTreeMap::<_, Vec<_>>::new();
-            for (run, (kernels, devices)) in runs.iter().enumerate() {
+            for (run, (kernels, devices, _)) in runs.iter().enumerate() {
                 for launches in launches_of(run, kernels, devices) {
                     in_job
                         .entry((launches.of.id(), &launches.of.name))
@@ -100,6 +102,7 @@ impl GpuModel<'_> {
                 by_kernel.entry(key).or_default().push(Share {
                     job,
                     runs: runs.len(),
+                    stacks: runs.iter().map(|run| run.2).collect(),
                     launches,
                 });
             }
@@ -136,8 +139,9 @@ impl GpuModel<'_> {
         let code = self.profile.functions.get(&function);
         let symbol = code.and_then(|it| it.symbol.as_deref());
         let variant = self.variants.get(&function).cloned();
-        let ranges = all()
-            .map(|it| it.of.nvtx_ranges.join("/"))
+        let ranges = shares
+            .iter()
+            .flat_map(|share| share.launches.iter().map(|it| share.ranges(it).join("/")))
             .filter(|it| !it.is_empty());
         let is_calibrated = |share: &Share| {
             let ledger = share.job.ledgers.get(&function);
@@ -202,11 +206,12 @@ impl GpuModel<'_> {
 }
 
 impl Share<'_, '_> {
+    fn ranges(&self, launches: &Launches) -> Vec<&str> {
+        self.stacks[launches.run].ranges(launches.of.stack)
+    }
+
     fn outside_ranges(&self) -> f64 {
-        let outside = self
-            .launches
-            .iter()
-            .filter(|it| it.of.nvtx_ranges.is_empty());
+        let outside = self.launches.iter().filter(|it| self.ranges(it).is_empty());
         outside.map(|it| it.of.launches as f64).sum::<f64>() / self.runs as f64
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::overlap::{self, Company};
 use crate::estimate::Job;
-use crate::profile::FunctionId;
 use crate::profile::gpu::{GpuCounts, GpuDevice, GpuTiming, InstructionCounts, KernelLaunches};
+use crate::profile::{FunctionId, Run, StackTable};
 use crate::units::Address;
 
 /// A single run is cut into at most this many slices.
@@ -54,6 +54,7 @@ pub struct Observed<'p> {
 /// The spread between slices shows what sampling error does not explain. The slices are the runs
 /// or, when there is one run, stretches of its windows.
 pub struct JobData<'p> {
+    runs: Vec<&'p Run>,
     /// The runs with samples or, if none has any, those with a trace.
     pub timings: Vec<&'p GpuTiming>,
     pub counts: Vec<&'p GpuCounts>,
@@ -81,6 +82,7 @@ impl<'p> JobData<'p> {
             .filter_map(|run| run.gpu_counts.as_ref())
             .collect();
         let mut data = JobData {
+            runs: job.runs.clone(),
             timings,
             counts,
             slices,
@@ -117,14 +119,18 @@ impl<'p> JobData<'p> {
         })
     }
 
-    /// The launches and devices of the timing runs or, if those have none, of the counting runs.
-    pub fn launches_by_run(&self) -> Vec<(&'p [KernelLaunches], &'p [GpuDevice])> {
-        if self.timings.iter().any(|it| !it.kernels.is_empty()) {
-            let timed = self.timings.iter();
-            return timed.map(|it| (&it.kernels[..], &it.devices[..])).collect();
-        }
-        let counted = self.counts.iter();
-        Vec::from_iter(counted.map(|it| (&it.kernels[..], &it.devices[..])))
+    /// The launches, devices and stacks of the timing runs or, if those have no launches, of the
+    /// counting runs.
+    pub fn launches_by_run(&self) -> Vec<(&'p [KernelLaunches], &'p [GpuDevice], &'p StackTable)> {
+        let is_timed = self.timings.iter().any(|it| !it.kernels.is_empty());
+        let launches = |run: &&'p Run| match (&run.gpu_timing, &run.gpu_counts) {
+            (Some(it), _) if is_timed && (self.slices == 0 || is_sampled(it)) => {
+                Some((&it.kernels[..], &it.devices[..], &run.stacks))
+            }
+            (_, Some(it)) if !is_timed => Some((&it.kernels[..], &it.devices[..], &run.stacks)),
+            _ => None,
+        };
+        self.runs.iter().filter_map(launches).collect()
     }
 
     /// Samples stand also for the launches that the sampler missed, in this run or another.

@@ -59,7 +59,8 @@ pub fn resolve(folder: &RunFolder, code: &mut CpuCode, run: &mut Run) -> Result<
     let Placer {
         stacks, retired, ..
     } = placer;
-    let (samples, callers) = stacks.finish();
+    let samples;
+    (samples, run.stacks) = stacks.finish();
     let scale = Scale {
         event: &event,
         totals: survey.totals(&wanted.main_events),
@@ -73,7 +74,6 @@ pub fn resolve(folder: &RunFolder, code: &mut CpuCode, run: &mut Run) -> Result<
         windows: wanted.windows.count,
         window_length: wanted.windows.length,
         samples,
-        callers,
         threads,
         retired: retired.into_values().collect(),
         lost_samples: scale.totals.lost,

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::stacks::{Key, Stacks};
 use super::survey::Survey;
 use crate::profile::cpu_timing::Retired;
-use crate::profile::{CodeKind, Site};
+use crate::profile::{CodeKind, Site, StackFrame, StackId};
 use crate::recording::cpu::{Batch, CpuFrame, Node, Place, Tally};
 use crate::resolve::cpu_code::{BinaryId, CpuCode, JIT_MODULE, KERNEL_MODULE, UNKNOWN_MODULE};
 use crate::units::Nanos;
@@ -98,8 +98,8 @@ pub struct Placer<'a> {
     sites: Sites<'a>,
     wanted: &'a Wanted,
     nodes: Vec<Node>,
-    /// For the nodes that have been seen as callers, their index in `stacks`.
-    callers: FxHashMap<u32, u32>,
+    /// For the nodes that have been seen as callers, their stack.
+    callers: FxHashMap<u32, StackId>,
     pub stacks: Stacks,
     pub retired: BTreeMap<Site, Retired>,
 }
@@ -173,8 +173,8 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// The index in `stacks` of a node and its callers, which are added if they are new.
-    fn caller(&mut self, mut next: Option<u32>) -> Option<u32> {
+    /// The stack of a node and its callers, which are added if they are new.
+    fn caller(&mut self, mut next: Option<u32>) -> Option<StackId> {
         let mut new = Vec::new();
         while let Some(node) = next.filter(|node| !self.callers.contains_key(node)) {
             new.push(node);
@@ -183,9 +183,9 @@ impl<'a> Placer<'a> {
         let mut caller = next.map(|node| self.callers[&node]);
         for node in new.into_iter().rev() {
             let site = self.sites.of(self.nodes[node as usize].place);
-            let index = self.stacks.caller(site, caller);
-            self.callers.insert(node, index);
-            caller = Some(index);
+            let stack = self.stacks.callers.push(caller, StackFrame::Native(site));
+            self.callers.insert(node, stack);
+            caller = Some(stack);
         }
         caller
     }

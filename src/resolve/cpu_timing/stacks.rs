@@ -6,8 +6,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::profile::Site;
-use crate::profile::cpu_timing::{Caller, Samples};
+use crate::profile::cpu_timing::Samples;
+use crate::profile::{Site, StackId, StackTable};
 
 /// Callers and stacks together. Each takes some tens of bytes in a profile.
 const BUDGET: usize = 400_000;
@@ -23,7 +23,7 @@ pub struct Key {
     pub thread: u32,
     pub window: u8,
     pub complete: bool,
-    pub caller: Option<u32>,
+    pub caller: Option<StackId>,
 }
 
 impl Key {
@@ -50,8 +50,7 @@ impl Sum {
 
 pub struct Stacks {
     sums: FxHashMap<Key, Sum>,
-    callers: Vec<Caller>,
-    known: FxHashMap<(Site, Option<u32>), u32>,
+    pub callers: StackTable,
     budget: usize,
     /// The size at which to thin next.
     limit: usize,
@@ -71,8 +70,7 @@ impl Stacks {
     fn with_budget(budget: usize) -> Self {
         Stacks {
             sums: FxHashMap::default(),
-            callers: Vec::new(),
-            known: FxHashMap::default(),
+            callers: StackTable::default(),
             budget,
             limit: budget,
             rare: 1,
@@ -80,24 +78,17 @@ impl Stacks {
         }
     }
 
-    pub fn caller(&mut self, site: Site, caller: Option<u32>) -> u32 {
-        *self.known.entry((site, caller)).or_insert_with(|| {
-            self.callers.push(Caller { site, caller });
-            self.callers.len() as u32 - 1
-        })
-    }
-
     pub fn add(&mut self, key: Key, count: u64, weight: u64) {
         self.sums.entry(key).or_default().add(Sum { count, weight });
     }
 
     fn size(&self) -> usize {
-        self.sums.len() + self.callers.len()
+        self.sums.len() + self.callers.ids().len()
     }
 
     /// Whether further samples should be added without their callers.
     pub fn is_full(&self) -> bool {
-        self.callers.len() > CEILING * self.budget
+        self.callers.ids().len() > CEILING * self.budget
     }
 
     /// Thins if over budget, and tells whether it did: callers then have new indices.
@@ -158,32 +149,34 @@ impl Stacks {
     }
 
     fn used_callers(&self, entries: &[(Key, Sum)]) -> Vec<bool> {
-        let mut used = vec![false; self.callers.len()];
+        let mut used = vec![false; self.callers.ids().len()];
         for (key, _) in entries {
             let mut next = key.caller;
-            while let Some(index) = next.filter(|&index| !used[index as usize]) {
-                used[index as usize] = true;
-                next = self.callers[index as usize].caller;
+            while let Some(id) = next.filter(|id| !used[id.0 as usize]) {
+                used[id.0 as usize] = true;
+                next = self.callers.get(id).and_then(|(_, caller)| caller);
             }
         }
         used
     }
 
     fn rebuild(&mut self, entries: Vec<(Key, Sum)>, used: &[bool]) {
-        self.known.clear();
-        let mut moved: Vec<Option<u32>> = Vec::with_capacity(used.len());
-        for (old, &used) in std::mem::take(&mut self.callers).into_iter().zip(used) {
-            let caller = old.caller.and_then(|index| moved[index as usize]);
-            moved.push(used.then(|| self.caller(old.site, caller)));
+        let old = std::mem::take(&mut self.callers);
+        let mut moved: Vec<Option<StackId>> = Vec::with_capacity(used.len());
+        for (id, &used) in old.ids().zip(used) {
+            moved.push(old.get(id).filter(|_| used).map(|(frame, caller)| {
+                let caller = caller.and_then(|id| moved[id.0 as usize]);
+                self.callers.push(caller, frame.clone())
+            }));
         }
         for (key, sum) in entries {
-            let caller = key.caller.and_then(|index| moved[index as usize]);
+            let caller = key.caller.and_then(|id| moved[id.0 as usize]);
             self.add(Key { caller, ..key }, sum.count, sum.weight);
         }
     }
 
     /// The samples, sorted by site, and the callers that they point into.
-    pub fn finish(self) -> (Vec<Samples>, Vec<Caller>) {
+    pub fn finish(self) -> (Vec<Samples>, StackTable) {
         let mut entries: Vec<_> = self.sums.into_iter().collect();
         entries.sort_unstable_by_key(|&(key, _)| key);
         let samples = entries.into_iter().map(|(key, sum)| Samples {
@@ -203,6 +196,7 @@ impl Stacks {
 mod tests {
     use super::*;
     use crate::profile::FunctionId;
+    use crate::profile::StackFrame::Native;
     use crate::units::Address;
 
     fn site(address: u64) -> Site {
@@ -216,8 +210,10 @@ mod tests {
     fn thinning_keeps_own_time_exact_and_callers_unbiased() {
         let mut stacks = Stacks::with_budget(6000);
         for sample in 0..100_000 {
-            let root = stacks.caller(site(u64::from(sample % 10 < 3)), None);
-            let caller = Some(stacks.caller(site(100 + sample), Some(root)));
+            let root = stacks
+                .callers
+                .push(None, Native(site(u64::from(sample % 10 < 3))));
+            let caller = Some(stacks.callers.push(Some(root), Native(site(100 + sample))));
             let key = Key {
                 site: site(sample % 7),
                 thread: 0,
@@ -229,7 +225,7 @@ mod tests {
             stacks.keep_to_budget();
         }
         let (samples, callers) = stacks.finish();
-        assert!(samples.len() + callers.len() <= 6000);
+        assert!(samples.len() + callers.ids().len() <= 6000);
         let count = |wanted: &dyn Fn(&Samples) -> bool| -> u64 {
             samples
                 .iter()
@@ -238,10 +234,8 @@ mod tests {
                 .sum()
         };
         assert_eq!(count(&|entry| entry.site == site(6)), 100_000 / 7);
-        let root = |entry: &Samples| {
-            callers[callers[entry.caller.unwrap() as usize].caller.unwrap() as usize]
-        };
-        let under_one = count(&|entry| root(entry).site == site(1));
+        let root = |entry: &Samples| callers.frames(entry.caller).last().cloned();
+        let under_one = count(&|entry| root(entry) == Some(Native(site(1))));
         assert!(under_one.abs_diff(30_000) < 2500, "{under_one}");
     }
 }

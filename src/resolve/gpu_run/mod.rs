@@ -31,7 +31,7 @@ pub fn resolve(folder: &RunFolder, code: &mut GpuCode, run: &mut Run) -> Result<
 
     let mut union = Union::default();
     for process in processes.values() {
-        union.add(process, code, run.start.started_monotonic);
+        union.add(process, code, &mut run.stacks, run.start.started_monotonic);
     }
     let mut doubts = Vec::new();
     let unfinished = processes

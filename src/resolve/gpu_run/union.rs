@@ -11,7 +11,7 @@ use crate::profile::gpu::{
     Geometry, GpuCounts, GpuDevice, GpuTiming, InstructionCounts, KernelLaunches, PcSamples,
     Resources, SampleWindow, Starts, TimelineEntry,
 };
-use crate::profile::{FunctionId, Site};
+use crate::profile::{FunctionId, Site, StackId, StackTable};
 use crate::recording::gpu::{LaunchKind, Pc, Samples};
 use crate::units::Nanos;
 
@@ -24,7 +24,7 @@ type KernelKey = (
     u32,
     Geometry,
     Option<Resources>,
-    Vec<String>,
+    Option<StackId>,
 );
 
 #[derive(Default)]
@@ -49,6 +49,7 @@ struct Device {
 struct Names<'a> {
     process: &'a Process,
     code: &'a mut GpuCode,
+    stacks: &'a mut StackTable,
     devices: BTreeMap<u32, u32>,
     /// Each function's first instruction.
     entries: HashMap<u32, Site>,
@@ -75,7 +76,13 @@ fn index_in<T>(all: &mut Vec<T>, is_it: impl Fn(&T) -> bool, make: impl FnOnce()
 }
 
 impl Union {
-    pub fn add(&mut self, process: &Process, code: &mut GpuCode, started: Nanos) {
+    pub fn add(
+        &mut self,
+        process: &Process,
+        code: &mut GpuCode,
+        stacks: &mut StackTable,
+        started: Nanos,
+    ) {
         let devices = process.devices.iter();
         let devices = devices
             .map(|(&ordinal, it)| (ordinal, self.device(ordinal, it)))
@@ -83,6 +90,7 @@ impl Union {
         let mut names = Names {
             process,
             code,
+            stacks,
             devices,
             entries: HashMap::new(),
         };
@@ -148,10 +156,13 @@ impl Union {
             resources,
             ..
         } = *kind;
-        let (symbol, ranges) = (kernel.symbol.clone(), kind.nvtx_ranges.clone());
+        let (symbol, stack) = (
+            kernel.symbol.clone(),
+            names.stacks.of_ranges(&kind.nvtx_ranges),
+        );
         let index = self
             .kernel_indices
-            .entry((function, symbol, device, geometry, resources, ranges));
+            .entry((function, symbol, device, geometry, resources, stack));
         Some(*index.or_insert_with(|| {
             self.kernels.push(KernelLaunches {
                 function,
@@ -159,7 +170,7 @@ impl Union {
                 device,
                 geometry,
                 resources,
-                nvtx_ranges: kind.nvtx_ranges.clone(),
+                stack,
                 launches: 0,
                 duration: None,
                 unsampled: Nanos(0),
