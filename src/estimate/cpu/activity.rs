@@ -9,7 +9,7 @@
 use serde::Serialize;
 
 use super::counts::Counted;
-use super::ledger::Ledger;
+use super::tallies::Tallies;
 use crate::profile::x86::{Role, X86};
 use crate::profile::{Flow, Function, FunctionId, Site};
 use crate::units::Address;
@@ -74,7 +74,7 @@ impl<'p> Activities<'p> {
         id: FunctionId,
         function: &'p Function,
         counted: Option<&Counted>,
-        ledger: &Ledger,
+        tallies: &Tallies,
     ) -> Self {
         let name = function.name.as_deref().unwrap_or_default();
         let name = name.trim_start_matches('_');
@@ -82,7 +82,7 @@ impl<'p> Activities<'p> {
         let library = function.module.name.split(['.', '-']).next();
         let is_runtime = library.is_some_and(|library| RUNTIMES.contains(&library));
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-        let evidence = Evidence::of(id, function, counted, ledger);
+        let evidence = Evidence::of(id, function, counted, tallies);
         let waited = evidence.shows_waiting() && !is_profiler(function);
         // What glibc's locks do around their loops is locking, not waiting.
         let is_glibc = name.starts_with("pthread_");
@@ -129,9 +129,14 @@ struct Evidence {
 }
 
 impl Evidence {
-    fn of(id: FunctionId, function: &Function, counted: Option<&Counted>, ledger: &Ledger) -> Self {
+    fn of(
+        id: FunctionId,
+        function: &Function,
+        counted: Option<&Counted>,
+        tallies: &Tallies,
+    ) -> Self {
         let samples = |address| {
-            let cell = ledger.cell(Site {
+            let cell = tallies.cell(Site {
                 function: id,
                 address,
             });
@@ -156,7 +161,7 @@ impl Evidence {
             };
         }
         evidence.instructions = counted.map_or(0.0, Counted::instructions);
-        evidence.samples = ledger.cells_of(id).map(|(_, it)| it.samples as f64).sum();
+        evidence.samples = tallies.cells_of(id).map(|(_, it)| it.samples as f64).sum();
         evidence
     }
 

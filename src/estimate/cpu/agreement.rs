@@ -86,7 +86,7 @@ impl Agreement {
 /// The functions that spent a notable part of their time in the service of loops that spin.
 fn serving_spin(job: &JobModel) -> FxHashSet<FunctionId> {
     let mut samples = FxHashMap::<FunctionId, (f64, f64)>::default();
-    for (&purpose @ (site, _), tally) in &job.ledger.by_purpose {
+    for (&purpose @ (site, _), tally) in &job.tallies.by_purpose {
         let (serving, all) = samples.entry(site.function).or_default();
         *all += tally.samples as f64;
         if job.serves_spin(purpose) {
@@ -109,7 +109,7 @@ fn may_lack_samples(job: &JobModel, id: FunctionId) -> bool {
         .iter()
         .filter_map(|it| it.timing.missed_samples)
         .sum();
-    let own = job.ledger.cells_of(id).map(|(_, it)| it.samples as f64);
+    let own = job.tallies.cells_of(id).map(|(_, it)| it.samples as f64);
     let is_notable = missed > NOTABLE_SHARE * job.total.samples as f64;
     missed > WITHIN_INTERVALS * job.runs.len() as f64
         && missed > own.sum::<f64>() * if is_notable { TOLERATED } else { 1.0 }
@@ -126,7 +126,7 @@ fn differs(job: &JobModel, id: FunctionId, function: &Function) -> bool {
             stray += landing.samples;
         }
     }
-    let tally = Tally::sum(job.ledger.cells_of(id).map(|(_, tally)| tally));
+    let tally = Tally::sum(job.tallies.cells_of(id).map(|(_, tally)| tally));
     stray > STRAY_SAMPLES * all
         || counted.spread > STEADY
         || is_too_fast(job, id, counted, &tally)

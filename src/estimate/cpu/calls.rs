@@ -138,7 +138,7 @@ impl CpuModel<'_> {
             for key in counted.keys().chain(only_timed) {
                 let (count, time) = calls.entry(*key).or_insert((Some(0.0), None));
                 *count = count.zip(counted.get(key)).map(|(sum, more)| sum + more);
-                let gauge = job.nanoseconds.as_ref().filter(|_| job.ledger.has_stacks);
+                let gauge = job.nanoseconds.as_ref().filter(|_| job.tallies.has_stacks);
                 let tally = timed.get(key).cloned().unwrap_or_default();
                 let more = gauge.map(|gauge| gauge.measure(&tally, Grain::Coarse));
                 *time = time.take().into_iter().chain(more).reduce(|a, b| a + b);
@@ -220,7 +220,7 @@ fn indirect_executions(job: &JobModel, site: Site) -> Option<f64> {
 
 /// The samples beneath each call of each function.
 fn sampled(job: &JobModel) -> FxHashMap<(Site, FunctionId), Tally> {
-    job.ledger.tally_by(|stack, keys| {
+    job.tallies.tally_by(|stack, keys| {
         keys.extend(stack.windows(2).map(|pair| (pair[1], pair[0].function)));
     })
 }

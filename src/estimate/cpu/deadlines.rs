@@ -47,7 +47,7 @@ impl Deadlines {
 
     fn add_sampled_callees(&mut self, job: &JobModel) {
         let mut samples = FxHashMap::<FunctionId, (f64, f64)>::default();
-        job.ledger.for_each_stack(|stack, _, tally| {
+        job.tallies.for_each_stack(|stack, _, tally| {
             let outermost = stack.iter().rposition(|site| self.loops.contains(site));
             for (depth, site) in stack.iter().enumerate() {
                 let (beneath, all) = samples.entry(site.function).or_default();

@@ -77,7 +77,7 @@ fn withheld(model: &CpuModel, reason: Withheld) -> Census {
     let mut census = Census::new();
     for job in model.jobs.iter().filter(|job| job.counts.are_counted()) {
         let mut samples = BTreeMap::<FunctionId, f64>::new();
-        for (site, tally) in job.ledger.cells() {
+        for (site, tally) in job.tallies.cells() {
             let spins = job.activity(site) == Some(Activity::Spin);
             let found = spins.then_some(Withheld::BusyWaiting);
             if found.or(job.agreement.withheld_at(site)) == Some(reason) {
@@ -113,7 +113,7 @@ fn without_lines(model: &CpuModel, installed: bool) -> Census {
         is_file && function.frames.is_empty() && !function.is_stub() && is_installed == installed
     };
     let mut census = Census::new();
-    for (site, tally) in model.jobs.iter().flat_map(|job| job.ledger.cells()) {
+    for (site, tally) in model.jobs.iter().flat_map(|job| job.tallies.cells()) {
         if let Some(function) = model
             .profile
             .functions

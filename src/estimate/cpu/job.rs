@@ -8,10 +8,10 @@ use super::activity::{Activities, Activity};
 use super::agreement::Agreement;
 use super::calls::{self, Targets};
 use super::counts::{Counts, Origin};
-use super::ledger::{Ledger, Purpose};
 use super::noise::{Calibration, Gauge, Tally};
 use super::skid::Landed;
 use super::stacks::Inclusive;
+use super::tallies::{Purpose, Tallies};
 use crate::estimate::interval::mean;
 use crate::estimate::{Job, Selection};
 use crate::profile::cpu_timing::{CpuTiming, SampleSource, Samples, Thread};
@@ -40,7 +40,7 @@ pub struct JobModel<'p> {
     pub counting_ns: Option<f64>,
     pub landed: Landed,
     pub targets: Targets<'p>,
-    pub ledger: Ledger,
+    pub tallies: Tallies,
     pub total: Tally,
     pub nanoseconds: Option<Gauge>,
     pub cycles: Option<Gauge>,
@@ -132,18 +132,18 @@ impl<'p> JobModel<'p> {
             .chain(landed.keys().copied());
         let ids = seen.chain(counts.iter().map(|(id, _)| id)).collect();
         let targets = Targets::among(profile, &counts, ids);
-        let ledger = Ledger::new(profile, &runs, &counts, &landed, &targets);
+        let tallies = Tallies::new(profile, &runs, &counts, &landed, &targets);
         let mut model = JobModel {
             profile,
-            total: Tally::sum(ledger.cells().map(|(_, tally)| tally)),
-            functions: functions(profile, &counts, &ledger),
+            total: Tally::sum(tallies.cells().map(|(_, tally)| tally)),
+            functions: functions(profile, &counts, &tallies),
             runs,
             other_spans,
             counts,
             counting_ns,
             landed,
             targets,
-            ledger,
+            tallies,
             nanoseconds: None,
             cycles: None,
             agreement: Agreement::default(),
@@ -166,8 +166,8 @@ impl<'p> JobModel<'p> {
             true => (mean(&errors), 0.0),
             false => (0.0, mean(&errors)),
         };
-        let cells: Vec<_> = self.ledger.cells().map(|(_, tally)| tally).collect();
-        let tally_of = |&id| Tally::sum(self.ledger.cells_of(id).map(|(_, tally)| tally));
+        let cells: Vec<_> = self.tallies.cells().map(|(_, tally)| tally).collect();
+        let tally_of = |&id| Tally::sum(self.tallies.cells_of(id).map(|(_, tally)| tally));
         let functions: Vec<_> = self.landed.keys().map(tally_of).collect();
         let rows = [&cells[..], &functions.iter().collect::<Vec<_>>()];
         let gauge = |calibration| Gauge::new(calibration, &self.total, rows);
@@ -316,17 +316,17 @@ fn landed(runs: &[TimedRun]) -> Landed {
 fn functions<'p>(
     profile: &'p Profile,
     counts: &Counts,
-    ledger: &Ledger,
+    tallies: &Tallies,
 ) -> FxHashMap<FunctionId, Activities<'p>> {
     let ran = counts
         .iter()
         .filter(|(_, counted)| counted.instructions() > 0.0);
     let mut ids: FxHashSet<_> = ran.map(|(id, _)| id).collect();
-    ledger.for_each_stack(|stack, _, _| ids.extend(stack.iter().map(|site| site.function)));
+    tallies.for_each_stack(|stack, _, _| ids.extend(stack.iter().map(|site| site.function)));
     let described = |id| {
         Some((
             id,
-            Activities::of(id, profile.functions.get(&id)?, counts.of(id), ledger),
+            Activities::of(id, profile.functions.get(&id)?, counts.of(id), tallies),
         ))
     };
     ids.into_iter().filter_map(described).collect()

@@ -1,7 +1,7 @@
 //! The CPU's estimator.
 //!
 //! Each job goes through the same steps. [`counts`] says how often instructions ran. [`skid`]
-//! uses that to move each sample back to the instruction that caused it, and [`ledger`] adds the
+//! uses that to move each sample back to the instruction that caused it, and [`tallies`] adds the
 //! samples up by instruction and by call stack. [`noise`] turns any sum of samples into a time
 //! with an interval, and [`agreement`] says where that time must not be divided by the counts.
 //! [`costs`] then adds the jobs up into a row.
@@ -17,7 +17,6 @@ mod detail;
 mod doubt;
 mod edges;
 mod job;
-mod ledger;
 mod mispredict;
 mod noise;
 mod part;
@@ -26,6 +25,7 @@ mod skid;
 mod stacks;
 mod summary;
 mod tail_calls;
+mod tallies;
 
 use std::collections::BTreeSet;
 
@@ -85,7 +85,7 @@ impl CostModel for CpuModel<'_> {
         };
         let mut addresses = Vec::new();
         for job in self.jobs_of(id) {
-            addresses.extend(job.ledger.cells_of(id).map(|(address, _)| address));
+            addresses.extend(job.tallies.cells_of(id).map(|(address, _)| address));
             addresses.extend(
                 job.counts
                     .of(id)

@@ -140,8 +140,8 @@ const POOL_FREEDOM: f64 = 4.0;
 /// it, a few runs in a calm minute would claim more than they know.
 const USUAL_SPREAD: f64 = 0.05;
 const USUAL_FREEDOM: f64 = 2.0;
-/// Runs that follow each other share the machine's mood, so each further one is worth less.
-const RUN_CORRELATION: f64 = 0.3;
+/// Runs that follow each other are autocorrelated, so each further one is worth less.
+const AUTOCORRELATION: f64 = 0.3;
 
 impl Gauge {
     /// `rows` are the job's instructions and its functions, in the order of [`Grain`].
@@ -162,7 +162,7 @@ impl Gauge {
         if let Some(seen) = variance(&gauge.factors) {
             let freedom = runs - 1.0 + USUAL_FREEDOM;
             let squares = (runs - 1.0) * seen + USUAL_FREEDOM * USUAL_SPREAD.powi(2);
-            let of_mean = RUN_CORRELATION + (1.0 - RUN_CORRELATION) / runs;
+            let of_mean = AUTOCORRELATION + (1.0 - AUTOCORRELATION) / runs;
             let spread = seen.max(squares / freedom).sqrt();
             gauge.shared = gauge
                 .shared

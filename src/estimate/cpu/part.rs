@@ -40,7 +40,7 @@ impl<'a, 'p> Part<'a, 'p> {
             counted: job.counts.of(group.function),
             tally: Tally::default(),
         };
-        part.tally = Tally::sum(part.sites().filter_map(|site| job.ledger.cell(site)));
+        part.tally = Tally::sum(part.sites().filter_map(|site| job.tallies.cell(site)));
         part
     }
 
@@ -72,7 +72,7 @@ impl<'a, 'p> Part<'a, 'p> {
         }
         let cells = self
             .sites()
-            .filter_map(|site| Some((site, self.job.ledger.cell(site)?)));
+            .filter_map(|site| Some((site, self.job.tallies.cell(site)?)));
         let chosen = cells.filter(|&(site, _)| wanted(site));
         chosen.map(|(_, cell)| cell.samples as f64).sum()
     }
@@ -121,7 +121,7 @@ impl<'a, 'p> Part<'a, 'p> {
             By::Loop => (0.0, 0.0),
             _ => self.skid_at_edges(),
         };
-        let ambiguous = self.job.ledger.ambiguities.of(self.sites());
+        let ambiguous = self.job.tallies.ambiguities.of(self.sites());
         let [loss, gain] = [loss, gain].map(|it: f64| it.hypot(ambiguous) * gauge.quantum());
         Some(gauge.measure(&self.tally, grain).allowing(loss, gain))
     }
@@ -158,7 +158,7 @@ impl<'a, 'p> Part<'a, 'p> {
     fn skid_at_edges(&self) -> (f64, f64) {
         let samples = |index| {
             self.job
-                .ledger
+                .tallies
                 .cell(self.site(index))
                 .map_or(0.0, |it| it.samples as f64)
         };
@@ -179,7 +179,7 @@ impl<'a, 'p> Part<'a, 'p> {
     }
 
     pub fn inclusive(&self) -> Option<Measured> {
-        if self.group.by != By::Function || !self.job.ledger.has_stacks {
+        if self.group.by != By::Function || !self.job.tallies.has_stacks {
             return None;
         }
         let gauge = self.job.nanoseconds.as_ref()?;
@@ -192,7 +192,7 @@ impl<'a, 'p> Part<'a, 'p> {
     }
 
     pub fn mispredict_ns(&self) -> Option<f64> {
-        let inferred = Tally::sum(self.sites().filter_map(|it| self.job.ledger.inferred(it)));
+        let inferred = Tally::sum(self.sites().filter_map(|it| self.job.tallies.inferred(it)));
         let gauge = self
             .job
             .nanoseconds

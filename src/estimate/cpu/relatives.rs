@@ -150,7 +150,7 @@ impl Census<'_, '_> {
         let counted = job.counted_calls();
         let mut tallies = FxHashMap::<_, Tally>::default();
         let mut keys = Vec::new();
-        job.ledger.for_each_stack(|stack, complete, tally| {
+        job.tallies.for_each_stack(|stack, complete, tally| {
             self.list_parts(stack, complete, counted, &mut keys);
             keys.sort_unstable();
             keys.dedup();
@@ -166,7 +166,7 @@ impl Census<'_, '_> {
             }
         });
         self.add_counts(job, counted);
-        let gauge = job.nanoseconds.as_ref().filter(|_| job.ledger.has_stacks);
+        let gauge = job.nanoseconds.as_ref().filter(|_| job.tallies.has_stacks);
         for (key, sum) in &mut self.sums {
             let tally = tallies.remove(key).unwrap_or_default();
             let time = gauge.map(|gauge| gauge.measure(&tally, Grain::Coarse));

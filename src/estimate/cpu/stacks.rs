@@ -82,14 +82,14 @@ impl CpuModel<'_> {
             .iter()
             .filter(|job| !job.runs.is_empty())
             .peekable();
-        timed.peek().is_some() && timed.all(|job| job.ledger.has_stacks)
+        timed.peek().is_some() && timed.all(|job| job.tallies.has_stacks)
     }
 
     /// Every distinct stack of every job. Without sampled stacks, each is a single site.
     pub fn stacks(&self) -> Vec<Stack> {
         let mut stacks = Vec::new();
         for job in &self.jobs {
-            job.ledger.for_each_stack(|sites, complete, tally| {
+            job.tallies.for_each_stack(|sites, complete, tally| {
                 stacks.push(Stack {
                     sites: sites.to_vec(),
                     complete,
@@ -124,7 +124,7 @@ impl Inclusive {
     pub fn of(job: &JobModel) -> Self {
         let mut functions = FxHashMap::<_, Beneath>::default();
         let (mut incomplete, mut serial) = (Tally::default(), 0);
-        job.ledger.for_each_stack(|stack, complete, tally| {
+        job.tallies.for_each_stack(|stack, complete, tally| {
             serial += 1;
             if !complete {
                 incomplete += tally;

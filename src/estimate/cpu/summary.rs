@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::job::{JobModel, TimedRun};
-use super::ledger::Purpose;
 use super::noise::{Grain, Measured, Tally};
+use super::tallies::Purpose;
 use super::{Activity, CpuModel};
 use crate::estimate::Estimate;
 use crate::estimate::interval::mean;
@@ -117,7 +117,7 @@ fn mean_of(job: &JobModel, of: &dyn Fn(&TimedRun) -> Option<f64>) -> Option<f64>
 }
 
 fn injected_ns(job: &JobModel) -> Option<f64> {
-    let cells = job.ledger.by_purpose.iter();
+    let cells = job.tallies.by_purpose.iter();
     let injected =
         cells.filter(|&(&purpose, _)| job.activity_for(purpose) == Some(Activity::Profiler));
     Some(
@@ -211,7 +211,7 @@ fn user_time(jobs: &[&JobModel]) -> UserTime {
     let measured = jobs.iter().map(|job| {
         let gauge = job.nanoseconds.as_ref()?;
         Some(
-            split(job, Some(&job.ledger.by_purpose))
+            split(job, Some(&job.tallies.by_purpose))
                 .map(|tally| gauge.measure(&tally, Grain::Coarse)),
         )
     });
@@ -232,7 +232,7 @@ fn user_time(jobs: &[&JobModel]) -> UserTime {
 /// The time in code that could not be read, which passes for effective but may be of any kind.
 fn unread_time(job: &JobModel) -> Option<f64> {
     let mut unread = Tally::default();
-    for (&(site, _), tally) in &job.ledger.by_purpose {
+    for (&(site, _), tally) in &job.tallies.by_purpose {
         let function = job.profile.functions.get(&site.function);
         if function.is_none_or(|function| function.kind == CodeKind::Unknown) {
             unread += tally;
@@ -257,7 +257,7 @@ fn threads(job: &JobModel) -> Vec<ThreadSummary> {
         return Vec::new();
     };
     let summary = |(index, thread): (u32, &Thread)| {
-        let tallies = split(job, job.ledger.by_thread.get(&index));
+        let tallies = split(job, job.tallies.by_thread.get(&index));
         let gauge = job.nanoseconds.as_ref();
         let user = gauge.map(|gauge| tallies.map(|tally| gauge.in_last_run(&tally)));
         ThreadSummary {

@@ -11,9 +11,9 @@ use crate::profile::gpu_counters::{MeasuredLaunch, calibration as counter};
 
 /// The counter agrees with `clock64` to 0.6%, but each launch is measured on a drained GPU, with
 /// caches in a slightly different state. This is the 95% half-width allowed for that.
-const COUNTER_DOUBT: f64 = 0.04;
+const COUNTER_HALF_WIDTH: f64 = 0.04;
 /// The half-width when only a kernel's first, cold, launch was measured.
-const ONE_LAUNCH_DOUBT: f64 = 0.1;
+const ONE_LAUNCH_HALF_WIDTH: f64 = 0.1;
 /// The measured geometries must account for this share of the kernel's warps.
 const LEAST_COVERAGE: f64 = 0.9;
 
@@ -26,7 +26,7 @@ pub struct Calibration {
     /// Warp instructions in one run.
     pub instructions: f64,
     /// The relative half-width of `cpi`.
-    pub doubt: f64,
+    pub half_width: f64,
 }
 
 impl<'p> Measurements<'p> {
@@ -79,7 +79,7 @@ impl<'p> Measurements<'p> {
             *count += launches.of.launches as f64 / runs as f64;
             *warps += super::observed::launched_warps(launches.of);
         }
-        let (mut cycles, mut instructions, mut doubt, mut covered) = (0.0, 0.0, 0.0, 0.0);
+        let (mut cycles, mut instructions, mut half_width, mut covered) = (0.0, 0.0, 0.0, 0.0);
         for (&geometry, &(count, warps)) in &geometries {
             let pair =
                 |it| value(it, counter::WARP_CYCLES).zip(value(it, counter::WARP_INSTRUCTIONS));
@@ -93,14 +93,16 @@ impl<'p> Measurements<'p> {
             let rest_cycles = rest * warm.iter().map(|it| it.0).sum::<f64>();
             cycles += first.0 + rest_cycles;
             instructions += first.1 + rest * warm.iter().map(|it| it.1).sum::<f64>();
-            doubt += rest_cycles * spread(warm) * f64::from(count > measured.len() as f64);
+            half_width += rest_cycles * spread(warm) * f64::from(count > measured.len() as f64);
             covered += warps;
         }
         let coverage = covered / geometries.values().map(|it| it.1).sum::<f64>();
         (coverage >= LEAST_COVERAGE).then(|| Calibration {
             cpi: cycles / instructions,
             instructions: instructions / coverage,
-            doubt: COUNTER_DOUBT.hypot(doubt / cycles).hypot(1.0 - coverage),
+            half_width: COUNTER_HALF_WIDTH
+                .hypot(half_width / cycles)
+                .hypot(1.0 - coverage),
         })
     }
 }
@@ -117,7 +119,7 @@ fn value(launch: &MeasuredLaunch, name: &str) -> Option<f64> {
 fn spread(launches: &[(f64, f64)]) -> f64 {
     let ratios: Vec<_> = launches.iter().map(|launch| launch.0 / launch.1).collect();
     let count = ratios.len() as f64;
-    variance(&ratios).map_or(ONE_LAUNCH_DOUBT, |variance| {
+    variance(&ratios).map_or(ONE_LAUNCH_HALF_WIDTH, |variance| {
         student95(count - 1.0) * (variance / count).sqrt() / mean(&ratios)
     })
 }

@@ -27,7 +27,7 @@ pub fn costs(parts: &[Part], group: &Group) -> Costs {
     let executions = group.executions.filter(|_| countable);
     let charges = parts
         .iter()
-        .flat_map(|part| part.members.iter().map(|&it| &part.ledger.charges[it]));
+        .flat_map(|part| part.members.iter().map(|&it| &part.model.charges[it]));
     let mut costs = Costs {
         executions: executions.map(|count| count.round() as u64),
         instructions: instructions.map(|count| count.round() as u64),
@@ -38,7 +38,7 @@ pub fn costs(parts: &[Part], group: &Group) -> Costs {
     };
     let portions: Vec<_> = parts
         .iter()
-        .filter_map(|part| Some((part, Portion::new(part.ledger, &part.members)?)))
+        .filter_map(|part| Some((part, Portion::new(part.model, &part.members)?)))
         .collect();
     costs.time_ns = portions
         .iter()
@@ -71,20 +71,20 @@ fn add_ratios(
     costs.latency_ns = per_execution(&|it, part| latency(it, part).scaled(1.0 / it.ghz()));
     costs.waited_cycles = per_execution(&|it, part| it.waited_cycles(part.count_variance(group)));
     costs.cpi = total(&|it, _| it.warp_cycles(0.0)).and_then(|cycles| cycles.per(instructions));
-    let count_doubt = portions
+    let count_half_width = portions
         .iter()
-        .map(|(part, _)| part.count_doubt(group))
+        .map(|(part, _)| part.count_half_width(group))
         .fold(0.0, f64::max);
     costs.ns_per_execution = costs
         .time_ns
-        .and_then(|time| stretched(time, count_doubt).per(executions));
+        .and_then(|time| stretched(time, count_half_width).per(executions));
     costs.stalls = executions.filter(|&count| count > 0.0).map(|count| {
         let mut stalls = BTreeMap::<&str, f64>::new();
-        for (Part { ledger, members }, _) in portions {
+        for (Part { model, members }, _) in portions {
             for &index in members {
-                for (reason, cycles) in &ledger.charges[index].by_reason {
+                for (reason, cycles) in &model.charges[index].by_reason {
                     *stalls.entry(reason).or_default() +=
-                        cycles * ledger.pool(index).scale.value / count;
+                        cycles * model.pool(index).scale.value / count;
                 }
             }
         }
@@ -101,11 +101,11 @@ fn is_known(pool: &Pool) -> bool {
 
 impl Part<'_> {
     fn pools(&self) -> impl Iterator<Item = &Pool> + Clone {
-        self.members.iter().map(|&index| self.ledger.pool(index))
+        self.members.iter().map(|&index| self.model.pool(index))
     }
 
     fn is_exact(&self) -> bool {
-        self.ledger.trust == Trust::Exact && self.pools().all(|pool| pool.exact)
+        self.model.trust == Trust::Exact && self.pools().all(|pool| pool.exact)
     }
 
     fn instructions(&self) -> Option<f64> {
@@ -114,9 +114,9 @@ impl Part<'_> {
             .map(|pool| pool.issues / pool.members.len() as f64)
             .sum();
         // In a kernel that was not counted, a few known blocks say nothing of the rest.
-        let all_known = self.pools().all(|pool| pool.exact) && self.ledger.clock.is_some();
-        let known = self.ledger.trust == Trust::Exact
-            || (all_known && self.ledger.issues > 0.0)
+        let all_known = self.pools().all(|pool| pool.exact) && self.model.clock.is_some();
+        let known = self.model.trust == Trust::Exact
+            || (all_known && self.model.issues > 0.0)
             || evidence >= FEWEST_ISSUES
             || self.pools().any(|pool| pool.issues >= FEWEST_ISSUES);
         known.then(|| self.pools().map(|pool| pool.executions).sum())
@@ -138,11 +138,11 @@ impl Part<'_> {
 
     /// The share of the row's time that is in instructions whose counts are estimates.
     fn estimated_share(&self) -> f64 {
-        let cycles = |&index: &usize| self.ledger.charges[index].cycles;
+        let cycles = |&index: &usize| self.model.charges[index].cycles;
         let estimated = self
             .members
             .iter()
-            .filter(|&&it| !self.ledger.pool(it).exact);
+            .filter(|&&it| !self.model.pool(it).exact);
         let all: f64 = self.members.iter().map(cycles).sum();
         estimated.map(cycles).sum::<f64>() / all.max(f64::MIN_POSITIVE)
     }
@@ -151,7 +151,7 @@ impl Part<'_> {
         match self.leading_pool(group).filter(|_| !self.is_exact()) {
             // The resident warps cancel only against a count that was estimated with them.
             Some(pool) if pool.exact => {
-                self.ledger.resident.variance * self.estimated_share().powi(2)
+                self.model.resident.variance * self.estimated_share().powi(2)
             }
             Some(pool) => pool.scale.variance,
             None => 0.0,
@@ -159,13 +159,13 @@ impl Part<'_> {
     }
 
     /// The half-width of the row's executions. Unlike a latency, they depend on the resident warps.
-    fn count_doubt(&self, group: &Group) -> f64 {
+    fn count_half_width(&self, group: &Group) -> f64 {
         let estimated = self.leading_pool(group).filter(|pool| !pool.exact);
         estimated.map_or(0.0, |pool| {
-            let ledger = self.ledger;
-            let crowding = ledger.residency.map_or(1.0, |it| it.crowding());
-            let phase = PHASE_SPREAD * crowding * (1.0 - pool.issues / ledger.issues.max(1.0));
-            Z95 * (pool.scale.variance + ledger.resident.variance + phase * phase).sqrt()
+            let model = self.model;
+            let crowding = model.residency.map_or(1.0, |it| it.crowding());
+            let phase = PHASE_SPREAD * crowding * (1.0 - pool.issues / model.issues.max(1.0));
+            Z95 * (pool.scale.variance + model.resident.variance + phase * phase).sqrt()
         })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::counts::MeanCounts;
-use super::ledger::Charge;
+use super::function::Charge;
 use super::{Part, Variant};
 use crate::estimate::diff::Series;
 use crate::estimate::{By, Estimate};
@@ -69,7 +69,7 @@ impl GpuDetail {
         let counts = || {
             parts
                 .iter()
-                .flat_map(|part| part.members.iter().map(|&it| &part.ledger.counts[it]))
+                .flat_map(|part| part.members.iter().map(|&it| &part.model.counts[it]))
         };
         let ratio = |above: fn(&MeanCounts) -> f64, below: fn(&MeanCounts) -> f64| {
             let below: f64 = counts().map(below).sum();
@@ -104,11 +104,11 @@ impl GpuDetail {
 fn active_threads(parts: &[Part], by: By) -> Option<f64> {
     let is_line = matches!(by, By::Line | By::CallingLine);
     let (mut threads, mut warps) = (0.0, 0.0);
-    for Part { ledger, members } in parts {
-        let counts = |&&index: &&usize| !(is_line && ledger.graph.op(index) == Op::Converge);
+    for Part { model, members } in parts {
+        let counts = |&&index: &&usize| !(is_line && model.graph.op(index) == Op::Converge);
         for &index in members.iter().filter(counts) {
-            threads += ledger.counts[index].threads;
-            warps += ledger.counts[index].warps;
+            threads += model.counts[index].threads;
+            warps += model.counts[index].warps;
         }
     }
     (threads > 0.0 && warps > 0.0).then(|| threads / warps)
@@ -117,11 +117,11 @@ fn active_threads(parts: &[Part], by: By) -> Option<f64> {
 /// One warp starts a bulk load for many. A row that holds their wait too is divided by their count.
 fn is_summed_over_warps(parts: &[Part]) -> bool {
     let (mut summed, mut total) = (0.0, 0.0);
-    for Part { ledger, members } in parts {
+    for Part { model, members } in parts {
         for &index in members {
-            let charge = &ledger.charges[index];
+            let charge = &model.charges[index];
             total += charge.cycles;
-            if ledger.graph.op(index) == Op::BulkLoad {
+            if model.graph.op(index) == Op::BulkLoad {
                 let victims = charge.victims.iter();
                 let outside = victims.filter(|(it, _)| members.binary_search(it).is_err());
                 summed += outside.map(|(_, cycles)| cycles).sum::<f64>();
@@ -138,14 +138,14 @@ fn links(
 ) -> Vec<Link> {
     let mut cycles = BTreeMap::<Address, f64>::new();
     let mut total = 0.0;
-    for Part { ledger, members } in parts {
-        for (others, whole) in members.iter().map(|&index| side(&ledger.charges[index])) {
+    for Part { model, members } in parts {
+        for (others, whole) in members.iter().map(|&index| side(&model.charges[index])) {
             total += whole;
             for (&other, part) in others
                 .iter()
                 .filter(|(it, _)| members.binary_search(it).is_err())
             {
-                *cycles.entry(ledger.graph.nodes[other].address).or_default() += part;
+                *cycles.entry(model.graph.nodes[other].address).or_default() += part;
             }
         }
     }

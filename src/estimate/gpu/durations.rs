@@ -13,8 +13,8 @@
 use std::collections::BTreeMap;
 
 use super::costs::independent_sum;
+use super::function::FunctionModel;
 use super::intervals::Portion;
-use super::ledger::Ledger;
 use super::observed::{JobData, Launches};
 use super::{GpuModel, JobModel};
 use crate::estimate::diff::Series;
@@ -23,7 +23,7 @@ use crate::estimate::{By, Costs, Estimate, Group};
 use crate::profile::FunctionId;
 
 /// Two runs can agree by chance to the nanosecond. The steadiest kernels differ by about this much.
-const LEAST_DURATION_DOUBT: f64 = 4e-4;
+const LEAST_DURATION_HALF_WIDTH: f64 = 4e-4;
 /// The step of the GPU's timer. It is to a traced duration what a sample is to a sampled time.
 const TICK_NS: f64 = 32.0;
 
@@ -47,26 +47,26 @@ pub fn by_run(launches: &[Launches], runs: usize) -> Option<Vec<f64>> {
 pub fn estimate(by_run: &[f64]) -> Estimate {
     let (mean, runs) = (mean(by_run), by_run.len() as f64);
     let reach = variance(by_run).map(|it| student95(runs - 1.0) * (it / runs).sqrt());
-    let reach = reach.map_or(0.0, |it| it.max(LEAST_DURATION_DOUBT * mean));
+    let reach = reach.map_or(0.0, |it| it.max(LEAST_DURATION_HALF_WIDTH * mean));
     Estimate::around(mean, reach)
 }
 
 /// For each function that has a duration and was sampled, the spread and the duration's estimate.
 pub fn spreads(
     data: &JobData,
-    ledgers: &BTreeMap<FunctionId, Ledger>,
+    models: &BTreeMap<FunctionId, FunctionModel>,
     callers: &[FunctionId],
     callees: &[FunctionId],
 ) -> BTreeMap<FunctionId, (Spread, Estimate)> {
     let runs = data.timings.len();
-    let own = |(id, ledger): (&FunctionId, &Ledger)| {
-        let all = Vec::from_iter(0..ledger.charges.len());
-        let times = Portion::new(ledger, &all)?.ns_by_run();
+    let own = |(id, model): (&FunctionId, &FunctionModel)| {
+        let all = Vec::from_iter(0..model.charges.len());
+        let times = Portion::new(model, &all)?.ns_by_run();
         let durations = by_run(&data.functions[id].launches, runs);
         let durations = durations.unwrap_or_else(|| vec![0.0; runs]);
         Some((*id, Spread { durations, times }))
     };
-    let mut spreads: BTreeMap<_, _> = ledgers.iter().filter_map(own).collect();
+    let mut spreads: BTreeMap<_, _> = models.iter().filter_map(own).collect();
     let linked = || callers.iter().chain(callees);
     let members = linked().filter_map(|id| spreads.get(id).cloned());
     let pooled = members.reduce(|a, b| Spread {
@@ -129,9 +129,9 @@ impl JobModel<'_> {
             };
             return Some((estimate(&series.by_run_ns), series));
         }
-        let ((spread, whole), ledger) = (self.spreads.get(&id)?, &self.ledgers[&id]);
-        let portion = ledger.members(group.addresses);
-        Some(spread.part(&Portion::new(ledger, &portion)?, *whole))
+        let ((spread, whole), model) = (self.spreads.get(&id)?, &self.models[&id]);
+        let portion = model.members(group.addresses);
+        Some(spread.part(&Portion::new(model, &portion)?, *whole))
     }
 }
 

@@ -147,7 +147,7 @@ const MEMORIES: [Memory; 2] = [
 ];
 
 struct Subject<'a, 'p> {
-    model: &'a GpuModel<'p>,
+    gpu: &'a GpuModel<'p>,
     id: FunctionId,
     function: &'p Function,
     time_ns: f64,
@@ -161,7 +161,7 @@ impl GpuModel<'_> {
         let subject = |id| {
             let costs = self.costs_at(id, &self.addresses(id));
             Some(Subject {
-                model: self,
+                gpu: self,
                 id,
                 function: self.profile.functions.get(&id)?,
                 time_ns: costs.time_ns?.value,
@@ -178,8 +178,8 @@ impl GpuModel<'_> {
             LEAST_OVERALL_SHARE * traced.max(subjects.iter().map(|it| it.duration_ns).sum());
         let mut findings: Vec<_> = kernels.iter().filter_map(small_grid).collect();
         let is_sampled = |kernel: &&Kernel| {
-            let ledgers = self.ledgers(kernel.function);
-            let charges = ledgers.flat_map(|ledger| &ledger.charges);
+            let models = self.models(kernel.function);
+            let charges = models.flat_map(|model| &model.charges);
             charges.fold(0, |sum, it| it.samples.saturating_add(sum)) >= FEWEST_SAMPLES
         };
         findings.extend(kernels.iter().filter(is_sampled).filter_map(idle_sms));
@@ -227,7 +227,7 @@ impl Subject<'_, '_> {
             By::Line
         };
         let rows = Grouping {
-            model: self.model,
+            model: self.gpu,
             id: self.id,
             function: self.function,
         }
@@ -252,7 +252,7 @@ impl Subject<'_, '_> {
 
     /// A finding that is placed at the costliest of `addresses`.
     fn finding(&self, addresses: &[Address], time_ns: f64, kind: FindingKind) -> Finding {
-        let cost = |&address: &Address| self.model.time_ns(self.id, &[address]).to_bits();
+        let cost = |&address: &Address| self.gpu.time_ns(self.id, &[address]).to_bits();
         let address = addresses.iter().copied().max_by_key(cost);
         let frame =
             address.and_then(|it| self.function.shown_frame(self.function.instruction(it)?));
@@ -278,9 +278,9 @@ impl Subject<'_, '_> {
     /// Counts show waste for certain. What it costs is the row's time or, since a wasteful store
     /// issues at once and holds up later accesses, its part of the time of all such accesses.
     fn waste(&self, row: &Row, memory: &Memory) -> Option<Finding> {
-        let ledger = self.model.ledgers(self.id).next()?;
+        let model = self.gpu.models(self.id).next()?;
         let traffic = |&address: &Address| {
-            let counts = &ledger.counts[ledger.graph.index_of(address)?];
+            let counts = &model.counts[model.graph.index_of(address)?];
             let (used, ideal) = (memory.traffic)(counts);
             (ideal > 0.0).then_some((address, [used, ideal, counts.warps]))
         };
@@ -298,13 +298,13 @@ impl Subject<'_, '_> {
         let addresses: Vec<_> = wasteful.iter().map(|it| it.0).collect();
         let kind = (memory.kind)(used / requests, ideal / requests);
         let mut finding = self.finding(&addresses, row.sort_time_ns(), kind);
-        let all: f64 = ledger.counts.iter().map(|it| (memory.traffic)(it).0).sum();
-        let reasons = ledger.charges.iter().flat_map(|charge| &charge.by_reason);
+        let all: f64 = model.counts.iter().map(|it| (memory.traffic)(it).0).sum();
+        let reasons = model.charges.iter().flat_map(|charge| &charge.by_reason);
         let stalled: f64 = reasons
             .filter(|it| memory.stalls.contains(it.0))
             .map(|it| it.1)
             .sum();
-        let at_stake = used / all * stalled / ledger.pool_cycles.iter().sum::<f64>();
+        let at_stake = used / all * stalled / model.pool_cycles.iter().sum::<f64>();
         let holds_up_others =
             used / all >= LEAST_TRAFFIC_SHARE && at_stake >= LEAST_SHARE.max(2.0 * finding.share);
         if holds_up_others {
@@ -348,13 +348,13 @@ impl Subject<'_, '_> {
 
     /// Names the branch that diverges most often. Code that is meant for one thread is left out.
     fn divergence(&self) -> Option<Finding> {
-        let ledger = self.model.ledgers(self.id).next()?;
-        let counts = ledger.counts.iter().zip(&ledger.graph.nodes);
+        let model = self.gpu.models(self.id).next()?;
+        let counts = model.counts.iter().zip(&model.graph.nodes);
         let (branch, node) = counts.max_by_key(|(it, _)| it.divergent_branches.to_bits())?;
-        let ns_per_cycle = self.time_ns / ledger.pool_cycles.iter().sum::<f64>();
+        let ns_per_cycle = self.time_ns / model.pool_cycles.iter().sum::<f64>();
         let narrow = || {
-            let all = ledger.counts.iter().zip(&ledger.charges).enumerate();
-            all.filter(|(index, _)| !FOR_ONE_THREAD.contains(&ledger.graph.op(*index)))
+            let all = model.counts.iter().zip(&model.charges).enumerate();
+            all.filter(|(index, _)| !FOR_ONE_THREAD.contains(&model.graph.op(*index)))
                 .map(|(_, (it, charge))| (it.threads / it.warps, charge.cycles * ns_per_cycle))
                 .filter(|&(threads, _)| threads < FEW_THREADS)
         };
@@ -369,12 +369,12 @@ impl Subject<'_, '_> {
     }
 
     fn local_memory(&self) -> Option<Finding> {
-        let mut addresses = self.model.addresses(self.id);
+        let mut addresses = self.gpu.addresses(self.id);
         addresses.retain(|&address| {
             let instruction = self.function.instruction(address);
             instruction.is_some_and(|it| it.is(Op::Local))
         });
-        let time_ns = self.model.time_ns(self.id, &addresses);
+        let time_ns = self.gpu.time_ns(self.id, &addresses);
         (time_ns > 0.0).then(|| self.finding(&addresses, time_ns, FindingKind::LocalMemory))
     }
 }

@@ -1,4 +1,4 @@
-//! The time and warp time of some instructions of one ledger, with 95% intervals.
+//! The time and warp time of some instructions of one function in one job, with 95% intervals.
 //!
 //! The doubts are taken as independent, and are added in quadrature on a logarithmic scale:
 //!
@@ -15,14 +15,14 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use super::concurrency::Concurrency;
 use super::counts::Trust;
-use super::ledger::{Charge, Clock, Ledger};
-use super::overlap::Company;
+use super::function::{Charge, Clock, FunctionModel};
 use crate::estimate::Estimate;
 use crate::estimate::interval::{Z95, student95};
 
 /// The half-width allowed for the SM clock.
-const CLOCK_DOUBT: f64 = 0.01;
+const CLOCK_HALF_WIDTH: f64 = 0.01;
 /// The half-width of the uncalibrated ratio on long kernels that fill their SMs evenly.
 const EVEN_BIAS: f64 = 0.03;
 /// The half-width for each unit of `ln(most resident warps ÷ measured resident warps)`.
@@ -49,7 +49,7 @@ static STUDENT: LazyLock<Vec<f64>> = LazyLock::new(|| {
 
 /// Some instructions of one function in one job.
 pub struct Portion<'a> {
-    ledger: &'a Ledger<'a>,
+    model: &'a FunctionModel<'a>,
     clock: &'a Clock,
     members: &'a [usize],
     by_pool: BTreeMap<usize, f64>,
@@ -59,13 +59,13 @@ pub struct Portion<'a> {
 
 impl<'a> Portion<'a> {
     /// `None` when the function was not sampled.
-    pub fn new(ledger: &'a Ledger<'a>, members: &'a [usize]) -> Option<Self> {
-        let clock = ledger.clock.as_ref()?;
+    pub fn new(model: &'a FunctionModel<'a>, members: &'a [usize]) -> Option<Self> {
+        let clock = model.clock.as_ref()?;
         let mut by_pool = BTreeMap::new();
         let mut by_slice = vec![0.0; clock.ns_per_cycle.len()];
         for &index in members {
-            let charge = &ledger.charges[index];
-            *by_pool.entry(ledger.pool_of[index]).or_default() += charge.cycles;
+            let charge = &model.charges[index];
+            *by_pool.entry(model.pool_of[index]).or_default() += charge.cycles;
             by_slice
                 .iter_mut()
                 .zip(&charge.by_slice)
@@ -73,7 +73,7 @@ impl<'a> Portion<'a> {
         }
         let cycles = by_slice.iter().sum();
         Some(Portion {
-            ledger,
+            model,
             clock,
             members,
             by_pool,
@@ -126,12 +126,14 @@ impl<'a> Portion<'a> {
         let runs = self.ns_by_slice().zip(&self.clock.runs);
         let pairs = runs.map(|(seen, run)| (seen, ns * run.sampled / covered.max(f64::EPSILON)));
         let between = unexplained(pairs, self.poisson_variance() + aliasing);
-        let doubt = (Z95 * aliasing.sqrt()).hypot(between).hypot(CLOCK_DOUBT);
+        let doubt = (Z95 * aliasing.sqrt())
+            .hypot(between)
+            .hypot(CLOCK_HALF_WIDTH);
         let mut time = stretched(self.sampled(self.cycles).scaled(rate), doubt);
         if let Some(most) = self.clock.most_ns {
             time.high = time
                 .high
-                .min(most * (1.0 + CLOCK_DOUBT + between))
+                .min(most * (1.0 + CLOCK_HALF_WIDTH + between))
                 .max(time.value);
         }
         time
@@ -141,8 +143,8 @@ impl<'a> Portion<'a> {
     /// count, whose own variance, if it is an estimate, is `count_variance`.
     pub fn warp_cycles(&self, count_variance: f64) -> Estimate {
         let total = self.in_warp_cycles(|charge| charge.cycles);
-        let share = (total / self.ledger.warp_cycles()).min(1.0);
-        let calibration = self.ledger.calibration.filter(|_| total > 0.0);
+        let share = (total / self.model.warp_cycles()).min(1.0);
+        let calibration = self.model.calibration.filter(|_| total > 0.0);
         let scale = self
             .scale_variance(calibration.is_some())
             .max(count_variance);
@@ -155,19 +157,19 @@ impl<'a> Portion<'a> {
                 let free = (1.0 - share).sqrt();
                 chance.low = chance.value - (chance.value - chance.low) * free;
                 chance.high = chance.value + (chance.high - chance.value) * free;
-                let within = self.ledger.bias() * free / 2.0;
+                let within = self.model.bias() * free / 2.0;
                 (
-                    calibration.doubt.hypot(within),
+                    calibration.half_width.hypot(within),
                     self.between_slices() * free,
                 )
             }
-            None => (self.ledger.bias(), self.between_slices()),
+            None => (self.model.bias(), self.between_slices()),
         };
         let noise = Z95 * (scale + self.aliasing()).sqrt();
         let mut cycles = stretched(chance, noise.hypot(between).hypot(bias));
         if let Some(most) = self.most_warp_cycles() {
-            let doubt = calibration.map_or(0.0, |it| it.doubt.hypot(bias));
-            let most = most * self.ledger.calibrated_by.max(1.0) * doubt.exp();
+            let doubt = calibration.map_or(0.0, |it| it.half_width.hypot(bias));
+            let most = most * self.model.calibrated_by.max(1.0) * doubt.exp();
             cycles.high = cycles.high.min(most).max(cycles.value);
         }
         cycles.high += self.overlapped();
@@ -176,27 +178,29 @@ impl<'a> Portion<'a> {
 
     /// The warp cycles of other rows that issue in the shadow of these instructions.
     fn overlapped(&self) -> f64 {
-        let ledger = self.ledger;
+        let model = self.model;
         let mut shares = BTreeMap::<usize, f64>::new();
         for &index in self.members {
-            for (&other, share) in &ledger.charges[index].shadow {
-                let together = ledger.pool(index).executions / ledger.pool(other).executions;
+            for (&other, share) in &model.charges[index].shadow {
+                let together = model.pool(index).executions / model.pool(other).executions;
                 *shares.entry(other).or_default() += share * together.min(1.0);
             }
         }
         shares.retain(|other, _| self.members.binary_search(other).is_err());
         let cycles = |(other, share): (usize, f64)| {
-            share.min(1.0) * ledger.charges[other].own_cycles() * ledger.pool(other).scale.value
+            share.min(1.0) * model.charges[other].own_cycles() * model.pool(other).scale.value
         };
         shares.into_iter().map(cycles).sum()
     }
 
     /// No more warps can wait than fit on the SMs. That bounds a latency only if its count is exact.
     fn most_warp_cycles(&self) -> Option<f64> {
-        let ledger = self.ledger;
-        let residency = ledger.residency.filter(|it| it.company == Company::Alone)?;
+        let model = self.model;
+        let residency = model
+            .residency
+            .filter(|it| it.concurrency == Concurrency::Exclusive)?;
         let time = self.time_ns();
-        let is_exact = self.by_pool.keys().all(|&pool| ledger.pools[pool].exact);
+        let is_exact = self.by_pool.keys().all(|&pool| model.pools[pool].exact);
         let warps = residency.most * (1.0 + EVEN_BIAS + residency.edges());
         (is_exact && time.value > 0.0).then(|| warps * self.cycles * time.high / time.value)
     }
@@ -206,7 +210,7 @@ impl<'a> Portion<'a> {
         let waited: f64 = self
             .members
             .iter()
-            .map(|&it| self.ledger.charges[it].waited)
+            .map(|&it| self.model.charges[it].waited)
             .sum();
         let total = self.in_warp_cycles(|charge| charge.waited);
         let aliasing = self
@@ -216,12 +220,12 @@ impl<'a> Portion<'a> {
             .fold(0.0, f64::max);
         let variance = self.scale_variance(false).max(count_variance) + aliasing;
         let chance = self.sampled(waited).scaled(self.mean_scale(total, waited));
-        stretched(chance, (Z95 * variance.sqrt()).hypot(self.ledger.bias()))
+        stretched(chance, (Z95 * variance.sqrt()).hypot(self.model.bias()))
     }
 
     fn in_warp_cycles(&self, cycles: impl Fn(&Charge) -> f64) -> f64 {
-        let ledger = self.ledger;
-        let of = |&index: &usize| cycles(&ledger.charges[index]) * ledger.pool(index).scale.value;
+        let model = self.model;
+        let of = |&index: &usize| cycles(&model.charges[index]) * model.pool(index).scale.value;
         self.members.iter().map(of).sum()
     }
 
@@ -229,7 +233,7 @@ impl<'a> Portion<'a> {
         if sm_cycles > 0.0 {
             warp_cycles / sm_cycles
         } else {
-            self.ledger.resident.value
+            self.model.resident.value
         }
     }
 
@@ -254,14 +258,14 @@ impl<'a> Portion<'a> {
     /// Calibration fixes the function's total, so an error in a pool's scale then counts only as
     /// far as the row holds more of that pool than the function does.
     fn scale_variance(&self, calibrated: bool) -> f64 {
-        let ledger = self.ledger;
+        let model = self.model;
         let all: f64 = if calibrated {
-            ledger.pool_cycles.iter().sum()
+            model.pool_cycles.iter().sum()
         } else {
             f64::INFINITY
         };
         let term = |(pool, share): (usize, f64)| {
-            (share - ledger.pool_cycles[pool] / all).powi(2) * ledger.pools[pool].scale.variance
+            (share - model.pool_cycles[pool] / all).powi(2) * model.pools[pool].scale.variance
         };
         self.shares().map(term).sum()
     }
@@ -276,13 +280,13 @@ impl<'a> Portion<'a> {
     /// The relative variance of a part of a pool's time. The pool's `aliasing` is that of one
     /// cycle of its loop. Over more cycles it averages out, and over the whole loop it is nil.
     fn pool_aliasing(&self, index: usize, cycles: f64) -> f64 {
-        let pool = &self.ledger.pools[index];
+        let pool = &self.model.pools[index];
         if pool.aliasing == 0.0 {
             return 0.0;
         }
         let one_cycle = pool.issues * self.clock.quantum / pool.members.len() as f64;
         let averaged = (one_cycle / cycles).clamp(LEAST_ALIASING.powi(2), 1.0);
-        pool.aliasing * averaged * (1.0 - cycles / self.ledger.pool_cycles[index]).max(0.0)
+        pool.aliasing * averaged * (1.0 - cycles / self.model.pool_cycles[index]).max(0.0)
     }
 
     /// Compares each slice's time with what the row's `selected` samples there lead one to expect.
@@ -290,8 +294,8 @@ impl<'a> Portion<'a> {
         let mut expected = vec![0.0; self.by_slice.len()];
         let mut variance = self.poisson_variance() + self.aliasing();
         for (pool, share) in self.shares() {
-            let issues = &self.ledger.pool_issues[pool];
-            let basis = if self.ledger.pools[pool].issues > 0.0 {
+            let issues = &self.model.pool_issues[pool];
+            let basis = if self.model.pools[pool].issues > 0.0 {
                 issues
             } else {
                 &self.by_slice
@@ -301,13 +305,13 @@ impl<'a> Portion<'a> {
                 .iter_mut()
                 .zip(basis)
                 .for_each(|(sum, it)| *sum += self.cycles * share * it / total);
-            variance += share * share / self.ledger.pools[pool].issues.max(1.0);
+            variance += share * share / self.model.pools[pool].issues.max(1.0);
         }
         unexplained(self.by_slice.iter().copied().zip(expected), variance)
     }
 }
 
-impl Ledger<'_> {
+impl FunctionModel<'_> {
     /// The half-width of the ratio of sampled to true warp time.
     fn bias(&self) -> f64 {
         let Some(residency) = self.residency else {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::concurrency::Concurrency;
 use super::costs::independent_sum;
 use super::counts::Trust;
 use super::intervals::Portion;
 use super::observed::{Launches, duration_ns, launches_of};
 use super::occupancy::Occupancy;
-use super::overlap::Company;
 use super::{GpuModel, JobModel, Variant, durations, rank_ns};
 use crate::estimate::Estimate;
 use crate::profile::gpu::Geometry;
@@ -144,8 +144,8 @@ impl GpuModel<'_> {
             .flat_map(|share| share.launches.iter().map(|it| share.ranges(it).join("/")))
             .filter(|it| !it.is_empty());
         let is_calibrated = |share: &Share| {
-            let ledger = share.job.ledgers.get(&function);
-            ledger.is_some_and(|it| it.calibration.is_some())
+            let model = share.job.models.get(&function);
+            model.is_some_and(|it| it.calibration.is_some())
         };
         Kernel {
             function,
@@ -160,7 +160,7 @@ impl GpuModel<'_> {
             idle_ns: total(&|share| share.idle(function)),
             concurrent: shares.iter().any(|share| {
                 let observed = share.job.data.functions.get(&function);
-                observed.is_some_and(|it| it.company == Company::Shared)
+                observed.is_some_and(|it| it.concurrency == Concurrency::Concurrent)
             }),
             registers_per_thread: resources.map(|it| it.registers_per_thread),
             shared_bytes_per_block: resources.map(|it| it.shared_bytes_per_block),
@@ -185,15 +185,15 @@ impl GpuModel<'_> {
     }
 
     fn spills(&self, id: FunctionId, local_bytes_per_thread: Option<u32>) -> Option<Spills> {
-        let graph = &self.ledgers(id).next()?.graph;
+        let graph = &self.models(id).next()?.graph;
         if graph.nodes.first()?.sass.op == Op::Undecoded {
             return None;
         }
         let local = graph.nodes.iter().filter(|node| node.sass.op == Op::Local);
-        let executions = self.ledgers(id).map(|ledger| {
-            let local = (0..ledger.counts.len()).filter(|&it| ledger.graph.op(it) == Op::Local);
-            (ledger.trust == Trust::Exact)
-                .then(|| local.map(|it| ledger.counts[it].warps).sum::<f64>())
+        let executions = self.models(id).map(|model| {
+            let local = (0..model.counts.len()).filter(|&it| model.graph.op(it) == Op::Local);
+            (model.trust == Trust::Exact)
+                .then(|| local.map(|it| model.counts[it].warps).sum::<f64>())
         });
         Some(Spills {
             local_bytes_per_thread,
@@ -230,9 +230,9 @@ impl Share<'_, '_> {
             false => &[],
         };
         let time = |id: &FunctionId| {
-            let ledger = job.ledgers.get(id)?;
-            let all: Vec<_> = (0..ledger.charges.len()).collect();
-            Some(Portion::new(ledger, &all)?.time_ns())
+            let model = job.models.get(id)?;
+            let all: Vec<_> = (0..model.charges.len()).collect();
+            Some(Portion::new(model, &all)?.time_ns())
         };
         let busy = callees
             .iter()

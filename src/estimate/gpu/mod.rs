@@ -2,28 +2,28 @@
 //!
 //! For each job and function, [`observed`] gathers samples, counts and launches; [`counts`]
 //! decides whether the counts belong with the samples; [`pools`] converts SM time to warp time;
-//! and [`blame`] moves each stall to its cause. The result is a [`ledger`]. A row is then some of
-//! a ledger's instructions, with [`intervals`] and its part of the kernel's [`durations`]. Repeats
+//! and [`blame`] moves each stall to its cause. The result is a [`function`] model. A row is then some of
+//! its instructions, with [`intervals`] and its part of the kernel's [`durations`]. Repeats
 //! in a job are averaged, and jobs add up.
 
 mod autotuning;
 mod blame;
 mod calibration;
+mod concurrency;
 mod costs;
 mod counts;
 mod detail;
-mod doubts;
+mod doubt;
 mod durations;
 mod equivalence;
 mod findings;
+mod function;
 mod graph;
 mod idle;
 mod intervals;
 mod kernels;
-mod ledger;
 mod observed;
 mod occupancy;
-mod overlap;
 mod pools;
 mod queues;
 mod variants;
@@ -43,13 +43,13 @@ use crate::profile::{FunctionId, Profile, Site};
 use crate::units::Address;
 use crate::warning::Warning;
 use calibration::Measurements;
+use concurrency::Concurrency;
 use counts::Trust;
 use durations::Spread;
+use function::{Context, FunctionModel};
 use intervals::Portion;
-use ledger::{Context, Ledger};
 use observed::{JobData, Observed};
 use occupancy::Residency;
-use overlap::Company;
 
 pub struct GpuModel<'p> {
     pub profile: &'p Profile,
@@ -62,16 +62,16 @@ pub struct GpuModel<'p> {
 struct JobModel<'p> {
     data: JobData<'p>,
     measurements: Measurements<'p>,
-    ledgers: BTreeMap<FunctionId, Ledger<'p>>,
+    models: BTreeMap<FunctionId, FunctionModel<'p>>,
     /// The functions that ran and were never launched, and the kernels that may have called them.
     callees: Vec<FunctionId>,
     callers: Vec<FunctionId>,
     spreads: BTreeMap<FunctionId, (Spread, Estimate)>,
 }
 
-/// A row's instructions in one ledger.
+/// A row's instructions in one job.
 struct Part<'a> {
-    ledger: &'a Ledger<'a>,
+    model: &'a FunctionModel<'a>,
     /// Sorted.
     members: Vec<usize>,
 }
@@ -99,19 +99,23 @@ impl<'p> GpuModel<'p> {
         self.variants.get(&id).map(Arc::as_ref)
     }
 
-    fn ledgers(&self, id: FunctionId) -> impl Iterator<Item = &Ledger<'p>> {
-        self.jobs.iter().filter_map(move |job| job.ledgers.get(&id))
+    fn models(&self, id: FunctionId) -> impl Iterator<Item = &FunctionModel<'p>> {
+        self.jobs.iter().filter_map(move |job| job.models.get(&id))
     }
 
     /// Sums a figure of one instruction over the jobs.
-    fn total(&self, site: Site, figure: impl Fn(&Ledger, usize) -> Option<f64>) -> Option<f64> {
-        let of = |ledger: &Ledger| {
-            ledger
+    fn total(
+        &self,
+        site: Site,
+        figure: impl Fn(&FunctionModel, usize) -> Option<f64>,
+    ) -> Option<f64> {
+        let of = |model: &FunctionModel| {
+            model
                 .graph
                 .index_of(site.address)
-                .map_or(Some(0.0), |it| figure(ledger, it))
+                .map_or(Some(0.0), |it| figure(model, it))
         };
-        self.ledgers(site.function)
+        self.models(site.function)
             .map(of)
             .reduce(|a, b| Some(a? + b?))?
     }
@@ -122,7 +126,7 @@ impl<'p> GpuModel<'p> {
         let mut times = vec![0.0; sampled.map(|job| job.data.timings.len()).min().unwrap_or(0)];
         for portion in parts
             .iter()
-            .filter_map(|part| Portion::new(part.ledger, &part.members))
+            .filter_map(|part| Portion::new(part.model, &part.members))
         {
             times
                 .iter_mut()
@@ -149,7 +153,7 @@ impl<'p> JobModel<'p> {
         };
         let (kernels, called): (Vec<_>, Vec<_>) =
             data.functions.iter().partition(|it| is_launched(it.1));
-        let mut ledgers = BTreeMap::new();
+        let mut models = BTreeMap::new();
         let mut callers = Vec::new();
         for (&id, observed) in kernels {
             let function = profile.functions.get(&id);
@@ -157,20 +161,20 @@ impl<'p> JobModel<'p> {
             let runs = data.timings.len();
             let mut context = Context {
                 job: &data,
-                residency: Residency::of(&observed.launches, observed.company),
+                residency: Residency::of(&observed.launches, observed.concurrency),
                 calibration: symbol
                     .and_then(|it| measurements.calibration(it, &observed.launches, runs)),
                 callers: Trust::Exact,
             };
-            let mut ledger = Ledger::new(function, observed, &context);
-            if ledger.calls_out() {
+            let mut model = FunctionModel::new(function, observed, &context);
+            if model.calls_out() {
                 callers.push(id);
-                // The hardware's counter takes in the callees, which have ledgers of their own.
+                // The hardware's counter takes in the callees, which have models of their own.
                 if context.calibration.take().is_some() {
-                    ledger = Ledger::new(function, observed, &context);
+                    model = FunctionModel::new(function, observed, &context);
                 }
             }
-            ledgers.insert(id, ledger);
+            models.insert(id, model);
         }
         let launches: Vec<_> = callers
             .iter()
@@ -178,26 +182,26 @@ impl<'p> JobModel<'p> {
             .collect();
         let context = Context {
             job: &data,
-            residency: Residency::of(&launches, Company::Unknown),
+            residency: Residency::of(&launches, Concurrency::Unknown),
             calibration: None,
             callers: callers
                 .iter()
-                .map(|id| ledgers[id].trust)
+                .map(|id| models[id].trust)
                 .max()
                 .unwrap_or(Trust::Exact),
         };
         for &(id, observed) in &called {
-            ledgers.insert(
+            models.insert(
                 *id,
-                Ledger::new(profile.functions.get(id), observed, &context),
+                FunctionModel::new(profile.functions.get(id), observed, &context),
             );
         }
         let callees = Vec::from_iter(called.into_iter().map(|(&id, _)| id));
         JobModel {
-            spreads: durations::spreads(&data, &ledgers, &callers, &callees),
+            spreads: durations::spreads(&data, &models, &callers, &callees),
             data,
             measurements,
-            ledgers,
+            models,
             callees,
             callers,
         }
@@ -208,42 +212,42 @@ impl CostModel for GpuModel<'_> {
     fn functions(&self) -> Vec<FunctionId> {
         let known = self.jobs.iter().flat_map(|job| {
             let is_timed = |id| !job.data.functions[id].launches.is_empty();
-            let all = job.ledgers.iter();
-            all.filter(move |&(id, ledger)| ledger.is_observed() || is_timed(id))
+            let all = job.models.iter();
+            all.filter(move |&(id, model)| model.is_observed() || is_timed(id))
         });
         Vec::from_iter(BTreeSet::from_iter(known.map(|(&id, _)| id)))
     }
 
     fn addresses(&self, function: FunctionId) -> Vec<Address> {
-        let observed = self.ledgers(function).filter(|it| it.is_observed());
-        let ran = observed.flat_map(|ledger| {
-            let nodes = ledger.graph.nodes.iter().enumerate();
+        let observed = self.models(function).filter(|it| it.is_observed());
+        let ran = observed.flat_map(|model| {
+            let nodes = model.graph.nodes.iter().enumerate();
             nodes
-                .filter(|&(index, _)| ledger.ran(index))
+                .filter(|&(index, _)| model.ran(index))
                 .map(|(_, node)| node.address)
         });
         ran.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     fn executions(&self, site: Site) -> Option<f64> {
-        self.total(site, |ledger, index| ledger.executions(index))
+        self.total(site, |model, index| model.executions(index))
     }
 
     fn taken(&self, site: Site) -> Option<f64> {
-        self.total(site, |ledger, index| {
-            ledger.executions(index)?;
-            let edges = ledger.graph.nodes[index].outgoing.iter();
-            let taken = edges.filter(|&&edge| ledger.graph.edges[edge].taken);
-            taken.map(|&edge| ledger.traffic[edge]).sum()
+        self.total(site, |model, index| {
+            model.executions(index)?;
+            let edges = model.graph.nodes[index].outgoing.iter();
+            let taken = edges.filter(|&&edge| model.graph.edges[edge].taken);
+            taken.map(|&edge| model.traffic[edge]).sum()
         })
     }
 
     fn costs(&self, group: &Group) -> Costs {
         let parts: Vec<_> = self
-            .ledgers(group.function)
-            .map(|ledger| Part {
-                ledger,
-                members: ledger.members(group.addresses),
+            .models(group.function)
+            .map(|model| Part {
+                model,
+                members: model.members(group.addresses),
             })
             .collect();
         let mut costs = costs::costs(&parts, group);

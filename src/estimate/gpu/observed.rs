@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::overlap::{self, Company};
+use super::concurrency::{self, Concurrency};
 use crate::estimate::Job;
 use crate::profile::gpu::{GpuCounts, GpuDevice, GpuTiming, InstructionCounts, KernelLaunches};
 use crate::profile::{FunctionId, Run, StackTable};
@@ -47,7 +47,7 @@ pub struct Observed<'p> {
     pub launches: Vec<Launches<'p>>,
     /// By timing run, the share of its duration during which the sampler saw it.
     pub coverage: Vec<f64>,
-    pub company: Company,
+    pub concurrency: Concurrency,
     pub counted: Vec<Counted<'p>>,
 }
 
@@ -100,9 +100,9 @@ impl<'p> JobData<'p> {
         for (run, counts) in data.counts.clone().into_iter().enumerate() {
             data.add_counts(run, counts);
         }
-        let companies = overlap::companies(&data.timings);
+        let by_kernel = concurrency::by_kernel(&data.timings);
         for (id, observed) in &mut data.functions {
-            observed.company = companies.get(id).copied().unwrap_or_default();
+            observed.concurrency = by_kernel.get(id).copied().unwrap_or_default();
             observed
                 .samples
                 .sort_by_key(|sample| (sample.address, sample.reason));

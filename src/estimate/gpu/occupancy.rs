@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
+use super::concurrency::Concurrency;
 use super::observed::{Launches, duration_ns, product, warps_per_block};
-use super::overlap::Company;
 
 pub const SCHEDULERS: f64 = 4.0;
 /// Registers go to a warp in multiples of this.
@@ -81,7 +81,7 @@ pub struct Residency {
     /// The standard deviation of the logarithm of the truth around `typical`.
     pub spread: f64,
     pub launch_ns: f64,
-    pub company: Company,
+    pub concurrency: Concurrency,
 }
 
 impl Residency {
@@ -110,19 +110,19 @@ impl Residency {
 
     /// How much the number of resident warps can vary: 0 for a single warp, and 1 for 32.
     pub fn crowding(&self) -> f64 {
-        match self.company {
-            Company::Shared => 1.2,
+        match self.concurrency {
+            Concurrency::Concurrent => 1.2,
             _ => self.most.log2() / 5.0,
         }
     }
 
-    pub fn of(all: &[Launches], company: Company) -> Option<Self> {
+    pub fn of(all: &[Launches], concurrency: Concurrency) -> Option<Self> {
         let mut sum = Residency {
             most: 0.0,
             typical: 0.0,
             spread: 0.0,
             launch_ns: 0.0,
-            company,
+            concurrency,
         };
         for launches in all {
             let occupancy = Occupancy::of(launches)?;
@@ -137,8 +137,8 @@ impl Residency {
             sum.most = sum.most.max(occupancy.warps.into());
             sum.typical += weight * share.min(occupancy.warps.into());
             sum.spread += weight
-                * match company {
-                    Company::Shared => Self::SHARED_SPREAD,
+                * match concurrency {
+                    Concurrency::Concurrent => Self::SHARED_SPREAD,
                     _ if one_wave && occupancy.warps == 1 => Self::LONE_SPREAD,
                     _ if one_wave => Self::ONE_WAVE_SPREAD,
                     _ => Self::SPREAD,

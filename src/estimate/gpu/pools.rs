@@ -14,11 +14,11 @@
 
 use std::collections::BTreeMap;
 
+use super::concurrency::Concurrency;
 use super::equivalence;
 use super::graph::Graph;
 use super::observed::Observed;
 use super::occupancy::{Residency, SCHEDULERS};
-use super::overlap::Company;
 use crate::estimate::Estimate;
 use crate::estimate::interval::{Z95, mean, variance};
 use crate::profile::sass::Op;
@@ -206,7 +206,10 @@ impl Evidence<'_> {
             }
         }
         let mut pools = Pools { list, resident };
-        if let Some(residency) = self.residency.filter(|it| it.company == Company::Alone) {
+        if let Some(residency) = self
+            .residency
+            .filter(|it| it.concurrency == Concurrency::Exclusive)
+        {
             pools.heed(residency);
         }
         pools
@@ -218,7 +221,9 @@ impl Evidence<'_> {
         let length = pool.members.len() as f64;
         let slack = 1.0 + LEEWAY + 1.0 / length + 3.0 * (pool.aliasing / length).sqrt();
         let most = match self.residency {
-            Some(it) if it.company == Company::Alone => it.most * (1.0 + 2.0 * it.edges()),
+            Some(it) if it.concurrency == Concurrency::Exclusive => {
+                it.most * (1.0 + 2.0 * it.edges())
+            }
             _ => MOST_WARPS,
         };
         (1.0 / slack, most * slack)

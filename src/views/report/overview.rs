@@ -11,7 +11,7 @@ use crate::views::{columns, format};
 
 /// How much of the screen one device gets.
 #[derive(Clone, Copy)]
-pub struct Allowance {
+pub struct Limits {
     pub functions: usize,
     pub lines: usize,
 }
@@ -20,7 +20,7 @@ pub struct Allowance {
 pub fn write<'p>(
     report: &Report<'_, 'p>,
     functions: &[Row<'p>],
-    allowance: Allowance,
+    limits: Limits,
     out: &mut dyn Write,
     screen: Screen,
 ) -> io::Result<Vec<Row<'p>>> {
@@ -33,7 +33,7 @@ pub fn write<'p>(
         .partition(|row| row.costs.gpu.has_lost() && !is_chosen);
     let mut shown: Vec<_> = accepted
         .into_iter()
-        .take(report.top.unwrap_or(allowance.functions))
+        .take(report.top.unwrap_or(limits.functions))
         .collect();
     let Some(&hottest) = shown.first() else {
         return Ok(Vec::new());
@@ -52,7 +52,7 @@ pub fn write<'p>(
     }
     lines.retain(|(_, row, _)| weight(row) > 0.0);
     lines.sort_by(|a, b| weight(&b.1).total_cmp(&weight(&a.1)));
-    lines.truncate(allowance.lines);
+    lines.truncate(limits.lines);
     let mut rows = Vec::new();
     for (owner, function) in shown.into_iter().enumerate() {
         rows.push((By::Function, function.clone()));

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::overview::{self, Allowance};
+use super::overview::{self, Limits};
 use super::{Report, listing, notes, ranks};
 use crate::estimate::{By, CostModel, Row};
 use crate::profile::{Device, Pass};
@@ -12,17 +12,17 @@ use crate::views::format::{cut, plural, printable};
 use crate::views::table::{BOLD, Screen};
 use crate::views::{cpu_summary, watch};
 
-const MAIN: Allowance = Allowance {
+const MAIN: Limits = Limits {
     functions: 8,
     lines: 14,
 };
 /// Each kernel has a heading of several lines.
-const KERNELS: Allowance = Allowance {
+const KERNELS: Limits = Limits {
     functions: 4,
     lines: 12,
 };
 /// For the CPU beside a GPU.
-const SIDE: Allowance = Allowance {
+const SIDE: Limits = Limits {
     functions: 4,
     lines: 0,
 };
@@ -41,9 +41,9 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
     let functions = report.analysis.rows(By::Function).into_iter();
     let (gpu, cpu): (Vec<_>, Vec<_>) = functions.partition(|it| it.function.device == Device::Gpu);
     let cpu_is_aside = !gpu.is_empty();
-    let cpu_allowance = if cpu_is_aside { SIDE } else { MAIN };
+    let cpu_limits = if cpu_is_aside { SIDE } else { MAIN };
     let mut shown = Vec::new();
-    for (functions, allowance) in [(gpu, KERNELS), (cpu, cpu_allowance)] {
+    for (functions, limits) in [(gpu, KERNELS), (cpu, cpu_limits)] {
         let accepted = report.accepted(&functions);
         let Some(hottest) = accepted.first() else {
             continue;
@@ -53,7 +53,7 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
             let total_ns = Row::total_ns(&functions);
             listing::write(report, hottest.function.device, total_ns, out, screen)?
         } else {
-            overview::write(report, &functions, allowance, out, screen)?
+            overview::write(report, &functions, limits, out, screen)?
         });
         if report.grouping() != By::Function
             && let Some(note) = notes::unsampled(&functions, report)

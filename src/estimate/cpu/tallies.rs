@@ -33,7 +33,7 @@ struct StackKey {
 pub type Purpose = (Site, Option<Site>);
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Tallies {
     pub has_stacks: bool,
     pub by_purpose: BTreeMap<Purpose, Tally>,
     /// The same for each thread of the last run, by its index.
@@ -50,7 +50,7 @@ pub struct Ledger {
     node_indices: FxHashMap<(Site, Node), u32>,
 }
 
-impl Ledger {
+impl Tallies {
     pub fn new(
         profile: &Profile,
         runs: &[TimedRun],
@@ -68,18 +68,18 @@ impl Ledger {
             varying_calls(profile, runs),
         );
         let mut tail_calls = TailCalls::new(profile, counts, targets);
-        let mut ledger = Ledger {
+        let mut tallies = Tallies {
             has_stacks: !runs.is_empty() && runs.iter().all(TimedRun::has_stacks),
-            ..Ledger::default()
+            ..Tallies::default()
         };
         for (index, run) in runs.iter().enumerate() {
-            let nodes = ledger.add_callers(profile, run, &mut tail_calls);
+            let nodes = tallies.add_callers(profile, run, &mut tail_calls);
             let is_precise = run.timing.source == SampleSource::Cycles { precise: true };
             for samples in run.samples() {
                 let site = instruction_start(profile, samples.site);
                 let node = samples.caller.and_then(|it| *nodes.get(it.0 as usize)?);
-                let node = ledger.leading_to(site, node, &mut tail_calls);
-                let caller = node.map(|node| ledger.nodes[node as usize].0);
+                let node = tallies.leading_to(site, node, &mut tail_calls);
+                let caller = node.map(|node| tallies.nodes[node as usize].0);
                 let causes = match is_precise {
                     true => vec![(skid::same_stack(site), samples.count)],
                     false => skid.shift(site, caller, samples.count),
@@ -88,18 +88,18 @@ impl Ledger {
                     let replicate = Tally::replicate(runs.len(), index, samples.window);
                     let weight = samples.weight as f64 * count as f64 / samples.count as f64;
                     let credit = |tally: &mut Tally| tally.add(replicate, count, weight);
-                    let caller = ledger.credit(cause, node, samples, credit);
-                    let purpose = (cause.site, ledger.served(profile, caller));
-                    credit(ledger.by_purpose.entry(purpose).or_default());
+                    let caller = tallies.credit(cause, node, samples, credit);
+                    let purpose = (cause.site, tallies.served(profile, caller));
+                    credit(tallies.by_purpose.entry(purpose).or_default());
                     if index + 1 == runs.len() {
-                        let thread = ledger.by_thread.entry(samples.thread).or_default();
+                        let thread = tallies.by_thread.entry(samples.thread).or_default();
                         credit(thread.entry(purpose).or_default());
                     }
                 }
             }
         }
-        ledger.ambiguities = skid.ambiguities();
-        ledger
+        tallies.ambiguities = skid.ambiguities();
+        tallies
     }
 
     /// Merges a run's tree of callers into the job's, and gives the node of each.

@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use crate::profile::FunctionId;
 use crate::profile::gpu::GpuTiming;
 
-/// A kernel that overlaps others for less than this share of its time counts as alone.
+/// A kernel that overlaps others for less than this share of its time counts as exclusive.
 const TOLERATED: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Company {
+pub enum Concurrency {
     /// The timeline has none of its launches.
     #[default]
     Unknown,
-    Alone,
-    Shared,
+    Exclusive,
+    Concurrent,
 }
 
-pub fn companies(timings: &[&GpuTiming]) -> BTreeMap<FunctionId, Company> {
+pub fn by_kernel(timings: &[&GpuTiming]) -> BTreeMap<FunctionId, Concurrency> {
     // By kernel, its time and the part of it that overlaps.
     let mut times = BTreeMap::<Option<FunctionId>, (f64, f64)>::new();
     for timing in timings {
@@ -38,9 +38,10 @@ pub fn companies(timings: &[&GpuTiming]) -> BTreeMap<FunctionId, Company> {
             }
         }
     }
-    let company = |(id, (all, common)): (Option<_>, (f64, f64))| match common > TOLERATED * all {
-        true => Some((id?, Company::Shared)),
-        false => Some((id?, Company::Alone)),
+    let concurrency = |(id, (all, common)): (Option<_>, (f64, f64))| match common > TOLERATED * all
+    {
+        true => Some((id?, Concurrency::Concurrent)),
+        false => Some((id?, Concurrency::Exclusive)),
     };
-    times.into_iter().filter_map(company).collect()
+    times.into_iter().filter_map(concurrency).collect()
 }

@@ -19,7 +19,7 @@ use crate::units::Address;
 /// If the samples contradict the counts of this share of what issued, no count is trusted.
 const MOST_CONTRADICTED: f64 = 0.5;
 /// Two readings of the hardware's CPI differ by this much on launches of a microsecond.
-const BRIEF_DOUBT: f64 = 0.2;
+const BRIEF_HALF_WIDTH: f64 = 0.2;
 /// An SM clock that wanders can make samples seem to take this many times the duration.
 const MOST_OVERSAMPLED: f64 = 1.15;
 
@@ -80,7 +80,7 @@ pub struct Context<'a, 'p> {
     pub callers: Trust,
 }
 
-pub struct Ledger<'p> {
+pub struct FunctionModel<'p> {
     pub graph: Graph,
     pub trust: Trust,
     pub counts: Vec<MeanCounts>,
@@ -106,7 +106,7 @@ pub struct Ledger<'p> {
     pub charges: Vec<Charge<'p>>,
 }
 
-impl<'p> Ledger<'p> {
+impl<'p> FunctionModel<'p> {
     pub fn new(function: Option<&Function>, observed: &Observed<'p>, context: &Context) -> Self {
         let job = context.job;
         let graph = Graph::new(function, observed_addresses(observed));
@@ -144,7 +144,7 @@ impl<'p> Ledger<'p> {
         for (index, sample) in issue_samples(&graph, observed) {
             pool_issues[pool_of[index]][sample.slice] += sample.cycles;
         }
-        let mut ledger = Ledger {
+        let mut model = FunctionModel {
             charges: vec![Charge::default(); graph.nodes.len()],
             pool_cycles: vec![0.0; pools.list.len()],
             traffic: Vec::new(),
@@ -162,11 +162,11 @@ impl<'p> Ledger<'p> {
             calibration: None,
             calibrated_by: 1.0,
         };
-        ledger.charge(function, &observed.samples, job.slices);
+        model.charge(function, &observed.samples, job.slices);
         if let Some(calibration) = context.calibration {
-            ledger.calibrate(calibration);
+            model.calibrate(calibration);
         }
-        ledger
+        model
     }
 
     pub fn pool(&self, index: usize) -> &Pool {
@@ -270,7 +270,10 @@ impl<'p> Ledger<'p> {
             // Launches that did other work than the rest may not have their CPI either.
             let edges = self.residency.map_or(0.0, |it| it.edges().min(1.0));
             let mismatch = (calibration.instructions / instructions).ln().abs();
-            calibration.doubt = calibration.doubt.hypot(mismatch).hypot(BRIEF_DOUBT * edges);
+            calibration.half_width = calibration
+                .half_width
+                .hypot(mismatch)
+                .hypot(BRIEF_HALF_WIDTH * edges);
             (self.calibration, self.calibrated_by) = (Some(calibration), factor);
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::counts::Trust;
-use super::ledger::Ledger;
+use super::function::FunctionModel;
 use super::observed::duration_ns;
 use super::{GpuModel, JobModel};
 use crate::profile::Function;
@@ -31,21 +31,21 @@ impl GpuModel<'_> {
         let mut affected = BTreeMap::<Doubt, BTreeMap<String, f64>>::new();
         let mut all = 0.0;
         for job in &self.jobs {
-            for (id, ledger) in &job.ledgers {
+            for (id, model) in &job.models {
                 let Some(function) = self.profile.functions.get(id) else {
                     continue;
                 };
                 let timed_ns = job.data.functions[id].over_launches(duration_ns);
-                let weight = match &ledger.clock {
+                let weight = match &model.clock {
                     _ if timed_ns > 0.0 => timed_ns / job.data.timings.len() as f64,
-                    Some(clock) => ledger.pool_cycles.iter().sum::<f64>() * clock.ns_per_cycle[0],
+                    Some(clock) => model.pool_cycles.iter().sum::<f64>() * clock.ns_per_cycle[0],
                     None if job.data.timings.is_empty() => {
-                        ledger.counts.iter().map(|it| it.warps).sum()
+                        model.counts.iter().map(|it| it.warps).sum()
                     }
                     None => 0.0,
                 };
                 all += weight;
-                for doubt in doubts_about(function, ledger, job) {
+                for doubt in doubts_about(function, model, job) {
                     *affected
                         .entry(doubt)
                         .or_default()
@@ -64,19 +64,19 @@ impl GpuModel<'_> {
     }
 }
 
-fn doubts_about(function: &Function, ledger: &Ledger, job: &JobModel) -> BTreeSet<Doubt> {
+fn doubts_about(function: &Function, model: &FunctionModel, job: &JobModel) -> BTreeSet<Doubt> {
     let first = function.instructions.first();
     let undecoded = first.is_some_and(|it| it.is(Op::Undecoded));
-    let sampled = ledger.pool_cycles.iter().any(|&cycles| cycles > 0.0);
-    let contradicted = (0..ledger.charges.len()).any(|it| !ledger.pool(it).exact && ledger.ran(it));
-    let uncalibrated = !job.measurements.is_empty() && ledger.calibration.is_none();
+    let sampled = model.pool_cycles.iter().any(|&cycles| cycles > 0.0);
+    let contradicted = (0..model.charges.len()).any(|it| !model.pool(it).exact && model.ran(it));
+    let uncalibrated = !job.measurements.is_empty() && model.calibration.is_none();
     let candidates = [
         (
-            ledger.trust != Trust::NotCounted || sampled,
-            Doubt::Counts(ledger.trust),
+            model.trust != Trust::NotCounted || sampled,
+            Doubt::Counts(model.trust),
         ),
         (
-            ledger.trust == Trust::Exact && contradicted,
+            model.trust == Trust::Exact && contradicted,
             Doubt::PartlyContradicted,
         ),
         (
@@ -84,12 +84,12 @@ fn doubts_about(function: &Function, ledger: &Ledger, job: &JobModel) -> BTreeSe
             Doubt::UncheckedArchitecture(function.module.architecture.to_string()),
         ),
         (
-            ledger.clock.as_ref().is_some_and(|it| it.is_oversampled),
+            model.clock.as_ref().is_some_and(|it| it.is_oversampled),
             Doubt::Oversampled,
         ),
         (uncalibrated && sampled, Doubt::NotCalibrated),
         (
-            sampled && ledger.calls_out() && !job.has_sampled_callees(),
+            sampled && model.calls_out() && !job.has_sampled_callees(),
             Doubt::CalleesUnsampled,
         ),
         (
