@@ -7,16 +7,9 @@ import statistics
 from pathlib import Path
 
 from harness import CYCLEMAP, REPOSITORY, result, run, scratch
+from large import compiler
 
 OPENER = REPOSITORY / "tests/views/browser/screenshot.js"
-
-
-def compiler_profile(folder: Path) -> Path:
-    source, profile = folder / "regex.cpp", folder / "g++.cyclemap"
-    source.write_text('#include <regex>\nstd::regex pattern("a+");\n')
-    command = ["g++", "-O2", "-c", source.name]
-    run([CYCLEMAP, "run", "--runs", "1", "-o", profile, "--", *command], cwd=folder)
-    return profile
 
 
 def measure(profile: Path, page: Path) -> None:
@@ -35,7 +28,10 @@ def main() -> None:
     parser.add_argument("profiles", nargs="*", type=Path, help="default: one of g++ at work")
     profiles = parser.parse_args().profiles
     with scratch() as folder:
-        for profile in profiles or [compiler_profile(folder)]:
+        if not profiles:
+            profiles = [folder / "g++.cyclemap"]
+            compiler(CYCLEMAP, folder, profiles[0])
+        for profile in profiles:
             measure(profile, folder / "page.html")
 
 
