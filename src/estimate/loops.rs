@@ -158,7 +158,7 @@ fn successors(function: &Function, index: usize) -> Vec<usize> {
 fn is_padding(function: &Function, block: &Range<usize>) -> bool {
     let is_nop = |text: &str| text.contains("nop") || text.starts_with("xchg ax");
     let mut instructions = function.instructions[block.clone()].iter();
-    instructions.all(|instruction| instruction.text.as_deref().is_some_and(is_nop))
+    instructions.all(|instruction| function.text(instruction).is_some_and(is_nop))
 }
 
 fn blocks(function: &Function) -> Vec<Range<usize>> {
@@ -272,7 +272,6 @@ mod tests {
         let instruction = |(address, flow): (u64, &Flow)| Instruction {
             address: Address(address),
             length: 1,
-            text: None,
             frame: None,
             column: 0,
             flow: flow.clone(),
@@ -291,6 +290,7 @@ mod tests {
             symbol: None,
             entry: Address(0),
             instructions: (0..).zip(flows).map(instruction).collect(),
+            disassembly: Default::default(),
             frames: Vec::new(),
         };
         let describe = |it: Loop| (it.header, it.depth, it.body.into_iter().flatten().collect());

@@ -124,7 +124,7 @@ impl<'p> Row<'p> {
 
     /// The disassembly of an instruction's row.
     pub fn text(&self) -> Option<&str> {
-        self.instruction?.text.as_deref()
+        self.function.text(self.instruction?)
     }
 
     /// [`Costs::spent_ns`], or zero when that is not known.

@@ -57,7 +57,8 @@ impl<'p> Widening<'p> {
             // What is left is an inner loop that was unrolled whole.
             Some(Stride::One) => {
                 let code = || hottest.iter().map(|&it| &self.function.instructions[it]);
-                let computes = code().any(|it| !mnemonic(it).is_some_and(|it| it.contains("mov")));
+                let mut names = code().map(|it| self.function.mnemonic(it));
+                let computes = names.any(|name| !name.is_some_and(|it| it.contains("mov")));
                 let is_long = self.function.device == Device::Gpu && copies >= 8;
                 is_long || (copies >= 4 && computes && code().any(touches_memory))
             }
@@ -71,7 +72,7 @@ impl<'p> Widening<'p> {
         let (shape, stride) = around.max_by_key(|(shape, _)| shape.depth)?;
         let code = &self.function.instructions;
         let body = shape.body.iter().flat_map(|block| &code[block.clone()]);
-        let texts = body.filter_map(|it| it.text.as_deref());
+        let texts = body.filter_map(|it| self.function.text(it));
         Some(*stride.get_or_init(|| stride::of(&Vec::from_iter(texts))))
     }
 
@@ -95,7 +96,7 @@ impl<'p> Widening<'p> {
     fn copies(&self, indices: &[usize]) -> Option<u32> {
         let (mut operations, mut origins) = (BTreeMap::new(), BTreeMap::new());
         for instruction in indices.iter().map(|&it| &self.function.instructions[it]) {
-            let name = mnemonic(instruction)?;
+            let name = self.function.mnemonic(instruction)?;
             *operations.entry(name).or_insert(0) += 1;
             *origins.entry((name, instruction.column)).or_insert(0) += 1;
         }
@@ -112,11 +113,6 @@ impl<'p> Widening<'p> {
         };
         (copies >= 4 || (copies >= 2 && kinds >= 3)).then_some(copies)
     }
-}
-
-fn mnemonic(instruction: &Instruction) -> Option<&str> {
-    let mut words = instruction.text.as_deref()?.split(' ');
-    words.find(|word| !word.starts_with('@'))
 }
 
 fn touches_memory(instruction: &Instruction) -> bool {

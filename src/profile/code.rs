@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sass::{Op, Sass};
 use super::x86::X86;
+use super::{Disassembly, columns};
 use crate::recording::bulk;
 use crate::units::Address;
 
@@ -71,29 +72,27 @@ pub struct Function {
     pub symbol: Option<String>,
     pub entry: Address,
     /// The whole function, sorted by address. Empty when its code is not known.
-    #[serde(with = "bulk")]
+    #[serde(with = "columns")]
     pub instructions: Vec<Instruction>,
+    pub disassembly: Disassembly,
     /// The tree of inlined calls that [`Instruction::frame`] points into.
     #[serde(with = "bulk")]
     pub frames: Vec<SourceFrame>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Instruction {
     pub address: Address,
     pub length: u8,
-    /// Its disassembly, if a disassembler was at hand.
-    pub text: Option<String>,
     /// The index of its innermost frame in [`Function::frames`].
     pub frame: Option<u32>,
     pub flow: Flow,
     pub detail: Detail,
     /// On the line that it is shown on, or 0 if that is not known.
-    #[serde(default)]
     pub column: u16,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Detail {
     X86(X86),
     Sass(Sass),
@@ -155,6 +154,21 @@ impl Instruction {
 }
 
 impl Function {
+    /// A function without a name or code.
+    pub fn new(device: Device, kind: CodeKind, module: Module) -> Self {
+        Function {
+            device,
+            kind,
+            module,
+            name: None,
+            symbol: None,
+            entry: Address(0),
+            instructions: Vec::new(),
+            disassembly: Disassembly::default(),
+            frames: Vec::new(),
+        }
+    }
+
     pub fn index_of(&self, address: Address) -> Option<usize> {
         self.instructions
             .binary_search_by_key(&address, |instruction| instruction.address)
@@ -164,6 +178,18 @@ impl Function {
     pub fn instruction(&self, address: Address) -> Option<&Instruction> {
         self.index_of(address)
             .map(|index| &self.instructions[index])
+    }
+
+    /// An instruction's disassembly, if a disassembler was at hand.
+    pub fn text(&self, instruction: &Instruction) -> Option<&str> {
+        let index = self.index_of(instruction.address)?;
+        self.disassembly.line(index, self.instructions.len())
+    }
+
+    /// An instruction's first word after any predicate.
+    pub fn mnemonic(&self, instruction: &Instruction) -> Option<&str> {
+        let mut words = self.text(instruction)?.split_whitespace();
+        words.find(|word| !word.starts_with('@'))
     }
 
     /// An instruction's frames, innermost first.

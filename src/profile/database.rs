@@ -116,7 +116,12 @@ pub fn read(path: &Path, version: i32, file_bytes: u64) -> Result<Profile> {
         _ => reader.rows("runs", |_, run: Run| Ok(run))?,
     };
     let id = |key: &str| u64::from_str_radix(key, 16).map(FunctionId);
-    let functions = reader.rows("functions", |key, function| Ok((id(key)?, function)))?;
+    let functions = match version {
+        1 => reader.rows("functions", |key, it: v1::Function| {
+            Ok((id(key)?, it.into()))
+        })?,
+        _ => reader.rows("functions", |key, function| Ok((id(key)?, function)))?,
+    };
     let sources = reader.rows("sources", |file, source| Ok((file.to_owned(), source)))?;
     let warnings = reader.rows("warnings", |_, warning| Ok(warning))?;
     reader.finish()?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{CodeKind, Device, Function, FunctionId, Module, Profile, Site, StackId};
 use crate::recording::bulk;
 pub use crate::recording::gpu::{Geometry, GpuDevice, InstructionCounts, Resources, Starts};
-use crate::units::{Address, Nanos};
+use crate::units::Nanos;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuTiming {
@@ -91,20 +91,15 @@ impl KernelLaunches {
     }
 
     fn function_by_name(&self) -> Function {
+        let module = Module {
+            name: "unknown cubin".into(),
+            path: None,
+            key: "".into(),
+            architecture: "unknown".into(),
+        };
         Function {
-            device: Device::Gpu,
-            kind: CodeKind::Unknown,
-            module: Module {
-                name: "unknown cubin".into(),
-                path: None,
-                key: "".into(),
-                architecture: "unknown".into(),
-            },
             name: Some(self.name.clone()),
-            symbol: None,
-            entry: Address(0),
-            instructions: Vec::new(),
-            frames: Vec::new(),
+            ..Function::new(Device::Gpu, CodeKind::Unknown, module)
         }
     }
 }

@@ -24,7 +24,7 @@ impl Profile {
             &mut self.functions,
             other.functions,
             |function: &Function| {
-                let has_text = function.instructions.iter().any(|it| it.text.is_some());
+                let has_text = !function.disassembly.is_empty();
                 (function.instructions.len(), function.frames.len(), has_text)
             },
         );

@@ -5,10 +5,12 @@
 //! a [`bulk`](crate::recording::bulk) list. What [`v1`] has no copy of must keep its order too.
 
 mod code;
+mod columns;
 pub mod cpu_counts;
 pub mod cpu_timing;
 mod database;
 pub mod destination;
+mod disassembly;
 pub mod gpu;
 pub mod gpu_counters;
 mod merge;
@@ -24,6 +26,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 pub use code::*;
+pub use disassembly::Disassembly;
 pub use stacks::{StackFrame, StackId, StackTable};
 
 pub use crate::recording::run::{Exit, Pass, Rank, RunEnd, RunId, RunStart, Span};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// Every instruction has this many bytes, from Volta on.
 pub const INSTRUCTION_BYTES: u8 = 16;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sass {
     pub op: Op,
     /// Raised until the result is written.
@@ -21,7 +21,7 @@ pub struct Sass {
 }
 
 /// The classes of instruction that blame tells apart.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Op {
     /// Of an architecture whose encoding is not known. Its flow and scoreboards mean nothing.
     #[default]

@@ -10,8 +10,11 @@ use super::cpu_timing::{self, CoreClock, Retired, SampleSource, Samples, Thread}
 use super::gpu::{self, Geometry, GpuDevice, InstructionCounts, Resources, SampleWindow, Starts};
 use super::gpu_counters::{GpuCounters, GpuTrace};
 use super::watch::Watch;
-use super::{FunctionId, RunEnd, RunStart, Site, StackFrame, StackId, StackTable};
-use crate::units::Nanos;
+use super::{
+    CodeKind, Detail, Device, Flow, FunctionId, Module, RunEnd, RunStart, Site, SourceFrame,
+    StackFrame, StackId, StackTable,
+};
+use crate::units::{Address, Nanos};
 use crate::warning::Warning;
 
 #[derive(Deserialize)]
@@ -159,6 +162,59 @@ impl KernelLaunches {
             duration: self.duration,
             unsampled: self.unsampled,
             starts: self.starts,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Function {
+    device: Device,
+    kind: CodeKind,
+    module: Module,
+    name: Option<String>,
+    symbol: Option<String>,
+    entry: Address,
+    instructions: Vec<Instruction>,
+    frames: Vec<SourceFrame>,
+}
+
+#[derive(Deserialize)]
+struct Instruction {
+    address: Address,
+    length: u8,
+    text: Option<String>,
+    frame: Option<u32>,
+    flow: Flow,
+    detail: Detail,
+    #[serde(default)]
+    column: u16,
+}
+
+impl From<Function> for super::Function {
+    fn from(old: Function) -> Self {
+        let has_text = old.instructions.iter().any(|it| it.text.is_some());
+        let lines = old.instructions.iter().filter(|_| has_text);
+        let disassembly = lines.map(|it| it.text.as_deref().unwrap_or("")).collect();
+        let instruction = |old: Instruction| super::Instruction {
+            address: old.address,
+            length: old.length,
+            frame: old.frame,
+            flow: old.flow,
+            detail: old.detail,
+            column: old.column,
+        };
+        let mut instructions = Vec::from_iter(old.instructions.into_iter().map(instruction));
+        instructions.shrink_to_fit();
+        super::Function {
+            device: old.device,
+            kind: old.kind,
+            module: old.module,
+            name: old.name,
+            symbol: old.symbol,
+            entry: old.entry,
+            instructions,
+            disassembly,
+            frames: old.frames,
         }
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Detail, Instruction};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct X86 {
     pub role: Role,
     /// The width of the vectors that it computes on, or 0 if it is scalar. Moves and bit masks in
@@ -29,7 +29,7 @@ impl X86 {
 }
 
 /// How long an instruction can hold up retirement by itself, on any core of the last decade.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Pace {
     /// A cycle: a jump, or simple work on general registers.
     #[default]
@@ -41,7 +41,7 @@ pub enum Pace {
 }
 
 /// The instructions that samples or counts must be read differently for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Role {
     #[default]
     Plain,

@@ -52,9 +52,8 @@ fn assert_equal(sandbox: &Sandbox, command: &[&str], least: usize) {
         for instruction in &function.instructions {
             let (address, count) = (instruction.address.0, executions(counts, instruction));
             // callgrind counts each repetition of a string instruction.
-            if instruction
-                .text
-                .as_deref()
+            if function
+                .text(instruction)
                 .is_some_and(|text| text.starts_with("rep"))
             {
                 truth.remove(&address);

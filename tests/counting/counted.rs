@@ -139,7 +139,7 @@ impl Counted {
                 executions(counts, instruction),
                 ticks,
                 "{:?}",
-                instruction.text
+                function.text(instruction)
             );
         }
     }

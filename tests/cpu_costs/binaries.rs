@@ -81,7 +81,10 @@ fn plt_stubs_are_named_with_every_linker() {
             .find(|it| it.name == "main")
             .unwrap();
         let (functions, _) = describe(&binary(&program), &[main.offset]);
-        let mut texts = functions[0].instructions.iter().flat_map(|it| &it.text);
+        let mut texts = functions[0]
+            .instructions
+            .iter()
+            .flat_map(|it| functions[0].text(it));
         assert!(texts.any(|text| text.ends_with(" <puts@plt>")), "{flags:?}");
     }
 }
@@ -119,7 +122,12 @@ fn vectors_are_told_from_scalars_and_data_from_code() {
     let bits = |label| X86::of(Shapes::get().instruction(label)).vector_bits;
     let labels = ["vectors", "vectors_sse", "vectors_scalar", "vectors_clear"];
     assert_eq!(labels.map(bits), [256, 128, 0, 0]);
-    let text = |label| Shapes::get().instruction(label).text.as_deref().unwrap();
+    let text = |label| {
+        Shapes::get()
+            .function(label)
+            .text(Shapes::get().instruction(label))
+            .unwrap()
+    };
     assert_eq!(
         [text("vectors_ret"), text("loads_miss")],
         ["ret", "mov rax, [rdi]"]

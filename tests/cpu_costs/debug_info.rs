@@ -15,7 +15,7 @@ fn marked_line(file: &str, mark: &str) -> u32 {
 }
 
 fn store(function: &Function) -> &Instruction {
-    let is_store = |it: &&Instruction| it.text.as_ref().unwrap().contains("0x5eed");
+    let is_store = |it: &&Instruction| function.text(it).unwrap().contains("0x5eed");
     function.instructions.iter().find(is_store).unwrap()
 }
 

@@ -52,10 +52,8 @@ fn symbols_that_share_one_huge_name_are_not_all_read() {
     for symbol in table.chunks_mut(size_of::<Sym64<LittleEndian>>()) {
         symbol[..4].copy_from_slice(&huge.to_le_bytes());
     }
-    assert_eq!(
-        start_of(image).0.instructions[0].text.as_deref(),
-        Some("ret")
-    );
+    let (start, ..) = start_of(image);
+    assert_eq!(start.text(&start.instructions[0]), Some("ret"));
 }
 
 #[test]

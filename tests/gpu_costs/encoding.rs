@@ -143,7 +143,7 @@ fn compare(tools: &Toolchain, cubin: &str, architecture: u32) -> usize {
             assert_eq!(sass(ours).op, expected_op(&theirs.text), "{place}");
             assert_eq!(ours.flow, expected_flow(&theirs.text), "{place}");
             // A loaded machine may run out of the time for disassembly.
-            if let Some(text) = &ours.text
+            if let Some(text) = function.text(ours)
                 && !theirs.text.contains("32@")
             {
                 assert_eq!(
@@ -262,7 +262,12 @@ fn volta_matches_nvdisasm() {
         let mut image = tools.read("old.cubin");
         image[ARCHITECTURE_BYTE] = architecture as u8;
         let function = tools.describe(&image, symbols).pop_first().unwrap().1;
-        assert!(function.instructions.iter().all(|it| it.text.is_some()));
+        assert!(
+            function
+                .instructions
+                .iter()
+                .all(|it| function.text(it).is_some())
+        );
     }
 }
 

@@ -116,11 +116,7 @@ impl Replay {
         let mut printed = tools.printed("a.cubin");
         for function in functions.values_mut() {
             let texts = printed.remove(function.symbol.as_ref().unwrap()).unwrap();
-            function
-                .instructions
-                .iter_mut()
-                .zip(texts)
-                .for_each(|(it, text)| it.text = Some(text.text));
+            function.disassembly = texts.into_iter().map(|it| it.text).collect();
         }
         Replay {
             image,
@@ -276,7 +272,7 @@ pub fn in_loop<'p>(analysis: &Analysis<'p>, kernel: &Truth, mnemonic: &str) -> V
     let body = timed_loop(analysis, kernel).addresses;
     let mut rows = analysis.rows_of(kernel.id, By::Instruction);
     rows.retain(|row| {
-        let text = row.instruction.unwrap().text.as_deref().unwrap();
+        let text = row.text().unwrap();
         body.contains(&row.addresses[0]) && parts(text).0.starts_with(mnemonic)
     });
     rows.sort_by_key(|row| row.addresses[0]);

@@ -50,9 +50,11 @@ pub fn poison(profile: &mut Profile) {
             frame.function = frame.function.as_ref().map(shared);
             frame.file = frame.file.as_ref().map(shared);
         }
-        for instruction in &mut function.instructions {
-            instruction.text = instruction.text.as_deref().map(poisoned);
-        }
+        let lines = function
+            .instructions
+            .iter()
+            .flat_map(|it| function.text(it));
+        function.disassembly = lines.map(poisoned).collect();
     }
     let source = |(path, mut source): (String, Source)| {
         let start = format!("\n{}", HOSTILE.replace('\n', " "));

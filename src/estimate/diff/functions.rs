@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::profile::{CodeKind, Device, Function, FunctionId, Instruction, Profile};
+use crate::profile::{CodeKind, Device, Function, FunctionId, Profile};
 
 /// Functions that count as one: the copies, clones and instances of one name, on either side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -120,16 +120,10 @@ fn without_parameters(name: &str) -> &str {
     name
 }
 
-/// An instruction's mnemonic, which survives a change of registers and addresses.
-pub fn opcode(instruction: &Instruction) -> &str {
-    let mut words = instruction.text.as_deref().unwrap_or("").split_whitespace();
-    words.find(|word| !word.starts_with('@')).unwrap_or("")
-}
-
 fn opcode_hash(function: &Function) -> u64 {
     let mut hash = Xxh3::new();
     for instruction in &function.instructions {
-        hash.update(opcode(instruction).as_bytes());
+        hash.update(function.mnemonic(instruction).unwrap_or("").as_bytes());
         hash.update(&[instruction.length]);
     }
     hash.digest()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::functions::{Family, families, opcode};
+use super::functions::{Family, families};
 use super::lines::LineMap;
 use crate::estimate::{By, Row};
 use crate::profile::{Device, Function, FunctionId, Profile};
@@ -74,7 +74,7 @@ enum Key<'p> {
     /// By the number of its header among the function's instructions.
     UnplacedLoop(Family, Option<usize>),
     /// The n-th instruction with this opcode on its line.
-    Instruction(Family, Place<'p>, &'p str, usize),
+    Instruction(Family, Place<'p>, Option<&'p str>, usize),
 }
 
 struct Matcher<'p> {
@@ -123,7 +123,7 @@ impl<'p> Matcher<'p> {
                 let ordinals = ordinals.or_insert_with(|| ordinals_on_lines(function));
                 let index = function.index_of(instruction.address);
                 let ordinal = index.map_or(0, |index| ordinals[index]);
-                Key::Instruction(family, place, opcode(instruction), ordinal)
+                Key::Instruction(family, place, function.mnemonic(instruction), ordinal)
             }
             _ => Key::Line(place),
         }
@@ -174,7 +174,9 @@ fn ordinals_on_lines(function: &Function) -> Vec<usize> {
     let ordinal = |instruction| {
         let frame = function.shown_frame(instruction);
         let line = frame.map(|frame| (&frame.file, frame.line));
-        let count = seen.entry((line, opcode(instruction))).or_insert(0);
+        let count = seen
+            .entry((line, function.mnemonic(instruction)))
+            .or_insert(0);
         *count += 1;
         *count - 1
     };

@@ -152,7 +152,7 @@ impl OpenBinary {
             for function in functions {
                 let entry = function.entry.0;
                 let code = code_at(file, &self.segments, &(entry..ends[&entry]));
-                function.instructions = disassembler.function(code, entry);
+                (function.instructions, function.disassembly) = disassembler.function(code, entry);
             }
         };
         let info = rayon::in_place_scope(|scope| {
@@ -171,14 +171,10 @@ impl OpenBinary {
     fn outline(&self, entry: u64) -> Function {
         let symbol = self.extents.symbol(entry);
         Function {
-            device: Device::Cpu,
-            kind: CodeKind::Compiled,
-            module: self.module.clone(),
             name: symbol.map(function_name),
             symbol: symbol.map(str::to_owned),
             entry: Address(entry),
-            instructions: Vec::new(),
-            frames: Vec::new(),
+            ..Function::new(Device::Cpu, CodeKind::Compiled, self.module.clone())
         }
     }
 }

@@ -12,7 +12,7 @@ use super::extents::Extents;
 use super::spin;
 use super::stubs::Slot;
 use crate::profile::x86::{Pace, Role, X86};
-use crate::profile::{Detail, Flow, Instruction};
+use crate::profile::{Detail, Disassembly, Flow, Instruction};
 use crate::units::Address;
 
 /// A callee's name is cut to this many characters. Templates make names of thousands.
@@ -47,10 +47,10 @@ impl<'a> Disassembler<'a> {
 
     /// Decodes from the entry to the end. Hand-written assembly may keep data between its blocks,
     /// so the decoder falls back into step at the target of every forward branch.
-    pub fn function(&mut self, code: &[u8], entry: u64) -> Vec<Instruction> {
+    pub fn function(&mut self, code: &[u8], entry: u64) -> (Vec<Instruction>, Disassembly) {
         let mut decoder = Decoder::with_ip(64, code, entry, DecoderOptions::NONE);
         let mut instructions = Vec::<Instruction>::new();
-        let mut decodings = Vec::new();
+        let (mut lines, mut decodings) = (Vec::new(), Vec::new());
         let mut targets = BTreeSet::new();
         let mut position = 0;
         while position < code.len() && decoder.set_position(position).is_ok() {
@@ -62,22 +62,24 @@ impl<'a> Disassembler<'a> {
             // Old glibc jumps over a `lock` prefix, into the instruction.
             let is_code =
                 !decoded.is_invalid() && (straddled.is_none() || decoded.has_lock_prefix());
-            let instruction = match is_code {
+            let (instruction, text) = match is_code {
                 true => self.instruction(&decoded),
-                false => data_byte(address, code[position]),
+                false => (data_byte(address), format!(".byte {:#04x}", code[position])),
             };
             if let Flow::Branch(target) | Flow::Jump(target) = instruction.flow {
                 targets.insert(target.0);
             }
             position += usize::from(instruction.length);
             instructions.push(instruction);
+            lines.push(text);
             let mut decoding = if is_code { decoded } else { Default::default() };
             decoding.set_ip(address);
             decodings.push(decoding);
         }
         spin::mark(&mut instructions, code, entry);
         self.mark_clock(&mut instructions, &decodings);
-        instructions
+        instructions.shrink_to_fit();
+        (instructions, lines.into_iter().collect())
     }
 
     fn mark_clock(&mut self, instructions: &mut [Instruction], code: &[iced_x86::Instruction]) {
@@ -94,7 +96,7 @@ impl<'a> Disassembler<'a> {
         }
     }
 
-    fn instruction(&mut self, decoded: &iced_x86::Instruction) -> Instruction {
+    fn instruction(&mut self, decoded: &iced_x86::Instruction) -> (Instruction, String) {
         let mut text = String::new();
         self.formatter.format(decoded, &mut text);
         let detail = Detail::X86(X86 {
@@ -117,15 +119,15 @@ impl<'a> Disassembler<'a> {
         {
             text.push_str(self.notes.entry(target.0).or_insert_with(|| note(symbol)));
         }
-        Instruction {
+        let instruction = Instruction {
             address: Address(decoded.ip()),
             length: decoded.len() as u8,
-            text: Some(text),
             frame: None,
             flow,
             detail,
             column: 0,
-        }
+        };
+        (instruction, text)
     }
 }
 
@@ -137,11 +139,10 @@ fn note(symbol: &str) -> String {
     }
 }
 
-fn data_byte(address: u64, byte: u8) -> Instruction {
+fn data_byte(address: u64) -> Instruction {
     Instruction {
         address: Address(address),
         length: 1,
-        text: Some(format!(".byte {byte:#04x}")),
         frame: None,
         flow: Flow::Leave,
         detail: Detail::X86(X86::default()),

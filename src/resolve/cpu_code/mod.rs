@@ -111,20 +111,16 @@ impl CpuCode {
     pub fn named(&mut self, kind: CodeKind, module: &str, name: Option<&str>) -> Site {
         let function = FunctionId::new(module, name.unwrap_or("").as_bytes());
         if self.named.insert(function) {
+            let module = Module {
+                name: module.into(),
+                path: None,
+                key: module.into(),
+                architecture: ARCHITECTURE.into(),
+            };
             let described = Function {
-                device: Device::Cpu,
-                kind,
-                module: Module {
-                    name: module.into(),
-                    path: None,
-                    key: module.into(),
-                    architecture: ARCHITECTURE.into(),
-                },
                 name: name.map(super::names::demangle),
                 symbol: name.map(str::to_owned),
-                entry: Address(0),
-                instructions: Vec::new(),
-                frames: Vec::new(),
+                ..Function::new(Device::Cpu, kind, module)
             };
             self.undescribed_names.push((function, described));
         }

@@ -24,7 +24,6 @@ impl Section<'_> {
         let instruction = |(word, address): (Word, u64)| Instruction {
             address: Address(address),
             length: INSTRUCTION_BYTES,
-            text: None,
             frame: None,
             flow: self.flow(word, address),
             detail: Detail::Sass(word.sass()),

@@ -19,7 +19,7 @@ pub use encoding::CHECKED_ARCHITECTURES;
 pub use locate::nvdisasm_candidates;
 
 use crate::profile::sass::{INSTRUCTION_BYTES, Op};
-use crate::profile::{CodeKind, Device, Flow, Function, FunctionId, Module, Site};
+use crate::profile::{CodeKind, Device, Flow, Function, FunctionId, Instruction, Module, Site};
 use crate::resolve::names::demangle;
 use crate::units::Address;
 use crate::warning::Warning;
@@ -266,20 +266,16 @@ impl Image {
 impl Described<'_> {
     /// A function of which only the name is known so far.
     fn named(crc: u64, id: FunctionId, symbol: String) -> Self {
+        let module = Module {
+            name: format!("{:08x}.cubin", crc as u32).into(),
+            path: None,
+            key: format!("{crc:016x}").into(),
+            architecture: "unknown".into(),
+        };
         let function = Function {
-            device: Device::Gpu,
-            kind: CodeKind::Unknown,
-            module: Module {
-                name: format!("{:08x}.cubin", crc as u32).into(),
-                path: None,
-                key: format!("{crc:016x}").into(),
-                architecture: "unknown".into(),
-            },
             name: (!symbol.is_empty()).then(|| demangle(&symbol)),
             symbol: (!symbol.is_empty()).then_some(symbol),
-            entry: Address(0),
-            instructions: Vec::new(),
-            frames: Vec::new(),
+            ..Function::new(Device::Gpu, CodeKind::Unknown, module)
         };
         Described {
             id,
@@ -290,13 +286,14 @@ impl Described<'_> {
     }
 
     fn set_text(&mut self, lines: Vec<String>) {
-        for (instruction, mut text) in self.function.instructions.iter_mut().zip(lines) {
-            if let Some(callee) = self.linked.get(&instruction.address.0)
-                && let Some((head, _)) = text.rsplit_once(" 0x")
-            {
-                text = format!("{head} `({callee})");
+        let with_callee = |(instruction, text): (&Instruction, String)| {
+            let callee = self.linked.get(&instruction.address.0);
+            match callee.zip(text.rsplit_once(" 0x")) {
+                Some((callee, (head, _))) => format!("{head} `({callee})"),
+                None => text,
             }
-            instruction.text = Some(text);
-        }
+        };
+        let lines = self.function.instructions.iter().zip(lines);
+        self.function.disassembly = lines.map(with_callee).collect();
     }
 }

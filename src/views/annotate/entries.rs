@@ -113,15 +113,14 @@ fn loop_start<'l, 'p>(row: &'l Row<'p>, depth: u32) -> Entry<'l, 'p> {
 }
 
 fn instruction<'l, 'p>(step: &'l Step<'p>) -> Entry<'l, 'p> {
-    let code = step.instruction.text.as_deref().unwrap_or_default();
     let row = step.row.as_ref();
     let cause = row
         .and_then(awaited)
         .map(|cause| format!("waits for {:x}", cause.0));
     let remarks = Vec::from_iter(row.and_then(remark).into_iter().chain(cause)).join("; ");
     let code = match remarks.as_str() {
-        "" => code.to_owned(),
-        remarks => format!("{code}  # {remarks}"),
+        "" => step.text.to_owned(),
+        remarks => format!("{}  # {remarks}", step.text),
     };
     Entry {
         kind: Kind::Instruction,

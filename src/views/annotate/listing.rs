@@ -23,6 +23,7 @@ pub struct Listing<'p> {
 
 pub struct Step<'p> {
     pub instruction: &'p Instruction,
+    pub text: &'p str,
     pub position: Option<Position<'p>>,
     /// `None` when it neither ran nor drew a sample.
     pub row: Option<Row<'p>>,
@@ -37,6 +38,7 @@ impl<'p> Listing<'p> {
         let (function, part) = (of.function, of.part());
         let step = |instruction| Step {
             instruction,
+            text: function.text(instruction).unwrap_or_default(),
             position: function
                 .shown_frame(instruction)
                 .and_then(|frame| frame.file.as_deref().zip(frame.line)),

@@ -106,7 +106,7 @@ pub fn listing(analysis: &Analysis, function: &Row, page: &Page, sources: &Sourc
         );
         Instruction {
             address: hexadecimal(step.instruction.address),
-            text: step.instruction.text.clone().unwrap_or_default(),
+            text: step.text.to_owned(),
             line: step
                 .position
                 .and_then(|position| indices.get(&position).copied()),

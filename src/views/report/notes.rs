@@ -52,7 +52,8 @@ pub fn under(row: &Row, by: By, kernels: &[Kernel]) -> Vec<String> {
 pub fn unsampled(functions: &[Row], report: &Report) -> Option<String> {
     let is_unsampled = |row: &&Row| row.costs.gpu.duration_ns.is_some() && row.costs.samples == 0;
     let unsampled = functions.iter().filter(is_unsampled);
-    let unsampled = Vec::from_iter(unsampled.filter(|row| report.accepts_name(&row.function.label())));
+    let unsampled =
+        Vec::from_iter(unsampled.filter(|row| report.accepts_name(&row.function.label())));
     let ns: f64 = unsampled.iter().map(|row| row.spent_ns()).sum();
     let (longest, total_ns) = (unsampled.first()?, Row::total_ns(functions));
     (ns >= NOTABLE_SHARE * total_ns).then(|| {
