@@ -1,7 +1,7 @@
 //! `cyclemap export`.
 
-use std::fs;
-use std::io::Read;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -49,9 +49,9 @@ pub fn run(args: Args) -> Result<u8> {
         Target::Perfetto => perfetto::write,
         Target::Parquet => return write_tables(&args, &profile, &selection),
     };
-    let mut content = Vec::new();
-    write(&Analysis::new(&profile, &selection), &mut content)?;
-    save(&args.output, &content, &profile)?;
+    let mut out = Output::new(args.output, &profile)?;
+    write(&Analysis::new(&profile, &selection), &mut out)?;
+    out.flush()?;
     Ok(0)
 }
 
@@ -63,21 +63,51 @@ fn write_tables(args: &Args, profile: &Profile, selection: &Selection) -> Result
             folder.display()
         )
     })?;
-    for (name, content) in parquet::tables(profile, selection)? {
-        save(&folder.join(format!("{name}.parquet")), &content, profile)?;
-    }
+    let output = |name| Output::new(folder.join(format!("{name}.parquet")), profile);
+    let mut files: Vec<_> = parquet::tables().map(output).collect::<Result<_>>()?;
+    parquet::write(profile, selection, files.iter_mut().map(|it| it as _))?;
+    files.iter_mut().try_for_each(Write::flush)?;
     Ok(0)
 }
 
-/// Writes a file, unless a profile, a program or one of `profile`'s sources is in its place.
-pub(super) fn save(path: &Path, content: &[u8], profile: &Profile) -> Result<()> {
-    let shown = path.display();
-    if let Some(kind) = precious(path, profile) {
-        bail!(UsageError(format!(
-            "{shown} is {kind}; give -o another name"
-        )));
+/// A file that is replaced only once there is something to write.
+pub(super) struct Output {
+    path: PathBuf,
+    file: Option<BufWriter<File>>,
+}
+
+impl Output {
+    /// Fails if a profile, a program or one of `profile`'s sources is in its place.
+    pub(super) fn new(path: PathBuf, profile: &Profile) -> Result<Self> {
+        if let Some(kind) = precious(&path, profile) {
+            let shown = path.display();
+            bail!(UsageError(format!(
+                "{shown} is {kind}; give -o another name"
+            )));
+        }
+        Ok(Output { path, file: None })
     }
-    fs::write(path, content).with_context(|| format!("cannot write {shown}"))
+
+    fn failure(&self, error: io::Error) -> io::Error {
+        io::Error::other(format!("cannot write {}: {error}", self.path.display()))
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = match &mut self.file {
+            Some(file) => file.write(bytes),
+            none => {
+                File::create(&self.path).and_then(|it| none.insert(BufWriter::new(it)).write(bytes))
+            }
+        };
+        written.map_err(|error| self.failure(error))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let flushed = self.file.iter_mut().try_for_each(Write::flush);
+        flushed.map_err(|error| self.failure(error))
+    }
 }
 
 fn precious(path: &Path, profile: &Profile) -> Option<&'static str> {

@@ -1,11 +1,12 @@
 //! `cyclemap html`.
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use regex_lite::Regex;
 
-use super::export::save;
+use super::export::Output;
 use super::selection::rank;
 use crate::estimate::Analysis;
 use crate::profile::store;
@@ -30,7 +31,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<u8> {
     let profile = store::load(&args.file)?;
     let analysis = Analysis::new(&profile, &rank(&profile, args.rank)?);
+    let mut out = Output::new(args.output, &profile)?;
     let page = html::page(&analysis, args.filter.as_ref())?;
-    save(&args.output, page.as_bytes(), &profile)?;
+    out.write_all(page.as_bytes())?;
+    out.flush()?;
     Ok(0)
 }

@@ -1,8 +1,9 @@
 //! The one way from a profile to costs, which every view takes.
 
-use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
+use std::sync::{Mutex, PoisonError};
 
+use rayon::prelude::*;
 use regex_lite::Regex;
 
 use super::cpu::CpuModel;
@@ -11,6 +12,9 @@ use super::grouping::Grouping;
 use super::{By, CostModel, Inlined, Job, Row, Selection, coverage};
 use crate::profile::{Device, Function, FunctionId, Profile};
 use crate::warning::{self, OUTPUT_DIFFERS, Warning};
+
+/// About so many instructions have their rows in memory at once, for a view that can do with that.
+const BATCH_INSTRUCTIONS: usize = 50_000;
 
 pub struct Analysis<'p> {
     pub profile: &'p Profile,
@@ -38,42 +42,81 @@ impl<'p> Analysis<'p> {
     }
 
     /// The rows of the functions that `keep` accepts, the most time first.
-    pub fn rows_where(&self, by: By, keep: impl Fn(&Function) -> bool) -> Vec<Row<'p>> {
-        let ids = [self.cpu.functions(), self.gpu.functions()]
-            .concat()
-            .into_iter();
-        let kept = ids.filter(|id| self.profile.functions.get(id).is_some_and(&keep));
-        sorted(
-            kept.flat_map(|id| self.unsorted_rows(id, by, None))
-                .collect(),
-        )
+    pub fn rows_where(&self, by: By, keep: impl Fn(&Function) -> bool + Sync) -> Vec<Row<'p>> {
+        self.top_rows(by, keep, None, usize::MAX).0
     }
 
     /// The rows of the functions whose names match, also where they were inlined into others.
     pub fn rows_matching(&self, by: By, filter: Option<&Regex>) -> Vec<Row<'p>> {
-        let Some(filter) = filter else {
-            return self.rows(by);
-        };
+        self.top_rows(by, |_| true, filter, usize::MAX).0
+    }
+
+    /// The first `top` of the rows that meet both conditions, and how many there are in all.
+    pub fn top_rows(
+        &self,
+        by: By,
+        keep: impl Fn(&Function) -> bool + Sync,
+        filter: Option<&Regex>,
+        top: usize,
+    ) -> (Vec<Row<'p>>, usize) {
         // A few names fill most frames, and those of templates are long.
-        let verdicts = RefCell::new(HashMap::<String, bool>::new());
-        let matches = |name: &str| {
-            let known = verdicts.borrow().get(name).copied();
-            known.unwrap_or_else(|| {
-                let verdict = filter.is_match(name);
-                verdicts.borrow_mut().insert(name.to_owned(), verdict);
-                verdict
-            })
+        let verdicts = Mutex::new(HashMap::<String, bool>::new());
+        let matches = |filter: &Regex, name: &str| {
+            let mut verdicts = verdicts.lock().unwrap_or_else(PoisonError::into_inner);
+            match verdicts.get(name) {
+                Some(&verdict) => verdict,
+                None => *(verdicts.entry(name.to_owned())).or_insert(filter.is_match(name)),
+            }
         };
-        let rows = |id| {
-            let function = self.profile.functions.get(&id)?;
-            let part = match filter.is_match(&function.label()) {
-                true => None,
-                false => Some(Inlined::find(function, matches)?),
+        let rows_of = |id| {
+            let function = self.profile.functions.get(&id).filter(|it| keep(it))?;
+            let part = match filter.filter(|it| !it.is_match(&function.label())) {
+                Some(filter) => Some(Inlined::find(function, |name| matches(filter, name))?),
+                None => None,
             };
-            Some(self.unsorted_rows(id, by, part.as_ref()))
+            let rows = self.unsorted_rows(id, by, part.as_ref());
+            let count = rows.len();
+            Some((rows, count))
+        };
+        let first = |rows| {
+            let mut rows = sorted(rows);
+            rows.truncate(top);
+            rows
+        };
+        let join = |(mut rows, count): (Vec<_>, usize), (more, more_count)| {
+            rows.extend::<Vec<_>>(more);
+            let has_many = rows.len() / 4 > top;
+            (
+                if has_many { first(rows) } else { rows },
+                count + more_count,
+            )
         };
         let ids = [self.cpu.functions(), self.gpu.functions()].concat();
-        sorted(ids.into_iter().filter_map(rows).flatten().collect())
+        let all = ids.into_par_iter().filter_map(rows_of);
+        let (rows, count) = all.reduce(Default::default, join);
+        (first(rows), count)
+    }
+
+    /// The rows inside these function rows, a few functions at a time. Each batch is sorted.
+    pub fn rows_in_batches<'f>(
+        &self,
+        functions: &'f [Row<'p>],
+        by: By,
+    ) -> impl Iterator<Item = (&'f [Row<'p>], Vec<Row<'p>>)> {
+        let mut instructions = 0;
+        let batches = functions.chunk_by(move |function, _| {
+            instructions += function.addresses.len();
+            let has_room = instructions < BATCH_INSTRUCTIONS;
+            instructions *= usize::from(has_room);
+            has_room
+        });
+        batches.map(move |batch| {
+            let rows_of = |function: &Row| self.unsorted_rows(function.id, by, None);
+            (
+                batch,
+                sorted(batch.par_iter().flat_map_iter(rows_of).collect()),
+            )
+        })
     }
 
     /// The rows inside a function's row, the most time first.

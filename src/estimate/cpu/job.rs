@@ -1,6 +1,6 @@
 //! Everything that is worked out once for a job: which runs to use, and what they showed.
 
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -46,8 +46,8 @@ pub struct JobModel<'p> {
     pub cycles: Option<Gauge>,
     pub agreement: Agreement,
     functions: FxHashMap<FunctionId, Activities<'p>>,
-    inclusive: OnceCell<Inclusive>,
-    calls: OnceCell<FxHashMap<(Site, FunctionId), f64>>,
+    inclusive: OnceLock<Inclusive>,
+    calls: OnceLock<FxHashMap<(Site, FunctionId), f64>>,
 }
 
 impl<'p> TimedRun<'p> {
@@ -147,8 +147,8 @@ impl<'p> JobModel<'p> {
             nanoseconds: None,
             cycles: None,
             agreement: Agreement::default(),
-            inclusive: OnceCell::new(),
-            calls: OnceCell::new(),
+            inclusive: OnceLock::new(),
+            calls: OnceLock::new(),
         };
         model.calibrate();
         model.agreement = Agreement::of(&model);

@@ -29,6 +29,8 @@ mod tallies;
 
 use std::collections::BTreeSet;
 
+use rayon::prelude::*;
+
 pub use activity::Activity;
 pub use calls::Call;
 pub use detail::{CpuDetail, Withheld};
@@ -53,7 +55,7 @@ impl<'p> CpuModel<'p> {
         let model = |job| JobModel::new(profile, job, selection);
         CpuModel {
             profile,
-            jobs: jobs.iter().filter_map(model).collect(),
+            jobs: jobs.par_iter().filter_map(model).collect(),
         }
     }
 

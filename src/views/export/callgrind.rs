@@ -1,6 +1,6 @@
 //! Callgrind's text format, version 1, which KCachegrind and `callgrind_annotate` read.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use super::stacks;
@@ -57,64 +57,66 @@ fn cost(&(device, quantity, ..): &Event, row: &Row) -> Option<u64> {
 }
 
 pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
-    let mut rows = analysis.rows(By::Instruction);
+    let mut functions = analysis.rows(By::Function);
+    functions.sort_by_cached_key(|row| row.id);
+    let mut unsampled = stacks::unsampled_kernels(analysis);
     // Their instructions have rows already, if they were counted.
-    rows.extend(
-        stacks::unsampled_kernels(analysis)
-            .into_iter()
-            .map(|mut row| {
-                row.costs.instructions = None;
-                row
-            }),
-    );
-    let mut events = EVENTS.to_vec();
-    events.retain(|event| rows.iter().any(|row| cost(event, row).is_some()));
+    (unsampled.iter_mut()).for_each(|row| row.costs.instructions = None);
+    let mut totals = EVENTS.map(|event| (event, None::<u64>));
+    let batches = || analysis.rows_in_batches(&functions, By::Instruction);
+    for rows in batches().map(|it| it.1).chain([unsampled.clone()]) {
+        for (event, total) in &mut totals {
+            let costs = rows.iter().filter_map(|row| cost(event, row));
+            *total = costs.chain(*total).reduce(u64::saturating_add);
+        }
+    }
+    let known = totals
+        .into_iter()
+        .filter_map(|(event, total)| Some((event, total?.to_string())));
+    let (events, totals): (Vec<_>, Vec<_>) = known.unzip();
     if events.is_empty() {
         return Err(io::Error::other(
             "the profile has no samples and no counts; try --to perfetto",
         ));
     }
-    write_header(analysis, &events, &rows, out)?;
+    write_header(analysis, &events, &totals, out)?;
 
-    let calls = analysis.cpu.calls();
-    let mut functions = BTreeMap::<FunctionId, (Vec<&Row>, Vec<&Call>)>::new();
-    for row in &rows {
-        functions.entry(row.id).or_default().0.push(row);
-    }
-    for call in &calls {
-        functions
-            .entry(call.site.function)
-            .or_default()
-            .1
-            .push(call);
-    }
     let mut body = Body {
         out,
         events,
         names: HashMap::new(),
         file: "",
     };
-    let code = &analysis.profile.functions;
-    for (id, (mut rows, calls)) in functions {
-        let Some(function) = code.get(&id) else {
-            continue;
-        };
-        body.start(function)?;
-        rows.sort_by_key(|row| row.addresses.first());
-        rows.iter().try_for_each(|row| body.instruction(row))?;
-        for call in calls {
-            if let Some(callee) = code.get(&call.callee) {
-                body.call(function, call, callee)?;
+    let calls = analysis.cpu.calls();
+    for (batch, rows) in batches() {
+        let mut rows = Vec::from_iter(rows.iter().chain(&unsampled));
+        rows.sort_by_key(|row| (row.id, row.addresses.first()));
+        for &Row { id, function, .. } in batch {
+            let own = with_id(&rows, id, |row| row.id);
+            let calls = with_id(&calls, id, |call| call.site.function);
+            if !own.is_empty() || !calls.is_empty() {
+                body.start(function)?;
+            }
+            own.iter().try_for_each(|row| body.instruction(row))?;
+            for call in calls {
+                if let Some(callee) = analysis.profile.functions.get(&call.callee) {
+                    body.call(function, call, callee)?;
+                }
             }
         }
     }
     Ok(())
 }
 
+/// One function's part of a list that is sorted by function.
+fn with_id<T>(all: &[T], id: FunctionId, id_of: impl Fn(&T) -> FunctionId) -> &[T] {
+    &all[all.partition_point(|it| id_of(it) < id)..all.partition_point(|it| id_of(it) <= id)]
+}
+
 fn write_header(
     analysis: &Analysis,
     events: &[Event],
-    rows: &[Row],
+    totals: &[String],
     out: &mut dyn Write,
 ) -> io::Result<()> {
     writeln!(out, "# callgrind format\nversion: 1\ncreator: cyclemap")?;
@@ -133,11 +135,6 @@ fn write_header(
         writeln!(out, "# {name}: {description}")?;
     }
     let names: Vec<&str> = events.iter().map(|event| event.2).collect();
-    let total = |event| {
-        let costs = rows.iter().filter_map(|row| cost(event, row));
-        costs.fold(0, u64::saturating_add).to_string()
-    };
-    let totals: Vec<String> = events.iter().map(total).collect();
     writeln!(
         out,
         "events: {}\nsummary: {}",

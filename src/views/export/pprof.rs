@@ -1,14 +1,16 @@
 //! pprof's gzipped protocol buffer, with the field numbers of its `profile.proto`.
+//!
+//! Messages that follow each other read as one, so it is written in pieces.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
+use rustc_hash::FxHashMap;
 
 use super::stacks;
-use crate::estimate::cpu::Frame;
+use crate::estimate::cpu::{Frame, Stack};
 use crate::estimate::{Analysis, By};
 use crate::profile::{self, Device, Module, Site};
 
@@ -93,99 +95,131 @@ struct Function {
     filename: u64,
 }
 
-/// The values of one device: their names, and their units. They are in this order in a sample.
-const VALUES: [(&str, &str); 3] = [
-    ("time", "nanoseconds"),
-    ("instructions", "count"),
-    ("samples", "count"),
+#[derive(Clone, Copy, PartialEq)]
+enum Quantity {
+    Time,
+    Instructions,
+    Samples,
+    Duration,
+}
+
+/// The values that a sample can have, in order, with their names and units.
+const VALUES: [((Device, Quantity), &str, &str); 7] = [
+    ((Device::Gpu, Quantity::Time), "gpu_time", "nanoseconds"),
+    (
+        (Device::Gpu, Quantity::Instructions),
+        "gpu_instructions",
+        "count",
+    ),
+    ((Device::Gpu, Quantity::Samples), "gpu_samples", "count"),
+    ((Device::Cpu, Quantity::Time), "cpu_time", "nanoseconds"),
+    (
+        (Device::Cpu, Quantity::Instructions),
+        "cpu_instructions",
+        "count",
+    ),
+    ((Device::Cpu, Quantity::Samples), "cpu_samples", "count"),
+    (
+        (Device::Gpu, Quantity::Duration),
+        "gpu_duration",
+        "nanoseconds",
+    ),
 ];
-/// Follows the values of both devices, and is shown by default.
-const DURATION: usize = 2 * VALUES.len();
 
 pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
-    let mut builder = Builder::new(analysis.profile);
-    let rows = analysis.rows(By::Instruction);
-    if let Some(hottest) = rows.first() {
-        // pprof names a profile after its first mapping.
-        builder.mapping(&hottest.function.module);
-    }
-    let mut samples: Vec<(Vec<u64>, [Option<u64>; DURATION + 1])> = Vec::new();
-    let devices = [(Device::Gpu, "gpu"), (Device::Cpu, "cpu")];
-    for (offset, (device, _)) in [0, VALUES.len()].into_iter().zip(devices) {
-        let mut add = |sites: &[Site], own: [Option<u64>; 3]| {
-            let mut values = [None; DURATION + 1];
-            values[offset..][..own.len()].copy_from_slice(&own);
-            let locations = sites.iter().filter_map(|&site| builder.location(site));
-            samples.push((locations.collect(), values));
-        };
-        for stack in stacks::of(analysis, device) {
-            let time = stack.time_ns.map(|time| time.round() as u64);
-            add(&stack.sites, [time, None, Some(stack.samples)]);
-        }
-        for row in rows.iter().filter(|row| row.function.device == device) {
-            if let (Some(count @ 1..), &[address]) = (row.costs.instructions, &row.addresses[..]) {
-                let function = row.id;
-                add(&[Site { function, address }], [None, Some(count), None]);
-            }
-        }
-    }
-    for stack in stacks::by_duration(analysis, Device::Gpu) {
-        let mut values = [None; DURATION + 1];
-        values[DURATION] = stack.time_ns.map(|time| time.round() as u64);
-        let locations = stack
-            .sites
-            .iter()
-            .filter_map(|&site| builder.location(site));
-        samples.push((locations.collect(), values));
-    }
-
+    let functions = analysis.rows(By::Function);
+    let sampled = [Device::Gpu, Device::Cpu].map(|device| (device, stacks::of(analysis, device)));
+    let durations = stacks::by_duration(analysis, Device::Gpu);
     // A value that nothing has is left out, so that it cannot read as zero.
-    let mut known: Vec<usize> = (0..=DURATION).collect();
-    known.retain(|&index| samples.iter().any(|(_, values)| values[index].is_some()));
-    if known.is_empty() {
+    let mut values = VALUES.to_vec();
+    values.retain(|&((device, quantity), ..)| {
+        let own = sampled.iter().filter(|it| it.0 == device);
+        let mut stacks = own.flat_map(|it| &it.1);
+        let mut rows = functions.iter().filter(|it| it.function.device == device);
+        match quantity {
+            Quantity::Time => stacks.any(|it| it.time_ns.is_some()),
+            Quantity::Instructions => rows.any(|it| it.costs.instructions > Some(0)),
+            Quantity::Samples => stacks.next().is_some(),
+            Quantity::Duration => !durations.is_empty(),
+        }
+    });
+    if values.is_empty() {
         return Err(io::Error::other(
             "the profile has no samples and no counts; try --to perfetto",
         ));
     }
-    for &index in &known {
-        let (device, (name, unit)) = match index {
-            DURATION => ("gpu", ("duration", "nanoseconds")),
-            _ => (devices[index / 3].1, VALUES[index % 3]),
-        };
-        let (kind, unit) = (
-            builder.string(&format!("{device}_{name}")),
-            builder.string(unit),
-        );
+
+    let mut builder = Builder::new(analysis.profile);
+    for &((_, quantity), name, unit) in &values {
+        let (kind, unit) = (builder.string(name), builder.string(unit));
         builder.message.sample_type.push(ValueType { kind, unit });
-    }
-    let comments = analysis.warnings().into_iter();
-    let comments = comments
-        .map(|warning| builder.string(&warning.message))
-        .collect();
-    let mut message = builder.message;
-    message.comment = comments;
-    let shown = known.iter().position(|&it| it == DURATION).unwrap_or(0);
-    message.default_sample_type = message.sample_type[shown].kind;
-    message.sample = Vec::from_iter(samples.into_iter().map(|(location_id, values)| {
-        let value = |&index: &usize| values[index].unwrap_or(0).min(i64::MAX as u64) as i64;
-        Sample {
-            location_id,
-            value: known.iter().map(value).collect(),
+        if builder.message.default_sample_type == 0 || quantity == Quantity::Duration {
+            builder.message.default_sample_type = kind;
         }
-    }));
-    let mut gzip = GzEncoder::new(out, Compression::default());
-    gzip.write_all(&message.encode_to_vec())?;
+    }
+    for warning in analysis.warnings() {
+        let comment = builder.string(&warning.message);
+        builder.message.comment.push(comment);
+    }
+    if let Some(hottest) = functions.first() {
+        // pprof names a profile after its first mapping.
+        builder.mapping(&hottest.function.module);
+    }
+    let sample = |location_id, device, own: &[(Quantity, u64)]| {
+        let value = |&(key, ..): &(_, _, _)| own.iter().find(|it| (device, it.0) == key);
+        let value = values.iter().map(value);
+        let value = value.map(|it| it.map_or(0, |it| it.1.min(i64::MAX as u64) as i64));
+        let value = value.collect();
+        Sample { location_id, value }
+    };
+    let time = |stack: &Stack| stack.time_ns.unwrap_or(0.0).round() as u64;
+    for (device, stacks) in sampled {
+        for stack in stacks {
+            let own = [
+                (Quantity::Time, time(&stack)),
+                (Quantity::Samples, stack.samples),
+            ];
+            let locations = builder.stack(&stack);
+            builder.message.sample.push(sample(locations, device, &own));
+        }
+    }
+    for stack in durations {
+        let (own, locations) = ([(Quantity::Duration, time(&stack))], builder.stack(&stack));
+        builder
+            .message
+            .sample
+            .push(sample(locations, Device::Gpu, &own));
+    }
+    let mut gzip = GzEncoder::new(out, Compression::fast());
+    for (_, rows) in analysis.rows_in_batches(&functions, By::Instruction) {
+        for row in &rows {
+            if let (Some(count @ 1..), &[address]) = (row.costs.instructions, &row.addresses[..]) {
+                let function = row.id;
+                let location = Vec::from_iter(builder.location(Site { function, address }));
+                let own = [(Quantity::Instructions, count)];
+                builder
+                    .message
+                    .sample
+                    .push(sample(location, row.function.device, &own));
+            }
+        }
+        gzip.write_all(&std::mem::take(&mut builder.message).encode_to_vec())?;
+    }
+    gzip.write_all(&builder.message.encode_to_vec())?;
     gzip.try_finish()
 }
 
 /// Gives each string, module, function and instruction one id.
 struct Builder<'p> {
     profile: &'p profile::Profile,
+    /// What has not been written yet.
     message: Profile,
-    strings: HashMap<String, u64>,
-    mappings: HashMap<&'p str, u64>,
-    functions: HashMap<(u64, u64), u64>,
-    locations: HashMap<Site, u64>,
+    strings: FxHashMap<String, u64>,
+    mappings: FxHashMap<&'p str, u64>,
+    functions: FxHashMap<(u64, u64), u64>,
+    /// Those on stacks. Each of the others is asked for once.
+    locations: FxHashMap<Site, u64>,
+    last_location: u64,
 }
 
 impl<'p> Builder<'p> {
@@ -193,10 +227,11 @@ impl<'p> Builder<'p> {
         let mut builder = Builder {
             profile,
             message: Profile::default(),
-            strings: HashMap::new(),
-            mappings: HashMap::new(),
-            functions: HashMap::new(),
-            locations: HashMap::new(),
+            strings: FxHashMap::default(),
+            mappings: FxHashMap::default(),
+            functions: FxHashMap::default(),
+            locations: FxHashMap::default(),
+            last_location: 0,
         };
         // The format requires the empty string first.
         builder.string("");
@@ -236,6 +271,15 @@ impl<'p> Builder<'p> {
         })
     }
 
+    fn stack(&mut self, stack: &Stack) -> Vec<u64> {
+        let remembered = |&site: &Site| {
+            let id = self.location(site)?;
+            self.locations.insert(site, id);
+            Some(id)
+        };
+        stack.sites.iter().filter_map(remembered).collect()
+    }
+
     fn location(&mut self, site: Site) -> Option<u64> {
         if let Some(&id) = self.locations.get(&site) {
             return Some(id);
@@ -252,14 +296,14 @@ impl<'p> Builder<'p> {
                     .into(),
             }
         }));
+        self.last_location += 1;
         let location = Location {
-            id: self.locations.len() as u64 + 1,
+            id: self.last_location,
             mapping_id: self.mapping(&function.module),
             address: site.address.0,
             line,
         };
-        self.locations.insert(site, location.id);
         self.message.location.push(location);
-        self.locations.get(&site).copied()
+        Some(self.last_location)
     }
 }

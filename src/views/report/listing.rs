@@ -23,9 +23,8 @@ pub fn write<'p>(
     screen: Screen,
 ) -> io::Result<Vec<Row<'p>>> {
     let (by, profile) = (report.grouping(), report.analysis.profile);
-    let mut rows = report.rows_on(device, by);
-    let hidden = rows.len().saturating_sub(report.top.unwrap_or(SCREENFUL));
-    rows.truncate(rows.len() - hidden);
+    let (rows, count) = report.rows_on(device, by, report.top.unwrap_or(SCREENFUL));
+    let hidden = count - rows.len();
     if !rows.is_empty() {
         let table = CostTable {
             device,

@@ -52,31 +52,28 @@ impl<'a, 'p> Report<'a, 'p> {
             .is_none_or(|filter| filter.is_match(name))
     }
 
-    fn rows(&self) -> Vec<Row<'p>> {
-        self.analysis
-            .rows_matching(self.grouping(), self.filter.as_ref())
-    }
-
-    fn rows_on(&self, device: Device, by: By) -> Vec<Row<'p>> {
-        let Some(filter) = &self.filter else {
-            return self.analysis.rows_where(by, |it| it.device == device);
-        };
-        let mut rows = self.analysis.rows_matching(by, Some(filter));
-        rows.retain(|row| row.function.device == device);
-        rows
+    /// One device's first rows, and how many it has.
+    fn rows_on(&self, device: Device, by: By, top: usize) -> (Vec<Row<'p>>, usize) {
+        let filter = self.filter.as_ref();
+        (self.analysis).top_rows(by, |it| it.device == device, filter, top)
     }
 
     /// What the filter leaves of all the function rows of one device.
     fn accepted<'r>(&self, functions: &'r [Row<'p>]) -> Cow<'r, [Row<'p>]> {
         match functions.first().filter(|_| self.filter.is_some()) {
-            Some(row) => self.rows_on(row.function.device, By::Function).into(),
+            Some(row) => self
+                .rows_on(row.function.device, By::Function, usize::MAX)
+                .0
+                .into(),
             None => functions.into(),
         }
     }
 
     fn top_rows(&self) -> Vec<Row<'p>> {
-        let mut rows = self.rows();
-        rows.truncate(self.top.unwrap_or(usize::MAX));
-        rows
+        let (by, top) = (self.grouping(), self.top.unwrap_or(usize::MAX));
+        (self
+            .analysis
+            .top_rows(by, |_| true, self.filter.as_ref(), top))
+        .0
     }
 }

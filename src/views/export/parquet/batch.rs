@@ -1,5 +1,6 @@
 //! Columns of values, written as one row group of a Parquet file. Every column may hold nulls.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use parquet::basic::{Compression, LogicalType, Repetition, Type as Physical, ZstdLevel};
@@ -11,7 +12,10 @@ use parquet::schema::types::Type;
 
 use crate::estimate::Estimate;
 
-enum Values {
+pub type Output<'o> = &'o mut (dyn Write + Send);
+pub type Columns = Vec<(String, Values)>;
+
+pub enum Values {
     Text(Vec<Option<ByteArray>>),
     Integer(Vec<Option<i64>>),
     Real(Vec<Option<f64>>),
@@ -21,7 +25,7 @@ enum Values {
 /// A table under construction, with a row for each item.
 pub struct Batch<'i, T> {
     items: &'i [T],
-    columns: Vec<(String, Values)>,
+    pub columns: Columns,
 }
 
 impl<'i, T> Batch<'i, T> {
@@ -38,10 +42,15 @@ impl<'i, T> Batch<'i, T> {
     }
 
     pub fn text<S: AsRef<str>>(self, name: &str, of: impl Fn(&'i T) -> Option<S>) -> Self {
-        let values = self
-            .items
-            .iter()
-            .map(|item| Some(of(item)?.as_ref().into()));
+        // Neighbours mostly have the same text, and then share it.
+        let mut last = ByteArray::from("");
+        let values = self.items.iter().map(|item| {
+            let text = of(item)?;
+            if last.data() != text.as_ref().as_bytes() {
+                last = text.as_ref().into();
+            }
+            Some(last.clone())
+        });
         self.with(name, Values::Text(values.collect()))
     }
 
@@ -68,21 +77,30 @@ impl<'i, T> Batch<'i, T> {
     }
 }
 
-/// A Parquet file in memory. The first batch gives it its schema.
-#[derive(Default)]
-pub struct TableFile(Option<SerializedFileWriter<Vec<u8>>>);
+/// The first batch gives a file its schema.
+pub struct TableFile<'o> {
+    out: Option<Output<'o>>,
+    writer: Option<SerializedFileWriter<Output<'o>>>,
+}
 
-impl TableFile {
-    pub fn append<T>(&mut self, batch: Batch<T>) -> Result<()> {
-        let writer = match &mut self.0 {
-            Some(writer) => writer,
-            empty => empty.insert(writer_for(&batch.columns)?),
-        };
-        if batch.items.is_empty() {
-            return Ok(());
+impl<'o> TableFile<'o> {
+    pub fn new(out: Output<'o>) -> Self {
+        TableFile {
+            out: Some(out),
+            writer: None,
         }
+    }
+
+    pub fn append(&mut self, columns: Columns) -> Result<()> {
+        if let Some(out) = self.out.take() {
+            self.writer = Some(writer_for(&columns, out)?);
+        }
+        let is_empty = matches!(&columns[0].1, Values::Text(jobs) if jobs.is_empty());
+        let Some(writer) = self.writer.as_mut().filter(|_| !is_empty) else {
+            return Ok(());
+        };
         let mut group = writer.next_row_group()?;
-        for (_, values) in batch.columns {
+        for (_, values) in columns {
             let Some(column) = group.next_column()? else {
                 break;
             };
@@ -96,13 +114,13 @@ impl TableFile {
         group.close().map(drop)
     }
 
-    /// `None` if nothing was ever appended.
-    pub fn finish(self) -> Result<Option<Vec<u8>>> {
-        self.0.map(SerializedFileWriter::into_inner).transpose()
+    pub fn finish(self) -> Result<()> {
+        self.writer
+            .map_or(Ok(()), |writer| writer.close().map(drop))
     }
 }
 
-fn writer_for(columns: &[(String, Values)]) -> Result<SerializedFileWriter<Vec<u8>>> {
+fn writer_for<'o>(columns: &Columns, out: Output<'o>) -> Result<SerializedFileWriter<Output<'o>>> {
     let field = |(name, values): &(String, Values)| {
         let (physical, logical) = match values {
             Values::Text(_) => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
@@ -122,7 +140,7 @@ fn writer_for(columns: &[(String, Values)]) -> Result<SerializedFileWriter<Vec<u
         .build()?;
     let zstd = Compression::ZSTD(ZstdLevel::default());
     let properties = WriterProperties::builder().set_compression(zstd).build();
-    SerializedFileWriter::new(Vec::new(), Arc::new(schema), Arc::new(properties))
+    SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties))
 }
 
 fn write_column<D: DataType>(

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use parquet::errors::Result;
 
-use self::batch::{Batch, TableFile};
+use self::batch::{Batch, Columns, Output, TableFile};
 use super::timeline::Timeline;
 use crate::estimate::cpu::CpuModel;
 use crate::estimate::gpu::GpuModel;
@@ -23,38 +23,43 @@ const ROW_TABLES: [(&str, By); 4] = [
     ("lines", By::Line),
     ("instructions", By::Instruction),
 ];
+const OTHER_TABLES: [&str; 4] = ["stalls", "runs", "spans", "counters"];
 
-/// Each table's name, and its file's content.
-pub fn tables(profile: &Profile, selection: &Selection) -> Result<Vec<(&'static str, Vec<u8>)>> {
-    let mut files = BTreeMap::<&str, TableFile>::new();
+/// The tables' names, in the order of the files that [`write`] takes.
+pub fn tables() -> impl Iterator<Item = &'static str> {
+    ROW_TABLES.iter().map(|it| it.0).chain(OTHER_TABLES)
+}
+
+pub fn write<'o>(
+    profile: &Profile,
+    selection: &Selection,
+    outputs: impl Iterator<Item = Output<'o>>,
+) -> Result<()> {
+    let mut files = BTreeMap::from_iter(tables().zip(outputs.map(TableFile::new)));
+    let mut append = |name, columns| files.get_mut(name).map_or(Ok(()), |it| it.append(columns));
     for job in selection.jobs(profile) {
         let analysis = alone(profile, selection, job);
-        let job = &analysis.jobs[0];
+        let (job, functions) = (&analysis.jobs[0], analysis.rows(By::Function));
         for (name, by) in ROW_TABLES {
-            let rows = analysis.rows(by);
-            files
-                .entry(name)
-                .or_default()
-                .append(costs(job, &rows, by))?;
-            if by == By::Instruction {
-                append_stalls(job, &rows, files.entry("stalls").or_default())?;
+            // A table has its columns even if it has no rows.
+            let batches = analysis.rows_in_batches(&functions, by).map(|it| it.1);
+            for rows in batches.chain(functions.is_empty().then(Vec::new)) {
+                append(name, costs(job, &rows, by))?;
+                if by == By::Instruction {
+                    append("stalls", reasons(job, &rows))?;
+                }
             }
         }
-        files.entry("runs").or_default().append(runs(job))?;
-        let timelines = Vec::from_iter(
-            job.runs
-                .iter()
-                .map(|&run| (run, Timeline::of(run, profile))),
-        );
-        append_spans(job, &timelines, files.entry("spans").or_default())?;
-        append_counters(job, &timelines, files.entry("counters").or_default())?;
+        append("runs", runs(job))?;
+        let timelines = job
+            .runs
+            .iter()
+            .map(|&run| (run, Timeline::of(run, profile)));
+        let timelines = Vec::from_iter(timelines);
+        append("spans", spans(job, &timelines))?;
+        append("counters", counters(job, &timelines))?;
     }
-    let finish = |(name, file): (_, TableFile)| Ok(file.finish()?.map(|bytes| (name, bytes)));
-    files
-        .into_iter()
-        .map(finish)
-        .filter_map(Result::transpose)
-        .collect()
+    files.into_values().try_for_each(TableFile::finish)
 }
 
 fn alone<'p>(profile: &'p Profile, selection: &Selection, job: Job<'p>) -> Analysis<'p> {
@@ -103,7 +108,7 @@ fn of_code<'i, 'p: 'i, T>(
         .text("text", |it| row(it).text())
 }
 
-fn costs<'i, 'p>(job: &Job, rows: &'i [Row<'p>], by: By) -> Batch<'i, Row<'p>> {
+fn costs(job: &Job, rows: &[Row], by: By) -> Columns {
     of_code(job, rows, by, |row| row)
         .integer("executions", |row| row.costs.executions)
         .integer("instructions", |row| row.costs.instructions)
@@ -122,20 +127,21 @@ fn costs<'i, 'p>(job: &Job, rows: &'i [Row<'p>], by: By) -> Batch<'i, Row<'p>> {
         .text("variant", |row| {
             row.costs.gpu.variant.as_deref().map(gpu_summary::variant)
         })
+        .columns
 }
 
-fn append_stalls(job: &Job, rows: &[Row], file: &mut TableFile) -> Result<()> {
+fn reasons(job: &Job, rows: &[Row]) -> Columns {
     let items = rows
         .iter()
         .flat_map(|row| stalls(row).into_iter().map(move |it| (row, it)));
     let items = Vec::from_iter(items);
-    let batch = of_code(job, &items, By::Instruction, |item| item.0)
+    of_code(job, &items, By::Instruction, |item| item.0)
         .text("reason", |(_, (reason, _))| Some(reason))
-        .real("cycles_per_execution", |&(_, (_, cycles))| Some(cycles));
-    file.append(batch)
+        .real("cycles_per_execution", |&(_, (_, cycles))| Some(cycles))
+        .columns
 }
 
-fn runs<'i, 'p>(job: &'i Job<'p>) -> Batch<'i, &'p Run> {
+fn runs(job: &Job) -> Columns {
     of_job(job, &job.runs)
         .text("run", |run| run_id(run))
         .text("pass", |run| Some(run.start.pass.name()))
@@ -143,9 +149,10 @@ fn runs<'i, 'p>(job: &'i Job<'p>) -> Batch<'i, &'p Run> {
         .text("processor", |run| Some(&run.start.processor))
         .integer("started_unix_ns", |run| Some(run.start.started_unix.0))
         .integer("wall_ns", |run| Some(run.end.as_ref()?.wall.0))
+        .columns
 }
 
-fn append_spans(job: &Job, timelines: &[(&Run, Timeline)], file: &mut TableFile) -> Result<()> {
+fn spans(job: &Job, timelines: &[(&Run, Timeline)]) -> Columns {
     let mut items = Vec::new();
     for (run, timeline) in timelines {
         for lane in &timeline.lanes {
@@ -153,30 +160,30 @@ fn append_spans(job: &Job, timelines: &[(&Run, Timeline)], file: &mut TableFile)
             items.extend(spans.map(|span| (run, lane, span, &timeline.names[span.2])));
         }
     }
-    let batch = of_job(job, &items)
+    of_job(job, &items)
         .text("run", |(run, ..)| run_id(run))
         .text("lane", |(_, lane, ..)| Some(&lane.title))
         .text("name", |(.., name)| Some(name))
         .integer("start_ns", |(_, _, (start, ..), _)| Some(start.0))
         .integer("duration_ns", |(_, _, (_, duration, _), _)| {
             Some(duration.0)
-        });
-    file.append(batch)
+        })
+        .columns
 }
 
-fn append_counters(job: &Job, timelines: &[(&Run, Timeline)], file: &mut TableFile) -> Result<()> {
+fn counters(job: &Job, timelines: &[(&Run, Timeline)]) -> Columns {
     let mut items = Vec::new();
     for (run, timeline) in timelines {
         for counter in &timeline.counters {
             items.extend(counter.points.iter().map(|point| (run, counter, point)));
         }
     }
-    let batch = of_job(job, &items)
+    of_job(job, &items)
         .text("run", |(run, ..)| run_id(run))
         .text("name", |(_, counter, _)| Some(&counter.title))
         .text("unit", |(_, counter, _)| Some(&counter.unit))
         .integer("start_ns", |(.., (start, ..))| Some(start.0))
         .integer("end_ns", |(.., (_, end, _))| Some(end.0))
-        .real("value", |(.., (.., value))| Some(*value));
-    file.append(batch)
+        .real("value", |(.., (.., value))| Some(*value))
+        .columns
 }
