@@ -1,5 +1,6 @@
 //! Turns a profile's observations into costs with intervals. Nothing here does I/O.
 
+mod allowances;
 mod analysis;
 pub mod coverage;
 pub mod cpu;
@@ -14,6 +15,7 @@ pub mod ranks;
 mod row;
 mod selection;
 pub mod selftest;
+pub mod spread;
 mod stride;
 mod subroutines;
 mod widening;

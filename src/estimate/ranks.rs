@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Job;
-use super::interval::mean;
+use super::spread::mean;
 use crate::profile::{Pass, Run};
 
 /// One rank's times, as means over its timing runs.

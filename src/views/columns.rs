@@ -125,7 +125,7 @@ impl Column {
     /// The number behind the text. An exact one has an interval of no width.
     pub fn figure(self, row: &Row) -> Option<Estimate> {
         let costs = &row.costs;
-        let exact = |value: f64| Estimate::around(value, 0.0);
+        let exact = Estimate::exact;
         match self {
             Column::Share => Some(costs.spent_ns().unwrap_or_else(|| exact(weight(row)))),
             Column::Time => costs.spent_ns(),

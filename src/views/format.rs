@@ -79,20 +79,20 @@ pub fn estimate(estimate: Option<Estimate>) -> String {
     let error = fixed(round_up(reach, decimals), decimals);
     let value = fixed(estimate.value, decimals);
     if is_lopsided(estimate) {
-        let below = round_up(estimate.value - estimate.low, decimals);
+        let below = round_up(estimate.below(), decimals);
         return format!("{value} +{error}/−{}", fixed(below, decimals));
     }
     format!("{value} ±{error}")
 }
 
-/// Doubts on a logarithmic scale do not make an interval this uneven until it is far wider.
-fn is_lopsided(Estimate { value, low, high }: Estimate) -> bool {
-    let (above, below) = (high - value, value - low);
+/// Errors on a logarithmic scale do not make an interval this uneven until it is far wider.
+fn is_lopsided(estimate: Estimate) -> bool {
+    let (value, above, below) = (estimate.value, estimate.above(), estimate.below());
     above > 3.0 * below && above > 0.1 * value && below > 0.0 && below < 0.25 * value
 }
 
 fn reach(estimate: Estimate) -> f64 {
-    (estimate.high - estimate.value).max(estimate.value - estimate.low)
+    estimate.above().max(estimate.below())
 }
 
 /// Whether the interval is so wide that only its upper end is worth showing.
@@ -359,8 +359,12 @@ pub fn spreadsheet_safe(text: &str) -> Cow<'_, str> {
 mod tests {
     use super::*;
 
+    fn figure(value: f64, low: f64, high: f64) -> Estimate {
+        Estimate::exact(value).extended(value - low, high - value)
+    }
+
     fn shown(value: f64, low: f64, high: f64) -> String {
-        estimate(Some(Estimate { value, low, high }))
+        estimate(Some(figure(value, low, high)))
     }
 
     #[test]
@@ -373,18 +377,15 @@ mod tests {
         assert_eq!(shown(12.8, 12.2, 23.1), "13 +11/−1");
         assert_eq!(shown(7.0, 6.6, 17.5), "7 +11/−1");
         assert_eq!(estimate(None), UNKNOWN);
-        assert_eq!(brief_estimate(Estimate::around(9.02e7, 1.9e7)), "90M ±19M");
-        assert_eq!(brief_estimate(Estimate::around(2040.0, 90.0)), "2,040 ±90");
-        let (value, low, high) = (12_800.0, 12_200.0, 23_100.0);
-        assert_eq!(
-            brief_estimate(Estimate { value, low, high }),
-            "13k +11k/−1k"
-        );
+        assert_eq!(brief_estimate(figure(902e5, 712e5, 1092e5)), "90M ±19M");
+        assert_eq!(brief_estimate(figure(2040.0, 1950.0, 2130.0)), "2,040 ±90");
+        let lopsided = figure(12_800.0, 12_200.0, 23_100.0);
+        assert_eq!(brief_estimate(lopsided), "13k +11k/−1k");
     }
 
     #[test]
     fn times_take_the_unit_that_is_asked_for() {
-        let time = Some(Estimate::around(7.34e8, 1.2e7));
+        let time = Some(figure(7.34e8, 7.22e8, 7.46e8));
         assert_eq!(Unit::Auto.time(time), "734 ±12 ms");
         assert_eq!(Unit::Ns.time(time), "734,000,000 ±12,000,000 ns");
         assert_eq!(Unit::Auto.duration(1_234_567.0), "1.23 ms");

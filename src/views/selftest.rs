@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::format::{UNKNOWN, count, estimate, printable, significant};
 use super::table::{Align, BOLD, Screen, Table};
-use crate::estimate::interval::median;
 use crate::estimate::selftest::{Comparison, Verdict};
+use crate::estimate::spread::median;
 use crate::profile::Device;
 use crate::warning::Warning;
 

@@ -1,6 +1,6 @@
 //! Costs and intervals from real samples, against the SM clock that the kernels read themselves.
 
-use cyclemap::estimate::interval::median;
+use cyclemap::estimate::spread::median;
 use cyclemap::estimate::{By, Estimate};
 use cyclemap::profile::{Profile, Run};
 use cyclemap::views::gpu_summary;

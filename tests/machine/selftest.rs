@@ -11,7 +11,15 @@ use crate::support::{self, Sandbox, stdout, succeed};
 fn a_figure_is_judged_by_its_interval_and_its_count() {
     let judge = |low, high, miscounted| {
         let value = f64::midpoint(low, high);
-        Verdict::of(Some(Estimate { value, low, high }), 100.0, miscounted)
+        Verdict::of(
+            Some(Estimate {
+                low,
+                high,
+                ..Estimate::exact(value)
+            }),
+            100.0,
+            miscounted,
+        )
     };
     assert_eq!(judge(99.0, 104.0, false), Verdict::Holds);
     assert_eq!(judge(105.0, 107.0, false), Verdict::Near);

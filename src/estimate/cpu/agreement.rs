@@ -7,7 +7,7 @@ use super::activity::is_profiler;
 use super::counts::{Counted, Origin, containing, is_countable};
 use super::deadlines::Deadlines;
 use super::job::{JobModel, USUAL_GHZ, cpu_ns};
-use super::noise::{Grain, Tally};
+use super::noise::{JobSum, Tally, whole};
 use crate::estimate::Estimate;
 use crate::profile::{CodeKind, Function, FunctionId, Site};
 
@@ -156,8 +156,7 @@ fn is_too_slow(job: &JobModel, tally: &Tally) -> Option<bool> {
 fn is_too_fast(job: &JobModel, id: FunctionId, counted: &Counted, tally: &Tally) -> bool {
     let gauges = [(&job.cycles, 1.0), (&job.nanoseconds, 2.0 * USUAL_GHZ)];
     let most_cycles = gauges.into_iter().find_map(|(gauge, cycles_per_unit)| {
-        let estimate = gauge.as_ref()?.measure(tally, Grain::Coarse).estimate();
-        Some(estimate.high * cycles_per_unit)
+        Some(JobSum::of([whole(gauge, tally)])?.high * cycles_per_unit)
     });
     let calls = counted.calls(&job.profile.functions[&id]).unwrap_or(0.0);
     let visible = counted.instructions() - UNSEEN_PER_CALL * calls;

@@ -1,4 +1,4 @@
-//! The doubt that is left where several instructions could have caused the same samples.
+//! The error that is left where several instructions could have caused the same samples.
 
 use rustc_hash::FxHashMap;
 
@@ -35,10 +35,10 @@ impl Ambiguities {
         let shares = row.filter_map(|site| self.shares.get(&site)).flatten();
         let mut shares: Vec<_> = shares.copied().collect();
         shares.sort_by_key(|&(split, _)| split);
-        let doubt = |shares: &[(usize, f64)]| {
+        let error = |shares: &[(usize, f64)]| {
             let share: f64 = shares.iter().map(|&(_, share)| share).sum();
             2.0 * share * (1.0 - share).max(0.0) * self.samples[shares[0].0]
         };
-        shares.chunk_by(|a, b| a.0 == b.0).map(doubt).sum()
+        shares.chunk_by(|a, b| a.0 == b.0).map(error).sum()
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::CpuModel;
 use super::counts::Counts;
 use super::job::JobModel;
-use super::noise::{Grain, Measured, Tally};
+use super::noise::{JobSum, Tally, whole};
 use crate::estimate::Estimate;
 use crate::profile::{Flow, Function, FunctionId, Profile, Site};
 use crate::units::Address;
@@ -130,25 +130,23 @@ impl<'p> Targets<'p> {
 impl CpuModel<'_> {
     /// Every call that was counted or was on a sampled stack, sorted by its site.
     pub fn calls(&self) -> Vec<Call> {
-        let mut calls = BTreeMap::<_, (Option<f64>, Option<Measured>)>::new();
+        let mut calls = BTreeMap::<_, (Option<f64>, JobSum)>::new();
         for job in &self.jobs {
             let counted = job.counted_calls();
             let timed = sampled(job);
             let only_timed = timed.keys().filter(|key| !counted.contains_key(key));
             for key in counted.keys().chain(only_timed) {
-                let (count, time) = calls.entry(*key).or_insert((Some(0.0), None));
+                let (count, time) = calls.entry(*key).or_insert((Some(0.0), JobSum::default()));
                 *count = count.zip(counted.get(key)).map(|(sum, more)| sum + more);
-                let gauge = job.nanoseconds.as_ref().filter(|_| job.tallies.has_stacks);
                 let tally = timed.get(key).cloned().unwrap_or_default();
-                let more = gauge.map(|gauge| gauge.measure(&tally, Grain::Coarse));
-                *time = time.take().into_iter().chain(more).reduce(|a, b| a + b);
+                time.add(whole(&job.nanoseconds, &tally).filter(|_| job.tallies.has_stacks));
             }
         }
-        let call = |((site, callee), (count, time)): (_, (Option<f64>, Option<Measured>))| Call {
+        let call = |((site, callee), (count, time)): (_, (Option<f64>, JobSum))| Call {
             site,
             callee,
             count: count.map(|count| count.round() as u64),
-            time_ns: time.map(Measured::estimate),
+            time_ns: time.estimate(),
         };
         calls.into_iter().map(call).collect()
     }

@@ -1,8 +1,9 @@
 //! A row's figures, as the sum of each job's part.
 
-use super::noise::{Measured, Tally};
+use super::noise::{JobSum, Tally};
 use super::part::Part;
 use super::{Activity, CpuDetail, CpuModel, Withheld};
+use crate::estimate::interval::sampling;
 use crate::estimate::{By, CostModel, Costs, Estimate, Group};
 use crate::profile::x86::Role;
 use crate::profile::{Flow, Function, Site};
@@ -23,18 +24,19 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
     let exact = parts.iter().all(Part::is_exact);
     // A count of zero beside samples only says that the counting run went another way.
     let is_credible = |&count: &f64| count > 0.0 || (exact && samples == 0);
-    let instructions = total(&parts, Part::instructions).filter(is_credible);
+    let instructions = parts.iter().map(Part::instructions).sum::<Option<f64>>();
+    let instructions = instructions.filter(|count| !parts.is_empty() && is_credible(count));
     let executions = group.executions.filter(|_| instructions.is_some());
     let executions = executions.filter(|&count| count > 0.0 || exact);
-    let time = total(&timed, |part| part.measure(&part.job.nanoseconds)).map(Measured::estimate);
-    let cycles = total(&timed, |part| part.measure(&part.job.cycles)).map(Measured::estimate);
+    let time = JobSum::of(timed.iter().map(|it| it.measure(&it.job.nanoseconds)));
+    let cycles = JobSum::of(timed.iter().map(|it| it.measure(&it.job.cycles)));
     let withheld = parts.iter().filter_map(Part::withheld).min();
     let divisible = withheld.is_none() && timed.len() == parts.len();
     let per = |amount: Option<Estimate>, count| {
         let ratio = amount.filter(|_| divisible)?.per(count)?;
         Some(allow_for_estimated_counts(ratio, &parts))
     };
-    let inclusive = total(&timed, |part| part.inclusive()).map(Measured::estimate);
+    let inclusive = JobSum::of(timed.iter().map(|it| it.inclusive()));
     let steady_callees = || {
         parts
             .iter()
@@ -60,14 +62,6 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
     }
 }
 
-/// The sum of a figure over some parts, if there are any and each has it.
-fn total<P, T: std::ops::Add<Output = T>>(parts: &[P], of: impl Fn(&P) -> Option<T>) -> Option<T> {
-    parts
-        .iter()
-        .map(of)
-        .reduce(|sum, more| Some(sum? + more?))?
-}
-
 /// A count that rests on `n` samples is itself a Poisson estimate.
 fn allow_for_estimated_counts(ratio: Estimate, parts: &[Part]) -> Estimate {
     let behind = parts
@@ -77,16 +71,11 @@ fn allow_for_estimated_counts(ratio: Estimate, parts: &[Part]) -> Estimate {
         return ratio;
     };
     let count = Estimate::poisson(samples).scaled(1.0 / samples);
-    let size = if ratio.value > 0.0 {
-        ratio.value
-    } else {
-        ratio.high
-    };
-    Estimate {
-        low: ratio.widened(ratio.value * (1.0 - 1.0 / count.high)).low,
-        high: ratio.widened(size * (1.0 / count.low - 1.0)).high,
-        ..ratio
-    }
+    let size = Some(ratio.value)
+        .filter(|&it| it > 0.0)
+        .unwrap_or(ratio.high);
+    let below = sampling(ratio.value * (1.0 - 1.0 / count.high));
+    ratio.with_offset(below, sampling(size * (1.0 / count.low - 1.0)))
 }
 
 /// As many runs as every timed job has.

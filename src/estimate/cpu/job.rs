@@ -12,7 +12,8 @@ use super::noise::{Calibration, Gauge, Tally};
 use super::skid::Landed;
 use super::stacks::Inclusive;
 use super::tallies::{Purpose, Tallies};
-use crate::estimate::interval::mean;
+use crate::estimate::allowances::cpu::{INTERRUPT_COST, UNSAMPLED_NS, UNSAMPLED_SHARE};
+use crate::estimate::spread::mean;
 use crate::estimate::{Job, Selection};
 use crate::profile::cpu_timing::{CpuTiming, SampleSource, Samples, Thread};
 use crate::profile::x86::{Role, X86};
@@ -20,8 +21,6 @@ use crate::profile::{FunctionId, Profile, Run, Site};
 
 /// Stands in where the core clock was not measured, for figures that need only its magnitude.
 pub const USUAL_GHZ: f64 = 3.0;
-/// The doubt about the cost of an interrupt, as a fraction of that cost.
-const INTERRUPT_COST_ERROR: f64 = 0.3;
 
 /// A timing run, with the part of it that is selected.
 pub struct TimedRun<'p> {
@@ -197,7 +196,7 @@ impl<'p> JobModel<'p> {
         let interrupts = sum(&|run| run.interrupts_ns().unwrap_or(0.0)) / sampled_ns.max(1.0);
         Some(Calibration {
             per_weight,
-            error: clock_error.hypot(INTERRUPT_COST_ERROR * interrupts.min(1.0)),
+            error: clock_error.hypot(INTERRUPT_COST * interrupts.min(1.0)),
             shortfall: self
                 .unsampled_share()
                 .map_or(0.0, |share| share / (1.0 - share)),
@@ -206,13 +205,11 @@ impl<'p> JobModel<'p> {
     }
 
     /// The share of user time that drew no samples, if it is more than the kernel's accounting
-    /// could be off by. That splits CPU time into user and system time by ticks.
+    /// could be off by.
     fn unsampled_share(&self) -> Option<f64> {
-        const SLACK_NS: f64 = 20e6;
-        const NOTICEABLE: f64 = 0.15;
         let pairs = self.runs.iter().filter_map(TimedRun::user_and_sampled_ns);
         let (user, sampled) = pairs.fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
-        let slack = (SLACK_NS * self.runs.len() as f64).max(NOTICEABLE * user);
+        let slack = (UNSAMPLED_NS * self.runs.len() as f64).max(UNSAMPLED_SHARE * user);
         (user - sampled > slack).then(|| (1.0 - sampled / user).min(0.999))
     }
 

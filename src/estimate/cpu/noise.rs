@@ -11,16 +11,19 @@
 //! - The *sampling error* is Poisson. A timer fixes the total, so it shrinks as the row's share
 //!   nears the whole.
 //! - The row's *own* variation is what is left. A few runs say little about it, so each row's
-//!   figure is pulled towards that of all hot rows, which adds degrees of freedom (Smyth, *Linear
-//!   Models and Empirical Bayes Methods for Assessing Differential Expression*, 2004).
+//!   figure is pulled towards that of all hot rows.
 //!
 //! With one run, the row's own variation comes from the differences between neighbouring windows.
 //! Their median is used, so that a phase of the program that starts or ends is not taken for noise.
 
-use std::ops::{Add, AddAssign};
+use std::ops::AddAssign;
 
 use crate::estimate::Estimate;
-use crate::estimate::interval::{Z95, mean, median, student95, variance};
+use crate::estimate::allowances::cpu::{
+    AUTOCORRELATION, POOL_FREEDOM, USUAL_FREEDOM, USUAL_SPREAD,
+};
+use crate::estimate::interval::{Errors, HalfWidth, Z95, allowance, between_runs, sampling};
+use crate::estimate::spread::{Spread, mean, median};
 
 /// Samples, with their weight in each *replicate*: each run, or each window of an only run.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -60,44 +63,47 @@ impl AddAssign<&Tally> for Tally {
     }
 }
 
-/// An estimate whose doubts are still kept apart, so that it can be added to another job's.
-#[derive(Clone, Copy, Debug)]
-pub struct Measured {
-    /// With the doubts that are independent between jobs.
-    own: Estimate,
-    /// The half-width of those that jobs share, such as the speed of the machine.
-    shared: f64,
+/// One job's figure, from [`Gauge::measure`].
+pub type Term<'a> = (&'a Gauge, Estimate);
+
+/// That of a function or more, if the job has the unit.
+pub fn whole<'a>(gauge: &'a Option<Gauge>, tally: &Tally) -> Option<Term<'a>> {
+    let gauge = gauge.as_ref()?;
+    Some((gauge, gauge.measure(tally, Grain::Coarse)))
 }
 
-impl Measured {
-    /// The shared doubts are factors, so however large they are, they do not reach down to zero.
-    pub fn estimate(self) -> Estimate {
-        let value = self.own.value;
-        let downwards = value * -(-self.shared / value.max(f64::MIN_POSITIVE)).exp_m1();
-        self.allowing(downwards, self.shared).own
-    }
-
-    /// Allows for a systematic error of up to `loss` downwards and `gain` upwards.
-    pub fn allowing(mut self, loss: f64, gain: f64) -> Self {
-        self.own.low = self.own.widened(loss).low;
-        self.own.high = self.own.widened(gain).high;
-        self
-    }
+/// A figure that is added up over jobs. They share some errors, such as the machine's speed.
+#[derive(Clone, Copy, Default)]
+pub struct JobSum {
+    own: Option<Estimate>,
+    shared: HalfWidth,
 }
 
-impl Add for Measured {
-    type Output = Measured;
+impl JobSum {
+    /// A term that is not known is left out.
+    pub fn add(&mut self, term: Option<Term>) {
+        let Some((gauge, part)) = term else { return };
+        self.own = Some(
+            self.own
+                .map_or(part, |it| it.plus(part, Errors::Independent)),
+        );
+        self.shared = self.shared.plus(gauge.shared * part.value, Errors::Shared);
+    }
 
-    fn add(self, other: Measured) -> Measured {
-        let (a, b) = (self.own, other.own);
-        let value = a.value + b.value;
-        let own = Estimate {
-            value,
-            low: (value - (a.value - a.low).hypot(b.value - b.low)).max(0.0),
-            high: value + (a.high - a.value).hypot(b.high - b.value),
-        };
-        let shared = self.shared + other.shared;
-        Measured { own, shared }
+    /// `None` unless there are parts, and each is known.
+    pub fn of<'a>(parts: impl IntoIterator<Item = Option<Term<'a>>>) -> Option<Estimate> {
+        let mut sum = JobSum::default();
+        for part in parts {
+            sum.add(Some(part?));
+        }
+        sum.estimate()
+    }
+
+    /// The shared errors are factors, so however large they are, they do not reach down to zero.
+    pub fn estimate(self) -> Option<Estimate> {
+        let (own, shared) = (self.own?, self.shared);
+        let downwards = own.value * -(-shared.total() / own.value.max(f64::MIN_POSITIVE)).exp_m1();
+        Some(own.with_offset(shared.scaled_to(downwards), shared))
     }
 }
 
@@ -128,20 +134,10 @@ pub struct Gauge {
     samples: f64,
     factors: Vec<f64>,
     /// The relative half-width that the factors and the calibration give every row.
-    shared: f64,
+    shared: HalfWidth,
     /// The relative variance of a typical row's own variation, for each [`Grain`].
     pooled: [f64; 2],
-    row_quantile: f64,
 }
-
-/// How many degrees of freedom the pooled variance counts for in a row's.
-const POOL_FREEDOM: f64 = 4.0;
-/// The spread between runs that is assumed before any is seen, and its degrees of freedom. Without
-/// it, a few runs in a calm minute would claim more than they know.
-const USUAL_SPREAD: f64 = 0.05;
-const USUAL_FREEDOM: f64 = 2.0;
-/// Runs that follow each other are autocorrelated, so each further one is worth less.
-const AUTOCORRELATION: f64 = 0.3;
 
 impl Gauge {
     /// `rows` are the job's instructions and its functions, in the order of [`Grain`].
@@ -150,23 +146,20 @@ impl Gauge {
         let mut gauge = Gauge {
             samples: total.samples as f64,
             factors: Vec::new(),
-            shared: calibration.error,
+            shared: allowance(calibration.error),
             pooled: [0.0; 2],
-            row_quantile: student95(runs - 1.0 + POOL_FREEDOM),
             calibration,
         };
         let totals = gauge.by_run(total);
         let centre = mean(&totals);
         let factor = |&total: &f64| if total > 0.0 { total / centre } else { 1.0 };
         gauge.factors = totals.iter().map(factor).collect();
-        if let Some(seen) = variance(&gauge.factors) {
-            let freedom = runs - 1.0 + USUAL_FREEDOM;
-            let squares = (runs - 1.0) * seen + USUAL_FREEDOM * USUAL_SPREAD.powi(2);
-            let of_mean = AUTOCORRELATION + (1.0 - AUTOCORRELATION) / runs;
-            let spread = seen.max(squares / freedom).sqrt();
-            gauge.shared = gauge
-                .shared
-                .hypot(student95(freedom) * spread * of_mean.sqrt());
+        if let Some(seen) = Spread::of(&gauge.factors) {
+            let usual = Spread::new(USUAL_SPREAD.powi(2), USUAL_FREEDOM);
+            let spread = seen.moderated(usual).at_least(seen.variance);
+            let worth = 1.0 / (AUTOCORRELATION + (1.0 - AUTOCORRELATION) / runs);
+            let shown = between_runs(Spread::new(seen.variance, spread.freedom).half_width(runs));
+            gauge.shared = gauge.shared + shown.at_least(spread.half_width(worth), allowance);
             gauge.pooled = rows.map(|rows| gauge.pool(rows));
         }
         gauge
@@ -208,28 +201,28 @@ impl Gauge {
         Estimate::poisson(samples).scaled(per_sample)
     }
 
-    pub fn measure(&self, tally: &Tally, grain: Grain) -> Measured {
+    /// A tally's size in the mean run, without the errors that [`JobSum`] adds.
+    pub fn measure(&self, tally: &Tally, grain: Grain) -> Estimate {
         if tally.samples == 0 {
-            let own = match self.samples > 0.0 {
+            return match self.samples > 0.0 {
                 true => Estimate::poisson(0.0).scaled(self.quantum()),
-                false => Estimate::around(0.0, self.calibration.per_sample),
+                false => Estimate::around(0.0, sampling(self.calibration.per_sample)),
             };
-            return Measured { own, shared: 0.0 };
         }
         let (value, samples) = (self.value(tally), tally.samples as f64);
         let poisson = Estimate::poisson(samples).scaled(value / samples);
-        let shrink = self.unfixed_share(tally).sqrt();
-        let sampling = Estimate {
-            value,
-            low: value - (value - poisson.low) * shrink,
-            high: value + (poisson.high - value) * shrink,
+        let sampled = Estimate { value, ..poisson }.within_whole(self.unfixed_share(tally));
+        let own = match self.excess(tally) {
+            Some(excess) => {
+                let movable = value * self.unfixed_share(tally);
+                let typical =
+                    Spread::new(self.pooled[grain as usize] * movable.powi(2), POOL_FREEDOM);
+                let error = between_runs(excess.moderated(typical).half_width(self.runs()));
+                sampled.with_offset(error, error)
+            }
+            None => sampled.at_least(self.between_windows(tally)),
         };
-        let own = match self.excess_variance(tally) {
-            Some(excess) => sampling.widened(self.between_runs(tally, excess, grain)),
-            None => sampling.at_least(self.between_windows(tally)),
-        };
-        let shared = self.shared * value;
-        Measured { own, shared }.allowing(0.0, self.calibration.shortfall * value)
+        own.allowing(0.0, self.calibration.shortfall * value)
     }
 
     /// The share of the samples that fell elsewhere. A few are added, since even the total moves
@@ -239,13 +232,12 @@ impl Gauge {
         1.0 - samples / (self.samples.max(samples) + 4.0 * self.runs())
     }
 
-    /// A row's variance between runs, less what the factors and sampling explain. It can be
-    /// negative by chance.
-    fn excess_variance(&self, tally: &Tally) -> Option<f64> {
+    /// A row's spread between runs, less what the factors and sampling explain.
+    fn excess(&self, tally: &Tally) -> Option<Spread> {
         let values = self.by_run(tally).into_iter().zip(&self.factors);
         let levelled: Vec<_> = values.map(|(value, factor)| value / factor).collect();
         let poisson = self.value(tally).powi(2) * self.runs() / tally.samples as f64;
-        Some(variance(&levelled)? - poisson * self.unfixed_share(tally))
+        Some(Spread::of(&levelled)?.beyond(poisson * self.unfixed_share(tally)))
     }
 
     fn pool(&self, rows: &[&Tally]) -> f64 {
@@ -254,23 +246,15 @@ impl Gauge {
         for &row in rows {
             let value = self.value(row);
             if value > 0.0 && row.samples as f64 >= FEWEST_IN_A_RUN * self.runs() {
-                excess += self.excess_variance(row).unwrap_or(0.0) / value;
+                excess += self.excess(row).unwrap_or_default().variance / value;
                 size += value * self.unfixed_share(row).powi(2);
             }
         }
         if size > 0.0 {
-            (excess / size).max(0.0)
+            excess.max(0.0) / size
         } else {
             0.0
         }
-    }
-
-    fn between_runs(&self, tally: &Tally, excess: f64, grain: Grain) -> f64 {
-        let movable = self.value(tally) * self.unfixed_share(tally);
-        let typical = self.pooled[grain as usize] * movable.powi(2);
-        let freedom = self.runs() - 1.0;
-        let moderated = (POOL_FREEDOM * typical + freedom * excess) / (POOL_FREEDOM + freedom);
-        self.row_quantile * (moderated.max(0.0) / self.runs()).sqrt()
     }
 
     /// The half-width of a row's total in one run, from the windows between its first and last.

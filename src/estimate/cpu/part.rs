@@ -1,17 +1,15 @@
-//! One job's part of a row: its samples, its counts, and the doubt that skid leaves at its edges.
+//! One job's part of a row: its samples, its counts, and the error that skid leaves at its edges.
 
 use super::agreement::TOLERATED;
 use super::counts::{Counted, Origin};
 use super::job::{JobModel, USUAL_GHZ};
-use super::noise::{Gauge, Grain, Measured, Tally};
+use super::noise::{Gauge, Grain, Tally, Term};
 use super::{Activity, Withheld};
+use crate::estimate::allowances::cpu::{SKID_CYCLES, SKID_REACH};
 use crate::estimate::{By, Group};
 use crate::profile::x86::X86;
 use crate::profile::{Flow, Function, Site};
 
-/// How many cycles of each execution a sample can slip past, and over how many instructions.
-const SKID_CYCLES: f64 = 2.0;
-const SKID_REACH: usize = 4;
 /// The share of its instructions from which a row counts as vectorised.
 const VECTORISED: f64 = 0.125;
 
@@ -110,7 +108,7 @@ impl<'a, 'p> Part<'a, 'p> {
             || self.samples_where(wanted) > TOLERATED * self.tally.samples as f64
     }
 
-    pub fn measure(&self, gauge: &Option<Gauge>) -> Option<Measured> {
+    pub fn measure(&self, gauge: &'a Option<Gauge>) -> Option<Term<'a>> {
         let gauge = gauge.as_ref()?;
         let grain = match self.group.by {
             By::Function | By::Loop => Grain::Coarse,
@@ -123,7 +121,8 @@ impl<'a, 'p> Part<'a, 'p> {
         };
         let ambiguous = self.job.tallies.ambiguities.of(self.sites());
         let [loss, gain] = [loss, gain].map(|it: f64| it.hypot(ambiguous) * gauge.quantum());
-        Some(gauge.measure(&self.tally, grain).allowing(loss, gain))
+        let measured = gauge.measure(&self.tally, grain);
+        Some((gauge, measured.allowing(loss, gain)))
     }
 
     /// The samples that [`SKID_CYCLES`] on each of some executions come to.
@@ -178,17 +177,15 @@ impl<'a, 'p> Part<'a, 'p> {
         (loss, gain)
     }
 
-    pub fn inclusive(&self) -> Option<Measured> {
+    pub fn inclusive(&self) -> Option<Term<'a>> {
         if self.group.by != By::Function || !self.job.tallies.has_stacks {
             return None;
         }
         let gauge = self.job.nanoseconds.as_ref()?;
         let slipping = self.skid_at_entry() * gauge.quantum();
-        let measured = self
-            .job
-            .inclusive()
-            .measure(self.group.function, self.function, gauge);
-        Some(measured.allowing(slipping, slipping))
+        let inclusive = self.job.inclusive();
+        let measured = inclusive.measure(self.group.function, self.function, gauge);
+        Some((gauge, measured.allowing(slipping, slipping)))
     }
 
     pub fn mispredict_ns(&self) -> Option<f64> {

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::job::JobModel;
-use super::noise::{Grain, Measured, Tally};
+use super::noise::{JobSum, Tally, whole};
 use super::stacks::{is_mostly_steady, is_unsteady};
 use super::{CpuModel, Frame};
 use crate::estimate::Estimate;
@@ -67,7 +67,7 @@ enum Part {
 struct Sum {
     samples: u64,
     unsteady_samples: u64,
-    time: Option<Measured>,
+    time: JobSum,
     calls: f64,
     /// Some of its time passed through a call that was not counted.
     uncounted: bool,
@@ -166,12 +166,13 @@ impl Census<'_, '_> {
             }
         });
         self.add_counts(job, counted);
-        let gauge = job.nanoseconds.as_ref().filter(|_| job.tallies.has_stacks);
+
         for (key, sum) in &mut self.sums {
             let tally = tallies.remove(key).unwrap_or_default();
-            let time = gauge.map(|gauge| gauge.measure(&tally, Grain::Coarse));
+
             sum.samples = sum.samples.saturating_add(tally.samples);
-            sum.time = sum.time.into_iter().chain(time).reduce(|a, b| a + b);
+            sum.time
+                .add(whole(&job.nanoseconds, &tally).filter(|_| job.tallies.has_stacks));
             sum.uncounted |= counted.is_empty() && tally.samples > 0;
         }
     }
@@ -245,12 +246,7 @@ impl Census<'_, '_> {
     }
 
     fn family(&self, subject: Name) -> Family {
-        let time = |part| {
-            self.sums
-                .get(&(subject, part))?
-                .time
-                .map(Measured::estimate)
-        };
+        let time = |part| self.sums.get(&(subject, part))?.time.estimate();
         let through = (subject, Part::Through(0))..=(subject, Part::Through(Name::MAX));
         let relatives = self
             .sums
@@ -272,7 +268,7 @@ impl Census<'_, '_> {
     fn relative(&self, name: Name, sum: &Sum) -> Relative {
         let ((module, function), _) = &self.names.names[name];
         let calls = Some(sum.calls).filter(|&calls| calls > 0.0 && !sum.uncounted && !sum.inlined);
-        let inclusive_ns = sum.time.map(Measured::estimate);
+        let inclusive_ns = sum.time.estimate();
         let is_steady = is_mostly_steady(sum.unsteady_samples, sum.samples);
         Relative {
             module: (*module).to_owned(),

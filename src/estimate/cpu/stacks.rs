@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use rustc_hash::FxHashMap;
 
 use super::job::JobModel;
-use super::noise::{Gauge, Grain, Measured, Tally};
+use super::noise::{Gauge, Grain, Tally};
 use super::{Activity, CpuModel};
+use crate::estimate::Estimate;
 use crate::profile::{Flow, Function, FunctionId, Profile, Site, SourceFrame};
 
 /// The samples that share a call stack, after the correction for skid. Stacks add up to the rows.
@@ -152,7 +153,7 @@ impl Inclusive {
 
     /// A stack that stops short is never guessed at. It could have led to any function that calls
     /// others, so it raises the upper end of their intervals.
-    pub fn measure(&self, id: FunctionId, function: &Function, gauge: &Gauge) -> Measured {
+    pub fn measure(&self, id: FunctionId, function: &Function, gauge: &Gauge) -> Estimate {
         let nothing = Beneath::default();
         let beneath = self.functions.get(&id).unwrap_or(&nothing);
         let calls = function

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::job::{JobModel, TimedRun};
-use super::noise::{Grain, Measured, Tally};
+use super::noise::{JobSum, Tally, whole};
 use super::tallies::Purpose;
 use super::{Activity, CpuModel};
 use crate::estimate::Estimate;
-use crate::estimate::interval::mean;
+use crate::estimate::spread::mean;
 use crate::profile::CodeKind;
 use crate::profile::cpu_timing::Thread;
 use crate::units::Nanos;
@@ -208,25 +208,22 @@ fn split(job: &JobModel, cells: Option<&BTreeMap<Purpose, Tally>>) -> [Tally; 3]
 }
 
 fn user_time(jobs: &[&JobModel]) -> UserTime {
-    let measured = jobs.iter().map(|job| {
-        let gauge = job.nanoseconds.as_ref()?;
-        Some(
-            split(job, Some(&job.tallies.by_purpose))
-                .map(|tally| gauge.measure(&tally, Grain::Coarse)),
-        )
-    });
-    let add = |a: [Measured; 3], b: [Measured; 3]| [0, 1, 2].map(|part| a[part] + b[part]);
-    let sums = measured
-        .reduce(|sum, more| Some(add(sum?, more?)))
-        .flatten();
+    let splits = jobs
+        .iter()
+        .map(|job| (job, split(job, Some(&job.tallies.by_purpose))));
+    let splits = Vec::from_iter(splits);
     let unread_ns: f64 = jobs.iter().filter_map(|job| unread_time(job)).sum();
-    UserTime::from(sums.map(|sums| {
-        let [mut effective, mut spin, mut overhead] = sums.map(Measured::estimate);
-        effective.low = (effective.low - unread_ns).max(0.0);
-        spin.high += unread_ns;
-        overhead.high += unread_ns;
-        [effective, spin, overhead]
-    }))
+    let sum = |part: usize, below, above| {
+        let terms = splits
+            .iter()
+            .map(|(job, tallies)| whole(&job.nanoseconds, &tallies[part]));
+        Some(JobSum::of(terms)?.extended(below, above))
+    };
+    UserTime {
+        effective_ns: sum(0, unread_ns, 0.0),
+        spin_ns: sum(1, 0.0, unread_ns),
+        threading_overhead_ns: sum(2, 0.0, unread_ns),
+    }
 }
 
 /// The time in code that could not be read, which passes for effective but may be of any kind.
@@ -238,18 +235,7 @@ fn unread_time(job: &JobModel) -> Option<f64> {
             unread += tally;
         }
     }
-    let measured = job.nanoseconds.as_ref()?.measure(&unread, Grain::Coarse);
-    Some(measured.estimate().value)
-}
-
-impl From<Option<[Estimate; 3]>> for UserTime {
-    fn from(parts: Option<[Estimate; 3]>) -> Self {
-        UserTime {
-            effective_ns: parts.map(|parts| parts[0]),
-            spin_ns: parts.map(|parts| parts[1]),
-            threading_overhead_ns: parts.map(|parts| parts[2]),
-        }
-    }
+    Some(job.nanoseconds.as_ref()?.value(&unread))
 }
 
 fn threads(job: &JobModel) -> Vec<ThreadSummary> {
@@ -258,8 +244,7 @@ fn threads(job: &JobModel) -> Vec<ThreadSummary> {
     };
     let summary = |(index, thread): (u32, &Thread)| {
         let tallies = split(job, job.tallies.by_thread.get(&index));
-        let gauge = job.nanoseconds.as_ref();
-        let user = gauge.map(|gauge| tallies.map(|tally| gauge.in_last_run(&tally)));
+        let time = |part: usize| Some(job.nanoseconds.as_ref()?.in_last_run(&tallies[part]));
         ThreadSummary {
             rank: run.run.start.rank.map(|rank| rank.index),
             pid: thread.pid,
@@ -267,7 +252,11 @@ fn threads(job: &JobModel) -> Vec<ThreadSummary> {
             name: thread.name.clone(),
             threads: thread.threads,
             accounting: thread_accounting(&[thread]),
-            user: user.into(),
+            user: UserTime {
+                effective_ns: time(0),
+                spin_ns: time(1),
+                threading_overhead_ns: time(2),
+            },
         }
     };
     let threads = (0..).zip(&run.timing.threads);

@@ -6,7 +6,7 @@
 
 use super::series::{Contrast, Series};
 use super::significance::Pair;
-use crate::estimate::interval::{mean, median, variance};
+use crate::estimate::spread::{mean, median, variance};
 
 /// With fewer samples in a run, a row says too little about the run's speed.
 const MIN_SAMPLES: f64 = 20.0;

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::series::{Change, Series};
 use super::significance::{Outcome, Pair};
 use super::totals::{add_runs, durations};
+use crate::estimate::interval::Errors;
 use crate::estimate::{Estimate, Row};
 use crate::profile::Device;
 
@@ -101,13 +102,8 @@ impl Figures {
 
 /// Bounds are added, not combined in quadrature, since the parts share the noise of their runs.
 fn sum(mut parts: impl Iterator<Item = Option<Estimate>>) -> Option<Estimate> {
-    parts.try_fold(Estimate::around(0.0, 0.0), |sum, part| {
-        let part = part?;
-        Some(Estimate {
-            value: sum.value + part.value,
-            low: sum.low + part.low,
-            high: sum.high + part.high,
-        })
+    parts.try_fold(Estimate::exact(0.0), |sum, part| {
+        Some(sum.plus(part?, Errors::Shared))
     })
 }
 

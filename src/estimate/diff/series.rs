@@ -4,10 +4,11 @@ use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use crate::estimate::Estimate;
-use crate::estimate::interval::{Z95, mean, student95, variance};
+use crate::estimate::interval::{Z95, between_runs, sampling};
+use crate::estimate::spread::{Spread, mean, student95, variance};
 
 /// How many runs' worth of weight the variance that is expected from other rows has.
-const PRIOR_RUNS: f64 = 3.0;
+const PRIOR_RUNS: usize = 3;
 /// A ratio that is known no better, as one of a handful of samples, has no sound interval.
 const MAX_LOG_ERROR: f64 = 0.45;
 
@@ -63,13 +64,15 @@ impl Series {
 
     /// The mean, with an interval from the spread between runs or else from sampling alone.
     pub fn estimate(&self) -> Estimate {
-        let level = self.level(None);
-        let quantile = if self.runs() > 1 {
-            student95(level.freedom)
-        } else {
-            Z95
-        };
-        Estimate::around(level.time, quantile * level.variance.sqrt())
+        let (level, runs) = (self.level(None), self.runs().max(1));
+        let chance = sampling(Z95 * (self.sampling_variance() / runs as f64).sqrt());
+        let seen = student95(runs - 1) * level.variance.sqrt();
+        let seen = if runs > 1 { seen } else { 0.0 };
+        Estimate::around(level.time, chance.at_least(seen, between_runs))
+    }
+
+    fn sampling_variance(&self) -> f64 {
+        self.sample_ns * self.mean().max(self.sample_ns / self.runs().max(1) as f64)
     }
 
     pub fn samples_per_run(&self) -> f64 {
@@ -94,24 +97,17 @@ impl Series {
         }
     }
 
-    /// The mean, with a variance that is never less than that of sampling.
-    ///
-    /// A few runs give a poor variance, and among many rows some get a tiny one by luck. So it is
-    /// drawn towards `expected`, the relative variance that other rows have beyond sampling
-    /// (Smyth's moderated t, *Statistical Applications in Genetics and Molecular Biology* 3, 2004).
+    /// The mean, with a variance that is never less than that of sampling. It is drawn towards
+    /// `expected`, the relative variance that other rows have beyond sampling.
     pub fn level(&self, expected: Option<f64>) -> Level {
-        let (time, runs) = (self.mean(), self.runs().max(1) as f64);
-        let sampling = self.sample_ns * time.max(self.sample_ns / runs);
-        let (prior, prior_runs) = match expected {
-            Some(relative) => (sampling + relative * time * time, PRIOR_RUNS),
-            None => (0.0, 0.0),
-        };
-        let squares = variance(&self.by_run_ns).unwrap_or(0.0) * (runs - 1.0);
-        let freedom = (runs - 1.0 + prior_runs).max(1.0);
+        let (time, sampling) = (self.mean(), self.sampling_variance());
+        let seen = Spread::of(&self.by_run_ns).unwrap_or_default();
+        let prior = expected.map(|it| Spread::new(sampling + it * time * time, PRIOR_RUNS));
+        let spread = prior.map_or(seen, |it| seen.moderated(it));
         Level {
             time,
-            variance: ((squares + prior * prior_runs) / freedom).max(sampling) / runs,
-            freedom,
+            variance: spread.variance.max(sampling) / self.runs().max(1) as f64,
+            freedom: spread.freedom.max(1) as f64,
         }
     }
 }
@@ -160,18 +156,18 @@ impl Contrast {
         })
     }
 
-    pub fn relative(self, quantiles: &mut Quantiles) -> Option<Change> {
+    pub fn relative(self) -> Option<Change> {
         let (log_ratio, error) = self
             .log_ratio()
             .filter(|&(_, error)| error <= MAX_LOG_ERROR)?;
         let freedom = self.freedom(Level::relative_variance);
-        Some(Change::from_log(log_ratio, error * quantiles.at(freedom)))
+        Some(Change::from_log(log_ratio, error * quantile(freedom)))
     }
 
-    pub fn absolute(self, quantiles: &mut Quantiles) -> Change {
+    pub fn absolute(self) -> Change {
         let value = self.new.time - self.old.time;
         let error = (self.old.variance + self.new.variance).sqrt();
-        let half_width = error * quantiles.at(self.freedom(|level| level.variance));
+        let half_width = error * quantile(self.freedom(|level| level.variance));
         Change {
             value,
             low: value - half_width,
@@ -208,16 +204,6 @@ impl Contrast {
     }
 }
 
-/// Student's 95% quantiles, which are slow to compute, by whole degrees of freedom.
-#[derive(Default)]
-pub struct Quantiles(std::collections::BTreeMap<u32, f64>);
-
-impl Quantiles {
-    fn at(&mut self, freedom: f64) -> f64 {
-        let whole = (freedom.round() as u32).max(1);
-        *self
-            .0
-            .entry(whole)
-            .or_insert_with(|| student95(whole.into()))
-    }
+fn quantile(freedom: f64) -> f64 {
+    student95((freedom.round() as usize).max(1))
 }

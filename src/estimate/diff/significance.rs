@@ -9,8 +9,8 @@
 use serde::Serialize;
 
 use super::common::{CommonFactor, is_witness};
-use super::series::{Change, Contrast, Quantiles, Series};
-use crate::estimate::interval::median;
+use super::series::{Change, Contrast, Series};
+use crate::estimate::spread::median;
 
 /// With fewer timing runs on a side there is no verdict on time.
 pub const MIN_RUNS: usize = 3;
@@ -59,7 +59,7 @@ impl Outcome {
         matches!(self.verdict, Some(Verdict::Slower | Verdict::Faster))
     }
 
-    fn new(contrast: Contrast, significant: bool, quantiles: &mut Quantiles) -> Self {
+    fn new(contrast: Contrast, significant: bool) -> Self {
         let verdict = match (significant, contrast.new.time > contrast.old.time) {
             (false, _) => Verdict::NotSignificant,
             (true, true) => Verdict::Slower,
@@ -67,8 +67,8 @@ impl Outcome {
         };
         Outcome {
             verdict: Some(verdict),
-            time_change: contrast.relative(quantiles),
-            time_change_ns: Some(contrast.absolute(quantiles)),
+            time_change: contrast.relative(),
+            time_change_ns: Some(contrast.absolute()),
         }
     }
 }
@@ -109,7 +109,7 @@ pub fn judge_total(total: &Pair) -> Outcome {
     }
     let contrast = total.contrast(None);
     let significant = contrast.p_value(TOTAL_MARGIN) <= FALSE_ALARMS && total.is_consistent();
-    Outcome::new(contrast, significant, &mut Quantiles::default())
+    Outcome::new(contrast, significant)
 }
 
 pub struct Judgement {
@@ -130,12 +130,11 @@ pub fn judge_rows(pairs: &[Pair]) -> Judgement {
     let adjusted = adjusted(pairs, &common);
     let contrasts = contrasts(&adjusted);
     let rejected = holm(pairs, &contrasts);
-    let mut quantiles = Quantiles::default();
     let outcome = |(row, contrast): (usize, Contrast)| {
         let real = rejected[row]
             && adjusted[row].is_consistent()
             && (!common.beyond_noise || moved_by_itself(&pairs[row], contrast));
-        Outcome::new(contrast, real, &mut quantiles)
+        Outcome::new(contrast, real)
     };
     Judgement {
         outcomes: contrasts.into_iter().enumerate().map(outcome).collect(),

@@ -13,14 +13,13 @@ use std::collections::{BTreeMap, BinaryHeap, HashSet, VecDeque};
 
 use super::graph::Graph;
 use super::queues::Queues;
+use crate::estimate::allowances::gpu::LONGEST_SHADOW;
 use crate::profile::sass::{Op, Sass};
 
 /// A search gives up after this many instructions.
 const LONGEST_SEARCH: usize = 4096;
 /// How far past a barrier, a fence or a sleep its stall can show, if more than arithmetic follows.
 const LONGEST_OVERRUN: usize = 6;
-/// Instructions that issue this soon after a producer do so before its result can have come.
-const LONGEST_SHADOW: usize = 8;
 /// An indirect branch takes about ten times as long to resolve as a direct one.
 const INDIRECT_WEIGHT: f64 = 10.0;
 /// Operands are read long before a result arrives, so a read scoreboard seldom holds a warp up.

@@ -4,16 +4,12 @@ use std::collections::BTreeMap;
 
 use super::observed::Launches;
 use crate::estimate::Job;
-use crate::estimate::interval::{mean, student95, variance};
+use crate::estimate::allowances::gpu::{COUNTER, ONE_LAUNCH};
+use crate::estimate::spread::{Spread, mean};
 use crate::profile::Pass;
 use crate::profile::gpu::Geometry;
 use crate::profile::gpu_counters::{MeasuredLaunch, calibration as counter};
 
-/// The counter agrees with `clock64` to 0.6%, but each launch is measured on a drained GPU, with
-/// caches in a slightly different state. This is the 95% half-width allowed for that.
-const COUNTER_HALF_WIDTH: f64 = 0.04;
-/// The half-width when only a kernel's first, cold, launch was measured.
-const ONE_LAUNCH_HALF_WIDTH: f64 = 0.1;
 /// The measured geometries must account for this share of the kernel's warps.
 const LEAST_COVERAGE: f64 = 0.9;
 
@@ -100,9 +96,7 @@ impl<'p> Measurements<'p> {
         (coverage >= LEAST_COVERAGE).then(|| Calibration {
             cpi: cycles / instructions,
             instructions: instructions / coverage,
-            half_width: COUNTER_HALF_WIDTH
-                .hypot(half_width / cycles)
-                .hypot(1.0 - coverage),
+            half_width: COUNTER.hypot(half_width / cycles).hypot(1.0 - coverage),
         })
     }
 }
@@ -119,7 +113,5 @@ fn value(launch: &MeasuredLaunch, name: &str) -> Option<f64> {
 fn spread(launches: &[(f64, f64)]) -> f64 {
     let ratios: Vec<_> = launches.iter().map(|launch| launch.0 / launch.1).collect();
     let count = ratios.len() as f64;
-    variance(&ratios).map_or(ONE_LAUNCH_HALF_WIDTH, |variance| {
-        student95(count - 1.0) * (variance / count).sqrt() / mean(&ratios)
-    })
+    Spread::of(&ratios).map_or(ONE_LAUNCH, |it| it.half_width(count) / mean(&ratios))
 }

@@ -3,17 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::counts::Trust;
-use super::intervals::{Portion, stretched};
+use super::intervals::Portion;
 use super::pools::Pool;
 use super::{GpuDetail, Part};
-use crate::estimate::interval::Z95;
+use crate::estimate::allowances::gpu::PHASE_SPREAD;
+use crate::estimate::interval::{Errors, HalfWidth, Z95, allowance, sampling};
 use crate::estimate::{By, Costs, Estimate, Group};
 
 /// A count estimated from fewer `selected` samples than this is not worth showing.
 const FEWEST_ISSUES: f64 = 3.0;
-/// A small part of a kernel can run while a crowded SM holds other numbers of warps than it does
-/// on the whole. This is the standard deviation of the logarithm of that ratio.
-const PHASE_SPREAD: f64 = 0.3;
 
 pub fn costs(parts: &[Part], group: &Group) -> Costs {
     let instructions = parts
@@ -40,10 +38,10 @@ pub fn costs(parts: &[Part], group: &Group) -> Costs {
         .iter()
         .filter_map(|part| Some((part, Portion::new(part.model, &part.members)?)))
         .collect();
-    costs.time_ns = portions
-        .iter()
-        .map(|(_, it)| it.time_ns())
-        .reduce(independent_sum);
+    costs.time_ns = Estimate::sum(
+        portions.iter().map(|it| it.1.time_ns()),
+        Errors::Independent,
+    );
     // Time from some jobs must not be divided by counts from all.
     if portions.len() == parts.len() {
         add_ratios(&mut costs, &portions, group, executions, instructions);
@@ -58,26 +56,23 @@ fn add_ratios(
     executions: Option<f64>,
     instructions: Option<f64>,
 ) {
+    // The same kernel has the same bias in every job.
     let total = |figure: &dyn Fn(&Portion, &Part) -> Estimate| {
-        portions
-            .iter()
-            .map(|(part, portion)| figure(portion, part))
-            .reduce(correlated_sum)
+        let figures = portions.iter().map(|(part, portion)| figure(portion, part));
+        Estimate::sum(figures, Errors::Shared)
     };
     let per_execution =
         |figure: &dyn Fn(&Portion, &Part) -> Estimate| total(figure)?.per(executions);
-    let latency = |portion: &Portion, part: &Part| portion.warp_cycles(part.count_variance(group));
+    let latency = |portion: &Portion, part: &Part| portion.warp_cycles(part.scale_error(group));
     costs.cycles_per_execution = per_execution(&latency);
     costs.latency_ns = per_execution(&|it, part| latency(it, part).scaled(1.0 / it.ghz()));
-    costs.waited_cycles = per_execution(&|it, part| it.waited_cycles(part.count_variance(group)));
-    costs.cpi = total(&|it, _| it.warp_cycles(0.0)).and_then(|cycles| cycles.per(instructions));
-    let count_half_width = portions
-        .iter()
-        .map(|(part, _)| part.count_half_width(group))
-        .fold(0.0, f64::max);
-    costs.ns_per_execution = costs
-        .time_ns
-        .and_then(|time| stretched(time, count_half_width).per(executions));
+    costs.waited_cycles = per_execution(&|it, part| it.waited_cycles(part.scale_error(group)));
+    costs.cpi =
+        total(&|it, _| it.warp_cycles(HalfWidth::default())).and_then(|it| it.per(instructions));
+    let errors = portions.iter().map(|(part, _)| part.count_error(group));
+    let error = errors.max_by(|a, b| a.total().total_cmp(&b.total()));
+    let time = costs.time_ns.zip(error);
+    costs.ns_per_execution = time.and_then(|(time, error)| time.with_factor(error).per(executions));
     costs.stalls = executions.filter(|&count| count > 0.0).map(|count| {
         let mut stalls = BTreeMap::<&str, f64>::new();
         for (Part { model, members }, _) in portions {
@@ -147,43 +142,27 @@ impl Part<'_> {
         estimated.map(cycles).sum::<f64>() / all.max(f64::MIN_POSITIVE)
     }
 
-    fn count_variance(&self, group: &Group) -> f64 {
+    /// What the row's count adds to the error of a latency.
+    fn scale_error(&self, group: &Group) -> HalfWidth {
         match self.leading_pool(group).filter(|_| !self.is_exact()) {
             // The resident warps cancel only against a count that was estimated with them.
             Some(pool) if pool.exact => {
-                self.model.resident.variance * self.estimated_share().powi(2)
+                allowance(Z95 * self.model.resident.variance.sqrt() * self.estimated_share())
             }
-            Some(pool) => pool.scale.variance,
-            None => 0.0,
+            Some(pool) => sampling(Z95 * pool.scale.variance.sqrt()),
+            None => HalfWidth::default(),
         }
     }
 
-    /// The half-width of the row's executions. Unlike a latency, they depend on the resident warps.
-    fn count_half_width(&self, group: &Group) -> f64 {
+    /// The error of the row's executions. Unlike a latency, they depend on the resident warps.
+    fn count_error(&self, group: &Group) -> HalfWidth {
         let estimated = self.leading_pool(group).filter(|pool| !pool.exact);
-        estimated.map_or(0.0, |pool| {
+        estimated.map_or(HalfWidth::default(), |pool| {
             let model = self.model;
             let crowding = model.residency.map_or(1.0, |it| it.crowding());
             let phase = PHASE_SPREAD * crowding * (1.0 - pool.issues / model.issues.max(1.0));
-            Z95 * (pool.scale.variance + model.resident.variance + phase * phase).sqrt()
+            let assumed = allowance((model.resident.variance + phase * phase).sqrt());
+            (sampling(pool.scale.variance.sqrt()) + assumed) * Z95
         })
-    }
-}
-
-pub fn independent_sum(a: Estimate, b: Estimate) -> Estimate {
-    let value = a.value + b.value;
-    Estimate {
-        value,
-        low: (value - (a.value - a.low).hypot(b.value - b.low)).max(0.0),
-        high: value + (a.high - a.value).hypot(b.high - b.value),
-    }
-}
-
-/// The same kernel has the same bias in every job.
-fn correlated_sum(a: Estimate, b: Estimate) -> Estimate {
-    Estimate {
-        value: a.value + b.value,
-        low: a.low + b.low,
-        high: a.high + b.high,
     }
 }

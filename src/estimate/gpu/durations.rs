@@ -12,24 +12,23 @@
 
 use std::collections::BTreeMap;
 
-use super::costs::independent_sum;
 use super::function::FunctionModel;
 use super::intervals::Portion;
 use super::observed::{JobData, Launches};
 use super::{GpuModel, JobModel};
+use crate::estimate::allowances::gpu::LEAST_DURATION;
 use crate::estimate::diff::Series;
-use crate::estimate::interval::{mean, student95, variance};
+use crate::estimate::interval::{Errors, allowance, between_runs, sampling};
+use crate::estimate::spread::{Spread, mean};
 use crate::estimate::{By, Costs, Estimate, Group};
 use crate::profile::FunctionId;
 
-/// Two runs can agree by chance to the nanosecond. The steadiest kernels differ by about this much.
-const LEAST_DURATION_HALF_WIDTH: f64 = 4e-4;
 /// The step of the GPU's timer. It is to a traced duration what a sample is to a sampled time.
 const TICK_NS: f64 = 32.0;
 
 /// A duration, and the sampled time that it is spread over, each by run.
 #[derive(Clone)]
-pub struct Spread {
+pub struct Division {
     durations: Vec<f64>,
     times: Vec<f64>,
 }
@@ -46,45 +45,45 @@ pub fn by_run(launches: &[Launches], runs: usize) -> Option<Vec<f64>> {
 /// The mean duration. With one run the interval is empty, and covers that run only.
 pub fn estimate(by_run: &[f64]) -> Estimate {
     let (mean, runs) = (mean(by_run), by_run.len() as f64);
-    let reach = variance(by_run).map(|it| student95(runs - 1.0) * (it / runs).sqrt());
-    let reach = reach.map_or(0.0, |it| it.max(LEAST_DURATION_HALF_WIDTH * mean));
-    Estimate::around(mean, reach)
+    let seen = Spread::of(by_run).map(|it| between_runs(it.half_width(runs)));
+    let error = seen.map(|it| it.at_least(LEAST_DURATION * mean, allowance));
+    Estimate::around(mean, error.unwrap_or_default())
 }
 
-/// For each function that has a duration and was sampled, the spread and the duration's estimate.
-pub fn spreads(
+/// For each function that has a duration and was sampled, the division and the duration's estimate.
+pub fn divisions(
     data: &JobData,
     models: &BTreeMap<FunctionId, FunctionModel>,
     callers: &[FunctionId],
     callees: &[FunctionId],
-) -> BTreeMap<FunctionId, (Spread, Estimate)> {
+) -> BTreeMap<FunctionId, (Division, Estimate)> {
     let runs = data.timings.len();
     let own = |(id, model): (&FunctionId, &FunctionModel)| {
         let all = Vec::from_iter(0..model.charges.len());
         let times = Portion::new(model, &all)?.ns_by_run();
         let durations = by_run(&data.functions[id].launches, runs);
         let durations = durations.unwrap_or_else(|| vec![0.0; runs]);
-        Some((*id, Spread { durations, times }))
+        Some((*id, Division { durations, times }))
     };
-    let mut spreads: BTreeMap<_, _> = models.iter().filter_map(own).collect();
+    let mut divisions: BTreeMap<_, _> = models.iter().filter_map(own).collect();
     let linked = || callers.iter().chain(callees);
-    let members = linked().filter_map(|id| spreads.get(id).cloned());
-    let pooled = members.reduce(|a, b| Spread {
+    let members = linked().filter_map(|id| divisions.get(id).cloned());
+    let pooled = members.reduce(|a, b| Division {
         durations: sums(&a.durations, &b.durations),
         times: sums(&a.times, &b.times),
     });
-    let has_samples = |id| spreads.get(id).is_some_and(|it| mean(&it.times) > 0.0);
+    let has_samples = |id| divisions.get(id).is_some_and(|it| mean(&it.times) > 0.0);
     if let Some(pooled) = pooled.filter(|_| callees.iter().any(has_samples)) {
         for id in linked() {
-            spreads.entry(*id).and_modify(|it| it.clone_from(&pooled));
+            divisions.entry(*id).and_modify(|it| it.clone_from(&pooled));
         }
     }
-    spreads.retain(|_, spread| mean(&spread.durations) > 0.0);
-    let with_estimate = |(id, spread): (_, Spread)| {
-        let whole = estimate(&spread.durations);
-        (id, (spread, whole))
+    divisions.retain(|_, it| mean(&it.durations) > 0.0);
+    let with_estimate = |(id, division): (_, Division)| {
+        let whole = estimate(&division.durations);
+        (id, (division, whole))
     };
-    spreads.into_iter().map(with_estimate).collect()
+    divisions.into_iter().map(with_estimate).collect()
 }
 
 /// Adds up the runs that both have.
@@ -92,7 +91,7 @@ fn sums(a: &[f64], b: &[f64]) -> Vec<f64> {
     a.iter().zip(b).map(|(a, b)| a + b).collect()
 }
 
-impl Spread {
+impl Division {
     fn part(&self, portion: &Portion, whole: Estimate) -> (Estimate, Series) {
         let all = mean(&self.times);
         let (share, sample_ns) = match all > 0.0 {
@@ -101,12 +100,10 @@ impl Spread {
                 portion.sample_ns() * whole.value / all,
             ),
             // Without a sample, any row may have all of it.
-            false => (Estimate::around(0.0, 1.0), whole.value),
+            false => (Estimate::around(0.0, sampling(1.0)), whole.value),
         };
-        let mut part = share
-            .scaled(whole.value)
-            .widened(share.value * whole.half_width());
-        part.high = part.high.min(whole.high).max(part.value);
+        let error = whole.parts.scaled_to(share.value * whole.half_width());
+        let part = share.scaled(whole.value).with_offset(error, error);
         let runs = portion.ns_by_run().into_iter().zip(&self.times);
         let shares = runs.map(|(ns, &all)| if all > 0.0 { ns / all } else { share.value });
         let by_run_ns = shares.zip(&self.durations).map(|(it, ns)| it * ns);
@@ -114,7 +111,7 @@ impl Spread {
             by_run_ns: by_run_ns.collect(),
             sample_ns,
         };
-        (part, series)
+        (part.at_most(whole.high), series)
     }
 }
 
@@ -129,9 +126,9 @@ impl JobModel<'_> {
             };
             return Some((estimate(&series.by_run_ns), series));
         }
-        let ((spread, whole), model) = (self.spreads.get(&id)?, &self.models[&id]);
+        let ((division, whole), model) = (self.divisions.get(&id)?, &self.models[&id]);
         let portion = model.members(group.addresses);
-        Some(spread.part(&Portion::new(model, &portion)?, *whole))
+        Some(division.part(&Portion::new(model, &portion)?, *whole))
     }
 }
 
@@ -143,7 +140,7 @@ impl GpuModel<'_> {
                 by_run_ns: sums(&one.by_run_ns, &other.by_run_ns),
                 sample_ns: one.sample_ns.max(other.sample_ns),
             };
-            (independent_sum(a, b), series)
+            (a.plus(b, Errors::Independent), series)
         };
         let parts = self.jobs.iter().filter_map(|job| job.duration(group));
         let Some((duration, mut series)) = parts.reduce(add) else {

@@ -12,14 +12,13 @@ use super::observed::{
 use super::occupancy::Residency;
 use super::pools::{Evidence, Factor, Pool, Pools, seems_lonely};
 use super::queues::Queues;
+use crate::estimate::allowances::gpu::BRIEF_LAUNCH;
 use crate::profile::Function;
 use crate::profile::sass::{INSTRUCTION_BYTES, Op};
 use crate::units::Address;
 
 /// If the samples contradict the counts of this share of what issued, no count is trusted.
 const MOST_CONTRADICTED: f64 = 0.5;
-/// Two readings of the hardware's CPI differ by this much on launches of a microsecond.
-const BRIEF_HALF_WIDTH: f64 = 0.2;
 /// An SM clock that wanders can make samples seem to take this many times the duration.
 const MOST_OVERSAMPLED: f64 = 1.15;
 
@@ -273,7 +272,7 @@ impl<'p> FunctionModel<'p> {
             calibration.half_width = calibration
                 .half_width
                 .hypot(mismatch)
-                .hypot(BRIEF_HALF_WIDTH * edges);
+                .hypot(BRIEF_LAUNCH * edges);
             (self.calibration, self.calibrated_by) = (Some(calibration), factor);
         }
     }

@@ -1,6 +1,6 @@
 //! The time and warp time of some instructions of one function in one job, with 95% intervals.
 //!
-//! The doubts are taken as independent, and are added in quadrature on a logarithmic scale:
+//! The errors are taken as independent, and are added in quadrature on a logarithmic scale:
 //!
 //! - the Poisson error of the row's samples, and of the `selected` samples that scale them;
 //! - aliasing: a loop whose length shares a factor with the period is seen at only some of its
@@ -13,39 +13,14 @@
 //! other rows that issued meanwhile. They keep those cycles, but without them the wait would be longer.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use super::concurrency::Concurrency;
 use super::counts::Trust;
 use super::function::{Charge, Clock, FunctionModel};
 use crate::estimate::Estimate;
-use crate::estimate::interval::{Z95, student95};
-
-/// The half-width allowed for the SM clock.
-const CLOCK_HALF_WIDTH: f64 = 0.01;
-/// The half-width of the uncalibrated ratio on long kernels that fill their SMs evenly.
-const EVEN_BIAS: f64 = 0.03;
-/// The half-width for each unit of `ln(most resident warps ÷ measured resident warps)`.
-const BIAS_PER_UNEVENNESS: f64 = 0.7;
-/// The unevenness allowed for on a crowded SM, when no counts show the resident warps.
-const UNSEEN_UNEVENNESS: f64 = 0.15;
-/// Counts give each pool its own resident warps, which leaves this much of the ramps' bias.
-const COUNTED_RAMPS: f64 = 0.3;
-/// Otherwise the largest ratio to the hardware's figure that was seen is 1.52.
-const WORST_BIAS: f64 = 0.45;
-/// Launches of a microsecond, and kernels whose samples showed half of their warps, have read 0.54
-/// times the hardware's figure.
-const EXTREME_BIAS: f64 = 0.65;
-/// The phases of a loop are hit in runs, so aliasing never averages out below this share.
-const LEAST_ALIASING: f64 = 0.35;
-
-/// Student's quantiles by the number of slices. They have two more degrees of freedom than the
-/// slices give, since sampling error, which is known, is part of the same spread.
-static STUDENT: LazyLock<Vec<f64>> = LazyLock::new(|| {
-    (0..32)
-        .map(|slices| student95(f64::from(slices) + 1.0))
-        .collect()
-});
+use crate::estimate::allowances::gpu::*;
+use crate::estimate::interval::{HalfWidth, Z95, allowance, between_runs, sampling};
+use crate::estimate::spread::Spread;
 
 /// Some instructions of one function in one job.
 pub struct Portion<'a> {
@@ -126,54 +101,38 @@ impl<'a> Portion<'a> {
         let runs = self.ns_by_slice().zip(&self.clock.runs);
         let pairs = runs.map(|(seen, run)| (seen, ns * run.sampled / covered.max(f64::EPSILON)));
         let between = unexplained(pairs, self.poisson_variance() + aliasing);
-        let doubt = (Z95 * aliasing.sqrt())
-            .hypot(between)
-            .hypot(CLOCK_HALF_WIDTH);
-        let mut time = stretched(self.sampled(self.cycles).scaled(rate), doubt);
-        if let Some(most) = self.clock.most_ns {
-            time.high = time
-                .high
-                .min(most * (1.0 + CLOCK_HALF_WIDTH + between))
-                .max(time.value);
-        }
-        time
+        let error = sampling(Z95 * aliasing.sqrt()) + between_runs(between) + allowance(CLOCK);
+        let time = self.sampled(self.cycles).scaled(rate).with_factor(error);
+        let most = self.clock.most_ns.unwrap_or(f64::INFINITY);
+        time.at_most(most * (1.0 + CLOCK + between))
     }
 
     /// The warp cycles that these instructions cause. The interval is that of their ratio to a
-    /// count, whose own variance, if it is an estimate, is `count_variance`.
-    pub fn warp_cycles(&self, count_variance: f64) -> Estimate {
+    /// count, whose own error, if it is an estimate, is `count`.
+    pub fn warp_cycles(&self, count: HalfWidth) -> Estimate {
         let total = self.in_warp_cycles(|charge| charge.cycles);
-        let share = (total / self.model.warp_cycles()).min(1.0);
         let calibration = self.model.calibration.filter(|_| total > 0.0);
-        let scale = self
-            .scale_variance(calibration.is_some())
-            .max(count_variance);
-        let mut chance = self
-            .sampled(self.cycles)
-            .scaled(self.mean_scale(total, self.cycles));
-        let (bias, between) = match calibration {
+        let (free, bias) = match calibration {
             // Only the row's share of the kernel is left to the samples.
             Some(calibration) => {
-                let free = (1.0 - share).sqrt();
-                chance.low = chance.value - (chance.value - chance.low) * free;
-                chance.high = chance.value + (chance.high - chance.value) * free;
-                let within = self.model.bias() * free / 2.0;
-                (
-                    calibration.half_width.hypot(within),
-                    self.between_slices() * free,
-                )
+                let free = 1.0 - (total / self.model.warp_cycles()).min(1.0);
+                let within = self.model.bias() * free.sqrt() / 2.0;
+                (free, calibration.half_width.hypot(within))
             }
-            None => (self.model.bias(), self.between_slices()),
+            None => (1.0, self.model.bias()),
         };
-        let noise = Z95 * (scale + self.aliasing()).sqrt();
-        let mut cycles = stretched(chance, noise.hypot(between).hypot(bias));
-        if let Some(most) = self.most_warp_cycles() {
-            let doubt = calibration.map_or(0.0, |it| it.half_width.hypot(bias));
-            let most = most * self.model.calibrated_by.max(1.0) * doubt.exp();
-            cycles.high = cycles.high.min(most).max(cycles.value);
-        }
-        cycles.high += self.overlapped();
-        cycles
+        let error = self.scale_error(calibration.is_some(), count)
+            + sampling(Z95 * self.aliasing().sqrt())
+            + between_runs(self.between_slices() * free.sqrt())
+            + allowance(bias);
+        let chance = self.sampled_warp_cycles(total, self.cycles);
+        let leeway = calibration
+            .map_or(0.0, |it| it.half_width.hypot(bias))
+            .exp();
+        let most = self.most_warp_cycles().unwrap_or(f64::INFINITY);
+        (chance.within_whole(free).with_factor(error))
+            .at_most(most * self.model.calibrated_by.max(1.0) * leeway)
+            .extended(0.0, self.overlapped())
     }
 
     /// The warp cycles of other rows that issue in the shadow of these instructions.
@@ -206,21 +165,17 @@ impl<'a> Portion<'a> {
     }
 
     /// The warp cycles spent waiting at these instructions, likewise.
-    pub fn waited_cycles(&self, count_variance: f64) -> Estimate {
-        let waited: f64 = self
-            .members
-            .iter()
-            .map(|&it| self.model.charges[it].waited)
-            .sum();
+    pub fn waited_cycles(&self, count: HalfWidth) -> Estimate {
+        let charges = self.members.iter().map(|&it| &self.model.charges[it]);
+        let waited: f64 = charges.map(|charge| charge.waited).sum();
         let total = self.in_warp_cycles(|charge| charge.waited);
         let aliasing = self
             .by_pool
             .keys()
-            .map(|&it| self.pool_aliasing(it, waited))
-            .fold(0.0, f64::max);
-        let variance = self.scale_variance(false).max(count_variance) + aliasing;
-        let chance = self.sampled(waited).scaled(self.mean_scale(total, waited));
-        stretched(chance, (Z95 * variance.sqrt()).hypot(self.model.bias()))
+            .map(|&it| self.pool_aliasing(it, waited));
+        let aliasing = sampling(Z95 * aliasing.fold(0.0, f64::max).sqrt());
+        let error = self.scale_error(false, count) + aliasing + allowance(self.model.bias());
+        self.sampled_warp_cycles(total, waited).with_factor(error)
     }
 
     fn in_warp_cycles(&self, cycles: impl Fn(&Charge) -> f64) -> f64 {
@@ -229,12 +184,11 @@ impl<'a> Portion<'a> {
         self.members.iter().map(of).sum()
     }
 
-    fn mean_scale(&self, warp_cycles: f64, sm_cycles: f64) -> f64 {
-        if sm_cycles > 0.0 {
-            warp_cycles / sm_cycles
-        } else {
-            self.model.resident.value
-        }
+    fn sampled_warp_cycles(&self, warp_cycles: f64, sm_cycles: f64) -> Estimate {
+        self.sampled(sm_cycles).scaled(match sm_cycles > 0.0 {
+            true => warp_cycles / sm_cycles,
+            false => self.model.resident.value,
+        })
     }
 
     fn sampled(&self, cycles: f64) -> Estimate {
@@ -256,8 +210,9 @@ impl<'a> Portion<'a> {
     }
 
     /// Calibration fixes the function's total, so an error in a pool's scale then counts only as
-    /// far as the row holds more of that pool than the function does.
-    fn scale_variance(&self, calibrated: bool) -> f64 {
+    /// far as the row holds more of that pool than the function does. The count's error comes from the
+    /// same samples, so only the larger of the two is taken.
+    fn scale_error(&self, calibrated: bool, count: HalfWidth) -> HalfWidth {
         let model = self.model;
         let all: f64 = if calibrated {
             model.pool_cycles.iter().sum()
@@ -267,7 +222,12 @@ impl<'a> Portion<'a> {
         let term = |(pool, share): (usize, f64)| {
             (share - model.pool_cycles[pool] / all).powi(2) * model.pools[pool].scale.variance
         };
-        self.shares().map(term).sum()
+        let own = Z95 * self.shares().map(term).sum::<f64>().sqrt();
+        if own >= count.total() {
+            sampling(own)
+        } else {
+            count
+        }
     }
 
     fn aliasing(&self) -> f64 {
@@ -353,23 +313,7 @@ fn unexplained(pairs: impl Iterator<Item = (f64, f64)>, known: f64) -> f64 {
         return 0.0;
     }
     let variance = squares / (total * total) * slices as f64 / (slices - 1) as f64;
-    STUDENT[slices.min(STUDENT.len() - 1)] * (variance - known).max(0.0).sqrt()
-}
-
-/// Adds an independent doubt, given as a half-width on a logarithmic scale.
-pub fn stretched(estimate: Estimate, doubt: f64) -> Estimate {
-    let Estimate { value, low, high } = estimate;
-    // Beyond a factor of a hundred, nothing is known anyway.
-    let doubt = doubt.min(4.6);
-    if value <= 0.0 {
-        return Estimate {
-            high: high * doubt.exp(),
-            ..estimate
-        };
-    }
-    Estimate {
-        value,
-        low: value / (value / low).ln().hypot(doubt).exp(),
-        high: value * (high / value).ln().hypot(doubt).exp(),
-    }
+    // Sampling error, which is known, is part of the same spread, and adds two degrees of freedom.
+    let spread = Spread::new(variance, slices.min(31) + 1);
+    spread.beyond(known).half_width(1.0)
 }

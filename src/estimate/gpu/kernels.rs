@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::concurrency::Concurrency;
-use super::costs::independent_sum;
+use crate::estimate::interval::Errors;
+
 use super::counts::Trust;
 use super::intervals::Portion;
 use super::observed::{Launches, duration_ns, launches_of};
@@ -129,12 +130,8 @@ impl GpuModel<'_> {
         let resources = typical.and_then(|it| it.of.resources);
         let device = typical.and_then(|it| it.device);
         let total = |figure: &dyn Fn(&Share) -> Option<Estimate>| {
-            shares
-                .iter()
-                .map(figure)
-                .collect::<Option<Vec<_>>>()?
-                .into_iter()
-                .reduce(independent_sum)
+            let terms = shares.iter().map(figure).collect::<Option<Vec<_>>>()?;
+            Estimate::sum(terms, Errors::Independent)
         };
         let code = self.profile.functions.get(&function);
         let symbol = code.and_then(|it| it.symbol.as_deref());
@@ -234,17 +231,10 @@ impl Share<'_, '_> {
             let all: Vec<_> = (0..model.charges.len()).collect();
             Some(Portion::new(model, &all)?.time_ns())
         };
-        let busy = callees
-            .iter()
-            .filter_map(time)
-            .fold(time(&id)?, independent_sum);
-        let duration = self.duration()?.value;
-        let rest = |busy: f64| (duration - busy).max(0.0);
-        Some(Estimate {
-            value: rest(busy.value),
-            low: rest(busy.high),
-            high: rest(busy.low),
-        })
+        let times = [time(&id)?]
+            .into_iter()
+            .chain(callees.iter().filter_map(time));
+        Some(Estimate::sum(times, Errors::Independent)?.rest_of(self.duration()?.value))
     }
 }
 

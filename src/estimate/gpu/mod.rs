@@ -45,7 +45,7 @@ use crate::warning::Warning;
 use calibration::Measurements;
 use concurrency::Concurrency;
 use counts::Trust;
-use durations::Spread;
+use durations::Division;
 use function::{Context, FunctionModel};
 use intervals::Portion;
 use observed::{JobData, Observed};
@@ -66,7 +66,7 @@ struct JobModel<'p> {
     /// The functions that ran and were never launched, and the kernels that may have called them.
     callees: Vec<FunctionId>,
     callers: Vec<FunctionId>,
-    spreads: BTreeMap<FunctionId, (Spread, Estimate)>,
+    divisions: BTreeMap<FunctionId, (Division, Estimate)>,
 }
 
 /// A row's instructions in one job.
@@ -198,7 +198,7 @@ impl<'p> JobModel<'p> {
         }
         let callees = Vec::from_iter(called.into_iter().map(|(&id, _)| id));
         JobModel {
-            spreads: durations::spreads(&data, &models, &callers, &callees),
+            divisions: durations::divisions(&data, &models, &callers, &callees),
             data,
             measurements,
             models,

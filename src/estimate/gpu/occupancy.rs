@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::concurrency::Concurrency;
 use super::observed::{Launches, duration_ns, product, warps_per_block};
+use crate::estimate::allowances::gpu::*;
 
 pub const SCHEDULERS: f64 = 4.0;
 /// Registers go to a warp in multiples of this.
@@ -85,27 +86,14 @@ pub struct Residency {
 }
 
 impl Residency {
-    /// A single warp is there for as long as its SM is busy.
-    const LONE_SPREAD: f64 = 0.01;
-    /// When all blocks are resident at once, only their finishing apart lowers the number.
-    const ONE_WAVE_SPREAD: f64 = 0.12;
-    /// Otherwise it also depends on how fast blocks can be started.
-    const SPREAD: f64 = 0.3;
-    /// Other kernels' warps are not known at all.
-    const SHARED_SPREAD: f64 = 0.7;
-    /// Warps are resident but unsampled for about this long in each launch.
-    const LAUNCH_EDGE_NS: f64 = 1500.0;
-    /// A full SM takes about this long to fill and to empty.
-    const RAMP_NS: f64 = 4500.0;
-
     /// The share of a launch that the samples may miss.
     pub fn edges(&self) -> f64 {
-        Self::LAUNCH_EDGE_NS / self.launch_ns
+        LAUNCH_EDGE_NS / self.launch_ns
     }
 
     /// The share of a launch in which the SMs are filling or emptying.
     pub fn ramps(&self) -> f64 {
-        self.crowding() * Self::RAMP_NS / self.launch_ns
+        self.crowding() * RAMP_NS / self.launch_ns
     }
 
     /// How much the number of resident warps can vary: 0 for a single warp, and 1 for 32.
@@ -138,10 +126,10 @@ impl Residency {
             sum.typical += weight * share.min(occupancy.warps.into());
             sum.spread += weight
                 * match concurrency {
-                    Concurrency::Concurrent => Self::SHARED_SPREAD,
-                    _ if one_wave && occupancy.warps == 1 => Self::LONE_SPREAD,
-                    _ if one_wave => Self::ONE_WAVE_SPREAD,
-                    _ => Self::SPREAD,
+                    Concurrency::Concurrent => CONCURRENT_SPREAD,
+                    _ if one_wave && occupancy.warps == 1 => LONE_SPREAD,
+                    _ if one_wave => ONE_WAVE_SPREAD,
+                    _ => WAVES_SPREAD,
                 };
             sum.launch_ns += weight * weight / launches.of.launches as f64;
         }

@@ -20,15 +20,11 @@ use super::graph::Graph;
 use super::observed::Observed;
 use super::occupancy::{Residency, SCHEDULERS};
 use crate::estimate::Estimate;
-use crate::estimate::interval::{Z95, mean, variance};
+use crate::estimate::allowances::gpu::{ANCHOR_SPREAD, EVEN_SPREAD, PRIOR_SAMPLES, UNEVEN_SPREAD};
+use crate::estimate::interval::Z95;
+use crate::estimate::spread::{mean, variance};
 use crate::profile::sass::Op;
 
-/// A pool's `k` is drawn towards its function's as if by this many samples, which is a prior
-/// with a standard deviation of 25%.
-const PRIOR_SAMPLES: f64 = 16.0;
-/// Warps start and finish while the SM is filling and emptying, so the `k` of the code that each
-/// runs once differs from the whole kernel's by about this much.
-const ANCHOR_SPREAD: f64 = 0.2;
 /// No SM holds more warps than this.
 const MOST_WARPS: f64 = 64.0;
 /// How far a long pool's `k` may seem to lie outside what is possible, before its count is doubted.
@@ -36,10 +32,6 @@ const LEEWAY: f64 = 0.2;
 
 /// Samples that contradict less than this share of a function's instructions are strays.
 const STRAY_SHARE: f64 = 0.01;
-/// Kernels either keep the warps that their geometry gives them, to about this much, or differ
-/// from that by about that much. The two are taken to be equally common.
-const EVEN_SPREAD: f64 = 0.02;
-const UNEVEN_SPREAD: f64 = 0.3;
 
 /// A positive quantity, with the variance of its logarithm.
 #[derive(Clone, Copy)]
