@@ -5,6 +5,8 @@
 //!
 //! [`collect`] → [`recording`] → [`resolve`] → [`profile`] → [`estimate`] → [`views`]
 //!
+//! `runner` drives the stages, and [`cli`] parses, calls and prints.
+//!
 //! The stable interface is the command line and its JSON. This library exists for the binary,
 //! the tests and the benchmarks.
 
@@ -18,6 +20,7 @@ pub mod estimate;
 pub mod profile;
 pub mod recording;
 pub mod resolve;
+mod runner;
 pub mod text;
 pub mod views;
 

@@ -41,6 +41,10 @@ pub fn shell_line<S: AsRef<str>>(words: &[S]) -> String {
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
+pub fn shell_path(path: &std::path::Path) -> String {
+    shell_line(&[path.to_string_lossy()])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

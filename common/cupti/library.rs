@@ -20,8 +20,6 @@ const OLDEST_CUPTI: u32 = 22;
 const NEW_IN_13_2: &str = "cuptiActivityEnable_v2";
 /// What to give pip where there is no driver.
 pub const DRIVERLESS_PACKAGE: &str = "nvidia-cuda-cupti<13.2";
-/// How the reason starts against a CUPTI that is newer than the driver.
-pub const TOO_NEW: &str = "it is for CUDA";
 
 /// A shared library that is never unloaded.
 pub struct Library {
@@ -61,11 +59,34 @@ impl Library {
     }
 }
 
+/// The reason against a library.
+#[derive(Debug)]
+pub enum Unusable {
+    /// With CUDA's major versions.
+    TooNew {
+        cupti: u32,
+        driver: u32,
+    },
+    Other(String),
+}
+
+impl std::fmt::Display for Unusable {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Unusable::TooNew { cupti, driver } => write!(
+                out,
+                "it is for CUDA {cupti}, and the driver for CUDA {driver}"
+            ),
+            Unusable::Other(reason) => out.write_str(reason),
+        }
+    }
+}
+
 /// No usable CUPTI was found.
 #[derive(Debug)]
 pub struct LoadError {
     /// The libraries that were found, each with the reason against it.
-    pub refusals: Vec<(PathBuf, String)>,
+    pub refusals: Vec<(PathBuf, Unusable)>,
     driver_major: Option<u32>,
 }
 
@@ -116,9 +137,9 @@ pub fn load_cupti() -> Result<&'static Path, &'static LoadError> {
     OUTCOME.get_or_init(load).as_deref()
 }
 
-fn open_cupti(path: &Path, driver_major: Option<u32>) -> Result<usize, String> {
+fn open_cupti(path: &Path, driver_major: Option<u32>) -> Result<usize, Unusable> {
     check_major(search::major_version(path), driver_major)?;
-    let handle = open(path)?;
+    let handle = open(path).map_err(Unusable::Other)?;
     if let Err(refusal) = check_release(handle, driver_major) {
         // SAFETY: the handle is open, and nothing of the library is in use through it.
         unsafe { libc::dlclose(handle as *mut _) };
@@ -132,30 +153,31 @@ fn open_cupti(path: &Path, driver_major: Option<u32>) -> Result<usize, String> {
 }
 
 /// Asks the library itself, since a file's name need not tell its release.
-fn check_release(handle: usize, driver_major: Option<u32>) -> Result<(), String> {
-    let get_version = symbol(handle, "cuptiGetVersion").ok_or("it is not CUPTI")?;
+fn check_release(handle: usize, driver_major: Option<u32>) -> Result<(), Unusable> {
+    let other = |reason: &str| Unusable::Other(reason.to_owned());
+    let get_version = symbol(handle, "cuptiGetVersion").ok_or(other("it is not CUPTI"))?;
     if symbol(handle, NEW_IN_13_2).is_some() {
         check_major(Some(13), driver_major)?;
         if driver_major
             .and(DRIVER.symbol("cuGetExportTable"))
             .is_none()
         {
-            return Err("from CUDA 13.2 on, CUPTI works only with NVIDIA's driver".to_owned());
+            return Err(other(
+                "from CUDA 13.2 on, CUPTI works only with NVIDIA's driver",
+            ));
         }
     }
     match version(get_version) {
-        None => Err("it fails to tell its version".to_owned()),
-        Some(..OLDEST_CUPTI) => Err("it is older than CUDA 12.4".to_owned()),
+        None => Err(other("it fails to tell its version")),
+        Some(..OLDEST_CUPTI) => Err(other("it is older than CUDA 12.4")),
         // Up to CUDA 12 these are serial numbers, and 13.1 is 130100.
         Some(version) => check_major(Some(version / 10_000), driver_major),
     }
 }
 
-fn check_major(cupti: Option<u32>, driver: Option<u32>) -> Result<(), String> {
+fn check_major(cupti: Option<u32>, driver: Option<u32>) -> Result<(), Unusable> {
     match cupti.zip(driver) {
-        Some((cupti, driver)) if cupti > driver => Err(format!(
-            "{TOO_NEW} {cupti}, and the driver for CUDA {driver}"
-        )),
+        Some((cupti, driver)) if cupti > driver => Err(Unusable::TooNew { cupti, driver }),
         _ => Ok(()),
     }
 }

@@ -13,5 +13,5 @@ pub mod search;
 pub(crate) use bindings::bindings;
 pub use error::Error;
 pub use library::{
-    CUPTI, DRIVER, DRIVERLESS_PACKAGE, Library, LoadError, NVML, TOO_NEW, load_cupti, text,
+    CUPTI, DRIVER, DRIVERLESS_PACKAGE, Library, LoadError, NVML, Unusable, load_cupti, text,
 };

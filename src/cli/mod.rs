@@ -1,26 +1,24 @@
-//! The command line. Each command only wires stages together, and returns its exit status.
+//! The command line. Each command parses its flags, calls the runner or a view, prints,
+//! and returns its exit status.
 
 mod annotate;
 mod attach;
 mod diff;
 mod doctor;
-pub mod duration;
 mod export;
+mod flags;
 mod html;
 mod import;
 mod merge;
 mod metrics;
 mod nvprof;
-pub mod output;
-mod passes;
+mod output;
 mod record;
 mod report;
 mod run;
 mod selection;
 mod selftest;
-mod sources;
 mod watch;
-mod workspace;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -28,7 +26,8 @@ use std::path::Path;
 
 use clap::{CommandFactory, Parser};
 
-use crate::collect::launch::LaunchError;
+use crate::profile::Exit;
+use crate::runner::{Interrupted, LaunchError, UsageError};
 
 /// What one execution of an instruction or a source line costs, on x86-64 CPUs and NVIDIA GPUs.
 #[derive(Parser)]
@@ -71,11 +70,6 @@ enum Command {
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
-
-/// A mistake in the command line that only a command can see. The exit status is 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct UsageError(pub String);
 
 /// Runs a command line, and returns the exit status.
 pub fn main(mut arguments: Vec<OsString>) -> u8 {
@@ -138,15 +132,20 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
     }
 }
 
-fn explain(error: &anyhow::Error) -> u8 {
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let cause = error.root_cause().downcast_ref::<std::io::Error>();
-    if cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
+    cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe)
+}
+
+fn explain(error: &anyhow::Error) -> u8 {
+    if is_closed_pipe(error) {
         return 0;
     }
     let _ = writeln!(std::io::stderr(), "cyclemap: {error:#}");
-    match error.downcast_ref::<LaunchError>() {
-        Some(launch) => launch.status(),
-        None if error.is::<UsageError>() => 2,
-        None => 1,
+    match (error.downcast_ref::<LaunchError>(), error.downcast_ref()) {
+        (Some(launch), _) => launch.status(),
+        (_, Some(&Interrupted(signal))) => Exit::Signal(signal).status(),
+        _ if error.is::<UsageError>() => 2,
+        _ => 1,
     }
 }

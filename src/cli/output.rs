@@ -1,7 +1,11 @@
 //! What commands share about where their output goes.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::profile::Device;
+use crate::runner::{Notice, Observer, Progress, Step};
+use crate::views::format::printable;
 use crate::views::table::Screen;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -10,6 +14,13 @@ pub enum Format {
     Text,
     Json,
     Csv,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum TextOrJson {
+    #[default]
+    Text,
+    Json,
 }
 
 /// Lets a view write to standard output, with colour only where it is wanted.
@@ -38,33 +49,38 @@ pub fn say(message: &str) {
     let _ = to_stderr(|out, screen| screen.paragraph(out, "cyclemap: ", message));
 }
 
-/// One line on a terminal that says what is going on, and is gone afterwards.
-pub struct Progress {
-    on_terminal: bool,
-}
+/// Tells on standard error what the runner does. Progress is one line, which is gone afterwards.
+pub struct Terminal;
 
-const CLEAR_LINE: &str = "\r\x1b[K";
+impl Observer for Terminal {
+    fn notice(&self, notice: Notice) {
+        self.progress(None);
+        say(&notice.to_string());
+        if let Notice::LastWords { lines, .. } = notice {
+            for line in lines {
+                let _ = to_stderr(|out, _| writeln!(out, "  | {}", printable(&line)));
+            }
+        }
+    }
 
-impl Default for Progress {
-    fn default() -> Self {
-        Progress {
-            on_terminal: io::stderr().is_terminal(),
+    fn progress(&self, progress: Option<Progress>) {
+        static IS_SHOWN: AtomicBool = AtomicBool::new(false);
+        let was_shown = IS_SHOWN.swap(progress.is_some(), Relaxed);
+        let line = progress.map(|it| format!("cyclemap: {}…", activity(it)));
+        if io::stderr().is_terminal() && (was_shown || line.is_some()) {
+            let _ = write!(io::stderr(), "\r\x1b[K{}", line.unwrap_or_default());
         }
     }
 }
 
-impl Progress {
-    pub fn show(&self, activity: &str) {
-        if self.on_terminal {
-            let _ = write!(io::stderr(), "{CLEAR_LINE}cyclemap: {activity}…");
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.on_terminal {
-            let _ = write!(io::stderr(), "{CLEAR_LINE}");
-        }
+fn activity(progress: Progress) -> String {
+    let name = |device| if device == Device::Cpu { "CPU" } else { "GPU" };
+    match progress {
+        Progress::Selftest(device) => format!("profiling the {}'s loops", name(device)),
+        Progress::Repeat { step, timing_runs } => match step {
+            Step::Time => format!("timing run {timing_runs}"),
+            Step::Count(device) => format!("counting the {}'s instructions", name(device)),
+            Step::Calibrate => "calibrating".to_owned(),
+        },
     }
 }

@@ -1,18 +1,21 @@
 //! `cyclemap report`.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use regex_lite::Regex;
 
-use super::output::{Format, say, to_stdout};
+use super::output::{Format, Terminal, to_stdout};
 use super::selection;
 use crate::estimate::cpu::Direction;
 use crate::estimate::{Analysis, By, Selection};
-use crate::profile::store;
+use crate::profile::{Profile, store};
+use crate::runner::Observer;
 use crate::views::callers::Callers;
 use crate::views::format::Unit;
 use crate::views::report::{self, Report};
+use crate::views::table::Screen;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -95,10 +98,13 @@ pub fn run(args: Args) -> Result<u8> {
         Format::Csv => report::csv::write(&report, out),
     })?;
     if args.format == Format::Csv {
-        analysis
-            .warnings()
-            .iter()
-            .for_each(|warning| say(&warning.message));
+        Terminal.warnings(analysis.warnings());
     }
     Ok(0)
+}
+
+/// What is shown of a profile that has just been made.
+pub fn overview(profile: &Profile, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
+    let analysis = Analysis::new(profile, &Selection::default());
+    report::text::write(&Report::overview(&analysis), out, screen)
 }

@@ -3,28 +3,15 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::output::say;
-use super::workspace::Workspace;
-use super::{UsageError, duration};
-use crate::catalog::Metric;
-use crate::collect::Collector;
-use crate::collect::cuda::{Injection, LaunchFilter, Settings};
-use crate::collect::cupti_host::{self, Host, Profiler};
-use crate::collect::host::monotonic_now;
-use crate::collect::launch::Streams;
-use crate::collect::record::{Request, record};
-use crate::collect::watch::plan::{self, CpuPlan, TooMany, Wanted};
-use crate::collect::watch::{CpuWatch, Tail};
-use crate::profile::{Pass, Run, store};
-use crate::recording::watch::GpuRequest;
-use crate::resolve::Resolver;
-use crate::resolve::watch::{Decoder, Event};
+use super::flags;
+use super::output::{Terminal, say};
+use crate::profile::{Run, store};
+use crate::resolve::watch::Event;
+use crate::runner::watch::{self, Options, Viewer};
 use crate::units::Nanos;
 use crate::views::table::Screen;
 use crate::views::watch::{Live, Records, Syntax, Ticker, summary};
@@ -32,7 +19,6 @@ use crate::warning::Warning;
 
 const SHORTEST_INTERVAL: Nanos = Nanos(10_000);
 const LONGEST_INTERVAL: Nanos = Nanos(60_000_000_000);
-const POLL_EVERY: Duration = Duration::from_millis(50);
 /// A write to a pipe of up to this many bytes is never mixed with the program's.
 const PIPE_BUF: usize = 4096;
 
@@ -73,7 +59,7 @@ pub struct Args {
 }
 
 fn interval(text: &str) -> Result<Nanos, String> {
-    let interval = duration::parse(text)?;
+    let interval = flags::duration(text)?;
     let allowed = (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(&interval);
     allowed
         .then_some(interval)
@@ -81,90 +67,23 @@ fn interval(text: &str) -> Result<Nanos, String> {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let collectors = collectors(&args).map_err(|error| match error.is::<TooMany>() {
-        true => UsageError(error.to_string()).into(),
-        false => error,
-    })?;
-    let mut workspace = Workspace::saving_to("watch", &args.output)?;
-    let mut display = Display::open(&args)?;
-    let parent = workspace.folder();
-    let request = Request {
-        command: &args.command,
-        pass: Pass::Watch,
-        span: None,
-        parent,
+    let options = Options {
+        command: args.command,
+        metrics: args.metrics,
+        interval: args.interval,
+        no_kernels: args.no_kernels,
+        output: args.output,
     };
-    let recorded = std::thread::scope(|scope| {
-        let (running, ended) = mpsc::channel();
-        scope.spawn(|| display.follow(parent, ended));
-        let recorded = record(&request, Streams::default(), collectors);
-        recorded.iter().for_each(|_| workspace.recorded());
-        drop(running);
-        recorded
-    })?;
-
-    let mut resolver = Resolver::default();
-    resolver.add(&recorded.folder)?;
-    let profile = resolver.into_profile();
-    let saved = workspace.save(&profile);
-    for run in profile.runs.values() {
+    let open = || Display::open(args.format, args.log_file);
+    let (made, mut display) = watch::run(&options, open, &Terminal)?;
+    for run in made.profile.runs.values() {
         display.conclude(run);
     }
-    saved?;
-    if display.format == Format::Text || args.log_file.is_some() {
-        say(&format!("saved {}", workspace.output().display()));
+    let path = made.saved?;
+    if display.format == Format::Text || display.log_file.is_some() {
+        say(&format!("saved {}", path.display()));
     }
-    Ok(recorded.end.exit.status())
-}
-
-fn collectors(args: &Args) -> Result<Vec<Box<dyn Collector>>> {
-    let mut names = args.metrics.clone();
-    names.retain(|name| !name.trim().is_empty());
-    let wanted = Wanted::sort(&names, || cupti_host::start_driver().is_ok());
-    let wanted = wanted.map_err(|error| UsageError(error.to_string()))?;
-    let interval = args.interval;
-    let (cpu, gpu) = match names.is_empty() {
-        true => (
-            Some(CpuPlan::default_set()),
-            Some(GpuRequest {
-                interval,
-                ..Default::default()
-            }),
-        ),
-        false => (
-            (!wanted.cpu.is_empty())
-                .then(|| CpuPlan::new(&wanted.cpu))
-                .transpose()?,
-            (!wanted.gpu.is_empty())
-                .then(|| gpu_request(&wanted.gpu, interval))
-                .transpose()?,
-        ),
-    };
-    let mut collectors: Vec<Box<dyn Collector>> = Vec::new();
-    if let Some(mut request) = gpu {
-        request.without_kernels = args.no_kernels;
-        let settings = Settings::new(Pass::Watch, LaunchFilter::default());
-        collectors.push(Box::new(Injection::new(settings.with_options(&request))));
-    }
-    if let Some(plan) = cpu {
-        collectors.push(Box::new(CpuWatch::new(
-            plan,
-            Duration::from_nanos(interval.0),
-        )));
-    }
-    Ok(collectors)
-}
-
-fn gpu_request(metrics: &[Metric], interval: Nanos) -> Result<GpuRequest> {
-    let cannot = || format!("cannot watch {}, which is a GPU's", metrics[0].name);
-    let chip = cupti_host::local_chip().with_context(cannot)?;
-    let host = Host::new(Profiler::PmSampling, &chip, &[]).with_context(|| {
-        format!(
-            "{}: sampling a {chip} takes Turing or later and CUPTI 12.6 or later",
-            cannot()
-        )
-    })?;
-    plan::gpu_request(metrics, &host, interval)
+    Ok(made.exit.status())
 }
 
 /// Where the counters go. If they cannot be written, the run goes on and is still saved.
@@ -179,8 +98,8 @@ struct Display {
 }
 
 impl Display {
-    fn open(args: &Args) -> Result<Display> {
-        let (stream, screen): (Box<dyn Write + Send>, _) = match &args.log_file {
+    fn open(format: Option<Format>, log_file: Option<PathBuf>) -> Result<Display> {
+        let (stream, screen): (Box<dyn Write + Send>, _) = match &log_file {
             Some(path) => {
                 let file = File::create(path);
                 let file = file.with_context(|| format!("cannot write {}", path.display()))?;
@@ -189,13 +108,10 @@ impl Display {
             }
             None => (Box::new(anstream::stderr()), Screen::of(&io::stderr())),
         };
-        let named_json = |path: &PathBuf| {
-            path.extension()
-                .is_some_and(|it| it == "jsonl" || it == "json")
-        };
-        let format = args.format.unwrap_or(match screen.width {
+        let extension = log_file.as_ref().and_then(|path| path.extension());
+        let format = format.unwrap_or(match screen.width {
             Some(_) => Format::Text,
-            None if args.log_file.iter().any(named_json) => Format::Jsonl,
+            None if extension.is_some_and(|it| it == "jsonl" || it == "json") => Format::Jsonl,
             None => Format::Csv,
         });
         Ok(Display {
@@ -207,37 +123,9 @@ impl Display {
                 Format::Jsonl => Box::new(Records::new(Syntax::JsonLines)),
             },
             out: Some(BufWriter::with_capacity(PIPE_BUF, stream)),
-            log_file: args.log_file.clone(),
+            log_file,
             shown: Vec::new(),
         })
-    }
-
-    /// Shows what is recorded in `parent`, until `ended` loses its sender.
-    fn follow(&mut self, parent: &Path, ended: Receiver<()>) {
-        let (mut run, mut last) = (None, false);
-        while !last && self.out.is_some() {
-            last = ended.recv_timeout(POLL_EVERY) != Err(RecvTimeoutError::Timeout);
-            run = run.or_else(|| Tail::find(parent).map(|tail| (Decoder::new(tail.origin), tail)));
-            let Some((decoder, tail)) = &mut run else {
-                continue;
-            };
-            tail.poll(|file, frame| decoder.decode(file, frame, &mut |event| self.show(event)));
-            let now = monotonic_now().since(tail.origin);
-            self.write(|view, out| view.caught_up(out, now).and_then(|()| out.flush()));
-        }
-    }
-
-    fn show(&mut self, event: Event) {
-        if let Event::Warning(warning) = &event {
-            if self.shown.contains(warning) {
-                return;
-            }
-            self.shown.push(warning.clone());
-            if self.log_file.is_some() {
-                return say(&warning.message);
-            }
-        }
-        self.write(|view, out| view.event(out, event));
     }
 
     fn conclude(&mut self, run: &Run) {
@@ -245,11 +133,11 @@ impl Display {
             self.write(|_, out| writeln!(out).and_then(|()| summary(out, screen, watch)));
         }
         for warning in &run.warnings {
-            self.show(Event::Warning(warning.clone()));
+            self.event(Event::Warning(warning.clone()));
         }
         if run.watch.is_none() && run.warnings.is_empty() {
             let message = "No counter was read, because the program launched no kernel.";
-            self.show(Event::Warning(Warning::new("watch-nothing", message)));
+            self.event(Event::Warning(Warning::new("watch-nothing", message)));
         }
         self.write(|_, out| out.flush());
     }
@@ -265,5 +153,25 @@ impl Display {
                 ));
             }
         }
+    }
+}
+
+impl Viewer for Display {
+    fn event(&mut self, event: Event) {
+        if let Event::Warning(warning) = &event {
+            if self.shown.contains(warning) {
+                return;
+            }
+            self.shown.push(warning.clone());
+            if self.log_file.is_some() {
+                return say(&warning.message);
+            }
+        }
+        self.write(|view, out| view.event(out, event));
+    }
+
+    fn caught_up(&mut self, now: Nanos) -> bool {
+        self.write(|view, out| view.caught_up(out, now).and_then(|()| out.flush()));
+        self.out.is_some()
     }
 }

@@ -22,10 +22,14 @@ pub fn start_driver() -> Result<(), cupti::Error> {
     unsafe { cuInit(0) }
 }
 
+pub fn require_gpu() -> Result<()> {
+    let started = start_driver().ok();
+    started.context("no NVIDIA GPU can be used here; `cyclemap doctor` says why")
+}
+
 /// The chip of the first GPU that programs see here, such as `GH100`.
 pub fn local_chip() -> Result<String> {
-    let started = start_driver().ok();
-    started.context("no NVIDIA GPU can be used here; `cyclemap doctor` says why")?;
+    require_gpu()?;
     load()?;
     chip_name(0)
         .map_err(|error| anyhow::anyhow!(error.warning("The GPU's chip is unknown").message))

@@ -63,6 +63,17 @@ pub enum Verb {
     Rename,
 }
 
+impl Harm {
+    /// Completes "a command that …".
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Harm::LeftRunning(_) => "ends that process",
+            Harm::Crashed(_) => "clears up after it",
+            _ => "restores the files",
+        }
+    }
+}
+
 /// Completes "the program is not run again, because …".
 impl fmt::Display for Harm {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {

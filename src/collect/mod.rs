@@ -43,7 +43,9 @@ pub struct Program {
 /// Observes one run. The methods are called in the order in which they stand, on one thread.
 pub trait Collector {
     /// Before there is a process. It may change what is executed.
-    fn prepare(&mut self, folder: &RunFolder, program: &mut Program) -> Result<()>;
+    fn prepare(&mut self, _folder: &RunFolder, _program: &mut Program) -> Result<()> {
+        Ok(())
+    }
 
     /// In the new process, just before `exec`. Only async-signal-safe calls are allowed.
     fn before_exec(&self) {}
@@ -59,5 +61,7 @@ pub trait Collector {
     }
 
     /// The process has ended and has been waited for.
-    fn finish(self: Box<Self>) -> Result<Vec<Warning>>;
+    fn finish(self: Box<Self>) -> Result<Vec<Warning>> {
+        Ok(Vec::new())
+    }
 }

@@ -12,15 +12,6 @@ use crate::recording::RunFolder;
 use crate::recording::run::{Pass, RunEnd, RunFrame, Span};
 use crate::warning::Warning;
 
-pub struct Request<'a> {
-    /// The program and its arguments.
-    pub command: &'a [OsString],
-    pub pass: Pass,
-    pub span: Option<Span>,
-    /// The folder in which the run's own folder is made.
-    pub parent: &'a Path,
-}
-
 pub struct Recorded {
     pub folder: RunFolder,
     pub end: RunEnd,
@@ -28,16 +19,19 @@ pub struct Recorded {
     pub warnings: Vec<Warning>,
 }
 
-/// Runs the program to its end. If it cannot be started, no recording is left behind. Once it
-/// runs, a collector's failure is a warning and never stops it.
+/// Runs the program to its end, into a new folder in `parent`. If it cannot be started, no
+/// recording is left behind. Once it runs, a collector's failure is a warning and never stops it.
 pub fn record(
-    request: &Request,
+    command: &[OsString],
+    pass: Pass,
+    span: Option<Span>,
+    parent: &Path,
     streams: Streams,
     mut collectors: Vec<Box<dyn Collector + '_>>,
 ) -> Result<Recorded> {
-    let program = Program::find(request.command)?;
-    let start = host::run_start(request.pass, request.command, request.span);
-    let (folder, mut frames) = RunFolder::create(request.parent, &start)?;
+    let program = Program::find(command)?;
+    let start = host::run_start(pass, command, span);
+    let (folder, mut frames) = RunFolder::create(parent, &start)?;
     let (mut process, shield) = match hold(program, streams, &folder, &mut collectors) {
         Ok(held) => held,
         Err(error) => return Err(discard(&folder, collectors, error)),
@@ -74,7 +68,7 @@ pub fn record(
     last_frames
         .try_for_each(|frame| frames.write(&frame))
         .with_context(|| {
-            let place = request.parent.display();
+            let place = parent.display();
             format!("the program ran to its end, but its recording in {place} is incomplete")
         })?;
     Ok(Recorded {

@@ -12,10 +12,8 @@ use anyhow::Result;
 use super::descendants::Descendants;
 use super::effects::Harm;
 use super::guard::{Filter, Journal, Listener};
-use super::{Collector, Program, interrupt};
-use crate::recording::RunFolder;
+use super::{Collector, interrupt};
 use crate::units::Nanos;
-use crate::warning::Warning;
 
 const TICK: Duration = Duration::from_millis(50);
 /// How often to look whether the program is idle.
@@ -98,10 +96,6 @@ struct Hook<'a> {
 }
 
 impl Collector for Hook<'_> {
-    fn prepare(&mut self, _: &RunFolder, _: &mut Program) -> Result<()> {
-        Ok(())
-    }
-
     fn before_exec(&self) {
         self.filter.inspect(|filter| filter.install());
     }
@@ -109,10 +103,6 @@ impl Collector for Hook<'_> {
     fn started(&mut self, pid: u32) -> Result<()> {
         self.program.store(pid, SeqCst);
         Ok(())
-    }
-
-    fn finish(self: Box<Self>) -> Result<Vec<Warning>> {
-        Ok(Vec::new())
     }
 }
 

@@ -4,6 +4,7 @@ mod allowances;
 mod analysis;
 pub mod coverage;
 pub mod cpu;
+pub mod diagnosis;
 pub mod diff;
 pub mod gpu;
 mod grouping;

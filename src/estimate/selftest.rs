@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use super::{Analysis, By, Estimate, Row};
-use crate::collect::selftest::{Case, Subject};
 use crate::profile::Device;
+use crate::recording::truth::{Case, Subject, Truth};
+use crate::warning::Warning;
 
 /// One 95% interval in twenty misses, and the truth is itself measured. So a miss counts as wrong
 /// only when the interval is also this far from the truth, as a share of it.
@@ -36,7 +37,50 @@ pub enum Verdict {
     NotMeasured,
 }
 
-/// `program` is the file name of the executable that ran the loops.
+/// The test of one device.
+#[derive(Serialize)]
+pub struct Tested {
+    pub device: Device,
+    pub hardware: Option<String>,
+    /// Why the device was left out. That is no failure.
+    pub skipped: Option<String>,
+    pub cases: Vec<Comparison>,
+    /// Those of the profile.
+    pub warnings: Vec<Warning>,
+}
+
+impl Tested {
+    /// `program` is the file name of the executable that ran the loops.
+    pub fn new(device: Device, analysis: &Analysis, program: &str, truth: Truth) -> Self {
+        let mut warnings = analysis.warnings();
+        // cyclemap is built without debugging information, which is not the user's to mend.
+        warnings.retain(|warning| warning.code != "no-line-info");
+        warnings.dedup_by(|a, b| a.code == b.code);
+        Tested {
+            device,
+            cases: compare(analysis, program, &truth.cases),
+            hardware: Some(truth.hardware),
+            skipped: None,
+            warnings,
+        }
+    }
+
+    pub fn skipped(device: Device, reason: String) -> Self {
+        Tested {
+            device,
+            hardware: None,
+            skipped: Some(reason),
+            cases: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+}
+
+pub fn passed(devices: &[Tested]) -> bool {
+    let mut cases = devices.iter().flat_map(|tested| &tested.cases).peekable();
+    cases.peek().is_some() && cases.all(|case| case.verdict.passes())
+}
+
 pub fn compare(analysis: &Analysis, program: &str, cases: &[Case]) -> Vec<Comparison> {
     let compare = |case: &Case| judge(case, row(analysis, program, &case.subject).as_ref());
     cases.iter().map(compare).collect()

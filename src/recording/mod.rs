@@ -6,6 +6,8 @@ pub mod binary;
 pub mod counts;
 pub mod cpu;
 mod folder;
+pub mod probes;
+pub mod truth;
 mod v1;
 
 pub use crate::common::recording::{bulk, frames, gpu, gpu_counters, run, watch};

@@ -6,7 +6,8 @@ use anstyle::AnsiColor;
 
 use super::format::{UNKNOWN, Unit, printable};
 use super::table::{Align, BOLD, Screen, Table};
-use crate::collect::doctor::{Finding, Probes, Status};
+use crate::estimate::diagnosis::{Finding, Status};
+use crate::recording::probes::Probes;
 
 /// Where a finding's text starts: after its status and the longest title.
 const INDENT: usize = 31;

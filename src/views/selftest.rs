@@ -2,31 +2,11 @@
 
 use std::io::{self, Write};
 
-use serde::Serialize;
-
 use super::format::{UNKNOWN, count, estimate, printable, significant};
 use super::table::{Align, BOLD, Screen, Table};
-use crate::estimate::selftest::{Comparison, Verdict};
+use crate::estimate::selftest::{Comparison, Tested, Verdict, passed};
 use crate::estimate::spread::median;
 use crate::profile::Device;
-use crate::warning::Warning;
-
-/// The test of one device.
-#[derive(Serialize)]
-pub struct Tested {
-    pub device: Device,
-    pub hardware: Option<String>,
-    /// Why the device was left out. That is no failure.
-    pub skipped: Option<String>,
-    pub cases: Vec<Comparison>,
-    /// Those of the profile.
-    pub warnings: Vec<Warning>,
-}
-
-pub fn passed(devices: &[Tested]) -> bool {
-    let mut cases = devices.iter().flat_map(|tested| &tested.cases).peekable();
-    cases.peek().is_some() && cases.all(|case| case.verdict.passes())
-}
 
 pub fn json(out: &mut dyn Write, devices: &[Tested]) -> io::Result<()> {
     let report = serde_json::json!({"format": 1, "passed": passed(devices), "devices": devices});

@@ -1,7 +1,7 @@
 //! Each cause, made by changing what the probes saw on a real H100 machine.
 
-use cyclemap::collect::doctor::gpu::{CudaVersion, Cupti, Driver, Obstacle, Refusal};
-use cyclemap::collect::doctor::{Cause, Finding, Probes, Status, diagnose};
+use cyclemap::estimate::diagnosis::{Cause, Finding, Status, diagnose};
+use cyclemap::recording::probes::{CudaVersion, Cupti, Driver, Obstacle, Probes, Refusal};
 use libc::{EACCES, EFAULT, ENOENT, ENOSYS, EPERM};
 
 const COUNTER_USERS: [&str; 4] = [
@@ -251,7 +251,8 @@ fn no_cupti_or_the_wrong_one() {
     };
     let absent = |refused: Vec<(String, String)>| {
         |it: &mut Probes| {
-            (it.gpu.driver, it.gpu.cupti) = (old_driver.clone(), Cupti::Absent { refused })
+            let too_new = !refused.is_empty();
+            (it.gpu.driver, it.gpu.cupti) = (old_driver.clone(), Cupti::Absent { refused, too_new })
         }
     };
     blames(

@@ -3,8 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use cyclemap::collect::doctor::diagnose;
-use cyclemap::collect::doctor::system::{self, System};
+use cyclemap::collect::doctor::system;
+use cyclemap::estimate::diagnosis::diagnose;
+use cyclemap::recording::probes::System;
 use cyclemap::views::table::Screen;
 use serde_json::Value;
 

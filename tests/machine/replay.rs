@@ -1,11 +1,11 @@
 //! Recordings from an H100, through the real code. `rounds.cu` is among the hardware tests.
 
-use cyclemap::collect::selftest::{Case, Subject};
 use cyclemap::estimate::selftest::compare;
 use cyclemap::estimate::{Analysis, Selection};
 use cyclemap::profile::watch::{Series, Watch};
 use cyclemap::profile::{Profile, store};
 use cyclemap::recording::RunFolder;
+use cyclemap::recording::truth::{Case, Subject};
 use cyclemap::resolve::watch::Decoder;
 use cyclemap::views::table::Screen;
 use cyclemap::views::watch::{Ticker, summary};

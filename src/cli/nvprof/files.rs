@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::cli::UsageError;
+use crate::runner::UsageError;
 use crate::text::{escape_bytes, unescape_bytes};
 
 /// A file name in which only `%p` is left to fill in.

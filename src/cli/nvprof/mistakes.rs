@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::flags;
 use crate::catalog::{Kind, Metric, search};
-use crate::collect::Program;
+use crate::runner::machine::can_run;
 use crate::text::{escape_bytes, shell_line};
 
 /// What stands for `-` and `--` in commands copied from books and slides.
@@ -22,7 +22,7 @@ pub fn unknown_flag(typed: &str) -> String {
 /// It stopped with `left` arguments left: before the program if `parsed`, else after a bad flag.
 pub fn correction(arguments: &[OsString], left: usize, parsed: bool) -> Option<String> {
     let at = (arguments.len() - left).checked_sub(usize::from(!parsed))?;
-    if parsed && (left == 0 || Program::find(&arguments[at..]).is_ok()) {
+    if parsed && (left == 0 || can_run(&arguments[at..])) {
         return None;
     }
     let words: Vec<_> = arguments

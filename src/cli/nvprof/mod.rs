@@ -3,30 +3,25 @@
 mod files;
 mod flags;
 mod mistakes;
-mod query;
 mod scope;
 mod show;
 mod unsupported;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 
-use super::UsageError;
-use super::workspace::Workspace;
-use crate::collect::cuda::{Injection, LaunchFilter, Settings};
-use crate::collect::launch::Streams;
-use crate::collect::record::{Request, record};
-use crate::collect::{Collector, Program};
+use super::is_closed_pipe;
+use super::output::Terminal;
 use crate::profile::gpu_counters::CudaProcess;
-use crate::profile::{Pass, store};
-use crate::recording::RunFolder;
-use crate::resolve::Resolver;
+use crate::profile::store;
+use crate::recording::gpu::LaunchFilter;
+use crate::runner::nvprof::Start;
+use crate::runner::{self, UsageError, machine};
 use crate::text::unescape_bytes;
-use crate::views::nvprof::{self, Speaker};
-use crate::warning::Warning;
+use crate::views::nvprof::{self, Speaker, query};
 use files::{Log, Pattern};
 use flags::Options;
 
@@ -69,113 +64,62 @@ pub fn run(args: Args) -> Result<u8> {
     } else if options.queries.is_empty() {
         return profile(&options, &mut log);
     }
-    query::answer(&options.queries, &mut log)?;
+    for (kind, devices) in &options.queries {
+        let offers = machine::offers(*kind, devices.as_deref())?;
+        log.write(std::process::id(), |out| query::write(out, *kind, &offers))?;
+    }
     Ok(0)
 }
 
 fn profile(options: &Options, log: &mut Log) -> Result<u8> {
     let export = options.export.as_deref().map(Pattern::new).transpose()?;
-    let pass = if options.request.scopes.is_empty() {
-        Pass::Trace
-    } else {
-        Pass::Metrics
-    };
     let filter = LaunchFilter {
         wait_for_start: options.start_paused,
         ..LaunchFilter::default()
     };
-    let injection = Injection::new(Settings::new(pass, filter).with_options(&options.request));
-    let mut workspace = Workspace::new("nvprof")?;
-    let parent = workspace.folder().to_owned();
-    let request = Request {
-        command: &options.command,
-        pass,
-        span: None,
-        parent: &parent,
-    };
-    let mut pid = 0;
-    let opening = Opening {
+    let mut start = Opening {
         options,
-        export: export.as_ref(),
+        export,
         log,
-        pid: &mut pid,
-        workspace: &mut workspace,
+        pid: 0,
     };
-    let recorded = record(
-        &request,
-        Streams::default(),
-        vec![Box::new(injection), Box::new(opening)],
-    )?;
-    workspace.recorded();
-
-    let mut resolver = Resolver::new(true);
-    resolver.add(&recorded.folder)?;
-    let profile = resolver.into_profile();
-    let run = profile
-        .runs
-        .values()
-        .next()
-        .context("the run's recording is gone; run again")?;
-    let export = export.filter(|_| !nvprof::processes(run).is_empty());
-    // Saved first, so that a reader who closes the pipe loses nothing.
-    let saved = export.map(|_| workspace.save(&profile));
-    let shown = show::live(run, pid, options, log);
-    if saved.transpose()?.is_some() {
-        let text = format!(
-            "Generated result file: {}",
-            std::path::absolute(workspace.output())?.display()
-        );
+    let (command, request) = (&options.command, &options.request);
+    let traced = runner::nvprof::run(command, request, filter, &mut start, &Terminal)?;
+    let pid = start.pid;
+    let shown = show::live(&traced.run, pid, options, log);
+    if let Some(path) = traced.saved.transpose()? {
+        let path = std::path::absolute(path)?;
+        let text = format!("Generated result file: {}", path.display());
         let _ = log.write(pid, |out| Speaker(Some(pid)).say(out, &text));
     }
     match shown {
         Err(error) if !is_closed_pipe(&error) => Err(error),
-        _ => Ok(recorded.end.exit.status()),
+        _ => Ok(traced.exit.status()),
     }
 }
 
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    let cause = error.root_cause().downcast_ref::<io::Error>();
-    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// Does what needs the process's id before the program runs, so that no run is wasted on a file
-/// that cannot be written.
 struct Opening<'a> {
     options: &'a Options,
-    export: Option<&'a Pattern>,
+    export: Option<Pattern>,
     log: &'a mut Log,
-    pid: &'a mut u32,
-    workspace: &'a mut Workspace,
+    pid: u32,
 }
 
-impl Collector for Opening<'_> {
-    fn prepare(&mut self, _: &RunFolder, _: &mut Program) -> Result<()> {
-        Ok(())
-    }
-
-    fn attach(&mut self, pid: u32) -> Result<()> {
-        *self.pid = pid;
-        if let Some(path) = self.export.map(|pattern| pattern.path(pid)) {
-            let is_free = self.options.force || !path.exists();
-            ensure!(
-                is_free,
-                "{} exists; add -f to write over it",
-                path.display()
-            );
-            self.workspace.claim(&path)?;
+impl Start for Opening<'_> {
+    fn export(&self, pid: u32) -> Result<Option<PathBuf>> {
+        match self.export.as_ref().map(|pattern| pattern.path(pid)) {
+            Some(path) if path.exists() && !self.options.force => {
+                bail!("{} exists; add -f to write over it", path.display())
+            }
+            path => Ok(path),
         }
-        let words = self
-            .options
-            .command
-            .iter()
-            .map(|word| word.to_string_lossy());
-        let command = words.collect::<Vec<_>>().join(" ");
-        self.log.write(pid, |out| {
-            nvprof::announce(out, &CudaProcess { pid, command })
-        })
     }
 
-    fn finish(self: Box<Self>) -> Result<Vec<Warning>> {
-        Ok(Vec::new())
+    fn announce(&mut self, pid: u32) -> Result<()> {
+        self.pid = pid;
+        let command = self.options.command.join(OsStr::new(" "));
+        let command = command.to_string_lossy().into_owned();
+        let process = CudaProcess { pid, command };
+        self.log.write(pid, |out| nvprof::announce(out, &process))
     }
 }

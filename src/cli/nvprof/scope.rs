@@ -6,8 +6,8 @@ use std::ffi::OsString;
 use regex_lite::Regex;
 
 use crate::catalog::{Kind, Metric, NameError};
-use crate::collect::Program;
 use crate::recording::gpu_counters::{LaunchFilter, Scope};
+use crate::runner::machine::can_run;
 
 /// Whether the next word belongs to `list`, which the shell split at a space beside a comma.
 /// After a stray last comma, the next word is the program.
@@ -19,7 +19,7 @@ pub fn list_goes_on(list: &str, rest: &[OsString]) -> bool {
     let is_item = || match Metric::find(first, Kind::Metric) {
         Err(NameError::Unknown { nearest, .. }) => {
             let is_typo = !nearest.is_empty() && rest.len() > 1 && !next.contains(['/', '-', '.']);
-            (is_typo && Program::find(rest).is_err()) || first.parse::<u32>().is_ok()
+            (is_typo && !can_run(rest)) || first.parse::<u32>().is_ok()
         }
         _ => true,
     };

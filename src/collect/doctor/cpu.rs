@@ -5,30 +5,9 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::trial;
 use crate::collect::watch::events::{self, Event, Group};
-
-pub type Errno = i32;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Cpu {
-    /// Why the software clock cannot be opened in user mode.
-    pub clock: Option<Errno>,
-    /// Why context switches, which happen in the kernel, cannot be counted.
-    pub kernel_events: Option<Errno>,
-    /// What `perf_event_open` says to a call without attributes.
-    pub empty_call: Option<Errno>,
-    /// What the PMU counted during a short loop.
-    pub instructions: Result<u64, Errno>,
-    /// Whether sysfs lists a PMU of the cores. `None` if it lists nothing.
-    pub pmu_listed: Option<bool>,
-    pub interrupt_cost_ns: Option<f64>,
-    /// What went wrong in a trial of each pass.
-    pub sampling_error: Option<String>,
-    pub counting_error: Option<String>,
-}
+use crate::recording::probes::{Cpu, Errno};
 
 pub fn probe(cyclemap: &Path) -> Cpu {
     let count = |event: Event| {

@@ -3,10 +3,10 @@
 use std::ffi::{CString, c_char};
 
 use super::driver::{self, Context};
-use super::gpu::{Attempt, Device, Obstacle, Refusal};
 use crate::collect::cupti_host::{self, call};
 use crate::common::cupti::pm_sampling::*;
 use crate::common::cupti::{self, Error, bindings};
+use crate::recording::probes::{Attempt, Device, Obstacle, Refusal};
 
 bindings! {
     library CUPTI,

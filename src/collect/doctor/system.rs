@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use crate::recording::probes::System;
 
 const NVIDIA_PCI_VENDOR: &str = "0x10de";
 const DISPLAY_PCI_CLASS: &str = "0x03";
@@ -11,29 +11,6 @@ const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
 /// Programs that hold a GPU's counters for as long as they run.
 const COUNTER_HOLDERS: [&str; 5] = ["nv-hostengine", "dcgm-exporter", "dynolog", "ncu", "nsys"];
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct System {
-    pub kernel: Option<String>,
-    pub processor: Option<String>,
-    pub virtual_machine: bool,
-    pub container: bool,
-    pub wsl: bool,
-    /// A filter on system calls is in force.
-    pub seccomp: bool,
-    /// The process has `CAP_PERFMON` or `CAP_SYS_ADMIN`.
-    pub may_monitor: bool,
-    pub perf_event_paranoid: Option<i32>,
-    /// The kernel drivers of the NVIDIA GPUs on the PCI bus. `None` is a GPU without a driver.
-    pub nvidia_pci_drivers: Vec<Option<String>>,
-    /// The version of NVIDIA's kernel module.
-    pub nvidia_module: Option<String>,
-    /// The module's `RmProfilingAdminOnly`.
-    pub gpu_counters_admin_only: Option<bool>,
-    /// The running programs that are known to hold a GPU's counters.
-    pub counter_holders: Vec<String>,
-    pub cuda_visible_devices: Option<String>,
-}
 
 pub fn probe() -> System {
     System {

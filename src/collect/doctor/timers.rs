@@ -2,22 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use super::gpu::Device;
 use crate::collect::host::{read_clock, sharpen_sleeps};
+use crate::recording::probes::{Device, Timer};
 use crate::units::Nanos;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Timer {
-    pub name: String,
-    /// The smallest step that was seen. `None` if the timer never moved.
-    pub resolution_ns: Option<f64>,
-    /// What one read takes.
-    pub read_ns: Option<f64>,
-    /// The figures that depend on it.
-    pub used_for: String,
-}
 
 const WATCH_FOR: Duration = Duration::from_millis(10);
 

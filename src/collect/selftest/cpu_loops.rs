@@ -15,8 +15,8 @@ use std::arch::naked_asm;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use super::{Case, Subject, Truth};
 use crate::collect::doctor::system;
+use crate::recording::truth::{Case, Subject, Truth};
 use crate::units::Address;
 
 /// The instructions in a chain's body.

@@ -9,8 +9,8 @@ use std::fmt::Write;
 
 use anyhow::{Context as _, Result};
 
-use super::{Case, Subject, Truth};
 use crate::collect::doctor::driver::{Context, Device, DevicePointer, Module};
+use crate::recording::truth::{Case, Subject, Truth};
 
 const LINKS: u32 = 64;
 const CHAIN_LINE: u32 = 2;

@@ -7,7 +7,7 @@ use crate::profile::{Profile, Run, Site};
 use crate::resolve::names::is_installed;
 use crate::warning::Warning;
 
-const CODE: &str = "source-missing";
+pub const CODE: &str = "source-missing";
 /// The share of a run's own code that makes a warning. Runtimes that were linked in have less.
 const HINDERING: f64 = 0.05;
 const NAMED: usize = 3;

@@ -22,6 +22,8 @@ use evidence::{Evidence, Verdict};
 use file::Files;
 
 const CHANGED: &str = "source-changed";
+/// The codes of the warnings about source files.
+pub const WARNINGS: [&str; 2] = [CHANGED, missing::CODE];
 
 /// A binary's path. A cubin has none.
 type Binary = Option<Arc<str>>;

@@ -1,9 +1,8 @@
 //! Why there is no driver, no CUPTI or no disassembler.
 
 use super::{Capability, Cause, Fault, Finding, fault, gpu_counters};
-use crate::collect::doctor::gpu::{CudaVersion, Cupti, Driver, Gpu};
-use crate::collect::doctor::system::System;
-use crate::common::cupti::{DRIVERLESS_PACKAGE, TOO_NEW};
+use crate::common::cupti::DRIVERLESS_PACKAGE;
+use crate::recording::probes::{CudaVersion, Cupti, Driver, Gpu, System};
 
 const DRIVER: Capability = Capability::new("gpu-driver", "NVIDIA driver", "all GPU commands");
 const CUPTI: Capability = Capability::new("cupti", "CUPTI", "all GPU commands");
@@ -131,8 +130,8 @@ fn cupti(gpu: &Gpu) -> Result<String, Fault> {
     let driver = gpu.driver.cuda();
     let install = install_cupti(driver);
     match (&gpu.cupti, driver) {
-        (Cupti::Absent { refused }, _) => {
-            let cause = match refused.iter().any(|(_, why)| why.starts_with(TOO_NEW)) {
+        (Cupti::Absent { refused, too_new }, _) => {
+            let cause = match too_new {
                 true => Cause::CuptiNewerThanDriver,
                 false => Cause::NoCupti,
             };

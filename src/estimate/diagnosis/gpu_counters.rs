@@ -2,8 +2,9 @@
 
 use super::gpu::install_cupti;
 use super::{Capability, Cause, Fault, Finding, fault};
-use crate::collect::doctor::gpu::{Attempt, CudaVersion, Cupti, Device, Gpu, Obstacle, Refusal};
-use crate::collect::doctor::system::System;
+use crate::recording::probes::{
+    Attempt, CudaVersion, Cupti, Device, Gpu, Obstacle, Refusal, System,
+};
 
 const CUPTI_ERROR_HARDWARE_BUSY: u32 = 26;
 const CUPTI_ERROR_VIRTUALIZED_DEVICE_NOT_SUPPORTED: u32 = 33;

@@ -9,65 +9,91 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::output::say;
+use super::{Made, Notice, Observer};
 use crate::collect::interrupt;
+use crate::collect::record::Recorded;
 use crate::collect::scratch::Scratch;
 use crate::profile::destination::Destination;
 use crate::profile::{Profile, store};
-use crate::text::shell_line;
+use crate::recording::RunFolder;
+use crate::resolve::Resolver;
+use crate::resolve::sources::Mapping;
+use crate::text::shell_path;
 use crate::views::format::printable;
 
 /// Standard error may be a pipe that nobody reads.
 const TIME_TO_TELL: Duration = Duration::from_millis(100);
 
-pub struct Workspace {
+/// Where a profile goes, and which source files go into it.
+pub struct Output {
+    pub path: PathBuf,
+    pub no_source: bool,
+    pub source_map: Vec<Mapping>,
+}
+
+impl Output {
+    pub(super) fn resolver(&self) -> Resolver {
+        Resolver::new(self.no_source).with_source_map(&self.source_map)
+    }
+}
+
+/// The profile of one run.
+pub fn resolve(mut resolver: Resolver, run: &RunFolder) -> Result<Profile> {
+    resolver.add(run)?;
+    Ok(resolver.into_profile())
+}
+
+pub struct Workspace<'o> {
+    pub observer: &'o dyn Observer,
     scratch: Arc<Scratch>,
-    progress: Arc<Mutex<Progress>>,
+    state: Arc<Mutex<State>>,
     destination: Option<Destination>,
 }
 
 #[derive(Default)]
-struct Progress {
+struct State {
     output: PathBuf,
     /// The folder holds runs that the profile lacks.
     has_unsaved: bool,
     has_saved: bool,
 }
 
-impl Workspace {
-    pub fn new(command: &str) -> Result<Self> {
+impl<'o> Workspace<'o> {
+    pub fn new(command: &str, observer: &'o dyn Observer) -> Result<Self> {
         let scratch = Scratch::new(command);
         let scratch = Arc::new(scratch.context("cannot make a folder to record in; set TMPDIR")?);
         // Then the temporary files of every stage go when the folder does.
         let _ = tempfile::env::override_temp_dir(scratch.path());
-        let progress = Arc::<Mutex<Progress>>::default();
-        let shared = (scratch.clone(), progress.clone());
+        let state = Arc::<Mutex<State>>::default();
+        let shared = (scratch.clone(), state.clone());
         interrupt::before_quitting(move || abandon(&shared.0, &shared.1));
         Ok(Workspace {
+            observer,
             scratch,
-            progress,
+            state,
             destination: None,
         })
     }
 
     /// Makes sure of a place for the profile, so that no run is wasted.
-    pub fn saving_to(command: &str, output: &Path) -> Result<Self> {
-        let mut workspace = Workspace::new(command)?;
+    pub fn saving_to(command: &str, output: &Path, observer: &'o dyn Observer) -> Result<Self> {
+        let mut workspace = Workspace::new(command, observer)?;
         workspace.claim(output)?;
         Ok(workspace)
     }
 
     pub fn claim(&mut self, wanted: &Path) -> Result<()> {
-        let destination = self.destination.insert(Destination::claim(wanted)?);
-        let (wanted, taken) = (wanted.display(), destination.path());
-        lock(&self.progress).output = taken.to_owned();
-        if taken.display().to_string() != wanted.to_string() {
-            let taken = taken.display();
-            say(&format!(
-                "another cyclemap is making {wanted}, so this profile will be {taken}"
-            ));
+        let taken = self.destination.insert(Destination::claim(wanted)?).path();
+        lock(&self.state).output = taken.to_owned();
+        if taken != wanted {
+            let (wanted, taken) = (wanted.into(), taken.into());
+            self.observer.notice(Notice::NameInUse { wanted, taken });
         }
         Ok(())
+    }
+
+    pub fn has_destination(&self) -> bool {
+        self.destination.is_some()
     }
 
     /// Where to record.
@@ -77,12 +103,12 @@ impl Workspace {
 
     /// Where the profile is, or will be.
     pub fn output(&self) -> PathBuf {
-        lock(&self.progress).output.clone()
+        lock(&self.state).output.clone()
     }
 
     /// Notes that the folder has gained a run, which must not be lost before it is saved.
     pub fn recorded(&self) {
-        lock(&self.progress).has_unsaved = self.destination.is_some();
+        lock(&self.state).has_unsaved = self.has_destination();
     }
 
     /// Leaves the folder for the user.
@@ -90,65 +116,71 @@ impl Workspace {
         self.scratch.keep();
     }
 
-    /// Writes the profile. If that fails, the recordings stay for `cyclemap merge`.
-    pub fn save(&mut self, profile: &Profile) -> Result<()> {
+    /// Resolves and saves a command's only run.
+    pub fn conclude(&mut self, resolver: Resolver, run: &Recorded) -> Result<Made> {
+        let profile = resolve(resolver, &run.folder)?;
+        let (saved, exit) = (self.save(&profile), run.end.exit);
+        Ok(Made {
+            profile,
+            saved,
+            exit,
+        })
+    }
+
+    /// Writes the profile, and returns its path. If that fails, the recordings stay for `merge`.
+    pub fn save(&mut self, profile: &Profile) -> Result<PathBuf> {
         let destination = self.destination.as_mut().context("no file was named")?;
         let written = destination.save(profile);
-        let mut progress = lock(&self.progress);
-        let wanted = std::mem::replace(&mut progress.output, destination.path().to_owned());
+        let mut state = lock(&self.state);
+        let wanted = std::mem::replace(&mut state.output, destination.path().to_owned());
         match written {
-            Ok(()) => (progress.has_unsaved, progress.has_saved) = (false, true),
-            Err(error) if progress.has_unsaved => {
+            Ok(()) => (state.has_unsaved, state.has_saved) = (false, true),
+            Err(error) if state.has_unsaved => {
                 self.scratch.keep();
-                let folder = quoted(self.scratch.path());
+                let folder = shell_path(self.scratch.path());
                 let advice = format!("Nothing is lost: run `cyclemap merge {folder} -o FILE`");
                 return Err(anyhow!("{error:#}. {advice}"));
             }
             Err(error) => return Err(error),
         }
-        drop(progress);
-        if wanted != destination.path() {
-            let (wanted, taken) = (wanted.display(), destination.path().display());
-            say(&format!(
-                "something else has written {wanted} meanwhile, so this profile is {taken}"
-            ));
+        drop(state);
+        let taken = destination.path().to_owned();
+        if wanted != taken {
+            self.observer.notice(Notice::NameLost { wanted, taken });
         }
-        Ok(())
+        Ok(self.output())
     }
 }
 
-impl Drop for Workspace {
+impl Drop for Workspace<'_> {
     fn drop(&mut self) {
-        let mut progress = lock(&self.progress);
-        progress.has_unsaved = false;
+        self.observer.progress(None);
+        let mut state = lock(&self.state);
+        state.has_unsaved = false;
         self.scratch.remove();
     }
 }
 
-fn lock(progress: &Mutex<Progress>) -> MutexGuard<'_, Progress> {
-    progress.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn quoted(path: &Path) -> String {
-    shell_line(&[path.to_string_lossy()])
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Tidies up just before a signal ends cyclemap, while the command is still at work.
-fn abandon(scratch: &Scratch, progress: &Mutex<Progress>) {
-    let progress = lock(progress);
+fn abandon(scratch: &Scratch, state: &Mutex<State>) {
+    let state = lock(state);
     store::abandon_writing();
-    let (folder, output) = (quoted(scratch.path()), quoted(&progress.output));
-    let message = if progress.has_unsaved {
+    let (folder, output) = (shell_path(scratch.path()), shell_path(&state.output));
+    let message = if state.has_unsaved {
         scratch.keep();
         format!("interrupted. Nothing is lost: run `cyclemap merge {folder} -o {output}`")
-    } else if progress.has_saved {
+    } else if state.has_saved {
         format!("interrupted; the profile is saved as {output}")
     } else {
         "interrupted".to_owned()
     };
     scratch.remove();
     // The command must not go on to change what has just been settled.
-    std::mem::forget(progress);
+    std::mem::forget(state);
     let (done, told) = mpsc::channel::<()>();
     let _ = std::thread::Builder::new().spawn(move || {
         // Not through the standard library's handle, which a report may have locked.

@@ -3,15 +3,18 @@
 
 use std::time::Duration;
 
-use crate::cli::passes::Step;
+use super::Step;
+use super::run::Options;
+use crate::collect::cuda;
+use crate::collect::record::Recorded;
 use crate::collect::supervisor::Patience;
-use crate::profile::Device;
+use crate::profile::{Device, Profile};
 
 const MAX_TIMING_RUNS: u32 = 5;
 /// A short program is timed again as long as all its timing runs fit into this.
 const TIMING_BUDGET_S: f64 = 10.0;
 /// What the further runs may be projected to take without `--runs`.
-pub const REPEAT_BUDGET_S: f64 = 60.0;
+const REPEAT_BUDGET_S: f64 = 60.0;
 /// How much slower than native a counting run is taken to be: the whole program on the CPU, and
 /// the kernels on the GPU. Both are towards the slow end of what was measured.
 const CPU_COUNT_SLOWDOWN: f64 = 3.0;
@@ -49,6 +52,23 @@ pub enum Plan {
 }
 
 impl Situation {
+    pub fn after(first: &Recorded, profile: &Profile, options: &Options) -> Self {
+        let timings = profile.runs.values().flat_map(|run| &run.gpu_timing);
+        let durations = timings
+            .flat_map(|it| &it.kernels)
+            .flat_map(|it| it.duration);
+        let kernels_s = durations.map(|duration| duration.as_f64() / 1e9).sum();
+        Situation {
+            wall_s: first.end.wall.as_f64() / 1e9,
+            kernels_s: cuda::used_cuda(&first.folder).then_some(kernels_s),
+            can_count_gpu: cuda::can_count(&first.folder),
+            partial: options.subject.span.is_some(),
+            runs: options.runs,
+            cpu: options.subject.cpu_too,
+            calibrate: options.calibrate,
+        }
+    }
+
     /// Counts come first, since they add the most should the user lose patience.
     pub fn plan(&self) -> Plan {
         let on_gpu = self.kernels_s.is_some();

@@ -1,7 +1,8 @@
 //! From what the probes saw to what works, why the rest does not, and what to do about it.
 //!
 //! A capability's status always comes from trying it. Settings only explain a failure: a strict
-//! setting on a machine where the attempt succeeded is no finding.
+//! setting on a machine where the attempt succeeded is no finding. This is a pure function, so
+//! every cause can be tested on any machine.
 
 mod cpu;
 mod gpu;
@@ -9,7 +10,7 @@ mod gpu_counters;
 
 use serde::Serialize;
 
-use super::Probes;
+use crate::recording::probes::Probes;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {

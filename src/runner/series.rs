@@ -1,4 +1,4 @@
-//! The runs of one `cyclemap run`, and the profile that grows from them.
+//! The runs of one program, and the profile that grows from them.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Args;
+use super::plan::{Plan, Situation};
 use super::precautions::Precautions;
-use crate::cli::passes::Step;
-use crate::cli::workspace::Workspace;
+use super::run::Options;
+use super::workspace::Workspace;
+use super::{Notice, Progress, Step};
 use crate::collect::effects::Harm;
-use crate::collect::interrupt::Shield;
+use crate::collect::interrupt::{self, Shield};
 use crate::collect::launch::Streams;
 use crate::collect::record::Recorded;
 use crate::collect::replay::{Hidden, Replay, is_other_pipe};
@@ -26,12 +27,12 @@ use crate::warning::{OUTPUT_DIFFERS, Warning};
 
 const TAIL_LINES: usize = 10;
 
-pub struct Series<'a> {
-    args: &'a Args,
-    workspace: Workspace,
-    /// `None` when there is only one run.
+pub struct Series<'a, 'o> {
+    options: &'a Options,
+    workspace: &'a mut Workspace<'o>,
+    /// `None` when every run has cyclemap's own streams.
     replay: Option<Replay>,
-    /// `None` then too, and when the user has asked for the repeats.
+    /// `None` when there is only one run, and when the user has asked for the repeats.
     precautions: Option<Precautions>,
     resolver: Resolver,
     first: Option<RunFolder>,
@@ -40,49 +41,37 @@ pub struct Series<'a> {
 }
 
 /// How a hidden run went.
-pub struct Repeat {
+struct Repeat {
     /// `None` if cyclemap ended it, and so left it out of the profile.
-    pub exit: Option<Exit>,
-    pub harm: Option<Harm>,
+    exit: Option<Exit>,
+    harm: Option<Harm>,
     /// The end of its standard error, if it did not end as the first run did.
-    pub last_words: Vec<String>,
+    last_words: Vec<String>,
 }
 
-impl<'a> Series<'a> {
-    pub fn new(args: &'a Args) -> Result<Self> {
-        let workspace = Workspace::saving_to("run", &args.output)?;
-        let replay = args.may_repeat().then(Replay::of_standard_input);
-        let replay = replay.transpose();
-        Ok(Series {
-            args,
+impl<'a, 'o> Series<'a, 'o> {
+    pub fn new(
+        options: &'a Options,
+        workspace: &'a mut Workspace<'o>,
+        resolver: Resolver,
+        replay: Option<Replay>,
+    ) -> Self {
+        Series {
+            options,
             workspace,
-            replay: replay.context("cannot examine standard input")?,
+            replay,
             precautions: None,
-            resolver: args.sources.resolver(),
+            resolver,
             first: None,
             output: None,
-        })
-    }
-
-    /// Why the program cannot be given its input again, if it cannot.
-    pub fn obstacle(&self) -> Option<&'static str> {
-        let names_pipe = self
-            .args
-            .subject
-            .command
-            .iter()
-            .any(|it| is_other_pipe(it.as_ref()));
-        if names_pipe && self.args.prepare.is_none() {
-            return Some("an argument names a pipe, which can be read only once; give it a file");
         }
-        self.replay.as_ref()?.obstacle()
     }
 
     /// Times the run that the user sees, and tells why no other should follow unasked.
     pub fn begin(&mut self) -> Result<(Recorded, Option<Harm>)> {
         self.prepare()?;
-        self.precautions = (self.args.may_repeat() && !self.args.has_consent()).then(|| {
-            let (command, workspace) = (&self.args.subject.command, &self.workspace);
+        self.precautions = (self.options.may_repeat() && !self.options.has_consent()).then(|| {
+            let (command, workspace) = (&self.options.subject.command, &self.workspace);
             Precautions::take(command, workspace.folder(), workspace.output())
         });
         let shield = Shield::raise();
@@ -96,8 +85,98 @@ impl<'a> Series<'a> {
         Ok((recorded, harm))
     }
 
+    /// Makes the runs that should follow the first, and tells whether there were any.
+    pub fn go_on(&mut self, first: &Recorded, harm: Option<Harm>) -> bool {
+        let situation = Situation::after(first, self.resolver.profile(), self.options);
+        let steps = self.plan(first, harm, &situation).unwrap_or_else(|reason| {
+            self.workspace.observer.notice(reason);
+            Vec::new()
+        });
+        if let Err(reason) = self.repeat_all(&steps, &situation, first.end.exit) {
+            self.workspace.observer.notice(reason);
+        }
+        !steps.is_empty()
+    }
+
+    /// The error says why there are no further runs.
+    fn plan(
+        &self,
+        first: &Recorded,
+        harm: Option<Harm>,
+        situation: &Situation,
+    ) -> Result<Vec<Step>, Notice> {
+        let (options, exit) = (self.options, first.end.exit);
+        let stops = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGKILL];
+        let was_stopped = stops.iter().any(|&it| exit == Exit::Signal(it as u8));
+        if first.end.interrupted || (was_stopped && options.runs.is_none()) {
+            return Ok(Vec::new());
+        }
+        if let Some(obstacle) = self.obstacle(exit) {
+            return Err(Notice::CannotRepeat(obstacle));
+        }
+        self.refuse(harm)?;
+        let on_gpu = situation.kernels_s.is_some();
+        if options.calibrate && !on_gpu {
+            self.workspace.observer.notice(Notice::NothingToCalibrate);
+        }
+        match situation.plan() {
+            Plan::Go(steps) => Ok(steps),
+            Plan::TooLong { projected_s } => Err(Notice::TooLong {
+                projected_s,
+                on_gpu,
+                command: options.subject.command_line(),
+            }),
+        }
+    }
+
+    /// Why the program cannot be given the same streams again, if it cannot.
+    fn obstacle(&self, exit: Exit) -> Option<&'static str> {
+        let mut words = self.options.subject.command.iter();
+        // Later runs have a reader that stays, so they would not stop where this one did.
+        if exit.status() == Exit::Signal(libc::SIGPIPE as u8).status() {
+            Some("the reader of its output stopped early")
+        } else if self.options.prepare.is_none() && words.any(|it| is_other_pipe(it.as_ref())) {
+            Some("an argument names a pipe, which can be read only once; give it a file")
+        } else {
+            self.replay.as_ref()?.obstacle()
+        }
+    }
+
+    fn refuse(&self, harm: Option<Harm>) -> Result<(), Notice> {
+        let command = self.options.subject.command_line();
+        harm.map_or(Ok(()), |harm| Err(Notice::Harmful { harm, command }))
+    }
+
+    /// A failure here costs only the further runs.
+    fn repeat_all(
+        &mut self,
+        steps: &[Step],
+        situation: &Situation,
+        expected: Exit,
+    ) -> Result<(), Notice> {
+        let (observer, mut timing_runs, mut quoted) = (self.workspace.observer, 1, Vec::new());
+        for &step in steps.iter().take_while(|_| interrupt::received().is_none()) {
+            timing_runs += usize::from(step == Step::Time);
+            observer.progress(Some(Progress::Repeat { step, timing_runs }));
+            let repeat = self.repeat(step, situation.patience(step), expected);
+            observer.progress(None);
+            let repeat = repeat.map_err(Notice::RepeatFailed)?;
+            let (pass, exit, lines) = (step.pass(), repeat.exit, repeat.last_words);
+            if !lines.is_empty() && !quoted.contains(&exit) {
+                quoted.push(exit);
+                observer.notice(Notice::LastWords { pass, exit, lines });
+            }
+            self.refuse(repeat.harm)?;
+            // The report says so. If a timing run ends differently, the rest would too.
+            if step == Step::Time && exit != Some(expected) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Runs the program again out of sight, and adds that run to the profile.
-    pub fn repeat(&mut self, step: Step, patience: Patience, expected: Exit) -> Result<Repeat> {
+    fn repeat(&mut self, step: Step, patience: Patience, expected: Exit) -> Result<Repeat> {
         self.prepare()?;
         let shield = Shield::raise();
         let (recorded, outcome, hidden) = self.record(step, Some(patience))?;
@@ -140,7 +219,7 @@ impl<'a> Series<'a> {
             minds_leftovers: precautions.is_some(),
         };
         let (parent, first) = (self.workspace.folder(), self.first.as_ref());
-        let subject = &self.args.subject;
+        let subject = &self.options.subject;
         let record = |streams| match patience.is_some() || precautions.is_some() {
             true => supervisor.run(|hook| subject.record(step, parent, first, streams, Some(hook))),
             false => {
@@ -197,7 +276,7 @@ impl<'a> Series<'a> {
     }
 
     fn prepare(&self) -> Result<()> {
-        let Some(script) = &self.args.prepare else {
+        let Some(script) = &self.options.prepare else {
             return Ok(());
         };
         let mut shell = Command::new("/bin/sh");
@@ -212,18 +291,11 @@ impl<'a> Series<'a> {
         Ok(())
     }
 
-    pub fn profile(&mut self) -> &Profile {
-        self.resolver.profile()
+    pub fn into_profile(self) -> Profile {
+        self.resolver.into_profile()
     }
 
-    /// Gives the profile's path. Freeing a large one takes a while, and the user need not wait.
-    pub fn close(self) -> PathBuf {
-        let resolver = self.resolver;
-        let _ = std::thread::Builder::new().spawn(move || drop(resolver));
-        self.workspace.output()
-    }
-
-    pub fn save(&mut self) -> Result<()> {
+    pub fn save(&mut self) -> Result<PathBuf> {
         self.workspace.save(self.resolver.profile())
     }
 }

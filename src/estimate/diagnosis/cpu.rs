@@ -3,8 +3,7 @@
 use std::io;
 
 use super::{Capability, Cause, Fault, Finding, Status, fault};
-use crate::collect::doctor::cpu::{Cpu, Errno};
-use crate::collect::doctor::system::System;
+use crate::recording::probes::{Cpu, Errno, System};
 
 const SAMPLING: Capability = Capability::new("cpu-sampling", "Time samples", "run, attach");
 const COUNTS: Capability = Capability::new("cpu-exact-counts", "Exact counts", "run");

@@ -1,0 +1,131 @@
+//! The flags that several commands share.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use regex_lite::Regex;
+
+use crate::profile::{Device, Span, store};
+use crate::recording::gpu::LaunchFilter;
+use crate::resolve::sources::Mapping;
+use crate::runner::{Output, Sampling, Subject};
+use crate::units::Nanos;
+
+#[derive(clap::Args)]
+pub struct OutputFlags {
+    /// The profile to write. The previous one is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = store::DEFAULT_PATH)]
+    output: PathBuf,
+    /// Leave the text of source files out of the profile
+    #[arg(long)]
+    no_source: bool,
+    /// Read the sources that were built under FROM from TO; `.` stands for relative paths.
+    /// May be repeated
+    #[arg(long, value_name = "FROM=TO")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(Mapping::parse))]
+    source_map: Vec<Mapping>,
+}
+
+impl From<OutputFlags> for Output {
+    fn from(flags: OutputFlags) -> Self {
+        Output {
+            path: flags.output,
+            no_source: flags.no_source,
+            source_map: flags.source_map,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct SamplingFlags {
+    /// Do not sample call stacks
+    #[arg(long)]
+    no_stacks: bool,
+    /// CPU samples a second, for each thread [default: up to 4000]
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=50_000))]
+    rate: Option<u32>,
+}
+
+impl From<SamplingFlags> for Sampling {
+    fn from(SamplingFlags { no_stacks, rate }: SamplingFlags) -> Self {
+        Sampling { no_stacks, rate }
+    }
+}
+
+/// What to run, and which part of it to observe.
+#[derive(clap::Args)]
+pub struct SubjectFlags {
+    #[command(flatten)]
+    sampling: SamplingFlags,
+    /// Start timing after this long, such as 30s
+    #[arg(long, value_parser = duration, help_heading = "Part of a run")]
+    delay: Option<Nanos>,
+    /// Stop timing after this long; the program runs on
+    #[arg(long, value_parser = duration, help_heading = "Part of a run")]
+    duration: Option<Nanos>,
+    /// Only the kernels whose names match
+    #[arg(long, value_name = "REGEX", help_heading = "GPU")]
+    kernels: Option<Regex>,
+    /// Leave out the first N launches that match
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "GPU")]
+    launch_skip: u64,
+    /// Stop after N launches
+    #[arg(long, value_name = "N", help_heading = "GPU")]
+    launch_count: Option<u64>,
+    /// Only the launches inside this NVTX range
+    #[arg(long, value_name = "RANGE", help_heading = "GPU")]
+    nvtx: Option<String>,
+    /// With off, wait for cudaProfilerStart
+    #[arg(long, default_value = "on", value_parser = ["on", "off"], help_heading = "GPU")]
+    profile_from_start: String,
+    /// Count faster, without active threads, branch efficiency, sectors and bank conflicts
+    #[arg(long, help_heading = "GPU")]
+    executions_only: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+impl From<SubjectFlags> for Subject {
+    fn from(flags: SubjectFlags) -> Self {
+        let (delay, duration) = (flags.delay.unwrap_or_default(), flags.duration);
+        Subject {
+            command: flags.command,
+            span: Some(Span { delay, duration }).filter(|span| *span != Span::default()),
+            sampling: flags.sampling.into(),
+            filter: LaunchFilter {
+                kernels: flags.kernels.as_ref().map(Regex::to_string),
+                skip: flags.launch_skip,
+                count: flags.launch_count,
+                nvtx: flags.nvtx,
+                wait_for_start: flags.profile_from_start == "off",
+                ..LaunchFilter::default()
+            },
+            executions_only: flags.executions_only,
+            ..Subject::default()
+        }
+    }
+}
+
+pub fn device() -> impl TypedValueParser<Value = Device> {
+    let names = clap::builder::PossibleValuesParser::new(["cpu", "gpu"]);
+    names.map(|name| {
+        if name == "gpu" {
+            Device::Gpu
+        } else {
+            Device::Cpu
+        }
+    })
+}
+
+/// `10s`, `100us`, `1m30s`, or a number of seconds.
+pub fn duration(text: &str) -> Result<Nanos, String> {
+    let seconds = text.parse().ok().map(Duration::try_from_secs_f64);
+    let duration = seconds
+        .and_then(Result::ok)
+        .map_or_else(|| humantime::parse_duration(text), Ok);
+    let duration = duration.map_err(|error| format!("{error}; write it like 10s or 100us"))?;
+    Ok(duration.into())
+}

@@ -1,0 +1,64 @@
+//! `cyclemap run`.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+
+use super::flags::{OutputFlags, SubjectFlags};
+use super::output::{Terminal, say, to_stderr};
+use super::report::overview;
+use crate::profile::store;
+use crate::runner::run::{self, Options, Outcome};
+use crate::text::shell_path;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run the program only once. Counts are then estimates, where they can be had at all
+    #[arg(long, conflicts_with_all = ["runs", "calibrate", "cpu"])]
+    once: bool,
+    /// Time the program N times and count it, however long that takes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    runs: Option<u32>,
+    /// A shell command to run before each run
+    #[arg(long, value_name = "CMD")]
+    prepare: Option<OsString>,
+    #[command(flatten)]
+    output: OutputFlags,
+    /// Count the CPU's instructions too when the program uses CUDA
+    #[arg(long, help_heading = "GPU")]
+    cpu: bool,
+    /// Scale latencies to the hardware's warp-cycle counter, in one more run
+    #[arg(long, help_heading = "GPU")]
+    calibrate: bool,
+    #[command(flatten)]
+    subject: SubjectFlags,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let mut options = Options {
+        subject: args.subject.into(),
+        once: args.once,
+        runs: args.runs,
+        prepare: args.prepare,
+        calibrate: args.calibrate,
+    };
+    options.subject.cpu_too = args.cpu;
+    let made = match run::run(options, &args.output.into(), &Terminal)? {
+        Outcome::Made(made) => made,
+        Outcome::Recorded(exit) => return Ok(exit.status()),
+    };
+    // A closed standard error must not change the exit status.
+    let _ =
+        to_stderr(|out, screen| writeln!(out).and_then(|()| overview(&made.profile, out, screen)));
+    // Freeing a large profile takes a while, and the user need not wait.
+    std::mem::forget(made.profile);
+    let file = shell_path(&made.saved?);
+    let named = match file == store::DEFAULT_PATH {
+        true => String::new(),
+        false => format!(" {file}"),
+    };
+    say(&format!(
+        "saved {file}; see more with `cyclemap report{named} --by line`, `annotate` or `html`"
+    ));
+    Ok(made.exit.status())
+}

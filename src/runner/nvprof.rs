@@ -1,0 +1,73 @@
+//! One run that traces kernels or reads their counters, as nvprof's did.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::Observer;
+use super::workspace::{Workspace, resolve};
+use crate::collect::Collector;
+use crate::collect::cuda::{Injection, LaunchFilter, Settings};
+use crate::collect::launch::Streams;
+use crate::collect::record::record;
+use crate::profile::{Exit, Pass, Run};
+use crate::recording::gpu_counters::Request;
+use crate::resolve::Resolver;
+use crate::views::nvprof::processes;
+
+/// Does what needs the process's id before the program runs, so that no run is wasted on a file
+/// that cannot be written.
+pub trait Start {
+    /// Where to save the profile, if anywhere.
+    fn export(&self, pid: u32) -> Result<Option<PathBuf>>;
+
+    fn announce(&mut self, pid: u32) -> Result<()>;
+}
+
+pub struct Traced {
+    pub run: Run,
+    pub exit: Exit,
+    /// `None` if no file was named, or no process used CUDA.
+    pub saved: Option<Result<PathBuf>>,
+}
+
+pub fn run(
+    command: &[OsString],
+    request: &Request,
+    filter: LaunchFilter,
+    start: &mut dyn Start,
+    observer: &dyn Observer,
+) -> Result<Traced> {
+    let pass = match request.scopes.is_empty() {
+        true => Pass::Trace,
+        false => Pass::Metrics,
+    };
+    let injection = Injection::new(Settings::new(pass, filter).with_options(request));
+    let mut workspace = Workspace::new("nvprof", observer)?;
+    let parent = &workspace.folder().to_owned();
+    let opening = OnAttach(|pid| {
+        start
+            .export(pid)?
+            .map_or(Ok(()), |path| workspace.claim(&path))?;
+        start.announce(pid)
+    });
+    let collectors: Vec<Box<dyn Collector>> = vec![Box::new(injection), Box::new(opening)];
+    let recorded = record(command, pass, None, parent, Streams::default(), collectors)?;
+    workspace.recorded();
+    let profile = resolve(Resolver::new(true), &recorded.folder)?;
+    let used_cuda = profile.runs.values().any(|run| !processes(run).is_empty());
+    let saved = (used_cuda && workspace.has_destination()).then(|| workspace.save(&profile));
+    let run = profile.runs.into_values().next();
+    let run = run.context("the run's recording is gone; run again")?;
+    let exit = recorded.end.exit;
+    Ok(Traced { run, exit, saved })
+}
+
+struct OnAttach<F>(F);
+
+impl<F: FnMut(u32) -> Result<()>> Collector for OnAttach<F> {
+    fn attach(&mut self, pid: u32) -> Result<()> {
+        self.0(pid)
+    }
+}

@@ -1,0 +1,113 @@
+//! What to run, and the collectors that make up each pass over it.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::collect::Collector;
+use crate::collect::counter::Counter;
+use crate::collect::cpu::{self, Sampler};
+use crate::collect::cuda::{Injection, LaunchFilter, Settings, calibration};
+use crate::collect::embedded::AGENT;
+use crate::collect::launch::Streams;
+use crate::collect::record::{Recorded, record};
+use crate::profile::{Device, Pass, Span};
+use crate::recording::RunFolder;
+use crate::text::shell_line;
+
+/// One execution of the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Time,
+    Count(Device),
+    Calibrate,
+}
+
+impl Step {
+    pub fn pass(self) -> Pass {
+        match self {
+            Step::Time => Pass::Time,
+            Step::Count(_) => Pass::Count,
+            Step::Calibrate => Pass::Calibrate,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Sampling {
+    pub no_stacks: bool,
+    /// In Hz, for each thread.
+    pub rate: Option<u32>,
+}
+
+impl Sampling {
+    /// If no counting run will follow, the PMU samples instructions too.
+    pub(super) fn options(self, only_run: bool) -> cpu::Options {
+        cpu::Options {
+            stacks: !self.no_stacks,
+            rate_hz: self.rate,
+            retired: only_run,
+            ..cpu::Options::default()
+        }
+    }
+}
+
+/// What to run, and which part of it to observe.
+#[derive(Default)]
+pub struct Subject {
+    pub command: Vec<OsString>,
+    /// `None` for the whole run.
+    pub span: Option<Span>,
+    pub sampling: Sampling,
+    pub filter: LaunchFilter,
+    pub executions_only: bool,
+    /// The CPU is a subject even if the program uses a GPU.
+    pub cpu_too: bool,
+    /// No counting run will follow.
+    pub only_run: bool,
+}
+
+impl Subject {
+    pub(super) fn command_line(&self) -> String {
+        let words = self.command.iter().map(|it| it.to_string_lossy());
+        shell_line(&words.collect::<Vec<_>>())
+    }
+
+    /// Runs the program once, into a new folder in `parent`. `timed` is an earlier timing run of
+    /// it, from which the GPU's collector learns how much work to expect.
+    pub(super) fn record(
+        &self,
+        step: Step,
+        parent: &Path,
+        timed: Option<&RunFolder>,
+        streams: Streams,
+        last: Option<Box<dyn Collector + '_>>,
+    ) -> Result<Recorded> {
+        let pass = step.pass();
+        let span = self.span.filter(|_| step == Step::Time);
+        let injection = || {
+            let mut settings = Settings::new(pass, self.filter.clone());
+            if pass == Pass::Count {
+                settings = settings.with_options(&self.executions_only);
+            }
+            timed.inspect(|timed| settings.learn_from(timed));
+            if let Some(timed) = timed.filter(|_| step == Step::Calibrate) {
+                settings = settings.with_options(&calibration::plan(timed));
+            }
+            Box::new(Injection::new(settings))
+        };
+        let sampling = cpu::Options {
+            span,
+            relax_after: (self.sampling.rate.is_none() && !self.cpu_too).then_some(AGENT.name),
+            ..self.sampling.options(self.only_run)
+        };
+        let mut collectors: Vec<Box<dyn Collector>> = match step {
+            Step::Time => vec![injection(), Box::new(Sampler::new(sampling))],
+            Step::Count(Device::Cpu) => vec![Box::new(Counter::default())],
+            Step::Count(Device::Gpu) | Step::Calibrate => vec![injection()],
+        };
+        collectors.extend(last);
+        record(&self.command, pass, span, parent, streams, collectors)
+    }
+}
