@@ -2,12 +2,23 @@
 //!
 //! Each part of the program keeps its own enum of doubts and converts it to a [`Warning`].
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 /// True of nearly every benchmark, so only JSON has it.
 pub const OUTPUT_DIFFERS: &str = "output-differs";
+/// The starts of the codes whose messages hold no figure, and name a file or a failure.
+const NAMING: [&str; 8] = [
+    "binary-",
+    "collector-",
+    "cupti-",
+    "gpu-agent-",
+    "gpu-counters-",
+    "gpu-out-of-memory",
+    "gpu-unsupported",
+    "uncounted-",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Warning {
@@ -24,24 +35,18 @@ impl Warning {
             message: message.into(),
         }
     }
-
-    /// What it says, apart from its figures.
-    fn gist(&self) -> Vec<&str> {
-        let words = self
-            .message
-            .split(|c: char| !c.is_alphanumeric() && c != '_');
-        let words = words.filter(|word| word.starts_with(|c: char| !c.is_ascii_digit()));
-        words.chain([self.code.as_str()]).collect()
-    }
 }
 
-/// The warnings of some runs, without those that an earlier run gave with the same or other figures.
+/// The warnings of some runs. Runs give the same warnings with other figures, so a code is taken
+/// from the first run that has it, unless it can be about something else each time.
 pub fn once_for_all_runs<'a>(runs: impl Iterator<Item = &'a [Warning]>) -> Vec<Warning> {
-    let (mut given, mut earlier) = (Vec::new(), BTreeSet::new());
-    for run in runs {
-        let new = run.iter().filter(|it| !earlier.contains(&it.gist()));
-        given.extend(new.cloned());
-        earlier.extend(run.iter().map(Warning::gist));
+    let (mut given, mut first) = (Vec::new(), BTreeMap::new());
+    for (index, run) in runs.enumerate() {
+        let is_new = |warning: &&'a Warning| {
+            *first.entry(&warning.code).or_insert(index) == index
+                || NAMING.iter().any(|start| warning.code.starts_with(start))
+        };
+        given.extend(run.iter().filter(is_new).cloned());
     }
     given
 }

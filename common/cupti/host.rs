@@ -90,6 +90,15 @@ macro_rules! call {
         let mut params = $params { $($field: $value,)* ..Default::default() };
         $function(&mut params).map(|()| params)
     }};
+    // The function's signature names the structure.
+    ($function:ident $(, $field:ident: $value:expr)* $(,)?) => {{
+        fn zeroed<P: Default, R>(_: unsafe fn(*mut P) -> R) -> P {
+            P::default()
+        }
+        let mut params = zeroed($function);
+        $(params.$field = $value;)*
+        $function(&mut params).map(|()| params)
+    }};
 }
 pub(crate) use call;
 

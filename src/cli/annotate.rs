@@ -2,19 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use regex_lite::Regex;
 
 use super::output::to_stdout;
-use crate::estimate::{Analysis, By, Row};
-use crate::profile::{Device, store};
-use crate::views::annotate::Annotation;
-use crate::views::columns::weight;
-
-/// Without a filter, so many functions are shown, unless they have less than the next share of
-/// the hottest one's time.
-const FEW: usize = 3;
-const WORTH_SHOWING: f64 = 0.05;
+use crate::estimate::Analysis;
+use crate::profile::store;
+use crate::views::annotate::{Annotation, choose};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,30 +35,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<u8> {
     let profile = store::load(&args.file)?;
     let analysis = Analysis::new(&profile, &super::selection::rank(&profile, args.rank)?);
-    let mut functions = analysis.rows_matching(By::Function, args.filter.as_ref());
-    functions.retain(|row| args.filter.is_some() || !row.function.instructions.is_empty());
-    // When a program uses the GPU, its kernels are the subject.
-    functions.sort_by_key(|row| row.function.device != Device::Gpu);
-    let Some(hottest) = functions.first() else {
-        match &args.filter {
-            Some(filter) => bail!("no function matches {filter}; `cyclemap report` lists them"),
-            None => bail!("this profile has no disassembly; `cyclemap report` shows what it has"),
-        }
-    };
-    let matters = |row: &&Row| {
-        row.function.device == hottest.function.device
-            && !row.costs.gpu.has_lost()
-            && weight(row) >= WORTH_SHOWING * weight(hottest)
-    };
-    let shown = match (args.top, &args.filter) {
-        (Some(top), _) => top,
-        (None, Some(_)) => functions.len(),
-        (None, None) => functions.iter().take(FEW).take_while(matters).count(),
-    };
-    functions.truncate(shown);
     let annotation = Annotation {
         analysis: &analysis,
-        functions,
+        functions: choose(&analysis, args.filter.as_ref(), args.top)?,
         all: args.all,
         source_only: args.source,
     };

@@ -35,7 +35,7 @@ pub fn to_stderr(view: impl FnOnce(&mut dyn Write, Screen) -> io::Result<()>) ->
     buffered(anstream::stderr().lock(), |out| view(out, screen))
 }
 
-fn buffered(
+pub fn buffered(
     stream: impl Write,
     view: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {

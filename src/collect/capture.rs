@@ -3,10 +3,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, PipeReader, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 
+use rustix::event::PollFlags;
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{self, OptionalActions};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::replay::poll;
@@ -93,8 +96,8 @@ impl Capture {
         match self {
             Capture::Flowing(mut stream) => {
                 let mut last_reads = 0..LAST_READS;
-                while poll(&stream, libc::POLLIN, Some(stop))
-                    || (last_reads.next().is_some() && poll(&stream, libc::POLLIN, None))
+                while poll(&stream, PollFlags::IN, Some(stop))
+                    || (last_reads.next().is_some() && poll(&stream, PollFlags::IN, None))
                 {
                     match stream.read(&mut buffer) {
                         Ok(length @ 1..) => captured.add(&buffer[..length]),
@@ -131,24 +134,12 @@ fn file_beside(shown: BorrowedFd) -> Option<File> {
 
 /// The master and the slave of a new terminal with the same size and modes.
 fn terminal_like(shown: BorrowedFd) -> io::Result<(OwnedFd, OwnedFd)> {
-    let mut options = File::options();
-    options.read(true).write(true).custom_flags(libc::O_NOCTTY);
-    let master = OwnedFd::from(options.open("/dev/ptmx")?);
-    let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
-    // SAFETY: the descriptors are open, and a new one is owned by nothing else. The structures are
-    // plain data, for which all zeros is a value, and are what these calls take.
-    unsafe {
-        libc::unlockpt(master.as_raw_fd());
-        let slave = libc::ioctl(master.as_raw_fd(), libc::TIOCGPTPEER, flags);
-        if slave < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        let (mut modes, mut size): (libc::termios, libc::winsize) = std::mem::zeroed();
-        if libc::tcgetattr(shown.as_raw_fd(), &mut modes) == 0 {
-            libc::tcsetattr(slave, libc::TCSANOW, &modes);
-        }
-        libc::ioctl(shown.as_raw_fd(), libc::TIOCGWINSZ, &mut size);
-        libc::ioctl(slave, libc::TIOCSWINSZ, &size);
-        Ok((master, OwnedFd::from_raw_fd(slave)))
-    }
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = pty::openpt(flags)?;
+    pty::unlockpt(&master)?;
+    let slave = pty::ioctl_tiocgptpeer(&master, flags)?;
+    let modes = termios::tcgetattr(shown);
+    let _ = modes.and_then(|modes| termios::tcsetattr(&slave, OptionalActions::Now, &modes));
+    let _ = termios::tcgetwinsize(shown).and_then(|size| termios::tcsetwinsize(&slave, size));
+    Ok((master, slave))
 }

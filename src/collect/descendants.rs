@@ -3,6 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, set_child_subreaper, waitpid};
+
 use super::cpu::procfs::Stat;
 use crate::units::Nanos;
 
@@ -18,7 +20,7 @@ impl Descendants {
             earlier: BTreeSet::new(),
         };
         descendants.earlier = descendants.living().iter().map(|it| it.0).collect();
-        set_subreaper(true);
+        let _ = set_child_subreaper(Some(rustix::process::getpid()));
         descendants
     }
 
@@ -60,13 +62,10 @@ impl Descendants {
 
     /// Does for orphans what `init` would. `program` is left for its own `wait`.
     pub fn reap(&self, program: u32) {
-        while let Ok(Some(pid)) = ended_child() {
-            let (pid, status) = (pid as libc::pid_t, std::ptr::null_mut());
-            // SAFETY: the call takes no pointer but a null one.
-            if pid == program as i32 || unsafe { libc::waitpid(pid, status, libc::WNOHANG) } <= 0 {
-                break;
-            }
-        }
+        while let Ok(Some(pid)) = ended_child()
+            && pid != program
+            && let Ok(Some(_)) = waitpid(Pid::from_raw(pid as i32), WaitOptions::NOHANG)
+        {}
     }
 
     /// Goes round until none is left, since they may fork meanwhile.
@@ -74,9 +73,8 @@ impl Descendants {
         const MOST_ROUNDS: usize = 200;
         let rounds = std::iter::repeat_with(|| self.living()).take(MOST_ROUNDS);
         for living in rounds.take_while(|living| !living.is_empty()) {
-            for (pid, _) in living {
-                // SAFETY: the call takes no pointer.
-                unsafe { libc::kill(pid as libc::pid_t, libc::SIGKILL) };
+            for pid in living.iter().filter_map(|it| Pid::from_raw(it.0 as i32)) {
+                let _ = kill_process(pid, Signal::KILL);
             }
             std::thread::sleep(Duration::from_millis(5));
         }
@@ -85,13 +83,8 @@ impl Descendants {
 
 impl Drop for Descendants {
     fn drop(&mut self) {
-        set_subreaper(false);
+        let _ = set_child_subreaper(None);
     }
-}
-
-fn set_subreaper(on: bool) {
-    // SAFETY: the call takes no pointer.
-    unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, u64::from(on)) };
 }
 
 /// A child that waits to be reaped. Fails if there is no child at all.

@@ -5,12 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::ffi::{OsStr, OsString};
-use std::fmt;
 use std::fs::{self, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
+
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::recording::run::Exit;
 
@@ -40,26 +41,36 @@ const CACHE_VARIABLES: [&str; 4] = [
     "TORCHINDUCTOR_CACHE_DIR",
 ];
 
-/// A reason not to repeat a program unasked.
-#[derive(Debug)]
+/// A reason not to repeat a program unasked. It completes "the program is not run again, because".
+#[derive(Debug, thiserror::Error)]
 pub enum Harm {
+    #[error("it changed {}", near(.0))]
     Changed(PathBuf),
+    #[error("it removed or renamed {}", near(.0))]
     Gone(PathBuf),
     /// Only where there is no guard.
+    #[error("it made {}, which this system gives no way to protect from a repeat", near(.0))]
     Made(PathBuf),
-    /// The guard ended a repeat just before it.
+    #[error("a repeat would {} {}, and was ended just before that", .0, near(.1))]
     Prevented(Verb, PathBuf),
+    #[error("a repeat would write over {}, which is too large to copy, or cannot be read", near(.0))]
     NoCopy(PathBuf),
+    #[error("it does not let cyclemap see which files it changes")]
     Unreadable,
     /// With the process's name.
+    #[error("it left a process running ({0})")]
     LeftRunning(String),
+    #[error("it crashed: it {0}")]
     Crashed(Exit),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Verb {
+    #[error("change")]
     Change,
+    #[error("remove")]
     Remove,
+    #[error("rename")]
     Rename,
 }
 
@@ -74,41 +85,9 @@ impl Harm {
     }
 }
 
-/// Completes "the program is not run again, because …".
-impl fmt::Display for Harm {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let here = std::env::current_dir().unwrap_or_default();
-        let near = |path: &Path| {
-            path.strip_prefix(&here)
-                .unwrap_or(path)
-                .display()
-                .to_string()
-        };
-        out.write_str(&match self {
-            Harm::Changed(path) => format!("it changed {}", near(path)),
-            Harm::Gone(path) => format!("it removed or renamed {}", near(path)),
-            Harm::Made(path) => format!(
-                "it made {}, which this system gives no way to protect from a repeat",
-                near(path)
-            ),
-            Harm::Prevented(verb, path) => {
-                let verb = match verb {
-                    Verb::Change => "change",
-                    Verb::Remove => "remove",
-                    Verb::Rename => "rename",
-                };
-                let path = near(path);
-                format!("a repeat would {verb} {path}, and was ended just before that")
-            }
-            Harm::NoCopy(path) => format!(
-                "a repeat would write over {}, which is too large to copy, or cannot be read",
-                near(path)
-            ),
-            Harm::Unreadable => "it does not let cyclemap see which files it changes".to_owned(),
-            Harm::LeftRunning(name) => format!("it left a process running ({name})"),
-            Harm::Crashed(exit) => format!("it crashed: it {exit}"),
-        })
-    }
+fn near(path: &Path) -> std::path::Display<'_> {
+    let here = std::env::current_dir().unwrap_or_default();
+    path.strip_prefix(&here).unwrap_or(path).display()
 }
 
 /// Differs when a file has been written or replaced.
@@ -296,14 +275,8 @@ fn inherited_files() -> Vec<PathBuf> {
 /// Files get their times from a clock that lags by up to a tick. After this, they get none that is
 /// from before the call.
 pub fn await_file_clock() {
-    let now = |clock| {
-        let mut time = libc::timespec::default();
-        // SAFETY: the pointer is valid for the call.
-        unsafe { libc::clock_gettime(clock, &mut time) };
-        (time.tv_sec, time.tv_nsec)
-    };
-    let called = now(libc::CLOCK_MONOTONIC);
-    while now(libc::CLOCK_MONOTONIC_COARSE) <= called {
+    let called = clock_gettime(ClockId::Monotonic);
+    while clock_gettime(ClockId::MonotonicCoarse) <= called {
         std::thread::sleep(Duration::from_micros(500));
     }
 }

@@ -3,11 +3,12 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::process::geteuid;
 
 pub struct Embedded {
     pub name: &'static str,
@@ -43,7 +44,7 @@ impl Embedded {
 
     fn unpack_in(&self, private: &Path) -> io::Result<PathBuf> {
         make_private(private)?;
-        if is_noexec(private)? {
+        if statvfs(private)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
             return Err(io::Error::other("mounted noexec"));
         }
         let folder = private.join(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(self.bytes)));
@@ -70,36 +71,18 @@ fn private_folders() -> Vec<PathBuf> {
     ];
     let shared = [std::env::temp_dir(), "/var/tmp".into(), "/dev/shm".into()];
     let own = own.into_iter().flatten().map(|base| base.join("cyclemap"));
-    let shared = shared.map(|base| base.join(format!("cyclemap-{}", user())));
+    let shared = shared.map(|base| base.join(format!("cyclemap-{}", geteuid().as_raw())));
     own.chain(shared)
         .filter(|path| path.is_absolute())
         .collect()
 }
 
 fn make_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(folder)?;
+    let mut builder = DirBuilder::new();
+    builder.recursive(true).mode(0o700).create(folder)?;
     let metadata = fs::symlink_metadata(folder)?;
-    if !metadata.is_dir() || metadata.uid() != user() || metadata.mode() & 0o022 != 0 {
+    if !metadata.is_dir() || metadata.uid() != geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
         return Err(io::Error::other("someone else could write there"));
     }
     Ok(())
-}
-
-fn is_noexec(folder: &Path) -> io::Result<bool> {
-    let path = std::ffi::CString::new(folder.as_os_str().as_bytes())?;
-    // SAFETY: `statvfs` is plain data, for which all zeros is a value.
-    let mut status: libc::statvfs = unsafe { std::mem::zeroed() };
-    // SAFETY: both pointers are valid for the call.
-    if unsafe { libc::statvfs(path.as_ptr(), &mut status) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
-    Ok(status.f_flag & libc::ST_NOEXEC != 0)
-}
-
-fn user() -> u32 {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::geteuid() }
 }

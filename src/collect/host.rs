@@ -30,28 +30,35 @@ const LAUNCHERS: [(&str, &str, &str); 5] = [
 
 /// The first frame of a run that starts now.
 pub fn run_start(pass: Pass, command: &[OsString], span: Option<Span>) -> RunStart {
-    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
-    let cpuinfo = read("/proc/cpuinfo");
-    let model = cpuinfo.lines().find(|line| line.starts_with("model name"));
-    let model = model
-        .and_then(|line| line.split_once(':'))
-        .unwrap_or_default()
-        .1;
     RunStart {
         id: RunId(nonce()),
         pass,
-        command: command
-            .iter()
-            .map(|word| escape_bytes(word.as_bytes()))
-            .collect(),
-        host: read("/proc/sys/kernel/hostname").trim().to_owned(),
-        processor: model.trim().to_owned(),
+        command: Vec::from_iter(command.iter().map(|word| escape_bytes(word.as_bytes()))),
+        host: name(),
+        processor: processor(),
         rank: rank(),
         started_unix: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().into(),
         started_monotonic: monotonic_now(),
         span,
         imported: false,
     }
+}
+
+pub fn name() -> String {
+    escape_bytes(rustix::system::uname().nodename().to_bytes())
+}
+
+/// The CPU's model.
+pub fn processor() -> String {
+    let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    field(&cpuinfo, "model name").unwrap_or_default()
+}
+
+/// The value in the first line of the form `name: value`.
+pub(super) fn field(text: &str, name: &str) -> Option<String> {
+    let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
+    let (_, value) = pairs.find(|(key, _)| key.trim() == name)?;
+    Some(value.trim().to_owned())
 }
 
 /// This process's place in a job of Open MPI, MPICH, Slurm or torchrun.
@@ -71,9 +78,8 @@ fn rank_from(variable: impl Fn(&str) -> Option<String>) -> Option<Rank> {
         let in_script = index == 0 && variable("ENVIRONMENT").as_deref() == Some("BATCH");
         (!in_script).then(|| (index, number("SLURM_NTASKS")))
     };
-    known
-        .or_else(slurm)
-        .map(|(index, size)| Rank { index, size })
+    let (index, size) = known.or_else(slurm)?;
+    Some(Rank { index, size })
 }
 
 /// `CLOCK_MONOTONIC`, the clock of every instant in a recording.
@@ -83,10 +89,7 @@ pub fn monotonic_now() -> Nanos {
 
 /// `None` if there is no such clock, as when its process has ended.
 pub fn read_clock(clock: libc::clockid_t) -> Option<Nanos> {
-    let mut now = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
+    let mut now = libc::timespec::default();
     // SAFETY: the pointer is valid for the call.
     let status = unsafe { libc::clock_gettime(clock, &mut now) };
     let ns = now.tv_sec.unsigned_abs() * 1_000_000_000 + now.tv_nsec.unsigned_abs();
@@ -95,8 +98,7 @@ pub fn read_clock(clock: libc::clockid_t) -> Option<Nanos> {
 
 /// Narrows the slack that the kernel may add to the calling thread's sleeps from 50 µs to 1 ns.
 pub fn sharpen_sleeps() {
-    // SAFETY: the call takes no pointer.
-    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1usize) };
+    let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
 }
 
 #[cfg(test)]

@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
 use std::sync::{Mutex, Once, PoisonError};
 use std::time::Duration;
 
+use rustix::thread::futex;
+
 const SIGNALS: [libc::c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 /// Values of [`PROGRAM`] that are no process: nothing is being observed, or something that is not
 /// cyclemap's to signal.
@@ -25,9 +27,7 @@ static TIDYING: Mutex<Vec<Box<dyn FnOnce() + Send>>> = Mutex::new(Vec::new());
 
 /// The signal that asked cyclemap to stop, if one has.
 pub fn received() -> Option<u8> {
-    u8::try_from(RECEIVED.load(SeqCst))
-        .ok()
-        .filter(|&signal| signal != 0)
+    Some(RECEIVED.load(SeqCst) as u8).filter(|&signal| signal != 0)
 }
 
 /// Has `tidy` called, on another thread, before a signal ends cyclemap. The latest comes first.
@@ -44,7 +44,7 @@ pub fn before_quitting(tidy: impl FnOnce() + Send + 'static) {
 
 fn quit_when_asked() {
     while QUITTING.load(SeqCst) == 0 {
-        futex(libc::FUTEX_WAIT, 0);
+        let _ = futex::wait(&QUITTING, futex::Flags::PRIVATE, 0, None);
     }
     std::thread::sleep(TIME_TO_FINISH);
     while SHIELDS.load(SeqCst) > 0 {
@@ -54,13 +54,6 @@ fn quit_when_asked() {
     tidying.drain(..).rev().for_each(|tidy| tidy());
     // SAFETY: the call takes no pointer.
     unsafe { libc::_exit(128 + RECEIVED.load(SeqCst)) }
-}
-
-fn futex(operation: libc::c_int, value: u32) {
-    let forever = std::ptr::null::<libc::timespec>();
-    let word = QUITTING.as_ptr();
-    // SAFETY: the word is a static.
-    unsafe { libc::syscall(libc::SYS_futex, word, operation, value, forever) };
 }
 
 /// Returns the actions that were replaced.
@@ -122,7 +115,7 @@ extern "C" fn note(signal: libc::c_int, info: &libc::siginfo_t, _context: *mut l
         match PROGRAM.load(SeqCst) {
             OVER => {
                 QUITTING.store(1, SeqCst);
-                futex(libc::FUTEX_WAKE, 1);
+                let _ = futex::wake(&QUITTING, futex::Flags::PRIVATE, 1);
             }
             program @ 1.. if info.si_code != libc::SI_KERNEL => _ = libc::kill(program, signal),
             _ => {}

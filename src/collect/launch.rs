@@ -57,27 +57,25 @@ impl Program {
             });
             files.filter(|file| file.is_file()).collect()
         };
-        match candidates.iter().find(|file| is_executable(file)) {
-            Some(script) if is_bare_script(script) => {
-                let shell = [SHELL.into(), script.into()].into_iter();
-                Ok(Program {
-                    executable: SHELL.into(),
-                    arguments: shell.chain(command.iter().skip(1).cloned()).collect(),
-                    environment: Vec::new(),
-                })
-            }
-            Some(executable) => Ok(Program {
-                executable: executable.clone(),
-                arguments: command.to_vec(),
-                environment: Vec::new(),
-            }),
-            None if candidates.iter().any(|file| file.exists()) => Err(LaunchError::Refused(
-                shown(),
-                io::ErrorKind::PermissionDenied.into(),
-            )),
-            None if Path::new(name).is_file() => Err(LaunchError::NotInPath(shown())),
-            None => Err(LaunchError::NotFound(shown())),
+        let Some(file) = candidates.iter().find(|file| is_executable(file)) else {
+            return Err(if candidates.iter().any(|file| file.exists()) {
+                LaunchError::Refused(shown(), io::ErrorKind::PermissionDenied.into())
+            } else if Path::new(name).is_file() {
+                LaunchError::NotInPath(shown())
+            } else {
+                LaunchError::NotFound(shown())
+            });
+        };
+        let (mut executable, mut arguments) = (file.clone(), command.to_vec());
+        if is_bare_script(file) {
+            arguments.splice(..1, [SHELL.into(), file.into()]);
+            executable = SHELL.into();
         }
+        Ok(Program {
+            executable,
+            arguments,
+            environment: Vec::new(),
+        })
     }
 
     /// cyclemap's own environment in its order, with this program's variables on top.
@@ -102,11 +100,7 @@ fn is_bare_script(file: &Path) -> bool {
 }
 
 fn is_executable(file: &Path) -> bool {
-    let Ok(path) = CString::new(file.as_os_str().as_bytes()) else {
-        return false;
-    };
-    // SAFETY: `path` is a valid C string.
-    file.is_file() && unsafe { libc::access(path.as_ptr(), libc::X_OK) } == 0
+    file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
 }
 
 /// The program's process. If it is dropped before [`release`](Self::release), it ends without

@@ -10,6 +10,7 @@ use super::launch::{Process, Streams};
 use super::{Collector, Program, host};
 use crate::recording::RunFolder;
 use crate::recording::run::{Pass, RunEnd, RunFrame, Span};
+use crate::units::Nanos;
 use crate::warning::Warning;
 
 pub struct Recorded {
@@ -32,19 +33,17 @@ pub fn record(
     let program = Program::find(command)?;
     let start = host::run_start(pass, command, span);
     let (folder, mut frames) = RunFolder::create(parent, &start)?;
-    let (mut process, shield) = match hold(program, streams, &folder, &mut collectors) {
-        Ok(held) => held,
-        Err(error) => return Err(discard(&folder, collectors, error)),
+    let started = start_under(&mut collectors, program, streams, &folder);
+    let (mut process, shield, released) = match started {
+        Ok(started) => started,
+        Err(error) => {
+            drop(collectors);
+            let _ = std::fs::remove_dir_all(folder.path());
+            return Err(error);
+        }
     };
-    let released = host::monotonic_now();
-    if let Err(error) = process.release() {
-        return Err(discard(&folder, collectors, error.into()));
-    }
-
     let pid = process.pid();
-    let started = collectors
-        .iter_mut()
-        .map(|collector| collector.started(pid));
+    let started = collectors.iter_mut().map(|it| it.started(pid));
     let mut warnings: Vec<_> = started.filter_map(Result::err).map(failure).collect();
     let usage = process.wait().context("cannot wait for the program")?;
     shield.forward_to(None);
@@ -56,11 +55,7 @@ pub fn record(
         interrupted: interrupt::received().is_some(),
     };
     for collector in collectors {
-        warnings.extend(
-            collector
-                .finish()
-                .unwrap_or_else(|error| vec![failure(error)]),
-        );
+        warnings.extend(collector.finish().unwrap_or_else(|it| vec![failure(it)]));
     }
 
     let last_frames = warnings.iter().cloned().map(RunFrame::Warning);
@@ -78,21 +73,18 @@ pub fn record(
     })
 }
 
-fn hold(
+/// Gives the instant of its release too.
+fn start_under(
+    collectors: &mut [Box<dyn Collector + '_>],
     mut program: Program,
     streams: Streams,
     folder: &RunFolder,
-    collectors: &mut [Box<dyn Collector + '_>],
-) -> Result<(Process, Shield)> {
+) -> Result<(Process, Shield, Nanos)> {
     for collector in collectors.iter_mut() {
         collector.prepare(folder, &mut program)?;
     }
-    let before_exec = || {
-        collectors
-            .iter()
-            .for_each(|collector| collector.before_exec())
-    };
-    let process = Process::hold(&program, streams, &before_exec).context("cannot fork")?;
+    let before_exec = || collectors.iter().for_each(|it| it.before_exec());
+    let mut process = Process::hold(&program, streams, &before_exec).context("cannot fork")?;
     let shield = Shield::raise();
     shield.forward_to(Some(process.pid()));
     for collector in collectors {
@@ -102,22 +94,12 @@ fn hold(
         interrupt::received().is_none(),
         "interrupted before the program started"
     );
-    Ok((process, shield))
-}
-
-fn discard(
-    folder: &RunFolder,
-    collectors: Vec<Box<dyn Collector + '_>>,
-    error: anyhow::Error,
-) -> anyhow::Error {
-    drop(collectors);
-    let _ = std::fs::remove_dir_all(folder.path());
-    error
+    let released = host::monotonic_now();
+    process.release()?;
+    Ok((process, shield, released))
 }
 
 fn failure(error: anyhow::Error) -> Warning {
-    Warning::new(
-        "collector-failed",
-        format!("Part of the run was not recorded: {error:#}."),
-    )
+    let message = format!("Part of the run was not recorded: {error:#}.");
+    Warning::new("collector-failed", message)
 }

@@ -2,8 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Seek, SeekFrom, Write};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::inotify;
 
 use super::capture::{self, Capture, Captured};
 use super::launch::Streams;
@@ -55,7 +58,6 @@ struct Spool {
 
 /// Whether a path is a pipe that is not replayed, as `mkfifo` and a shell's `<(…)` make.
 pub fn is_other_pipe(path: &std::path::Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
     std::fs::metadata(path).is_ok_and(|file| {
         let is_stream = |fd| {
             let stream = std::fs::metadata(format!("/proc/self/fd/{fd}"));
@@ -94,7 +96,7 @@ impl Replay {
             Input::Pipe(Spool { copy: None, .. }) => {
                 Some("its piped input could not be kept; redirect it from a file")
             }
-            Input::Terminal { reads: Some(reads) } if poll(reads, libc::POLLIN, None) => {
+            Input::Terminal { reads: Some(reads) } if poll(reads, PollFlags::IN, None) => {
                 Some("it read from the terminal; redirect its input from a file")
             }
             _ => None,
@@ -145,15 +147,14 @@ impl Replay {
 impl Spool {
     /// Writes what has been kept, and then what still arrives, until the input or the run ends.
     fn feed(&mut self, mut program: PipeWriter, stop: &PipeReader) {
-        // SAFETY: the descriptor is open. Only this thread writes to it.
-        unsafe { libc::fcntl(program.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) };
+        let _ = rustix::io::ioctl_fionbio(&program, true);
         let mut buffer = vec![0; CHUNK];
         let mut position = 0;
         while let Some(length) = self.next(position, &mut buffer, stop) {
             position += length as u64;
             let mut rest = &buffer[..length];
             while !rest.is_empty() {
-                if !poll(&program, libc::POLLOUT, Some(stop)) {
+                if !poll(&program, PollFlags::OUT, Some(stop)) {
                     return;
                 }
                 match program.write(rest) {
@@ -167,50 +168,31 @@ impl Spool {
 
     fn next(&mut self, position: u64, buffer: &mut [u8], stop: &PipeReader) -> Option<usize> {
         if position < self.length {
-            return self
-                .copy
-                .as_ref()?
-                .read_at(buffer, position)
-                .ok()
-                .filter(|&n| n > 0);
+            let read = self.copy.as_ref()?.read_at(buffer, position);
+            return read.ok().filter(|&n| n > 0);
         }
-        poll(&self.source, libc::POLLIN, Some(stop)).then_some(())?;
+        poll(&self.source, PollFlags::IN, Some(stop)).then_some(())?;
         let length = self.source.read(buffer).ok().filter(|&n| n > 0)?;
         let keep = |copy: &File| copy.write_all_at(&buffer[..length], position).is_ok();
-        self.copy = self
-            .copy
-            .take()
-            .filter(|copy| position < SPOOL_LIMIT && keep(copy));
+        self.copy
+            .take_if(|copy| position >= SPOOL_LIMIT || !keep(copy));
         self.length += length as u64;
         Some(length)
     }
 }
 
 /// Whether `fd` is ready. With `stop`, waits until it is, and is false once `stop` is closed.
-pub(super) fn poll(fd: &impl AsRawFd, events: libc::c_short, stop: Option<&PipeReader>) -> bool {
-    let entry = |fd, events| libc::pollfd {
-        fd,
-        events,
-        revents: 0,
-    };
-    let stop_fd = stop.map_or(-1, AsRawFd::as_raw_fd);
-    let mut entries = [entry(fd.as_raw_fd(), events), entry(stop_fd, libc::POLLIN)];
-    let timeout = if stop.is_some() { -1 } else { 0 };
-    // SAFETY: the pointer and the length describe `entries`.
-    while unsafe { libc::poll(entries.as_mut_ptr(), 2, timeout) } < 0 {
-        if io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
-            return false;
-        }
-    }
-    entries[0].revents != 0 && entries[1].revents == 0
+pub(super) fn poll(fd: &impl AsFd, events: PollFlags, stop: Option<&PipeReader>) -> bool {
+    let mut entries = vec![PollFd::new(fd, events)];
+    entries.extend(stop.map(|stop| PollFd::new(stop, PollFlags::IN)));
+    let timeout = stop.is_none().then(Timespec::default);
+    let _ = rustix::io::retry_on_intr(|| rustix::event::poll(&mut entries, timeout.as_ref()));
+    let is_ready = |entry: &PollFd| !entry.revents().is_empty();
+    is_ready(&entries[0]) && !entries.get(1).is_some_and(is_ready)
 }
 
 fn watch_terminal() -> Option<OwnedFd> {
-    // SAFETY: a new descriptor is owned by nothing else, and the path is a valid C string.
-    unsafe {
-        let fd = libc::inotify_init1(libc::IN_CLOEXEC);
-        let reads = (fd >= 0).then(|| OwnedFd::from_raw_fd(fd))?;
-        let watch = libc::inotify_add_watch(fd, c"/proc/self/fd/0".as_ptr(), libc::IN_ACCESS);
-        (watch >= 0).then_some(reads)
-    }
+    let reads = inotify::init(inotify::CreateFlags::CLOEXEC).ok()?;
+    inotify::add_watch(&reads, "/proc/self/fd/0", inotify::WatchFlags::ACCESS).ok()?;
+    Some(reads)
 }

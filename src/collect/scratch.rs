@@ -3,9 +3,10 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{FlockOperation, flock};
 
 /// In a folder that the user has been told of, and that so must stay.
 const KEPT: &str = "kept";
@@ -31,7 +32,7 @@ impl Scratch {
             // Until it is locked, another command may clear it.
             match File::open(&path) {
                 Ok(file) => {
-                    lock(&file, libc::LOCK_SH);
+                    let _ = flock(&file, FlockOperation::LockShared);
                     if path.exists() {
                         return Ok(Scratch { path, _lock: file });
                     }
@@ -59,19 +60,16 @@ impl Scratch {
 
     /// Removes the folders of this user's commands of that name that were killed.
     pub fn clear_abandoned(command: &str) {
-        // SAFETY: the call takes no pointer.
-        let user = unsafe { libc::geteuid() };
+        let (user, prefix) = (rustix::process::geteuid().as_raw(), prefix(command));
         let entries = fs::read_dir(std::env::temp_dir()).into_iter().flatten();
         for entry in entries.flatten() {
             let name = entry.file_name();
-            let random = name
-                .to_str()
-                .and_then(|it| it.strip_prefix(&prefix(command)));
+            let random = name.to_str().and_then(|it| it.strip_prefix(&prefix));
             let is_ours = |it: fs::Metadata| it.uid() == user && it.mode() == libc::S_IFDIR | 0o700;
             if random.is_some_and(|it| it.len() == 6)
                 && entry.metadata().is_ok_and(is_ours)
                 && let Ok(folder) = File::open(entry.path())
-                && lock(&folder, libc::LOCK_EX | libc::LOCK_NB)
+                && flock(&folder, FlockOperation::NonBlockingLockExclusive).is_ok()
             {
                 let _ = remove(&entry.path());
             }
@@ -84,9 +82,4 @@ fn remove(folder: &Path) -> io::Result<()> {
         true => Ok(()),
         false => fs::remove_dir_all(folder),
     }
-}
-
-fn lock(file: &File, operation: libc::c_int) -> bool {
-    // SAFETY: the descriptor is open.
-    unsafe { libc::flock(file.as_raw_fd(), operation) == 0 }
 }

@@ -17,6 +17,7 @@ use crate::resolve::gpu_code::nvdisasm_candidates;
 use crate::views::metrics::{Answer, Choice};
 use crate::views::nvprof::query::Offer;
 
+pub use crate::collect::host::name as host_name;
 pub use doctor::gpu::{PROBE_OPTION, probe_here as probe_gpu};
 
 /// Stands in where there is no GPU and none is named.

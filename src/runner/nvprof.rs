@@ -1,7 +1,7 @@
 //! One run that traces kernels or reads their counters, as nvprof's did.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -16,14 +16,8 @@ use crate::recording::gpu_counters::Request;
 use crate::resolve::Resolver;
 use crate::views::nvprof::processes;
 
-/// Does what needs the process's id before the program runs, so that no run is wasted on a file
-/// that cannot be written.
-pub trait Start {
-    /// Where to save the profile, if anywhere.
-    fn export(&self, pid: u32) -> Result<Option<PathBuf>>;
-
-    fn announce(&mut self, pid: u32) -> Result<()>;
-}
+/// Names the file to save the profile in.
+pub type Claim<'a> = &'a mut dyn FnMut(&Path) -> Result<()>;
 
 pub struct Traced {
     pub run: Run,
@@ -32,11 +26,13 @@ pub struct Traced {
     pub saved: Option<Result<PathBuf>>,
 }
 
+/// `starting` gets the process's id before the program runs, so that no run is wasted on a file
+/// that cannot be written.
 pub fn run(
     command: &[OsString],
     request: &Request,
     filter: LaunchFilter,
-    start: &mut dyn Start,
+    mut starting: impl FnMut(u32, Claim) -> Result<()>,
     observer: &dyn Observer,
 ) -> Result<Traced> {
     let pass = match request.scopes.is_empty() {
@@ -46,12 +42,7 @@ pub fn run(
     let injection = Injection::new(Settings::new(pass, filter).with_options(request));
     let mut workspace = Workspace::new("nvprof", observer)?;
     let parent = &workspace.folder().to_owned();
-    let opening = OnAttach(|pid| {
-        start
-            .export(pid)?
-            .map_or(Ok(()), |path| workspace.claim(&path))?;
-        start.announce(pid)
-    });
+    let opening = OnAttach(|pid| starting(pid, &mut |path| workspace.claim(path)));
     let collectors: Vec<Box<dyn Collector>> = vec![Box::new(injection), Box::new(opening)];
     let recorded = record(command, pass, None, parent, Streams::default(), collectors)?;
     workspace.recorded();

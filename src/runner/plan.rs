@@ -45,12 +45,6 @@ pub struct Situation {
     pub calibrate: bool,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Plan {
-    Go(Vec<Step>),
-    TooLong { projected_s: f64 },
-}
-
 impl Situation {
     pub fn after(first: &Recorded, profile: &Profile, options: &Options) -> Self {
         let timings = profile.runs.values().flat_map(|run| &run.gpu_timing);
@@ -69,31 +63,28 @@ impl Situation {
         }
     }
 
-    /// Counts come first, since they add the most should the user lose patience.
-    pub fn plan(&self) -> Plan {
+    /// Counts come first, since they add the most should the user lose patience. The error is
+    /// the projected time in seconds, if that is too long.
+    pub fn plan(&self) -> Result<Vec<Step>, f64> {
         let on_gpu = self.kernels_s.is_some();
+        let counts_gpu = on_gpu && self.can_count_gpu;
         let counting = [
-            (on_gpu && self.can_count_gpu, Step::Count(Device::Gpu)),
+            (counts_gpu, Step::Count(Device::Gpu)),
             (!on_gpu || self.cpu, Step::Count(Device::Cpu)),
-            (
-                on_gpu && self.can_count_gpu && self.calibrate,
-                Step::Calibrate,
-            ),
+            (counts_gpu && self.calibrate, Step::Calibrate),
         ];
         let counting = counting.into_iter().filter(|step| step.0 && !self.partial);
         let mut steps: Vec<_> = counting.map(|step| step.1).collect();
-        let fitting = if self.partial {
-            1
-        } else {
-            (TIMING_BUDGET_S / self.wall_s) as u32
-        };
-        let timing_runs = self.runs.unwrap_or(fitting.min(MAX_TIMING_RUNS));
+        let most = if self.partial { 1 } else { MAX_TIMING_RUNS };
+        let timing_runs = self
+            .runs
+            .unwrap_or(most.min((TIMING_BUDGET_S / self.wall_s) as u32));
         steps.extend((1..timing_runs).map(|_| Step::Time));
         let projected_s = steps.iter().map(|&step| self.projected_s(step)).sum();
         if self.runs.is_none() && projected_s > REPEAT_BUDGET_S {
-            return Plan::TooLong { projected_s };
+            return Err(projected_s);
         }
-        Plan::Go(steps)
+        Ok(steps)
     }
 
     pub fn patience(&self, step: Step) -> Patience {
@@ -150,19 +141,16 @@ mod tests {
         let count = Count(Device::Cpu);
         assert_eq!(
             cpu_program(0.01).plan(),
-            Plan::Go(vec![count, Time, Time, Time, Time])
+            Ok(vec![count, Time, Time, Time, Time])
         );
-        assert_eq!(cpu_program(4.0).plan(), Plan::Go(vec![count, Time]));
-        assert_eq!(cpu_program(15.0).plan(), Plan::Go(vec![count]));
-        assert_eq!(
-            cpu_program(30.0).plan(),
-            Plan::TooLong { projected_s: 90.0 }
-        );
+        assert_eq!(cpu_program(4.0).plan(), Ok(vec![count, Time]));
+        assert_eq!(cpu_program(15.0).plan(), Ok(vec![count]));
+        assert_eq!(cpu_program(30.0).plan(), Err(90.0));
         let consented = Situation {
             runs: Some(2),
             ..cpu_program(3000.0)
         };
-        assert_eq!(consented.plan(), Plan::Go(vec![count, Time]));
+        assert_eq!(consented.plan(), Ok(vec![count, Time]));
     }
 
     #[test]
@@ -171,7 +159,7 @@ mod tests {
             kernels_s: Some(0.1),
             ..cpu_program(8.0)
         };
-        assert_eq!(cuda.plan(), Plan::Go(vec![Count(Device::Gpu)]));
+        assert_eq!(cuda.plan(), Ok(vec![Count(Device::Gpu)]));
         let all = Situation {
             cpu: true,
             calibrate: true,
@@ -179,7 +167,7 @@ mod tests {
         };
         assert_eq!(
             all.plan(),
-            Plan::Go(vec![Count(Device::Gpu), Count(Device::Cpu), Calibrate])
+            Ok(vec![Count(Device::Gpu), Count(Device::Cpu), Calibrate])
         );
         assert_eq!(
             Situation {
@@ -187,7 +175,7 @@ mod tests {
                 ..cuda
             }
             .plan(),
-            Plan::Go(vec![])
+            Ok(vec![])
         );
     }
 
@@ -212,14 +200,14 @@ mod tests {
             partial: true,
             ..cpu_program(1.0)
         };
-        assert_eq!(span.plan(), Plan::Go(vec![]));
+        assert_eq!(span.plan(), Ok(vec![]));
         assert_eq!(
             Situation {
                 runs: Some(2),
                 ..span
             }
             .plan(),
-            Plan::Go(vec![Time])
+            Ok(vec![Time])
         );
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::plan::{Plan, Situation};
+use super::plan::Situation;
 use super::precautions::Precautions;
 use super::run::Options;
 use super::workspace::Workspace;
@@ -38,15 +38,8 @@ pub struct Series<'a, 'o> {
     first: Option<RunFolder>,
     /// The hash of the standard output of the first run that was not shown.
     output: Option<u64>,
-}
-
-/// How a hidden run went.
-struct Repeat {
-    /// `None` if cyclemap ended it, and so left it out of the profile.
-    exit: Option<Exit>,
-    harm: Option<Harm>,
-    /// The end of its standard error, if it did not end as the first run did.
-    last_words: Vec<String>,
+    /// The endings of hidden runs whose last words have been told.
+    quoted: Vec<Option<Exit>>,
 }
 
 impl<'a, 'o> Series<'a, 'o> {
@@ -64,6 +57,7 @@ impl<'a, 'o> Series<'a, 'o> {
             resolver,
             first: None,
             output: None,
+            quoted: Vec::new(),
         }
     }
 
@@ -119,14 +113,11 @@ impl<'a, 'o> Series<'a, 'o> {
         if options.calibrate && !on_gpu {
             self.workspace.observer.notice(Notice::NothingToCalibrate);
         }
-        match situation.plan() {
-            Plan::Go(steps) => Ok(steps),
-            Plan::TooLong { projected_s } => Err(Notice::TooLong {
-                projected_s,
-                on_gpu,
-                command: options.subject.command_line(),
-            }),
-        }
+        situation.plan().map_err(|projected_s| Notice::TooLong {
+            projected_s,
+            on_gpu,
+            command: options.subject.command_line(),
+        })
     }
 
     /// Why the program cannot be given the same streams again, if it cannot.
@@ -154,57 +145,62 @@ impl<'a, 'o> Series<'a, 'o> {
         situation: &Situation,
         expected: Exit,
     ) -> Result<(), Notice> {
-        let (observer, mut timing_runs, mut quoted) = (self.workspace.observer, 1, Vec::new());
+        let mut timing_runs = 1;
         for &step in steps.iter().take_while(|_| interrupt::received().is_none()) {
             timing_runs += usize::from(step == Step::Time);
+            let observer = self.workspace.observer;
             observer.progress(Some(Progress::Repeat { step, timing_runs }));
             let repeat = self.repeat(step, situation.patience(step), expected);
             observer.progress(None);
-            let repeat = repeat.map_err(Notice::RepeatFailed)?;
-            let (pass, exit, lines) = (step.pass(), repeat.exit, repeat.last_words);
-            if !lines.is_empty() && !quoted.contains(&exit) {
-                quoted.push(exit);
-                observer.notice(Notice::LastWords { pass, exit, lines });
-            }
-            self.refuse(repeat.harm)?;
+            let (is_whole, harm) = repeat.map_err(Notice::RepeatFailed)?;
+            self.refuse(harm)?;
             // The report says so. If a timing run ends differently, the rest would too.
-            if step == Step::Time && exit != Some(expected) {
+            if step == Step::Time && !is_whole {
                 break;
             }
         }
         Ok(())
     }
 
-    /// Runs the program again out of sight, and adds that run to the profile.
-    fn repeat(&mut self, step: Step, patience: Patience, expected: Exit) -> Result<Repeat> {
+    /// Runs the program again out of sight, and adds that run to the profile unless cyclemap ended
+    /// it. Tells whether it ended as `expected`, and why no other should follow.
+    fn repeat(
+        &mut self,
+        step: Step,
+        patience: Patience,
+        expected: Exit,
+    ) -> Result<(bool, Option<Harm>)> {
         self.prepare()?;
         let shield = Shield::raise();
         let (recorded, outcome, hidden) = self.record(step, Some(patience))?;
         if let Some(cut) = outcome.cut {
-            if let Ok(recorded) = recorded {
-                let _ = std::fs::remove_dir_all(recorded.folder.path());
-            }
+            let _ = recorded.map(|it| std::fs::remove_dir_all(it.folder.path()));
             self.roll_back(true)?;
-            return Ok(self.cut_short(step, cut, &hidden));
+            match cut {
+                Cut::Guarded(harm) => return Ok((false, Some(harm))),
+                Cut::Hung { after } => {
+                    self.resolver.warn(hung(step, after));
+                    self.quote(step, None, &hidden);
+                }
+                Cut::Interrupted => {}
+            }
+            return Ok((false, None));
         }
         self.workspace.recorded();
         drop(shield);
         // Before the files are put back, since the run may have built the code that it ran.
         let added = recorded.and_then(|it| self.resolver.add(&it.folder).map(|_| it));
-        let is_whole = |it: &Recorded| it.end.exit == expected;
-        self.roll_back(!added.as_ref().is_ok_and(is_whole) || outcome.leftover.is_some())?;
-        let recorded = added?;
-        let mut last_words = Vec::new();
-        if is_whole(&recorded) {
-            self.compare_output(hidden.output.hash());
-        } else {
-            last_words = hidden.error().last_lines(TAIL_LINES);
+        let is_whole = added.as_ref().is_ok_and(|it| it.end.exit == expected);
+        self.roll_back(!is_whole || outcome.leftover.is_some())?;
+        let (recorded, hash) = (added?, hidden.output.hash());
+        if !is_whole {
+            self.quote(step, Some(recorded.end.exit), &hidden);
+        } else if *self.output.get_or_insert(hash) != hash {
+            let message = "The program's output differed between runs. That is harmless if it \
+                           prints times or addresses, and not if it did other work.";
+            self.resolver.warn(Warning::new(OUTPUT_DIFFERS, message));
         }
-        Ok(Repeat {
-            exit: Some(recorded.end.exit),
-            harm: self.harm(&recorded, outcome.leftover),
-            last_words,
-        })
+        Ok((is_whole, self.harm(&recorded, outcome.leftover)))
     }
 
     fn record(
@@ -248,30 +244,12 @@ impl<'a, 'o> Series<'a, 'o> {
         rolled_back.inspect_err(|_| self.workspace.keep())
     }
 
-    fn cut_short(&mut self, step: Step, cut: Cut, hidden: &Hidden) -> Repeat {
-        let (mut harm, mut last_words) = (None, Vec::new());
-        match cut {
-            Cut::Hung { after } => {
-                self.resolver.warn(hung(step, after));
-                last_words = hidden.error().last_lines(TAIL_LINES);
-            }
-            Cut::Guarded(prevented) => harm = Some(prevented),
-            Cut::Interrupted => {}
-        }
-        Repeat {
-            exit: None,
-            harm,
-            last_words,
-        }
-    }
-
-    fn compare_output(&mut self, hash: u64) {
-        if *self.output.get_or_insert(hash) != hash {
-            self.resolver.warn(Warning::new(
-                OUTPUT_DIFFERS,
-                "The program's output differed between runs. That is harmless if it prints times \
-                 or addresses, and not if it did other work.",
-            ));
+    /// Runs that ended alike are quoted once.
+    fn quote(&mut self, step: Step, exit: Option<Exit>, hidden: &Hidden) {
+        let (pass, lines) = (step.pass(), hidden.error().last_lines(TAIL_LINES));
+        if !lines.is_empty() && !self.quoted.contains(&exit) {
+            self.quoted.push(exit);
+            (self.workspace.observer).notice(Notice::LastWords { pass, exit, lines });
         }
     }
 

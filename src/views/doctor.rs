@@ -30,21 +30,17 @@ pub fn text(
     probes: &Probes,
     findings: &[Finding],
 ) -> io::Result<()> {
-    let mut before = None::<&Finding>;
-    for finding in findings {
+    let mut heading = None;
+    for (index, finding) in findings.iter().enumerate() {
         let own = section(probes, finding);
-        if before.is_none_or(|before| section(probes, before) != own) {
-            let gap = if before.is_some() { "\n" } else { "" };
+        if heading.replace(own.clone()).as_ref() != Some(&own) {
+            let gap = if index > 0 { "\n" } else { "" };
             writeln!(out, "{gap}{BOLD}{}{BOLD:#}", printable(&own))?;
         }
-        let mut earlier = findings
-            .iter()
-            .take_while(|other| !std::ptr::eq(*other, finding));
-        let same = earlier.find(|other| {
+        let same = findings[..index].iter().find(|other| {
             other.fix.is_some() && (&other.detail, &other.fix) == (&finding.detail, &finding.fix)
         });
         write_finding(out, screen, finding, same)?;
-        before = Some(finding);
     }
     writeln!(out, "\n{BOLD}Timers{BOLD:#}")?;
     timers(probes).write(out, screen)
@@ -54,20 +50,13 @@ fn section(probes: &Probes, finding: &Finding) -> String {
     let device = |index| Some((index, probes.gpu.devices.get(index as usize)?));
     match finding.gpu.and_then(device) {
         Some((index, device)) => {
-            let (major, minor) = device.compute_capability;
-            format!(
-                "GPU {index}: {}, compute capability {major}.{minor}",
-                device.name
-            )
+            let (name, (major, minor)) = (&device.name, device.compute_capability);
+            format!("GPU {index}: {name}, compute capability {major}.{minor}")
         }
         None if finding.capability.starts_with("cpu-") => {
             let known = |fact: &Option<String>| fact.clone().unwrap_or(UNKNOWN.to_owned());
-            let system = &probes.system;
-            format!(
-                "CPU: {}, Linux {}",
-                known(&system.processor),
-                known(&system.kernel)
-            )
+            let (processor, kernel) = (&probes.system.processor, &probes.system.kernel);
+            format!("CPU: {}, Linux {}", known(processor), known(kernel))
         }
         None => "GPU".to_owned(),
     }
@@ -85,31 +74,23 @@ fn write_finding(
         Status::Limited => ("limited", AnsiColor::Yellow),
         Status::Missing => ("missing", AnsiColor::Red),
     };
-    let mut texts = vec![finding.detail.clone()];
-    match same {
-        Some(same) => texts = vec![format!("as for \"{}\"", same.title)],
-        None => texts.extend(finding.fix.iter().flat_map(|fix| {
-            [
-                format!("Needed by: {}.", finding.used_by),
-                format!("Fix: {fix}"),
-            ]
-        })),
-    }
-    let narrower = Screen {
-        width: screen
-            .width
-            .map(|width| width.saturating_sub(INDENT).max(30)),
+    let (detail, used_by) = (finding.detail.clone(), finding.used_by);
+    let texts = match (same, &finding.fix) {
+        (Some(same), _) => vec![format!("as for \"{}\"", same.title)],
+        (None, Some(fix)) => vec![
+            detail,
+            format!("Needed by: {used_by}."),
+            format!("Fix: {fix}"),
+        ],
+        (None, None) => vec![detail],
     };
+    let width = screen.width.map(|it| it.saturating_sub(INDENT).max(30));
     let mut wrapped = Vec::new();
     for text in texts {
-        narrower.paragraph(&mut wrapped, "", &text)?;
+        Screen { width }.paragraph(&mut wrapped, "", &text)?;
     }
-    let style = colour.on_default();
-    let mut margin = format!(
-        "  {style}{word:7}{style:#}  {:1$}",
-        finding.title,
-        INDENT - 11
-    );
+    let (style, title, room) = (colour.on_default(), finding.title, INDENT - 11);
+    let mut margin = format!("  {style}{word:7}{style:#}  {title:room$}");
     for line in String::from_utf8_lossy(&wrapped).lines() {
         writeln!(out, "{margin}{line}")?;
         margin = " ".repeat(INDENT);

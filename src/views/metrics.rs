@@ -94,16 +94,13 @@ pub fn text(out: &mut dyn Write, screen: Screen, answer: &Answer) -> io::Result<
         writeln!(out)?;
     }
     let query = printable(&answer.query);
-    match answer.found_by {
-        Match::All | Match::Exact => {}
-        Match::Words => writeln!(
-            out,
-            "Nothing is called \"{query}\". These match its words:\n"
-        )?,
-        Match::Nearest => writeln!(
-            out,
-            "Nothing is called \"{query}\". These are the nearest:\n"
-        )?,
+    let instead = match answer.found_by {
+        Match::All | Match::Exact => None,
+        Match::Words => Some("match its words"),
+        Match::Nearest => Some("are the nearest"),
+    };
+    if let Some(are) = instead {
+        writeln!(out, "Nothing is called \"{query}\". These {are}:\n")?;
     }
     if answer.entries.len() > MOST_EXPLAINED {
         list(out, screen, answer)?;
@@ -117,10 +114,8 @@ pub fn text(out: &mut dyn Write, screen: Screen, answer: &Answer) -> io::Result<
 }
 
 fn capability(chip: &Chip) -> String {
-    format!(
-        "{}.{}",
-        chip.compute_capability.0, chip.compute_capability.1
-    )
+    let (major, minor) = chip.compute_capability;
+    format!("{major}.{minor}")
 }
 
 fn describe_chip(out: &mut dyn Write, screen: Screen, chip: &Chip) -> io::Result<()> {
@@ -134,32 +129,22 @@ fn describe_chip(out: &mut dyn Write, screen: Screen, chip: &Chip) -> io::Result
         screen.paragraph(out, "  Products  ", &chip.products.join(", "))?;
     }
     for (kind, _, text) in PROFILING {
-        screen.paragraph(
-            out,
-            if chip.supports(kind) {
-                "  yes       "
-            } else {
-                "  no        "
-            },
-            text,
-        )?;
+        let label = format!("  {:10}", yes_or_no(Some(chip.supports(kind))));
+        screen.paragraph(out, &label, text)?;
     }
     Ok(())
 }
 
 /// How many of nvprof's names the chip has.
 fn coverage(out: &mut dyn Write, screen: Screen, answer: &Answer) -> io::Result<()> {
-    let names = answer
-        .entries
-        .iter()
-        .filter(|it| it.vocabulary == Vocabulary::Nvprof && !it.removed);
+    let is_nvprofs = |it: &&Entry| it.vocabulary == Vocabulary::Nvprof && !it.removed;
+    let names = answer.entries.iter().filter(is_nvprofs);
     let (has, lacks): (Vec<_>, Vec<_>) = names.partition(|entry| entry.available == Some(true));
     if !has.is_empty() {
-        let all = has.len() + lacks.len();
+        let (has, all) = (has.len(), has.len() + lacks.len());
         writeln!(
             out,
-            "\nIt has {} of the {all} nvprof names that have a modern equivalent.",
-            has.len()
+            "\nIt has {has} of the {all} nvprof names that have a modern equivalent."
         )?;
         let lacks: Vec<_> = lacks.iter().map(|entry| entry.name.as_str()).collect();
         if !lacks.is_empty() {
@@ -186,29 +171,21 @@ fn list(out: &mut dyn Write, screen: Screen, answer: &Answer) -> io::Result<()> 
     let columns = ["Name", "Kind", "Available", "Measures"];
     let mut table = Table::new(&columns.map(|title| (title, Align::Left)));
     for entry in &answer.entries {
-        let available = if entry.removed {
-            "removed"
-        } else {
-            yes_or_no(entry.available)
+        let available = match entry.removed {
+            true => "removed",
+            false => yes_or_no(entry.available),
         };
         let description = entry.description.as_deref().unwrap_or(UNKNOWN);
-        table.row(
-            [&entry.name, &kind(entry), available, description]
-                .map(str::to_owned)
-                .into(),
-        );
+        let cells = [&entry.name, &kind(entry), available, description];
+        table.row(cells.map(str::to_owned).into());
     }
     table.write(out, screen)?;
     writeln!(out, "\n`cyclemap metrics NAME` explains one.")
 }
 
 fn explain(out: &mut dyn Write, screen: Screen, entry: &Entry, answer: &Answer) -> io::Result<()> {
-    writeln!(
-        out,
-        "{BOLD}{}{BOLD:#}: {}",
-        printable(&entry.name),
-        kind(entry)
-    )?;
+    let name = printable(&entry.name);
+    writeln!(out, "{BOLD}{name}{BOLD:#}: {}", kind(entry))?;
     let mut line = |label: &str, text: &str| screen.paragraph(out, &format!("  {label:<11}"), text);
     line("Measures", entry.description.as_deref().unwrap_or(UNKNOWN))?;
     if entry.removed {
@@ -217,65 +194,49 @@ fn explain(out: &mut dyn Write, screen: Screen, entry: &Entry, answer: &Answer) 
     }
     line("Unit", entry.unit.as_deref().unwrap_or(UNKNOWN))?;
     if let Some(formula) = &entry.formula {
-        let share = entry
-            .shared_among
-            .map(|count| format!(", shared evenly among {count} sub-partitions"));
+        let share = |count| format!(", shared evenly among {count} sub-partitions");
+        let share = entry.shared_among.map(share);
         line("Nsight", &format!("{formula}{}", share.unwrap_or_default()))?;
     }
     let is_cpu = entry.vocabulary == Vocabulary::Perf;
     if !entry.related.is_empty() {
         let names = entry.related.join(", ");
-        match entry.vocabulary {
-            Vocabulary::Nvprof => line(
-                "Compare",
-                &format!("{names}, whose unit or scope may differ"),
-            )?,
-            Vocabulary::Nsight => line("nvprof", &names)?,
-            Vocabulary::Perf => line("Also", &names)?,
-        }
+        let (label, caveat) = match entry.vocabulary {
+            Vocabulary::Nvprof => ("Compare", ", whose unit or scope may differ"),
+            Vocabulary::Nsight => ("nvprof", ""),
+            Vocabulary::Perf => ("Also", ""),
+        };
+        line(label, &(names + caveat))?;
     }
     line("Available", &availability(entry, answer))?;
-    line(
-        "Passes",
-        &entry
-            .passes
-            .map_or(UNKNOWN.to_owned(), |passes| passes.to_string()),
-    )?;
-    let name = &entry.name;
-    match entry.can_be_sampled {
-        Some(true) => line(
-            "Over time",
-            &format!("yes: cyclemap watch -m {name} -- PROGRAM"),
-        )?,
-        other => line("Over time", yes_or_no(other))?,
-    }
+    let passes = entry.passes.map(|passes| passes.to_string());
+    line("Passes", passes.as_deref().unwrap_or(UNKNOWN))?;
+    let over_time = match entry.can_be_sampled {
+        Some(true) => format!("yes: cyclemap watch -m {name} -- PROGRAM"),
+        other => yes_or_no(other).to_owned(),
+    };
+    line("Over time", &over_time)?;
+    let measure = format!("cyclemap nvprof --{}s {name} PROGRAM", entry.kind);
     match entry.see {
         Some(place) => line("Reported", place),
         None if is_cpu || entry.available == Some(false) => Ok(()),
-        None => line(
-            "Measure",
-            &format!("cyclemap nvprof --{}s {name} PROGRAM", entry.kind),
-        ),
+        None => line("Measure", &measure),
     }
 }
 
 fn availability(entry: &Entry, answer: &Answer) -> String {
     let verdict = yes_or_no(entry.available);
+    let name = answer.chip.as_ref().map_or("", |(chip, _)| chip.name);
     match (&answer.chip, entry.available) {
         (_, Some(false)) if entry.vocabulary == Vocabulary::Perf => {
             "not as a counter on this machine; `cyclemap doctor` says why".to_owned()
         }
         _ if entry.vocabulary == Vocabulary::Perf => "yes, on this machine".to_owned(),
         (Some((chip, _)), _) if !chip.supports(Profiling::Counters) => {
-            format!(
-                "no: {} is older than the counters that cyclemap reads",
-                chip.name
-            )
+            format!("no: {name} is older than the counters that cyclemap reads")
         }
-        (Some((chip, Choice::Local)), Some(_)) => {
-            format!("{verdict}, on this machine's {}", chip.name)
-        }
-        (Some((chip, _)), Some(_)) => format!("{verdict}, on {}", chip.name),
+        (Some((_, Choice::Local)), Some(_)) => format!("{verdict}, on this machine's {name}"),
+        (Some(_), Some(_)) => format!("{verdict}, on {name}"),
         _ => verdict.to_owned(),
     }
 }
@@ -287,11 +248,8 @@ fn footnote(out: &mut dyn Write, screen: Screen, answer: &Answer) -> io::Result<
         (Some(reason), _) => {
             format!("Passes, and which counters a chip has, come from CUPTI. {reason}.")
         }
-        (None, Some((chip, Choice::Example))) => {
-            format!(
-                "There is no GPU here, so {} stands in. --chip names another.",
-                chip.name
-            )
+        (None, Some((Chip { name, .. }, Choice::Example))) => {
+            format!("There is no GPU here, so {name} stands in. --chip names another.")
         }
         _ => return Ok(()),
     };

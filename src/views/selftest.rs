@@ -15,15 +15,9 @@ pub fn json(out: &mut dyn Write, devices: &[Tested]) -> io::Result<()> {
 
 pub fn text(out: &mut dyn Write, screen: Screen, devices: &[Tested]) -> io::Result<()> {
     for (index, tested) in devices.iter().enumerate() {
-        let (label, truth) = match tested.device {
-            Device::Cpu => (
-                "CPU: ",
-                "The truth is from timing each chain without a profiler.",
-            ),
-            Device::Gpu => (
-                "GPU: ",
-                "The truth is from the SM's clock, read by the kernels themselves.",
-            ),
+        let (label, source) = match tested.device {
+            Device::Cpu => ("CPU: ", "timing each chain without a profiler"),
+            Device::Gpu => ("GPU: ", "the SM's clock, read by the kernels themselves"),
         };
         write!(out, "{}", if index > 0 { "\n" } else { "" })?;
         if let Some(reason) = &tested.skipped {
@@ -33,7 +27,8 @@ pub fn text(out: &mut dyn Write, screen: Screen, devices: &[Tested]) -> io::Resu
         let hardware = printable(tested.hardware.as_deref().unwrap_or(UNKNOWN));
         writeln!(out, "{BOLD}{label}{hardware}{BOLD:#}")?;
         table(&tested.cases).write(out, screen)?;
-        screen.paragraph(out, "", &format!("{} {truth}", score(&tested.cases)))?;
+        let score = score(&tested.cases);
+        screen.paragraph(out, "", &format!("{score} The truth is from {source}."))?;
         screen.warnings(out, &tested.warnings)?;
     }
     Ok(())
@@ -77,15 +72,10 @@ fn table(cases: &[Comparison]) -> Table {
 }
 
 fn score(cases: &[Comparison]) -> String {
-    let held = cases
-        .iter()
-        .filter(|case| case.verdict == Verdict::Holds)
-        .count();
+    let holds = |case: &&Comparison| case.verdict == Verdict::Holds;
+    let (held, all) = (cases.iter().filter(holds).count(), cases.len());
     let typical = median(cases.iter().filter_map(|case| Some(case.error?.abs())));
     let typical = typical.map(|error| format!(", and the median error is {:.1}%", 100.0 * error));
-    format!(
-        "{held} of {} intervals hold the truth{}.",
-        cases.len(),
-        typical.unwrap_or_default()
-    )
+    let typical = typical.unwrap_or_default();
+    format!("{held} of {all} intervals hold the truth{typical}.")
 }

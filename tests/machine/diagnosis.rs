@@ -101,7 +101,7 @@ fn strict_settings_are_no_finding_where_everything_works() {
 #[test]
 fn no_pmu() {
     let capability = "cpu-hardware-counters";
-    blames(capability, Cause::NoPmu, "newer kernel", |it| {
+    blames(capability, Cause::NoPmu, "newer Linux", |it| {
         it.cpu.instructions = Err(ENOENT)
     });
     blames(capability, Cause::NoPmu, "hypervisor", |it| {

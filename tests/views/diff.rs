@@ -36,6 +36,28 @@ fn lines_are_followed_when_they_shift_move_or_are_edited() {
 }
 
 #[test]
+fn long_files_are_matched_in_pieces() {
+    let line = |number| {
+        if number % 3 == 0 {
+            "}\n".to_owned()
+        } else {
+            format!("call({number});\n")
+        }
+    };
+    let old: String = (1..=30_000).map(line).collect();
+    // 9,000 lines come before them, a passage moves to the end, and a line is edited.
+    let order = (50_001..=59_000).chain(1..=14_400).chain(15_601..=30_000);
+    let new: String = order.chain(14_401..=15_600).map(line).collect();
+    let map = LineMap::new(&old, &new.replace("call(20000)", "call(20000, 1)"));
+    assert!((1..14_400).all(|line| map.get(line) == Some(line + 9000)));
+    assert!((15_601..30_000).all(|line| map.get(line) == Some(line + 7800)));
+    assert_eq!(map.get(15_001), Some(38_401));
+    // No line is unique, so nothing tells where to cut.
+    let same = "a\nb\n".repeat(20_000);
+    assert_eq!(LineMap::new(&same, &same).get(39_999), Some(39_999));
+}
+
+#[test]
 fn the_fixed_line_is_ranked_first_although_it_moved() {
     let sandbox = Sandbox::default();
     for (old, new, measure, lines) in [

@@ -95,8 +95,16 @@ fn a_warning_is_given_once_whatever_its_figures() {
     for (run, figure) in profile.runs.values_mut().zip(["9", "1,200", "3.5", "70"]) {
         let about = |name| Warning::new("invented", format!("{name} lost {figure}% of it."));
         run.warnings.extend(["libz.so.1", "libm.so.6"].map(about));
+        let missing = if figure == "70" {
+            "No libz."
+        } else {
+            "No libm."
+        };
+        run.warnings.push(Warning::new("binary-missing", missing));
     }
     store::update(&profile, &path).unwrap();
     let codes = warning_codes(&sandbox);
-    assert_eq!(codes.iter().filter(|code| *code == "invented").count(), 2);
+    for code in ["invented", "binary-missing"] {
+        assert_eq!(codes.iter().filter(|it| *it == code).count(), 2);
+    }
 }

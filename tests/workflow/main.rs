@@ -9,6 +9,7 @@ mod endings;
 mod forgery;
 mod harm;
 mod hidden;
+mod layers;
 mod merging;
 mod outputs;
 mod ranks;

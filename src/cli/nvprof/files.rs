@@ -2,13 +2,15 @@
 
 use std::collections::HashSet;
 use std::fs::OpenOptions;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use crate::cli::output::buffered;
 use crate::runner::UsageError;
+use crate::runner::machine::host_name;
 use crate::text::{escape_bytes, unescape_bytes};
 
 /// A file name in which only `%p` is left to fill in.
@@ -50,11 +52,6 @@ impl Pattern {
     }
 }
 
-fn host_name() -> String {
-    let name = std::fs::read("/proc/sys/kernel/hostname").unwrap_or_default();
-    escape_bytes(name.trim_ascii())
-}
-
 /// The place for everything that nvprof prints.
 pub enum Log {
     Nowhere,
@@ -65,15 +62,6 @@ pub enum Log {
 }
 
 impl Log {
-    pub fn new(name: Option<&str>, default: Log) -> Result<Self, UsageError> {
-        Ok(match name {
-            None => default,
-            Some("%1") => Log::Stdout,
-            Some("%2") => Log::Stderr,
-            Some(name) => Log::File(Pattern::new(name)?, HashSet::new()),
-        })
-    }
-
     /// Whether each process gets a file of its own.
     pub fn is_per_process(&self) -> bool {
         matches!(self, Log::File(pattern, _) if pattern.has_pid())
@@ -85,24 +73,17 @@ impl Log {
         pid: u32,
         view: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
-        let through = |stream: &mut dyn Write| {
-            let mut out = BufWriter::with_capacity(1 << 16, stream);
-            view(&mut out).and_then(|()| out.flush())
-        };
         match self {
             Log::Nowhere => Ok(()),
-            Log::Stdout => Ok(through(&mut io::stdout())?),
-            Log::Stderr => Ok(through(&mut io::stderr())?),
+            Log::Stdout => Ok(buffered(io::stdout(), view)?),
+            Log::Stderr => Ok(buffered(io::stderr(), view)?),
             Log::File(pattern, begun) => {
                 let path = pattern.path(pid);
                 let fresh = begun.insert(path.clone());
                 let mut options = OpenOptions::new();
-                options
-                    .create(true)
-                    .write(true)
-                    .truncate(fresh)
-                    .append(!fresh);
-                let written = options.open(&path).and_then(|mut file| through(&mut file));
+                options.create(true).write(true);
+                options.truncate(fresh).append(!fresh);
+                let written = options.open(&path).and_then(|file| buffered(file, view));
                 written.with_context(|| {
                     format!("cannot write {}; give another --log-file", path.display())
                 })

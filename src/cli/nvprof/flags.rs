@@ -96,7 +96,8 @@ pub fn parse(arguments: &[OsString]) -> Result<Options, String> {
 
 /// Every long name, for suggestions.
 pub fn known_names() -> impl Iterator<Item = &'static str> {
-    FLAGS.iter().map(|flag| flag.0).chain(unsupported::names())
+    let others = unsupported::rows().map(|[name, ..]| name);
+    FLAGS.iter().map(|flag| flag.0).chain(others)
 }
 
 impl Parser {
@@ -128,9 +129,12 @@ impl Parser {
                 .apply(name, &value)
                 .map_err(|error| format!("--{name}: {error}"));
         }
-        let flag = unsupported::find(is_typed).ok_or_else(|| mistakes::unknown_flag(typed))?;
-        let value = self.value(flag.name, flag.takes_value, inline)?;
-        self.options.warnings.extend(flag.verdict(&value)?);
+        let row = unsupported::rows().find(|row| is_typed(row[0], row[1].trim_matches('-')));
+        let row @ [name, _, harmless, ..] = row.ok_or_else(|| mistakes::unknown_flag(typed))?;
+        let value = self.value(name, harmless != "-", inline)?;
+        self.options
+            .warnings
+            .extend(unsupported::verdict(row, &value)?);
         Ok(())
     }
 

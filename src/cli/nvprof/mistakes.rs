@@ -25,10 +25,7 @@ pub fn correction(arguments: &[OsString], left: usize, parsed: bool) -> Option<S
     if parsed && (left == 0 || can_run(&arguments[at..])) {
         return None;
     }
-    let words: Vec<_> = arguments
-        .iter()
-        .map(|word| escape_bytes(word.as_bytes()))
-        .collect();
+    let words = Vec::from_iter(arguments.iter().map(|word| escape_bytes(word.as_bytes())));
     let (before, after) = words.split_at(at);
     let (mut mended, mut after) = (before.to_vec(), after);
     let bare = after[0].trim_start_matches(DASHES).to_ascii_lowercase();
@@ -40,28 +37,20 @@ pub fn correction(arguments: &[OsString], left: usize, parsed: bool) -> Option<S
     }
     let names: Vec<_> = after.iter().map_while(|word| metric_list(word)).collect();
     if let Some((_, kind)) = names.first() {
-        add_names(
-            &mut mended,
-            &names.iter().map(|it| it.0).collect::<Vec<_>>().join(","),
-            *kind,
-        );
+        let list = Vec::from_iter(names.iter().map(|it| it.0)).join(",");
+        add_names(&mut mended, &list, *kind);
     }
     mended.extend_from_slice(&after[names.len()..]);
     // `,` and `=` need no quotes, and read better without.
-    let shown =
-        mended.iter().map(
-            |word| match word.split([',', '=']).all(|it| shell_line(&[it]) == it) {
-                true => word.clone(),
-                false => shell_line(&[word]),
-            },
-        );
-    let shown = shown.collect::<Vec<_>>().join(" ");
-    (mended != words).then(|| {
-        format!(
-            "{:?} is out of place; did you mean: nvprof {shown}",
-            words[at]
-        )
-    })
+    let quote = |word: &String| match word.split([',', '=']).all(|it| shell_line(&[it]) == it) {
+        true => word.clone(),
+        false => shell_line(&[word]),
+    };
+    let (word, shown) = (
+        &words[at],
+        Vec::from_iter(mended.iter().map(quote)).join(" "),
+    );
+    (mended != words).then(|| format!("{word:?} is out of place; did you mean: nvprof {shown}"))
 }
 
 /// The word without its dashes, if it is a list of names, and the kind of the first.

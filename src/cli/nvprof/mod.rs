@@ -9,16 +9,16 @@ mod unsupported;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
 use super::is_closed_pipe;
 use super::output::Terminal;
 use crate::profile::gpu_counters::CudaProcess;
 use crate::profile::store;
 use crate::recording::gpu::LaunchFilter;
-use crate::runner::nvprof::Start;
+use crate::runner::nvprof::Claim;
 use crate::runner::{self, UsageError, machine};
 use crate::text::unescape_bytes;
 use crate::views::nvprof::{self, Speaker, query};
@@ -36,11 +36,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<u8> {
     let options = flags::parse(&args.arguments).map_err(UsageError)?;
     if options.help || options.version {
-        let version = concat!("nvprof: cyclemap ", env!("CARGO_PKG_VERSION"), "\n");
-        let text = if options.help {
-            include_str!("help.txt")
-        } else {
-            version
+        let text = match options.help {
+            true => include_str!("help.txt"),
+            false => concat!("nvprof: cyclemap ", env!("CARGO_PKG_VERSION"), "\n"),
         };
         io::stdout().write_all(text.as_bytes())?;
         return Ok(0);
@@ -48,14 +46,13 @@ pub fn run(args: Args) -> Result<u8> {
     for warning in &options.warnings {
         let _ = Speaker(None).warn(&mut io::stderr(), warning);
     }
-    let default = if options.queries.is_empty() {
-        Log::Stderr
-    } else {
-        Log::Stdout
-    };
-    let mut log = match options.quiet {
-        true => Log::Nowhere,
-        false => Log::new(options.log_file.as_deref(), default)?,
+    let mut log = match options.log_file.as_deref() {
+        _ if options.quiet => Log::Nowhere,
+        Some("%1") => Log::Stdout,
+        Some("%2") => Log::Stderr,
+        Some(name) => Log::File(Pattern::new(name)?, Default::default()),
+        None if options.queries.is_empty() => Log::Stderr,
+        None => Log::Stdout,
     };
     if let Some(name) = &options.import {
         let path = unescape_bytes(name);
@@ -77,15 +74,19 @@ fn profile(options: &Options, log: &mut Log) -> Result<u8> {
         wait_for_start: options.start_paused,
         ..LaunchFilter::default()
     };
-    let mut start = Opening {
-        options,
-        export,
-        log,
-        pid: 0,
+    let (command, mut pid) = (&options.command, 0);
+    let starting = |started, claim: Claim| {
+        pid = started;
+        if let Some(path) = export.as_ref().map(|pattern| pattern.path(pid)) {
+            let (is_free, shown) = (options.force || !path.exists(), path.display());
+            ensure!(is_free, "{shown} exists; add -f to write over it");
+            claim(&path)?;
+        }
+        let command = command.join(OsStr::new(" ")).to_string_lossy().into();
+        let process = CudaProcess { pid, command };
+        log.write(pid, |out| nvprof::announce(out, &process))
     };
-    let (command, request) = (&options.command, &options.request);
-    let traced = runner::nvprof::run(command, request, filter, &mut start, &Terminal)?;
-    let pid = start.pid;
+    let traced = runner::nvprof::run(command, &options.request, filter, starting, &Terminal)?;
     let shown = show::live(&traced.run, pid, options, log);
     if let Some(path) = traced.saved.transpose()? {
         let path = std::path::absolute(path)?;
@@ -95,31 +96,5 @@ fn profile(options: &Options, log: &mut Log) -> Result<u8> {
     match shown {
         Err(error) if !is_closed_pipe(&error) => Err(error),
         _ => Ok(traced.exit.status()),
-    }
-}
-
-struct Opening<'a> {
-    options: &'a Options,
-    export: Option<Pattern>,
-    log: &'a mut Log,
-    pid: u32,
-}
-
-impl Start for Opening<'_> {
-    fn export(&self, pid: u32) -> Result<Option<PathBuf>> {
-        match self.export.as_ref().map(|pattern| pattern.path(pid)) {
-            Some(path) if path.exists() && !self.options.force => {
-                bail!("{} exists; add -f to write over it", path.display())
-            }
-            path => Ok(path),
-        }
-    }
-
-    fn announce(&mut self, pid: u32) -> Result<()> {
-        self.pid = pid;
-        let command = self.options.command.join(OsStr::new(" "));
-        let command = command.to_string_lossy().into_owned();
-        let process = CudaProcess { pid, command };
-        self.log.write(pid, |out| nvprof::announce(out, &process))
     }
 }

@@ -54,15 +54,9 @@ pub fn live(run: &Run, pid: u32, options: &Options, log: &mut Log) -> Result<()>
 
 /// The results that a profile holds, as `-i` prints them.
 pub fn imported(profile: &Profile, options: &Options, log: &mut Log) -> Result<()> {
-    let runs = profile.runs.values();
-    let runs = runs.filter(|run| {
-        run.gpu_counters
-            .as_ref()
-            .is_none_or(|it| !it.scopes.is_empty())
-    });
-    let runs: Vec<_> = runs
-        .filter(|run| !nvprof::processes(run).is_empty())
-        .collect();
+    let mut runs = Vec::from_iter(profile.runs.values());
+    runs.retain(|run| run.gpu_counters.iter().all(|it| !it.scopes.is_empty()));
+    runs.retain(|run| !nvprof::processes(run).is_empty());
     ensure!(
         !runs.is_empty(),
         "it does not come from `nvprof -o`; use `cyclemap report`"
@@ -94,14 +88,8 @@ pub fn imported(profile: &Profile, options: &Options, log: &mut Log) -> Result<(
 }
 
 fn warnings(out: &mut dyn Write, run: &Run, speaker: Speaker) -> io::Result<()> {
-    let messages: BTreeSet<_> = run
-        .warnings
-        .iter()
-        .map(|warning| &warning.message)
-        .collect();
-    messages
-        .into_iter()
-        .try_for_each(|message| speaker.warn(out, message))
+    let messages = BTreeSet::from_iter(run.warnings.iter().map(|it| &it.message));
+    messages.iter().try_for_each(|it| speaker.warn(out, it))
 }
 
 fn ending(out: &mut dyn Write, run: &Run) -> io::Result<()> {

@@ -53,7 +53,5 @@ fn record(cyclemap: &Path, pass: &str) -> Result<String, String> {
         .arg(cyclemap)
         .arg("--version");
     let printed = trial::run(&mut command, Duration::from_secs(30));
-    printed
-        .map(|printed| printed.stderr)
-        .map_err(|how| format!("it {how}"))
+    Ok(printed.map_err(|how| format!("it {how}"))?.stderr)
 }

@@ -36,41 +36,29 @@ pub(super) fn probe(cyclemap: &Path, nvdisasm_candidates: &[PathBuf]) -> Gpu {
 fn nvdisasm(path: &Path) -> Option<String> {
     let printed = trial::run(Command::new(path).arg("--version"), Duration::from_secs(10)).ok()?;
     let (_, release) = printed.stdout.split_once("release ")?;
-    Some(format!(
-        "{}, of CUDA {}",
-        path.display(),
-        release.split(',').next()?
-    ))
+    let release = release.split(',').next()?;
+    Some(format!("{}, of CUDA {release}", path.display()))
 }
 
 /// Loads the driver and CUPTI into this process, and leaves them in no state for further use.
 pub fn probe_here() -> Gpu {
     let cuda = driver::version().ok().map(CudaVersion::of_driver);
     let cupti = load_cupti();
-    let (driver, devices) = match (driver::Device::all(), cuda) {
-        (Ok(devices), Some(cuda)) => (Driver::Ready { cuda }, devices),
-        (
-            Err(cupti::Error {
-                status: Some(code), ..
-            }),
-            _,
-        ) => {
+    let devices = driver::Device::all();
+    let driver = match (devices.as_ref().map_err(|error| error.status), cuda) {
+        (Ok(_), Some(cuda)) => Driver::Ready { cuda },
+        (Err(Some(code)), _) => {
             let name = driver::error_name(code);
-            (Driver::Failed { code, name, cuda }, Vec::new())
+            Driver::Failed { code, name, cuda }
         }
-        _ => {
-            let error = match DRIVER.symbol("cuInit") {
-                None => "libcuda.so.1 cannot be loaded",
-                Some(_) => "libcuda.so.1 lacks basic functions",
-            };
-            (
-                Driver::Absent {
-                    error: error.to_owned(),
-                },
-                Vec::new(),
-            )
-        }
+        _ => Driver::Absent {
+            error: match DRIVER.symbol("cuInit") {
+                None => "libcuda.so.1 cannot be loaded".to_owned(),
+                Some(_) => "libcuda.so.1 lacks basic functions".to_owned(),
+            },
+        },
     };
+    let devices = cuda.and(devices.ok()).unwrap_or_default();
     Gpu {
         driver,
         cupti,

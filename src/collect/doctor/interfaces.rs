@@ -103,25 +103,15 @@ pub fn try_all(device: driver::Device) -> Device {
 }
 
 fn timer_step_ns(context: &Context) -> anyhow::Result<u64> {
-    let (module, result) = (
-        context.load(include_str!("global_timer.ptx"))?,
-        context.allocate(1)?,
-    );
+    let module = context.load(include_str!("global_timer.ptx"))?;
+    let result = context.allocate(1)?;
     context.launch(module, "timer_step", 1, &[result.0])?;
     Ok(context.read(result)?)
 }
 
 fn obstacles(device: driver::Device, api: u32) -> Result<Vec<Obstacle>, Error> {
     // SAFETY: the parameters hold no pointers.
-    let support = unsafe {
-        call!(
-            cuptiProfilerDeviceSupported,
-            CUpti_Profiler_DeviceSupported_Params {
-                cuDevice: device.0,
-                api: api
-            }
-        )
-    }?;
+    let support = unsafe { call!(cuptiProfilerDeviceSupported, cuDevice: device.0, api: api) }?;
     let levels = [
         (support.architecture, Obstacle::Architecture),
         (support.sli, Obstacle::Sli),
@@ -149,18 +139,8 @@ fn trace(_context: &Context) -> Result<(), Error> {
 fn pc_sampling(context: &Context) -> Result<(), Error> {
     // SAFETY: the context is alive.
     unsafe {
-        call!(
-            cuptiPCSamplingEnable,
-            CUpti_PCSamplingEnableParams {
-                ctx: context.handle
-            }
-        )?;
-        let _ = call!(
-            cuptiPCSamplingDisable,
-            CUpti_PCSamplingDisableParams {
-                ctx: context.handle
-            }
-        );
+        call!(cuptiPCSamplingEnable, ctx: context.handle)?;
+        let _ = call!(cuptiPCSamplingDisable, ctx: context.handle);
     }
     Ok(())
 }
@@ -170,42 +150,17 @@ fn sass_metrics(context: &Context) -> Result<(), Error> {
     let chip = CString::new(cupti_host::chip_name(device)?).unwrap_or_default();
     // SAFETY: the names, the one configuration and the context are alive.
     unsafe {
-        let found = call!(
-            cuptiSassMetricsGetProperties,
-            CUpti_SassMetrics_GetProperties_Params {
-                pChipName: chip.as_ptr(),
-                pMetricName: c"smsp__sass_inst_executed".as_ptr(),
-            }
-        )?;
+        let (chip, metric) = (chip.as_ptr(), c"smsp__sass_inst_executed".as_ptr());
+        let found = call!(cuptiSassMetricsGetProperties, pChipName: chip, pMetricName: metric)?;
         let mut config = CUpti_SassMetrics_Config {
             metricId: found.metric.metricId,
             ..Default::default()
         };
-        call!(
-            cuptiSassMetricsSetConfig,
-            CUpti_SassMetricsSetConfig_Params {
-                numOfMetricConfig: 1,
-                pConfigs: &raw mut config,
-                deviceIndex: device,
-            }
-        )?;
-        let enabled = call!(
-            cuptiSassMetricsEnable,
-            CUpti_SassMetricsEnable_Params {
-                ctx: handle,
-                enableLazyPatching: 1
-            }
-        );
-        let _ = call!(
-            cuptiSassMetricsDisable,
-            CUpti_SassMetricsDisable_Params { ctx: handle }
-        );
-        let _ = call!(
-            cuptiSassMetricsUnsetConfig,
-            CUpti_SassMetricsUnsetConfig_Params {
-                deviceIndex: device
-            }
-        );
+        let at = &raw mut config;
+        call!(cuptiSassMetricsSetConfig, numOfMetricConfig: 1, pConfigs: at, deviceIndex: device)?;
+        let enabled = call!(cuptiSassMetricsEnable, ctx: handle, enableLazyPatching: 1);
+        let _ = call!(cuptiSassMetricsDisable, ctx: handle);
+        let _ = call!(cuptiSassMetricsUnsetConfig, deviceIndex: device);
         enabled.map(drop)
     }
 }
@@ -214,18 +169,9 @@ fn range_profiler(context: &Context) -> Result<(), Error> {
     cupti_host::counter_availability(context.handle)?;
     // SAFETY: the context is alive, and the object is the one that was just made.
     unsafe {
-        let enabled = call!(
-            cuptiRangeProfilerEnable,
-            CUpti_RangeProfiler_Enable_Params {
-                ctx: context.handle
-            }
-        )?;
-        let _ = call!(
-            cuptiRangeProfilerDisable,
-            CUpti_RangeProfiler_Disable_Params {
-                pRangeProfilerObject: enabled.pRangeProfilerObject,
-            }
-        );
+        let enabled = call!(cuptiRangeProfilerEnable, ctx: context.handle)?;
+        let object = enabled.pRangeProfilerObject;
+        let _ = call!(cuptiRangeProfilerDisable, pRangeProfilerObject: object);
     }
     Ok(())
 }
@@ -235,18 +181,8 @@ fn pm_sampling(context: &Context) -> Result<(), Error> {
     availability(context.device.0)?;
     // SAFETY: the object is the one that was just made.
     unsafe {
-        let enabled = call!(
-            cuptiPmSamplingEnable,
-            CUpti_PmSampling_Enable_Params {
-                deviceIndex: context.device.0 as usize
-            }
-        )?;
-        let _ = call!(
-            cuptiPmSamplingDisable,
-            CUpti_PmSampling_Disable_Params {
-                pPmSamplingObject: enabled.pPmSamplingObject,
-            }
-        );
+        let enabled = call!(cuptiPmSamplingEnable, deviceIndex: context.device.0 as usize)?;
+        let _ = call!(cuptiPmSamplingDisable, pPmSamplingObject: enabled.pPmSamplingObject);
     }
     Ok(())
 }

@@ -3,12 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::collect::host::field;
 use crate::recording::probes::System;
 
 const NVIDIA_PCI_VENDOR: &str = "0x10de";
 const DISPLAY_PCI_CLASS: &str = "0x03";
 const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
+const CONTAINER_MARKS: [&str; 3] = [
+    ".dockerenv",
+    "run/.containerenv",
+    "run/secrets/kubernetes.io",
+];
 /// Programs that hold a GPU's counters for as long as they run.
 const COUNTER_HOLDERS: [&str; 5] = ["nv-hostengine", "dcgm-exporter", "dynolog", "ncu", "nsys"];
 
@@ -35,13 +41,7 @@ pub fn read(root: &Path) -> System {
         kernel,
         processor: field("proc/cpuinfo", "model name"),
         virtual_machine: flags.split(' ').any(|flag| flag == "hypervisor"),
-        container: [
-            ".dockerenv",
-            "run/.containerenv",
-            "run/secrets/kubernetes.io",
-        ]
-        .iter()
-        .any(|marker| root.join(marker).exists()),
+        container: CONTAINER_MARKS.iter().any(|it| root.join(it).exists()),
         seccomp: field("proc/self/status", "Seccomp").is_some_and(|mode| mode != "0"),
         may_monitor: initial_namespace
             && capabilities & (1 << CAP_SYS_ADMIN | 1 << CAP_PERFMON) != 0,
@@ -58,13 +58,6 @@ pub fn read(root: &Path) -> System {
 
 fn read_trimmed(path: PathBuf) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
-}
-
-/// The value in the first line of the form `name: value`.
-fn field(text: &str, name: &str) -> Option<String> {
-    let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
-    let (_, value) = pairs.find(|(key, _)| key.trim() == name)?;
-    Some(value.trim().to_owned())
 }
 
 fn module_version(text: &str) -> Option<String> {

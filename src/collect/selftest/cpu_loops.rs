@@ -15,7 +15,7 @@ use std::arch::naked_asm;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use crate::collect::doctor::system;
+use crate::collect::host;
 use crate::recording::truth::{Case, Subject, Truth};
 use crate::units::Address;
 
@@ -120,7 +120,7 @@ pub fn truth() -> (Truth, Vec<u64>) {
             cycles: latencies[chain].cycles,
         });
     }
-    let hardware = system::probe().processor.unwrap_or_default();
+    let hardware = host::processor();
     (Truth { hardware, cases }, work)
 }
 

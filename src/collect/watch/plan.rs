@@ -5,7 +5,7 @@
 
 use std::io;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::events::{self, Event, Group};
 use crate::catalog::cpu::CpuQuantity;
@@ -51,6 +51,14 @@ pub struct TooMany {
     pub device: &'static str,
     /// Each of these has been tried, and fits.
     pub sets: Vec<Vec<String>>,
+}
+
+impl TooMany {
+    fn check(device: &'static str, sets: impl Iterator<Item = Vec<String>>) -> Result<()> {
+        let sets = Vec::from_iter(sets);
+        ensure!(sets.len() <= 1, TooMany { device, sets });
+        Ok(())
+    }
 }
 
 impl Wanted {
@@ -129,24 +137,16 @@ impl CpuPlan {
             }
         }
         let sets = split(names, |set| trial(set).is_ok_and(|fits| fits));
-        if sets.len() > 1 {
-            let sets = sets.iter().map(|set| CpuPlan::of(set).metrics).collect();
-            bail!(TooMany {
-                device: "CPU",
-                sets
-            });
-        }
+        TooMany::check("CPU", sets.iter().map(|set| CpuPlan::of(set).metrics))?;
         Ok(CpuPlan::of(names))
     }
 
     fn of(names: &[&str]) -> CpuPlan {
         let mut events = Vec::new();
         for &name in names {
-            match Event::named(name) {
-                Some(event) => push_new(&mut events, event),
-                None => [events::INSTRUCTIONS, events::CYCLES]
-                    .into_iter()
-                    .for_each(|event| push_new(&mut events, event)),
+            let ipc = || vec![events::INSTRUCTIONS, events::CYCLES];
+            for event in Event::named(name).map_or_else(ipc, |event| vec![event]) {
+                push_new(&mut events, event);
             }
         }
         events.sort_by_key(|event| event.is_hardware());
@@ -196,11 +196,7 @@ fn refusal(name: &str, error: &io::Error) -> String {
 
 /// `host` is for PM sampling on the chip.
 pub fn gpu_request(metrics: &[Metric], host: &Host, interval: Nanos) -> Result<GpuRequest> {
-    let bases: Vec<String> = host
-        .base_metrics()?
-        .into_iter()
-        .map(|base| base.0)
-        .collect();
+    let bases = Vec::from_iter(host.base_metrics()?.into_iter().map(|base| base.0));
     let mut resolved = Vec::new();
     for metric in metrics {
         let counters = counters_of(metric, host, &bases)?;
@@ -231,13 +227,7 @@ pub fn gpu_request(metrics: &[Metric], host: &Host, interval: Nanos) -> Result<G
         host.passes(&plan_of(set).counters)
             .is_ok_and(|passes| passes == 1)
     });
-    if sets.len() > 1 {
-        let sets = sets.iter().map(|set| plan_of(set).metrics).collect();
-        bail!(TooMany {
-            device: "GPU",
-            sets
-        });
-    }
+    TooMany::check("GPU", sets.iter().map(|set| plan_of(set).metrics))?;
     Ok(plan_of(&resolved))
 }
 
@@ -246,11 +236,7 @@ fn counters_of(metric: &Metric, host: &Host, bases: &[String]) -> Result<Vec<Str
     let spelt = |counter: &str| {
         let base = search::base_name(counter);
         let own = bases.iter().find(|own| own.eq_ignore_ascii_case(base));
-        format!(
-            "{}{}",
-            own.map_or(base, String::as_str),
-            &counter[base.len()..]
-        )
+        own.map_or(base, String::as_str).to_owned() + &counter[base.len()..]
     };
     let formula = metric.formula(|counter| host.accepts(&spelt(counter)));
     let formula = formula.with_context(|| {

@@ -81,31 +81,24 @@ fn hardware(system: &System, cpu: &Cpu) -> Result<String, Fault> {
         )),
         Ok(_) => Ok("the PMU counts instructions".to_owned()),
         // Permission would not help where the kernel lists no PMU.
-        Err(errno) if absent(errno) || cpu.pmu_listed == Some(false) => Err(if system.wsl {
-            fault(
-                Cause::Wsl,
-                "WSL shows no PMU to Linux",
-                format!(
-                    "Run `wsl --update`, and set hardwarePerformanceCounters=true in .wslconfig. {without}"
-                ),
-            )
-        } else if system.virtual_machine {
-            fault(
-                Cause::NoPmu,
-                "no PMU: the hypervisor does not pass it to this virtual machine",
-                format!(
-                    "Use an instance with a virtual PMU (QEMU: -cpu host,pmu=on), or bare metal. {without}"
-                ),
-            )
-        } else {
-            fault(
-                Cause::NoPmu,
-                "no PMU: Linux has no driver for this CPU's counters",
-                format!(
-                    "Try a newer Linux; `dmesg | grep 'Performance Events'` says what it found. {without}"
-                ),
-            )
-        }),
+        Err(errno) if absent(errno) || cpu.pmu_listed == Some(false) => {
+            let (cause, detail, fix) = if system.wsl {
+                let fix =
+                    "Run `wsl --update`, and set hardwarePerformanceCounters=true in .wslconfig.";
+                (Cause::Wsl, "WSL shows no PMU to Linux", fix)
+            } else if system.virtual_machine {
+                let seen = "no PMU: the hypervisor does not pass it to this virtual machine";
+                let fix =
+                    "Use an instance with a virtual PMU (QEMU: -cpu host,pmu=on), or bare metal.";
+                (Cause::NoPmu, seen, fix)
+            } else {
+                let seen = "no PMU: Linux has no driver for this CPU's counters";
+                let fix =
+                    "Try a newer Linux; `dmesg | grep 'Performance Events'` says what it found.";
+                (Cause::NoPmu, seen, fix)
+            };
+            Err(fault(cause, detail, format!("{fix} {without}")))
+        }
         Err(errno) => Err(refusal(system, cpu, errno, USER_LEVEL)),
     }
 }

@@ -6,15 +6,16 @@ use crate::recording::probes::{
     Attempt, CudaVersion, Cupti, Device, Gpu, Obstacle, Refusal, System,
 };
 
-const CUPTI_ERROR_HARDWARE_BUSY: u32 = 26;
-const CUPTI_ERROR_VIRTUALIZED_DEVICE_NOT_SUPPORTED: u32 = 33;
-const CUPTI_ERROR_INSUFFICIENT_PRIVILEGES: u32 = 35;
-const CUPTI_ERROR_VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES: u32 = 40;
-const CUPTI_ERROR_CONFIDENTIAL_COMPUTING_NOT_SUPPORTED: u32 = 41;
-const CUPTI_ERROR_CMP_DEVICE_NOT_SUPPORTED: u32 = 42;
-const CUPTI_ERROR_MIG_DEVICE_NOT_SUPPORTED: u32 = 43;
-const CUPTI_ERROR_SLI_DEVICE_NOT_SUPPORTED: u32 = 44;
-const CUPTI_ERROR_WSL_DEVICE_NOT_SUPPORTED: u32 = 45;
+// Of `CUptiResult`, without their `CUPTI_ERROR_`.
+const HARDWARE_BUSY: u32 = 26;
+const VIRTUALIZED_DEVICE_NOT_SUPPORTED: u32 = 33;
+const INSUFFICIENT_PRIVILEGES: u32 = 35;
+const VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES: u32 = 40;
+const CONFIDENTIAL_COMPUTING_NOT_SUPPORTED: u32 = 41;
+const CMP_DEVICE_NOT_SUPPORTED: u32 = 42;
+const MIG_DEVICE_NOT_SUPPORTED: u32 = 43;
+const SLI_DEVICE_NOT_SUPPORTED: u32 = 44;
+const WSL_DEVICE_NOT_SUPPORTED: u32 = 45;
 
 /// CUDA 13 dropped the GPUs before Turing.
 const OLDEST_GPU_OF_CUDA_13: (u32, u32) = (7, 5);
@@ -131,9 +132,9 @@ fn too_old(gpu: &Gpu, device: &Device, interface: &Interface, refusal: &Refusal)
 fn unsupported(system: &System, device: &Device, refusal: &Refusal) -> Option<Fault> {
     let is = |obstacle, code| refusal.obstacles.contains(&obstacle) || refusal.code == Some(code);
     let seen = &refusal.error;
-    let no_permission = refusal.code == Some(CUPTI_ERROR_INSUFFICIENT_PRIVILEGES);
+    let no_permission = refusal.code == Some(INSUFFICIENT_PRIVILEGES);
     let mode = |name: &str, fix| fault(Cause::UnsupportedGpuMode, format!("{name} ({seen})"), fix);
-    let mig = refusal.code == Some(CUPTI_ERROR_MIG_DEVICE_NOT_SUPPORTED)
+    let mig = refusal.code == Some(MIG_DEVICE_NOT_SUPPORTED)
         || device.name.contains("MIG") && !no_permission;
     Some(if mig {
         fault(
@@ -142,17 +143,15 @@ fn unsupported(system: &System, device: &Device, refusal: &Refusal) -> Option<Fa
             "Use a whole GPU, or an instance that has its GPU instance to itself. An \
              administrator turns MIG off with `nvidia-smi -mig 0`.",
         )
-    } else if is(Obstacle::Wsl, CUPTI_ERROR_WSL_DEVICE_NOT_SUPPORTED) || system.wsl {
+    } else if is(Obstacle::Wsl, WSL_DEVICE_NOT_SUPPORTED) || system.wsl {
         fault(
             Cause::Wsl,
             format!("Windows does not give WSL the GPU's counters ({seen})"),
             "Use Windows 11 with driver 525 or later. In the NVIDIA Control Panel, under \
              Developer, allow all users access to the GPU performance counters.",
         )
-    } else if is(
-        Obstacle::VirtualGpu,
-        CUPTI_ERROR_VIRTUALIZED_DEVICE_NOT_SUPPORTED,
-    ) || refusal.code == Some(CUPTI_ERROR_VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES)
+    } else if is(Obstacle::VirtualGpu, VIRTUALIZED_DEVICE_NOT_SUPPORTED)
+        || refusal.code == Some(VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES)
     {
         fault(
             Cause::VirtualGpu,
@@ -161,15 +160,15 @@ fn unsupported(system: &System, device: &Device, refusal: &Refusal) -> Option<Fa
         )
     } else if is(
         Obstacle::ConfidentialCompute,
-        CUPTI_ERROR_CONFIDENTIAL_COMPUTING_NOT_SUPPORTED,
+        CONFIDENTIAL_COMPUTING_NOT_SUPPORTED,
     ) {
         mode(
             "confidential computing is on",
             "Use its devtools mode, or turn it off.",
         )
-    } else if is(Obstacle::Sli, CUPTI_ERROR_SLI_DEVICE_NOT_SUPPORTED) {
+    } else if is(Obstacle::Sli, SLI_DEVICE_NOT_SUPPORTED) {
         mode("SLI is on", "Turn SLI off.")
-    } else if is(Obstacle::MiningCard, CUPTI_ERROR_CMP_DEVICE_NOT_SUPPORTED) {
+    } else if is(Obstacle::MiningCard, CMP_DEVICE_NOT_SUPPORTED) {
         mode("mining cards cannot be profiled", "Use another GPU.")
     } else {
         return None;
@@ -182,10 +181,10 @@ fn denied(system: &System, device: &Device, refusal: &Refusal) -> Fault {
     let dcgm = holders.contains("nv-hostengine") || holders.contains("dcgm");
     let pause = "`dcgmi profile --pause` before profiling, and `dcgmi profile --resume` after";
     let admin_only = system.gpu_counters_admin_only == Some(true) && !system.may_monitor;
-    let busy = refusal.code == Some(CUPTI_ERROR_HARDWARE_BUSY);
+    let busy = refusal.code == Some(HARDWARE_BUSY);
     // CUPTI often says only "unknown error". Then the surroundings decide, if tracing works.
     let vague = !busy && device.trace.is_ok();
-    if refusal.code == Some(CUPTI_ERROR_INSUFFICIENT_PRIVILEGES) || vague && admin_only {
+    if refusal.code == Some(INSUFFICIENT_PRIVILEGES) || vague && admin_only {
         let setting = match system.gpu_counters_admin_only {
             Some(true) => "RmProfilingAdminOnly is 1",
             _ => "the driver keeps the counters for administrators",

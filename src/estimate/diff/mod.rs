@@ -1,7 +1,6 @@
 //! Compares two profiles: matches their code, and tests each change in time.
 
 mod common;
-mod doubts;
 mod functions;
 mod lines;
 mod matching;
@@ -9,6 +8,7 @@ mod row;
 mod series;
 mod significance;
 mod totals;
+mod warnings;
 
 pub use lines::LineMap;
 pub use row::{Figures, RowChange, Side};
@@ -169,16 +169,16 @@ impl<'p> Comparison<'p> {
         self.sampled.keys().rev().copied().find_map(of_device)
     }
 
-    /// The doubts that are worth a reader's time.
+    /// The warnings that are worth a reader's time.
     pub fn warnings(&self) -> Vec<Warning> {
         let mut warnings = self.all_warnings();
         warnings.retain(|warning| warning.code != OUTPUT_DIFFERS);
         warnings
     }
 
-    /// What makes the comparison doubtful, and then each profile's own warnings.
+    /// Those about the comparison, and then each profile's own warnings.
     pub fn all_warnings(&self) -> Vec<Warning> {
-        let mut warnings = doubts::about(self.profiles, &self.totals);
+        let mut warnings = warnings::about(self.profiles, &self.totals);
         let [old, new] = self.analyses.each_ref().map(Analysis::all_warnings);
         for warning in old.iter().chain(new.iter().filter(|it| !old.contains(it))) {
             let whose = match (old.contains(warning), new.contains(warning)) {

@@ -61,6 +61,10 @@ impl Sources {
         let wanted = Evidence::gather(&profile.functions, |name, _| {
             is_allowed(name).then(|| name.clone())
         });
+        // An earlier verdict on a file is withdrawn, whichever module it named.
+        let has_warned = profile.warnings.iter().any(|it| it.code == CHANGED);
+        let functions = profile.functions.values().filter(|_| has_warned);
+        let modules: BTreeSet<_> = functions.map(|it| &it.module.name).collect();
         for (name, evidence) in wanted {
             let own = || Vec::from_iter(name.starts_with('/').then(|| name.to_string()));
             let paths = map::apply(&self.map, &name).unwrap_or_else(own);
@@ -68,23 +72,15 @@ impl Sources {
                 continue;
             };
             let (verdict, module) = (evidence.judge(&file), &evidence.module.name);
-            let subject = format!("{name} is ");
-            let is_outdated = |it: &Warning| it.code == CHANGED && it.message.starts_with(&subject);
-            profile.warnings.retain(|it| !is_outdated(it));
-            let doubt = match verdict {
-                Verdict::Same | Verdict::Plausible => None,
-                Verdict::Newer => Some(format!(
-                    "{subject}newer than {module}, so the text shown may not be the code that \
-                     ran. If it was edited, rebuild, and profile again."
-                )),
-                Verdict::Other => Some(format!(
-                    "{subject}not the text that {module} was built from, so it is not shown. \
-                     Rebuild, or say where that text is with --source-map FROM=TO."
-                )),
-            };
-            let doubt = doubt.filter(|_| verdict == Verdict::Newer || !evidence.is_installed());
-            let warning = doubt.map(|message| Warning::new(CHANGED, message));
-            profile.warnings.extend(warning);
+            for module in &modules {
+                let earlier = [Verdict::Newer, Verdict::Other].map(|it| changed(&name, module, it));
+                for outdated in earlier.iter().flatten() {
+                    profile.warnings.remove(outdated);
+                }
+            }
+            if verdict == Verdict::Newer || !evidence.is_installed() {
+                profile.warnings.extend(changed(&name, module, verdict));
+            }
             if verdict == Verdict::Other {
                 profile.sources.remove(&*name);
                 refused.insert(name);
@@ -141,4 +137,19 @@ impl Sources {
             }
         }
     }
+}
+
+fn changed(file: &str, module: &str, verdict: Verdict) -> Option<Warning> {
+    let message = match verdict {
+        Verdict::Same | Verdict::Plausible => return None,
+        Verdict::Newer => format!(
+            "{file} is newer than {module}, so the text shown may not be the code that ran. If it \
+             was edited, rebuild, and profile again."
+        ),
+        Verdict::Other => format!(
+            "{file} is not the text that {module} was built from, so it is not shown. Rebuild, or \
+             say where that text is with --source-map FROM=TO."
+        ),
+    };
+    Some(Warning::new(CHANGED, message))
 }

@@ -1,8 +1,11 @@
 //! Source and disassembly with their costs, in the terminal.
 
+mod choice;
 mod entries;
 mod folding;
 pub mod listing;
+
+pub use choice::choose;
 
 use std::io::{self, Write};
 

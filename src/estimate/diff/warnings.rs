@@ -1,4 +1,4 @@
-//! Reasons to doubt a comparison.
+//! Warnings about a comparison.
 
 use std::collections::BTreeSet;
 
@@ -8,12 +8,12 @@ use crate::profile::{Profile, Run};
 use crate::warning::Warning;
 
 pub fn about(profiles: [&Profile; 2], totals: &[Total]) -> Vec<Warning> {
-    let doubts = [
+    let warnings = [
         too_few_runs(totals),
         other_hardware(profiles),
         other_arguments(profiles),
     ];
-    doubts.into_iter().flatten().collect()
+    warnings.into_iter().flatten().collect()
 }
 
 fn too_few_runs(totals: &[Total]) -> Option<Warning> {

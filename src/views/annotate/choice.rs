@@ -1,0 +1,42 @@
+//! Which functions to annotate.
+
+use anyhow::{Result, bail};
+use regex_lite::Regex;
+
+use crate::estimate::{Analysis, By, Row};
+use crate::profile::Device;
+use crate::views::columns::weight;
+
+/// Without a filter, so many functions are shown, unless they have less than the next share of
+/// the hottest one's time.
+const FEW: usize = 3;
+const WORTH_SHOWING: f64 = 0.05;
+
+pub fn choose<'p>(
+    analysis: &Analysis<'p>,
+    filter: Option<&Regex>,
+    top: Option<usize>,
+) -> Result<Vec<Row<'p>>> {
+    let mut functions = analysis.rows_matching(By::Function, filter);
+    functions.retain(|row| filter.is_some() || !row.function.instructions.is_empty());
+    // When a program uses the GPU, its kernels are the subject.
+    functions.sort_by_key(|row| row.function.device != Device::Gpu);
+    let Some(hottest) = functions.first() else {
+        match filter {
+            Some(filter) => bail!("no function matches {filter}; `cyclemap report` lists them"),
+            None => bail!("this profile has no disassembly; `cyclemap report` shows what it has"),
+        }
+    };
+    let matters = |row: &&Row| {
+        row.function.device == hottest.function.device
+            && !row.costs.gpu.has_lost()
+            && weight(row) >= WORTH_SHOWING * weight(hottest)
+    };
+    let shown = match (top, filter) {
+        (Some(top), _) => top,
+        (None, Some(_)) => functions.len(),
+        (None, None) => functions.iter().take(FEW).take_while(matters).count(),
+    };
+    functions.truncate(shown);
+    Ok(functions)
+}
