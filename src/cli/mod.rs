@@ -28,6 +28,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::profile::Exit;
 use crate::runner::{Interrupted, LaunchError, UsageError};
+use crate::views::format::printable;
 
 /// What one execution of an instruction or a source line costs, on x86-64 CPUs and NVIDIA GPUs.
 #[derive(Parser)]
@@ -141,7 +142,10 @@ fn explain(error: &anyhow::Error) -> u8 {
     if is_closed_pipe(error) {
         return 0;
     }
-    let _ = writeln!(std::io::stderr(), "cyclemap: {error:#}");
+    // It may quote a damaged file.
+    for line in format!("cyclemap: {error:#}").lines() {
+        let _ = writeln!(std::io::stderr(), "{}", printable(line));
+    }
     match (error.downcast_ref::<LaunchError>(), error.downcast_ref()) {
         (Some(launch), _) => launch.status(),
         (_, Some(&Interrupted(signal))) => Exit::Signal(signal).status(),
