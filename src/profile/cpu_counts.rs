@@ -26,6 +26,19 @@ pub struct FunctionCounts {
     pub unplaced_instructions: u64,
 }
 
+impl FunctionCounts {
+    pub fn executions(&self, instruction: Address) -> Option<u64> {
+        let index = self.ranges.partition_point(|it| it.end <= instruction);
+        let range = self.ranges.get(index)?;
+        (range.start <= instruction).then_some(range.executions)
+    }
+
+    pub fn times_taken(&self, branch: Address) -> Option<u64> {
+        let index = self.taken.binary_search_by_key(&branch, |it| it.0).ok()?;
+        Some(self.taken[index].1)
+    }
+}
+
 /// Every instruction that starts in `start..end` ran `executions` times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CountedRange {

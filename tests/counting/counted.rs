@@ -146,7 +146,5 @@ impl Counted {
 }
 
 pub fn executions(counts: &FunctionCounts, instruction: &Instruction) -> u64 {
-    let mut ranges = counts.ranges.iter();
-    let range = ranges.find(|range| (range.start..range.end).contains(&instruction.address));
-    range.map_or(0, |range| range.executions)
+    counts.executions(instruction.address).unwrap_or(0)
 }

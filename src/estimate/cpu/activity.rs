@@ -104,12 +104,15 @@ impl<'p> Activities<'p> {
         }
     }
 
+    pub fn may_spin(&self) -> bool {
+        self.waited || self.throughout == Some(Activity::Spin)
+    }
+
     /// `None` for effective time.
     pub fn at(&self, address: Address) -> Option<Activity> {
-        match self.function.instruction(address) {
-            Some(instruction) if self.waited && X86::of(instruction).spins => Some(Activity::Spin),
-            _ => self.throughout,
-        }
+        let instruction = || self.function.instruction(address);
+        let spins = self.waited && instruction().is_some_and(|it| X86::of(it).spins);
+        spins.then_some(Activity::Spin).or(self.throughout)
     }
 }
 
@@ -160,7 +163,7 @@ impl Evidence {
                 _ => 0.0,
             };
         }
-        evidence.instructions = counted.map_or(0.0, Counted::instructions);
+        evidence.instructions = counted.map_or(0.0, |it| it.instructions);
         evidence.samples = tallies.cells_of(id).map(|(_, it)| it.samples as f64).sum();
         evidence
     }

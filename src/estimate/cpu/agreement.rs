@@ -73,6 +73,10 @@ impl Agreement {
         self.withheld.get(&function).copied()
     }
 
+    pub fn has_deadlines(&self) -> bool {
+        !self.deadline_loops.is_empty()
+    }
+
     /// The reason that holds for an instruction, though perhaps not for all of its function.
     pub fn withheld_at(&self, site: Site) -> Option<Withheld> {
         let in_loop = self
@@ -129,7 +133,7 @@ fn differs(job: &JobModel, id: FunctionId, function: &Function) -> bool {
     let tally = Tally::sum(job.tallies.cells_of(id).map(|(_, tally)| tally));
     stray > STRAY_SAMPLES * all
         || counted.spread > STEADY
-        || is_too_fast(job, id, counted, &tally)
+        || is_too_fast(job, counted, &tally)
         || is_too_slow(job, &tally).unwrap_or(false)
 }
 
@@ -153,13 +157,13 @@ fn is_too_slow(job: &JobModel, tally: &Tally) -> Option<bool> {
 }
 
 /// Whether the counted instructions could not have run in the sampled time.
-fn is_too_fast(job: &JobModel, id: FunctionId, counted: &Counted, tally: &Tally) -> bool {
+fn is_too_fast(job: &JobModel, counted: &Counted, tally: &Tally) -> bool {
     let gauges = [(&job.cycles, 1.0), (&job.nanoseconds, 2.0 * USUAL_GHZ)];
     let most_cycles = gauges.into_iter().find_map(|(gauge, cycles_per_unit)| {
         Some(JobSum::of([whole(gauge, tally)])?.high * cycles_per_unit)
     });
-    let calls = counted.calls(&job.profile.functions[&id]).unwrap_or(0.0);
-    let visible = counted.instructions() - UNSEEN_PER_CALL * calls;
+    let calls = counted.calls().unwrap_or(0.0);
+    let visible = counted.instructions - UNSEEN_PER_CALL * calls;
     most_cycles.is_some_and(|cycles| visible > IMPOSSIBLE_IPC * cycles)
 }
 

@@ -104,7 +104,6 @@ impl<'p> Targets<'p> {
             let caller = &self.profile.functions[&id];
             for (index, instruction) in caller.instructions.iter().enumerate() {
                 let (target, times) = match instruction.flow {
-                    _ if counted.executions(index) == 0.0 => continue,
                     Flow::Call(Some(target)) => (target, counted.executions(index)),
                     Flow::Jump(to) | Flow::Branch(to) if caller.index_of(to).is_some() => continue,
                     Flow::Jump(target) => (target, counted.executions(index)),
@@ -198,10 +197,7 @@ pub fn counted(job: &JobModel) -> FxHashMap<(Site, FunctionId), f64> {
     }
     for (callee, sites) in indirect {
         let times: f64 = sites.iter().map(|&(_, times)| times).sum();
-        let entries = job
-            .counts
-            .of(callee)
-            .and_then(|it| it.calls(&job.profile.functions[&callee]));
+        let entries = job.counts.of(callee).and_then(|it| it.calls());
         if entries == Some(times + explained.get(&callee).unwrap_or(&0.0)) {
             calls.extend(sites);
         }

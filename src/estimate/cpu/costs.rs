@@ -24,7 +24,10 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
     let exact = parts.iter().all(Part::is_exact);
     // A count of zero beside samples only says that the counting run went another way.
     let is_credible = |&count: &f64| count > 0.0 || (exact && samples == 0);
-    let instructions = parts.iter().map(Part::instructions).sum::<Option<f64>>();
+    let instructions = parts
+        .iter()
+        .map(|part| part.instructions)
+        .sum::<Option<f64>>();
     let instructions = instructions.filter(|count| !parts.is_empty() && is_credible(count));
     let executions = group.executions.filter(|_| instructions.is_some());
     let executions = executions.filter(|&count| count > 0.0 || exact);

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use crate::estimate::spread::mean;
 use crate::profile::cpu_counts::{CpuCounts, FunctionCounts};
 use crate::profile::cpu_timing::CpuTiming;
 use crate::profile::{CodeKind, Flow, Function, FunctionId, Profile};
@@ -21,37 +22,45 @@ pub enum Origin {
 }
 
 #[derive(Default)]
-pub struct Counts {
+pub struct Counts<'p> {
     pub origin: Origin,
-    functions: FxHashMap<FunctionId, Counted>,
+    functions: FxHashMap<FunctionId, Counted<'p>>,
 }
 
 /// One function's counts. Positions are indices into [`Function::instructions`].
-#[derive(Default)]
-pub struct Counted {
-    executions: Vec<f64>,
-    /// `None` where counts are estimated.
-    taken: Option<FxHashMap<usize, f64>>,
-    /// Instructions executed in code that has no addresses.
+///
+/// Exact counts are looked up in the profile: a job of many ranks has no room for copies.
+pub struct Counted<'p> {
+    function: &'p Function,
+    /// By counting run. Empty where counts are estimated.
+    runs: Box<[Option<&'p FunctionCounts>]>,
+    estimated: Option<Box<Estimated>>,
+    /// All that were executed.
+    pub instructions: f64,
+    /// Those of them in code that has no addresses.
     pub unplaced: f64,
     /// The most that the counting runs disagree on its instructions, as a fraction.
     pub spread: f64,
-    /// Where counts are estimated: the instructions that one sample adds to the count.
-    pub instructions_per_sample: Option<f64>,
-    /// Where counts are estimated: the blocks, over each of which its samples were averaged.
-    blocks: Vec<Range<usize>>,
 }
 
-impl Counts {
+struct Estimated {
+    executions: Vec<f64>,
+    /// Over each of these, its samples were averaged.
+    blocks: Vec<Range<usize>>,
+    /// The instructions that one sample adds to the count.
+    per_sample: f64,
+}
+
+impl<'p> Counts<'p> {
     /// The mean of some counting runs. Incomplete ones are used only if there are no others.
-    pub fn counted(profile: &Profile, runs: &[&CpuCounts]) -> Self {
+    pub fn counted(profile: &'p Profile, runs: &[&'p CpuCounts]) -> Self {
         let complete = runs.iter().any(|run| run.complete);
         let runs: Vec<_> = runs.iter().filter(|run| run.complete == complete).collect();
         let mut functions = FxHashMap::default();
         for &id in runs.iter().flat_map(|run| run.functions.keys()) {
             if let Some(function) = profile.functions.get(&id) {
                 let each = runs.iter().map(|run| run.functions.get(&id));
-                let mean = || Counted::mean(function, &each.collect::<Vec<_>>());
+                let mean = || Counted::mean(function, each.collect());
                 functions.entry(id).or_insert_with(mean);
             }
         }
@@ -63,7 +72,7 @@ impl Counts {
     }
 
     /// Estimates from the PMU, if every timing run has them.
-    pub fn sampled(profile: &Profile, runs: &[&CpuTiming]) -> Self {
+    pub fn sampled(profile: &'p Profile, runs: &[&CpuTiming]) -> Self {
         if runs.is_empty() || runs.iter().any(|run| run.retired.is_empty()) {
             return Counts::default();
         }
@@ -81,7 +90,7 @@ impl Counts {
                 .map(|it| (it.site.address, share(it.instructions)));
             let mut counted = Counted::spread(profile.functions.get(&id)?, landed);
             let samples: f64 = retired.iter().map(|it| it.count as f64).sum();
-            counted.instructions_per_sample = Some(counted.instructions() / samples.max(1.0));
+            counted.estimated.as_mut()?.per_sample = counted.instructions / samples.max(1.0);
             Some((id, counted))
         });
         Counts {
@@ -90,11 +99,11 @@ impl Counts {
         }
     }
 
-    pub fn of(&self, function: FunctionId) -> Option<&Counted> {
+    pub fn of(&self, function: FunctionId) -> Option<&Counted<'p>> {
         self.functions.get(&function)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (FunctionId, &Counted)> {
+    pub fn iter(&self) -> impl Iterator<Item = (FunctionId, &Counted<'p>)> {
         self.functions.iter().map(|(&id, counted)| (id, counted))
     }
 
@@ -104,121 +113,148 @@ impl Counts {
     }
 }
 
-impl Counted {
-    fn mean(function: &Function, runs: &[Option<&FunctionCounts>]) -> Self {
-        let code = &function.instructions;
-        let mut executions = vec![0.0; code.len()];
-        let mut taken = FxHashMap::<usize, f64>::default();
-        let (mut unplaced, mut totals) = (0.0, Vec::new());
-        let repeats = runs.len() as f64;
-        for run in runs {
-            let mut total = run.map_or(0.0, |run| run.unplaced_instructions as f64);
-            unplaced += total / repeats;
-            for range in run.iter().flat_map(|run| &run.ranges) {
-                let [start, end] = [range.start, range.end]
-                    .map(|address| code.partition_point(|it| it.address < address));
-                for sum in &mut executions[start..end.max(start)] {
-                    *sum += range.executions as f64;
-                    total += range.executions as f64;
-                }
-            }
-            for &(address, times) in run.iter().flat_map(|run| &run.taken) {
-                if let Some(index) = function.index_of(address) {
-                    *taken.entry(index).or_default() += times as f64;
-                }
-            }
-            totals.push(total);
-        }
-        let sums = executions.iter_mut().chain(taken.values_mut());
-        sums.for_each(|sum| *sum /= repeats);
+impl<'p> Counted<'p> {
+    fn mean(function: &'p Function, runs: Box<[Option<&'p FunctionCounts>]>) -> Self {
+        let unplaced =
+            |run: &Option<&FunctionCounts>| run.map_or(0, |it| it.unplaced_instructions) as f64;
+        let totals = Vec::from_iter(runs.iter().map(|run| {
+            let ranges = run.iter().flat_map(|run| ranges(function, run));
+            let placed = ranges.map(|(range, executions)| range.len() as f64 * executions as f64);
+            placed.fold(unplaced(run), |sum, more| sum + more)
+        }));
         let most = totals.iter().copied().fold(1.0, f64::max);
         Counted {
-            executions,
-            taken: Some(taken),
-            unplaced,
+            function,
+            estimated: None,
+            instructions: mean(&totals),
+            unplaced: runs.iter().map(unplaced).sum::<f64>() / runs.len() as f64,
             spread: 1.0 - totals.iter().copied().fold(most, f64::min) / most,
-            ..Counted::default()
+            runs,
         }
     }
 
     /// Spreads what landed in each basic block evenly over it. A block's instructions all run
     /// equally often, while samples crowd behind the slow ones.
-    fn spread(function: &Function, landed: impl Iterator<Item = (Address, f64)>) -> Self {
-        let mut counted = Counted {
-            executions: vec![0.0; function.instructions.len()],
-            blocks: blocks(function),
-            ..Counted::default()
-        };
+    fn spread(function: &'p Function, landed: impl Iterator<Item = (Address, f64)>) -> Self {
+        let (mut executions, mut unplaced) = (vec![0.0; function.instructions.len()], 0.0);
         for (address, amount) in landed {
             match containing(function, address) {
-                Some(index) => counted.executions[index] += amount,
-                None => counted.unplaced += amount,
+                Some(index) => executions[index] += amount,
+                None => unplaced += amount,
             }
         }
-        for block in &counted.blocks {
-            let block = &mut counted.executions[block.clone()];
+        let blocks = blocks(function);
+        for block in &blocks {
+            let block = &mut executions[block.clone()];
             block.fill(block.iter().sum::<f64>() / block.len() as f64);
         }
-        counted
+        Counted {
+            function,
+            runs: Box::default(),
+            instructions: executions.iter().sum::<f64>() + unplaced,
+            unplaced,
+            spread: 0.0,
+            estimated: Some(Box::new(Estimated {
+                executions,
+                blocks,
+                per_sample: 1.0,
+            })),
+        }
     }
 
     /// Relative counts, from where time samples landed. A short block can run often and draw none,
     /// since its samples land behind it, so it inherits from a branch that can fall into it.
-    pub fn guess(function: &Function, landed: impl Iterator<Item = (Address, f64)>) -> Self {
+    pub fn guess(function: &'p Function, landed: impl Iterator<Item = (Address, f64)>) -> Self {
         let mut guess = Counted::spread(function, landed);
-        for block in guess.blocks.iter().filter(|block| block.start > 0) {
-            if let Flow::Branch(_) = function.instructions[block.start - 1].flow {
-                let inherited = guess.executions[block.start - 1] / 2.0 / block.len() as f64;
-                let executions = guess.executions[block.start].max(inherited);
-                guess.executions[block.clone()].fill(executions);
+        if let Some(Estimated {
+            executions, blocks, ..
+        }) = guess.estimated.as_deref_mut()
+        {
+            for block in blocks.iter().filter(|block| block.start > 0) {
+                if let Flow::Branch(_) = function.instructions[block.start - 1].flow {
+                    let inherited = executions[block.start - 1] / 2.0 / block.len() as f64;
+                    let most = executions[block.start].max(inherited);
+                    executions[block.clone()].fill(most);
+                }
             }
         }
         guess
     }
 
-    pub fn executions(&self, index: usize) -> f64 {
-        self.executions.get(index).copied().unwrap_or(0.0)
+    /// The mean over the counting runs of what each has for an instruction.
+    fn look_up(&self, index: usize, find: fn(&FunctionCounts, Address) -> Option<u64>) -> f64 {
+        let address = self.function.instructions.get(index).map(|it| it.address);
+        let found = self.runs.iter().filter_map(|&run| find(run?, address?));
+        found.fold(0.0, |sum, count| sum + count as f64) / self.runs.len() as f64
     }
 
+    pub fn executions(&self, index: usize) -> f64 {
+        match &self.estimated {
+            Some(estimated) => estimated.executions.get(index).copied().unwrap_or(0.0),
+            None => self.look_up(index, FunctionCounts::executions),
+        }
+    }
+
+    /// `None` where counts are estimated.
     pub fn taken(&self, index: usize) -> Option<f64> {
-        let taken = self.taken.as_ref()?.get(&index).copied().unwrap_or(0.0);
-        Some(taken.min(self.executions(index)))
+        let taken = || self.look_up(index, FunctionCounts::times_taken);
+        self.estimated
+            .is_none()
+            .then(|| taken().min(self.executions(index)))
     }
 
     /// How often the function was entered from outside.
-    pub fn calls(&self, function: &Function) -> Option<f64> {
-        let code = function.instructions.iter().enumerate();
-        let repeats = code.map(|(index, instruction)| match instruction.flow {
-            Flow::Jump(target) if target == function.entry => Some(self.executions(index)),
-            Flow::Branch(target) if target == function.entry => self.taken(index),
-            _ => Some(0.0),
-        });
-        Some((self.executions.first()? - repeats.sum::<Option<f64>>()?).max(0.0))
+    pub fn calls(&self) -> Option<f64> {
+        let (code, entry) = (&self.function.instructions, self.function.entry);
+        let repeats = code
+            .iter()
+            .enumerate()
+            .filter_map(|(index, it)| match it.flow {
+                Flow::Jump(target) if target == entry => Some(Some(self.executions(index))),
+                Flow::Branch(target) if target == entry => Some(self.taken(index)),
+                _ => None,
+            });
+        let entries = code.first().map(|_| self.executions(0))?;
+        Some((entries - repeats.sum::<Option<f64>>()?).max(0.0))
     }
 
-    pub fn instructions(&self) -> f64 {
-        self.executions.iter().sum::<f64>() + self.unplaced
-    }
-
-    /// The addresses that ran. Code without addresses stands at the function's entry.
-    pub fn ran<'a>(&'a self, function: &'a Function) -> impl Iterator<Item = Address> + 'a {
-        let pairs = function.instructions.iter().zip(&self.executions);
-        let placed = pairs.filter(|&(_, &executions)| executions > 0.0);
-        let has_unplaced = self.unplaced > 0.0 && function.instructions.is_empty();
-        let unplaced = has_unplaced.then_some(function.entry);
-        placed.map(|(it, _)| it.address).chain(unplaced)
+    /// The instructions that ran, in ranges that may overlap.
+    pub fn ran(&self) -> impl Iterator<Item = Range<usize>> {
+        let runs = self.runs.iter().flatten();
+        let counted = runs.flat_map(|run| ranges(self.function, run).filter(|it| it.1 > 0));
+        let blocks = self
+            .estimated
+            .iter()
+            .flat_map(|it| it.blocks.iter().cloned());
+        let estimated = blocks.filter(|block| self.executions(block.start) > 0.0);
+        counted.map(|it| it.0).chain(estimated)
     }
 
     /// Where counts are estimated: the samples on which those of some sorted instructions rest.
     pub fn samples_behind(&self, indices: &[usize]) -> Option<f64> {
-        let per_sample = self.instructions_per_sample?;
-        let block_of = |&index: &usize| self.blocks.partition_point(|block| block.end <= index);
-        let mut blocks: Vec<_> = indices.iter().map(block_of).collect();
-        blocks.dedup();
-        let blocks = blocks.iter().filter_map(|&block| self.blocks.get(block));
-        let placed = blocks.map(|block| self.executions(block.start) * block.len() as f64);
+        let Estimated {
+            blocks, per_sample, ..
+        } = self.estimated.as_deref()?;
+        let block_of = |&index: &usize| blocks.partition_point(|block| block.end <= index);
+        let mut own: Vec<_> = indices.iter().map(block_of).collect();
+        own.dedup();
+        let own = own.iter().filter_map(|&block| blocks.get(block));
+        let placed = own.map(|block| self.executions(block.start) * block.len() as f64);
         Some((placed.sum::<f64>() + self.unplaced) / per_sample)
     }
+}
+
+/// The instructions of each counted range, and their executions.
+fn ranges(function: &Function, run: &FunctionCounts) -> impl Iterator<Item = (Range<usize>, u64)> {
+    let mut index = 0;
+    run.ranges.iter().map(move |range| {
+        let [start, end] = [range.start, range.end].map(|address| {
+            let rest = function.instructions[index..].iter();
+            index += rest.take_while(|it| it.address < address).count();
+            index
+        });
+        (start..end, range.executions)
+    })
 }
 
 /// Whether counts can be expected for a function, had it run in the counting run.

@@ -84,10 +84,10 @@ fn withheld(model: &CpuModel, reason: Withheld) -> Census {
                 *samples.entry(site.function).or_default() += tally.samples as f64;
             }
         }
-        let instructions: f64 = job.counts.iter().map(|(_, it)| it.instructions()).sum();
+        let instructions: f64 = job.counts.iter().map(|(_, it)| it.instructions).sum();
         for (id, counted) in job.counts.iter() {
             if job.agreement.withheld(id) == Some(reason) && !job.spins_in(id) {
-                let due = job.total.samples as f64 * counted.instructions() / instructions;
+                let due = job.total.samples as f64 * counted.instructions / instructions;
                 let sum = samples.entry(id).or_default();
                 *sum = if *sum > 0.0 { *sum } else { due };
             }

@@ -41,7 +41,7 @@ pub struct Edge {
 /// One function's flow graph, seen backwards. Positions are indices of its instructions.
 pub struct Edges<'a> {
     function: &'a Function,
-    counted: &'a Counted,
+    counted: &'a Counted<'a>,
     jumps_to: FxHashMap<usize, Vec<usize>>,
     indirect_jumps: Vec<usize>,
 }

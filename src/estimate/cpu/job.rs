@@ -34,7 +34,7 @@ pub struct JobModel<'p> {
     pub runs: Vec<TimedRun<'p>>,
     /// Runs that observed another part of the program's life than these, and were left out.
     pub other_spans: Vec<&'p Run>,
-    pub counts: Counts,
+    pub counts: Counts<'p>,
     /// The most CPU time that a counting run took.
     pub counting_ns: Option<f64>,
     pub landed: Landed,
@@ -248,9 +248,17 @@ impl<'p> JobModel<'p> {
 
     /// Whether a function ran a loop that waits on the CPU.
     pub fn spins_in(&self, function: FunctionId) -> bool {
-        let counted = self.counts.of(function).into_iter();
-        let mut ran = counted.flat_map(|it| it.ran(&self.profile.functions[&function]));
+        let counted = self.counts.of(function).filter(|_| self.may_spin(function));
+        let code = &self.profile.functions[&function].instructions;
+        let ran = counted.iter().flat_map(|it| it.ran().flatten());
+        let mut ran = ran.map(|index| code[index].address);
         ran.any(|address| self.activity(Site { function, address }) == Some(Activity::Spin))
+    }
+
+    pub fn may_spin(&self, function: FunctionId) -> bool {
+        self.functions
+            .get(&function)
+            .is_some_and(Activities::may_spin)
     }
 
     pub fn inclusive(&self) -> &Inclusive {
@@ -284,7 +292,7 @@ fn timed_runs<'p>(runs: &[&'p Run], &selection: &Selection) -> Vec<TimedRun<'p>>
     timed.collect()
 }
 
-fn counts(profile: &Profile, runs: &[&Run], timed: &[TimedRun]) -> Counts {
+fn counts<'p>(profile: &'p Profile, runs: &[&'p Run], timed: &[TimedRun]) -> Counts<'p> {
     let counted: Vec<_> = runs
         .iter()
         .filter_map(|run| run.cpu_counts.as_ref())
@@ -317,7 +325,7 @@ fn functions<'p>(
 ) -> FxHashMap<FunctionId, Activities<'p>> {
     let ran = counts
         .iter()
-        .filter(|(_, counted)| counted.instructions() > 0.0);
+        .filter(|(_, counted)| counted.instructions > 0.0);
     let mut ids: FxHashSet<_> = ran.map(|(id, _)| id).collect();
     tallies.for_each_stack(|stack, _, _| ids.extend(stack.iter().map(|site| site.function)));
     let described = |id| {

@@ -85,18 +85,21 @@ impl CostModel for CpuModel<'_> {
         let Some(function) = self.profile.functions.get(&id) else {
             return Vec::new();
         };
-        let mut addresses = Vec::new();
+        let (mut addresses, mut ran) = (Vec::new(), vec![false; function.instructions.len()]);
         for job in self.jobs_of(id) {
             addresses.extend(job.tallies.cells_of(id).map(|(address, _)| address));
-            addresses.extend(
-                job.counts
-                    .of(id)
-                    .into_iter()
-                    .flat_map(|it| it.ran(function)),
-            );
-            addresses.sort();
-            addresses.dedup();
+            if let Some(counted) = job.counts.of(id) {
+                counted.ran().for_each(|range| ran[range].fill(true));
+                // Code without addresses stands at the function's entry.
+                addresses
+                    .extend((counted.unplaced > 0.0 && ran.is_empty()).then_some(function.entry));
+            }
         }
+        let code = function.instructions.iter().zip(ran);
+        addresses.extend(code.filter(|&(_, ran)| ran).map(|(it, _)| it.address));
+        addresses.sort();
+        addresses.dedup();
+        addresses.shrink_to_fit();
         addresses
     }
 
@@ -105,7 +108,7 @@ impl CostModel for CpuModel<'_> {
     }
 
     fn taken(&self, site: Site) -> Option<f64> {
-        self.count(site, Counted::taken)
+        self.count(site, |counted, index| counted.taken(index))
     }
 
     fn costs(&self, group: &Group) -> Costs {

@@ -19,8 +19,15 @@ pub struct Part<'a, 'p> {
     group: &'a Group<'a>,
     /// The positions of the row's instructions in the function.
     pub indices: &'a [usize],
-    pub counted: Option<&'a Counted>,
+    pub counted: Option<&'a Counted<'a>>,
     pub tally: Tally,
+    pub instructions: Option<f64>,
+    /// The row's instructions that were given samples.
+    cells: Vec<(Site, &'a Tally)>,
+    /// The samples that it may have wrongly got, and missed, by skid.
+    skid: (f64, f64),
+    /// By how many samples it may be off, where several instructions could have caused them.
+    ambiguous: f64,
 }
 
 impl<'a, 'p> Part<'a, 'p> {
@@ -37,8 +44,29 @@ impl<'a, 'p> Part<'a, 'p> {
             indices,
             counted: job.counts.of(group.function),
             tally: Tally::default(),
+            instructions: None,
+            cells: Vec::new(),
+            skid: (0.0, 0.0),
+            ambiguous: 0.0,
         };
-        part.tally = Tally::sum(part.sites().filter_map(|site| job.tallies.cell(site)));
+        // Most code ran and drew no sample.
+        let is_sampled = job.tallies.cells_of(group.function).next().is_some();
+        if is_sampled {
+            let cell = |site| Some((site, job.tallies.cell(site)?));
+            part.cells = part.sites().filter_map(cell).collect();
+            part.tally = Tally::sum(part.cells.iter().map(|it| it.1));
+        }
+        part.instructions = part.counted.map(|counted| match group.by {
+            By::Function => counted.instructions,
+            _ if function.instructions.is_empty() => counted.unplaced,
+            _ => part.executions_where(|_| true),
+        });
+        part.skid = match group.by {
+            By::Function => [part.skid_at_entry(); 2].into(),
+            By::Line | By::CallingLine | By::Instruction if is_sampled => part.skid_at_edges(),
+            _ => (0.0, 0.0),
+        };
+        part.ambiguous = job.tallies.ambiguities.of(part.sites());
         part
     }
 
@@ -65,14 +93,15 @@ impl<'a, 'p> Part<'a, 'p> {
     }
 
     pub fn samples_where(&self, wanted: impl Fn(Site) -> bool) -> f64 {
-        if self.tally.samples == 0 {
-            return 0.0;
-        }
-        let cells = self
-            .sites()
-            .filter_map(|site| Some((site, self.job.tallies.cell(site)?)));
-        let chosen = cells.filter(|&(site, _)| wanted(site));
-        chosen.map(|(_, cell)| cell.samples as f64).sum()
+        let chosen = self.cells.iter().filter(|it| wanted(it.0));
+        chosen.fold(0.0, |sum, (_, cell)| sum + cell.samples as f64)
+    }
+
+    /// The executions of some of its instructions, added up.
+    fn executions_where(&self, wanted: impl Fn(usize) -> bool) -> f64 {
+        let chosen = self.indices.iter().filter(|&&index| wanted(index));
+        let executions = chosen.filter_map(|&index| Some(self.counted?.executions(index)));
+        executions.fold(0.0, |sum, more| sum + more)
     }
 
     pub fn is_exact(&self) -> bool {
@@ -80,21 +109,18 @@ impl<'a, 'p> Part<'a, 'p> {
         self.job.counts.origin == Origin::Counted && is_steady
     }
 
-    pub fn instructions(&self) -> Option<f64> {
-        let counted = self.counted?;
-        let placed = self.indices.iter().map(|&index| counted.executions(index));
-        let is_all = self.group.by == By::Function || self.function.instructions.is_empty();
-        Some(placed.sum::<f64>() + if is_all { counted.unplaced } else { 0.0 })
-    }
-
     pub fn withheld(&self) -> Option<Withheld> {
         if !self.job.counts.are_counted() || self.job.runs.is_empty() {
             return None;
         }
         let agreement = &self.job.agreement;
-        if self.has_much(|site| self.job.activity(site) == Some(Activity::Spin)) {
+        if self.job.may_spin(self.group.function)
+            && self.has_much(|site| self.job.activity(site) == Some(Activity::Spin))
+        {
             Some(Withheld::BusyWaiting)
-        } else if self.has_much(|site| agreement.withheld_at(site) == Some(Withheld::Deadline)) {
+        } else if agreement.has_deadlines()
+            && self.has_much(|site| agreement.withheld_at(site) == Some(Withheld::Deadline))
+        {
             Some(Withheld::Deadline)
         } else {
             agreement.withheld(self.group.function)
@@ -102,9 +128,8 @@ impl<'a, 'p> Part<'a, 'p> {
     }
 
     fn has_much(&self, wanted: impl Fn(Site) -> bool) -> bool {
-        let chosen = self.indices.iter().filter(|&&it| wanted(self.site(it)));
-        let executions = chosen.filter_map(|&it| Some(self.counted?.executions(it)));
-        executions.sum::<f64>() > TOLERATED * self.instructions().unwrap_or(0.0)
+        self.executions_where(|it| wanted(self.site(it)))
+            > TOLERATED * self.instructions.unwrap_or(0.0)
             || self.samples_where(wanted) > TOLERATED * self.tally.samples as f64
     }
 
@@ -114,13 +139,8 @@ impl<'a, 'p> Part<'a, 'p> {
             By::Function | By::Loop => Grain::Coarse,
             By::Line | By::CallingLine | By::Instruction => Grain::Fine,
         };
-        let (loss, gain) = match self.group.by {
-            By::Function => [self.skid_at_entry(); 2].into(),
-            By::Loop => (0.0, 0.0),
-            _ => self.skid_at_edges(),
-        };
-        let ambiguous = self.job.tallies.ambiguities.of(self.sites());
-        let [loss, gain] = [loss, gain].map(|it: f64| it.hypot(ambiguous) * gauge.quantum());
+        let [loss, gain] =
+            [self.skid.0, self.skid.1].map(|it| it.hypot(self.ambiguous) * gauge.quantum());
         let measured = gauge.measure(&self.tally, grain);
         Some((gauge, measured.allowing(loss, gain)))
     }
@@ -142,12 +162,10 @@ impl<'a, 'p> Part<'a, 'p> {
         let Some(counted) = self.counted else {
             return 0.0;
         };
-        let recursive = |&&index: &&usize| {
-            self.function.instructions[index].flow == Flow::Call(Some(self.function.entry))
-        };
-        let recursions = self.indices.iter().filter(recursive);
-        let recursions: f64 = recursions.map(|&index| counted.executions(index)).sum();
-        let calls = counted.calls(self.function).unwrap_or(0.0);
+        let recursive = Flow::Call(Some(self.function.entry));
+        let recursions =
+            self.executions_where(|it| self.function.instructions[it].flow == recursive);
+        let calls = counted.calls().unwrap_or(0.0);
         self.slipping_samples((calls - recursions).max(0.0))
     }
 
@@ -182,14 +200,18 @@ impl<'a, 'p> Part<'a, 'p> {
             return None;
         }
         let gauge = self.job.nanoseconds.as_ref()?;
-        let slipping = self.skid_at_entry() * gauge.quantum();
+        let slipping = self.skid.0 * gauge.quantum();
         let inclusive = self.job.inclusive();
         let measured = inclusive.measure(self.group.function, self.function, gauge);
         Some((gauge, measured.allowing(slipping, slipping)))
     }
 
     pub fn mispredict_ns(&self) -> Option<f64> {
-        let inferred = Tally::sum(self.sites().filter_map(|it| self.job.tallies.inferred(it)));
+        let inferred = Tally::sum(
+            self.cells
+                .iter()
+                .filter_map(|it| self.job.tallies.inferred(it.0)),
+        );
         let gauge = self
             .job
             .nanoseconds
@@ -200,16 +222,14 @@ impl<'a, 'p> Part<'a, 'p> {
 
     /// The widest vectors, if a notable share of the row's instructions computes on vectors.
     pub fn vector_bits(&self) -> Option<u16> {
-        let (mut all, mut vector, mut widest) = (0.0, 0.0, 0);
-        for &index in self.indices {
-            let executions = self.counted.map_or(1.0, |it| it.executions(index));
-            let bits = X86::of(&self.function.instructions[index]).vector_bits;
-            all += executions;
-            if bits > 0 && executions > 0.0 {
-                vector += executions;
-                widest = widest.max(bits);
-            }
-        }
-        (widest > 0 && vector >= VECTORISED * all).then_some(widest)
+        let bits = |index: usize| X86::of(&self.function.instructions[index]).vector_bits;
+        let executions = |&index: &usize| self.counted.map_or(1.0, |it| it.executions(index));
+        let vectors = self
+            .indices
+            .iter()
+            .filter(|&it| bits(*it) > 0 && executions(it) > 0.0);
+        let widest = vectors.clone().map(|&it| bits(it)).max()?;
+        let all = self.instructions.unwrap_or(self.indices.len() as f64);
+        (vectors.map(executions).sum::<f64>() >= VECTORISED * all).then_some(widest)
     }
 }

@@ -234,10 +234,7 @@ impl Census<'_, '_> {
             let Some(name) = self.names.of(id).filter(|&name| self.names.is_wanted(name)) else {
                 continue;
             };
-            let calls = job
-                .counts
-                .of(id)
-                .and_then(|it| it.calls(&job.profile.functions[&id]));
+            let calls = job.counts.of(id).and_then(|it| it.calls());
             let sum = self.sums.entry((name, Part::Whole)).or_default();
             sum.calls += calls.unwrap_or(0.0);
             sum.uncounted |= calls.is_none();

@@ -58,9 +58,9 @@ struct Candidate {
 
 pub struct Skid<'a> {
     profile: &'a Profile,
-    counts: &'a Counts,
+    counts: &'a Counts<'a>,
     /// Stand-ins for counts, from where samples landed, for functions that were not counted.
-    guesses: &'a FxHashMap<FunctionId, Counted>,
+    guesses: &'a FxHashMap<FunctionId, Counted<'a>>,
     landed: &'a Landed,
     targets: &'a Targets<'a>,
     /// The indirect calls that were seen to have several targets.
@@ -72,11 +72,11 @@ pub struct Skid<'a> {
 }
 
 /// Guesses how often the code of each sampled function ran, where it was not counted.
-pub fn guesses(
-    profile: &Profile,
+pub fn guesses<'p>(
+    profile: &'p Profile,
     counts: &Counts,
     landed: &Landed,
-) -> FxHashMap<FunctionId, Counted> {
+) -> FxHashMap<FunctionId, Counted<'p>> {
     let uncounted = landed.iter().filter(|(id, _)| counts.of(**id).is_none());
     let guessed = uncounted.filter_map(|(&id, landings)| {
         let samples = landings.iter().map(|(&address, it)| (address, it.samples));
@@ -88,8 +88,8 @@ pub fn guesses(
 impl<'a> Skid<'a> {
     pub fn new(
         profile: &'a Profile,
-        counts: &'a Counts,
-        guesses: &'a FxHashMap<FunctionId, Counted>,
+        counts: &'a Counts<'a>,
+        guesses: &'a FxHashMap<FunctionId, Counted<'a>>,
         landed: &'a Landed,
         targets: &'a Targets<'a>,
         varying_calls: FxHashSet<Site>,
@@ -222,7 +222,7 @@ impl<'a> Skid<'a> {
         }
     }
 
-    fn counted(&self, id: FunctionId) -> Option<&'a Counted> {
+    fn counted(&self, id: FunctionId) -> Option<&'a Counted<'a>> {
         self.counts.of(id).or_else(|| self.guesses.get(&id))
     }
 

@@ -16,14 +16,14 @@ const LONGEST_CHAIN: usize = 4;
 
 pub struct TailCalls<'a> {
     profile: &'a Profile,
-    counts: &'a Counts,
+    counts: &'a Counts<'a>,
     targets: &'a Targets<'a>,
     /// By the function that was called and the one on the stack.
     chains: FxHashMap<(FunctionId, FunctionId), Vec<Site>>,
 }
 
 impl<'a> TailCalls<'a> {
-    pub fn new(profile: &'a Profile, counts: &'a Counts, targets: &'a Targets<'a>) -> Self {
+    pub fn new(profile: &'a Profile, counts: &'a Counts<'a>, targets: &'a Targets<'a>) -> Self {
         TailCalls {
             profile,
             counts,
