@@ -67,6 +67,21 @@ impl StackTable {
         std::iter::successors(innermost, |&(_, caller)| self.get(caller?)).map(|it| it.0)
     }
 
+    /// A stack's native frames, innermost first.
+    pub fn calls(&self, stack: Option<StackId>) -> impl Iterator<Item = Site> {
+        self.frames(stack).filter_map(StackFrame::site)
+    }
+
+    /// The first of those, and the stack outside it.
+    pub fn innermost_call(&self, mut stack: Option<StackId>) -> Option<(Site, Option<StackId>)> {
+        loop {
+            match self.get(stack?)? {
+                (&StackFrame::Native(site), caller) => return Some((site, caller)),
+                (_, caller) => stack = caller,
+            }
+        }
+    }
+
     /// The names of a stack's ranges, outermost first.
     pub fn ranges(&self, stack: Option<StackId>) -> Vec<&str> {
         let mut names = Vec::from_iter(self.frames(stack).filter_map(|frame| match frame {

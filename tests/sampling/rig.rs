@@ -145,8 +145,8 @@ impl Timed {
 
     /// Innermost first.
     pub fn callers(&self, samples: &Samples) -> Vec<String> {
-        let calls = self.run().stacks.frames(samples.caller);
-        Vec::from_iter(calls.map(|call| self.label(call.site().unwrap())))
+        let calls = self.run().stacks.calls(samples.caller);
+        Vec::from_iter(calls.map(|call| self.label(call)))
     }
 }
 

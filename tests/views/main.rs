@@ -10,4 +10,5 @@ mod durations;
 mod exports;
 mod html;
 mod profiles;
+mod stacks;
 mod statistics;

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -14,7 +15,7 @@ use super::noise::{JobSum, Tally, whole};
 use super::stacks::{is_mostly_steady, is_unsteady};
 use super::{CpuModel, Frame};
 use crate::estimate::Estimate;
-use crate::profile::{FunctionId, Profile, Site};
+use crate::profile::{FunctionId, Profile, Site, StackFrame};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -78,10 +79,10 @@ struct Names<'p, 'f> {
     profile: &'p Profile,
     wanted: &'f dyn Fn(&str) -> bool,
     /// Each module and name, and whether it is wanted.
-    names: Vec<((&'p str, Cow<'p, str>), bool)>,
-    indices: FxHashMap<(&'p str, Cow<'p, str>), Name>,
-    /// The names at each site, innermost first.
-    at: FxHashMap<Site, Vec<Name>>,
+    names: Vec<((Arc<str>, Cow<'p, str>), bool)>,
+    indices: FxHashMap<(Arc<str>, Cow<'p, str>), Name>,
+    /// The names at each frame of a stack, innermost first.
+    at: FxHashMap<StackFrame, Vec<Name>>,
 }
 
 struct Census<'p, 'f> {
@@ -119,16 +120,16 @@ fn most_first(a: &Relative, b: &Relative) -> std::cmp::Ordering {
 }
 
 impl<'p> Names<'p, '_> {
-    fn at(&mut self, site: Site) -> &[Name] {
-        self.at.entry(site).or_insert_with(|| {
+    fn at(&mut self, frame: StackFrame) -> &[Name] {
+        self.at.entry(frame).or_insert_with_key(|frame| {
             let index = |frame: Frame<'p>| {
-                let key = (&*frame.function.module.name, frame.name());
+                let key = (frame.module, frame.name);
                 *self.indices.entry(key).or_insert_with_key(|key| {
                     self.names.push((key.clone(), (self.wanted)(&key.1)));
                     self.names.len() - 1
                 })
             };
-            Frame::all_at(self.profile, site)
+            Frame::all_at(self.profile, frame)
                 .into_iter()
                 .map(index)
                 .collect()
@@ -137,7 +138,9 @@ impl<'p> Names<'p, '_> {
 
     fn of(&mut self, function: FunctionId) -> Option<Name> {
         let address = self.profile.functions.get(&function)?.entry;
-        self.at(Site { function, address }).last().copied()
+        self.at(StackFrame::Native(Site { function, address }))
+            .last()
+            .copied()
     }
 
     fn is_wanted(&self, name: Name) -> bool {
@@ -150,11 +153,13 @@ impl Census<'_, '_> {
         let counted = job.counted_calls();
         let mut tallies = FxHashMap::<_, Tally>::default();
         let mut keys = Vec::new();
-        job.tallies.for_each_stack(|stack, complete, tally| {
-            self.list_parts(stack, complete, counted, &mut keys);
+        for (stack, tally) in &job.tallies.stacks {
+            let mut frames = vec![StackFrame::Native(stack.site)];
+            frames.extend(job.tallies.callers.frames(stack.caller).cloned());
+            self.list_parts(&frames, stack.complete, counted, &mut keys);
             keys.sort_unstable();
             keys.dedup();
-            let unsteady = if is_unsteady(job, stack[0]) {
+            let unsteady = if is_unsteady(job, stack.site) {
                 tally.samples
             } else {
                 0
@@ -164,7 +169,7 @@ impl Census<'_, '_> {
                 let sum = self.sums.entry(key).or_default();
                 sum.unsteady_samples = sum.unsteady_samples.saturating_add(unsteady);
             }
-        });
+        }
         self.add_counts(job, counted);
 
         for (key, sum) in &mut self.sums {
@@ -191,15 +196,20 @@ impl Census<'_, '_> {
     /// Lists the sums that a stack adds to, and marks those whose calls were not all counted.
     fn list_parts(
         &mut self,
-        stack: &[Site],
+        stack: &[StackFrame],
         complete: bool,
         counted: &FxHashMap<(Site, FunctionId), f64>,
         keys: &mut Vec<(Name, Part)>,
     ) {
-        // Each frame's name, and the site that it is at.
+        // Each frame's name, and its depth in the stack.
         let mut frames = Vec::new();
-        for (depth, &site) in stack.iter().enumerate() {
-            frames.extend(self.names.at(site).iter().map(|&name| (name, depth)));
+        for (depth, frame) in stack.iter().enumerate() {
+            frames.extend(
+                self.names
+                    .at(frame.clone())
+                    .iter()
+                    .map(|&name| (name, depth)),
+            );
         }
         for (position, &(name, depth)) in frames.iter().enumerate() {
             let caller = frames.get(position + 1);
@@ -215,7 +225,10 @@ impl Census<'_, '_> {
             {
                 let sum = self.sums.entry(key).or_default();
                 sum.inlined |= inlined;
-                sum.uncounted |= !counted.contains_key(&(stack[outer], stack[depth].function));
+                let call = stack[outer]
+                    .site()
+                    .zip(stack[depth].site().map(|it| it.function));
+                sum.uncounted |= call.is_none_or(|call| !counted.contains_key(&call));
                 keys.push(key);
             }
         }
@@ -223,7 +236,7 @@ impl Census<'_, '_> {
 
     fn add_counts(&mut self, job: &JobModel, counted: &FxHashMap<(Site, FunctionId), f64>) {
         for (&(site, callee), &times) in counted {
-            let caller = self.names.at(site).first().copied();
+            let caller = self.names.at(StackFrame::Native(site)).first().copied();
             let pair = caller.zip(self.names.of(callee));
             if let Some(key) = pair.and_then(|(caller, callee)| self.edge(caller, callee)) {
                 self.sums.entry(key).or_default().calls += times;
@@ -268,7 +281,7 @@ impl Census<'_, '_> {
         let inclusive_ns = sum.time.estimate();
         let is_steady = is_mostly_steady(sum.unsteady_samples, sum.samples);
         Relative {
-            module: (*module).to_owned(),
+            module: module.to_string(),
             function: function.to_string(),
             inlined: sum.inlined,
             samples: sum.samples,

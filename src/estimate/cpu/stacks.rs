@@ -1,6 +1,7 @@
 //! Call stacks with their time, and each function's time with its callees included.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -8,70 +9,91 @@ use super::job::JobModel;
 use super::noise::{Gauge, Grain, Tally};
 use super::{Activity, CpuModel};
 use crate::estimate::Estimate;
-use crate::profile::{Flow, Function, FunctionId, Profile, Site, SourceFrame};
+use crate::profile::{
+    Flow, Function, FunctionId, Profile, Site, SourceFrame, StackFrame, StackId, StackTable,
+};
 
 /// The samples that share a call stack, after the correction for skid. Stacks add up to the rows.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Stack {
-    /// The instruction that caused them, then the calls that led there, innermost first.
-    pub sites: Vec<Site>,
-    /// Whether it reaches the thread's entry point.
-    pub complete: bool,
+#[derive(Clone, Copy, Debug)]
+pub struct Stack<'m> {
+    /// The instruction that caused them.
+    pub site: Site,
+    pub callers: Option<(&'m StackTable, StackId)>,
     /// Over all runs.
     pub samples: u64,
     /// In one run.
     pub time_ns: Option<f64>,
-    pub cycles: Option<f64>,
 }
 
-/// A function on a stack, which may have been inlined into the next.
-#[derive(Clone, Copy, Debug)]
+/// A function or a range on a stack, as views show it.
+#[derive(Clone, Debug)]
 pub struct Frame<'p> {
-    pub site: Site,
     /// The function whose machine code it is in.
-    pub function: &'p Function,
-    pub source: Option<&'p SourceFrame>,
+    pub function: Option<FunctionId>,
+    /// Of interpreted code, its file.
+    pub module: Arc<str>,
+    pub name: Cow<'p, str>,
+    pub file: Option<Arc<str>>,
+    pub line: Option<u32>,
+    /// Into the next.
     pub inlined: bool,
 }
 
-impl Stack {
-    /// Its frames with the inlined ones, innermost first.
-    pub fn frames<'p>(&self, profile: &'p Profile) -> Vec<Frame<'p>> {
-        let frames = self
-            .sites
+impl Stack<'_> {
+    /// Innermost first.
+    pub fn frames(&self) -> impl Iterator<Item = StackFrame> {
+        let callers = self
+            .callers
             .iter()
-            .flat_map(|&site| Frame::all_at(profile, site));
-        frames.collect()
+            .flat_map(|&(table, id)| table.frames(Some(id)));
+        std::iter::once(StackFrame::Native(self.site)).chain(callers.cloned())
     }
 }
 
 impl<'p> Frame<'p> {
-    /// What was inlined at a site, innermost first, and then the function itself.
-    pub fn all_at(profile: &'p Profile, site: Site) -> Vec<Self> {
-        let Some(function) = profile.functions.get(&site.function) else {
-            return Vec::new();
+    /// What was inlined at a stack's frame, innermost first, and then the function itself.
+    pub fn all_at(profile: &'p Profile, frame: &StackFrame) -> Vec<Self> {
+        let (name, file, line) = match frame {
+            StackFrame::Native(site) => return Self::native(profile, *site).unwrap_or_default(),
+            StackFrame::Interpreted {
+                function,
+                file,
+                line,
+            } => (function, Some(file), Some(*line)),
+            StackFrame::Range(name) => (name, None, None),
         };
-        let instruction = function.instruction(site.address);
-        let chain = instruction.into_iter().flat_map(|it| function.chain(it));
-        let mut sources: Vec<_> = chain.map(Some).collect();
-        sources.resize(sources.len().max(1), None);
-        let outermost = sources.len() - 1;
-        let frame = |(depth, source)| Frame {
-            site,
-            function,
-            source,
-            inlined: depth < outermost,
-        };
-        sources.into_iter().enumerate().map(frame).collect()
+        vec![Frame {
+            function: None,
+            module: file.cloned().unwrap_or_else(|| "[range]".into()),
+            name: name.to_string().into(),
+            file: file.cloned(),
+            line,
+            inlined: false,
+        }]
     }
 
-    pub fn name(&self) -> Cow<'p, str> {
-        let inlined = self.source.and_then(|source| source.function.as_deref());
-        match (self.inlined, &self.function.name) {
-            (true, _) => inlined.unwrap_or("(inlined)").into(),
-            (false, Some(name)) => name.into(),
-            (false, None) => self.function.label().into(),
-        }
+    fn native(profile: &'p Profile, site: Site) -> Option<Vec<Self>> {
+        let function = profile.functions.get(&site.function)?;
+        let instruction = function.instruction(site.address);
+        let mut chain = Vec::from_iter(instruction.into_iter().flat_map(|it| function.chain(it)));
+        let frame = |source: Option<&SourceFrame>, name, inlined| Frame {
+            function: Some(site.function),
+            module: function.module.name.clone(),
+            name,
+            file: source.and_then(|it| it.file.clone()),
+            line: source.and_then(|it| it.line),
+            inlined,
+        };
+        let name = function
+            .name
+            .as_deref()
+            .map_or_else(|| function.label().into(), Cow::from);
+        let outermost = frame(chain.pop(), name, false);
+        let inlined = chain.into_iter().map(|source| {
+            let name = source.function.as_deref().unwrap_or("(inlined)");
+            frame(Some(source), name.into(), true)
+        });
+        Some(inlined.chain([outermost]).collect())
     }
 }
 
@@ -87,20 +109,16 @@ impl CpuModel<'_> {
     }
 
     /// Every distinct stack of every job. Without sampled stacks, each is a single site.
-    pub fn stacks(&self) -> Vec<Stack> {
-        let mut stacks = Vec::new();
-        for job in &self.jobs {
-            job.tallies.for_each_stack(|sites, complete, tally| {
-                stacks.push(Stack {
-                    sites: sites.to_vec(),
-                    complete,
-                    samples: tally.samples,
-                    time_ns: job.nanoseconds.as_ref().map(|gauge| gauge.value(tally)),
-                    cycles: job.cycles.as_ref().map(|gauge| gauge.value(tally)),
-                });
-            });
-        }
-        stacks
+    pub fn stacks(&self) -> Vec<Stack<'_>> {
+        let stacks = self.jobs.iter().flat_map(|job| {
+            job.tallies.stacks.iter().map(|(key, tally)| Stack {
+                site: key.site,
+                callers: key.caller.map(|id| (&job.tallies.callers, id)),
+                samples: tally.samples,
+                time_ns: job.nanoseconds.as_ref().map(|gauge| gauge.value(tally)),
+            })
+        });
+        stacks.collect()
     }
 }
 

@@ -15,17 +15,17 @@ use super::skid::{self, Cause, Landed, Skid, Step};
 use super::tail_calls::TailCalls;
 use crate::profile::cpu_timing::{SampleSource, Samples};
 use crate::profile::x86::{Role, X86};
-use crate::profile::{Flow, FunctionId, Profile, Site, StackFrame};
+use crate::profile::{Flow, FunctionId, Profile, Site, StackFrame, StackId, StackTable};
 use crate::units::Address;
 
-/// An index into the tree of calls in progress, or `None` outside the outermost.
-type Node = Option<u32>;
+/// A stack in [`Tallies::callers`], or `None` outside the outermost frame.
+type Node = Option<StackId>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct StackKey {
-    site: Site,
-    caller: Node,
-    complete: bool,
+pub struct StackKey {
+    pub site: Site,
+    pub caller: Node,
+    pub complete: bool,
 }
 
 /// The cause of some samples, and the call that they served: the outermost on their stack that
@@ -42,12 +42,11 @@ pub struct Tallies {
     cells: BTreeMap<Site, Tally>,
     /// The part of each branch's samples that was inferred to be mispredictions.
     inferred: FxHashMap<Site, Tally>,
-    stacks: BTreeMap<StackKey, Tally>,
-    /// The calls of all runs in one tree. A node's caller has a lower index.
-    nodes: Vec<(Site, Node)>,
+    pub stacks: BTreeMap<StackKey, Tally>,
+    /// The stacks of all runs. A call is at the start of its instruction here.
+    pub callers: StackTable,
     /// For each node: the outermost call up to it that reads the clock or is in the profiler.
     errands: Vec<Option<Site>>,
-    node_indices: FxHashMap<(Site, Node), u32>,
 }
 
 impl Tallies {
@@ -79,7 +78,7 @@ impl Tallies {
                 let site = instruction_start(profile, samples.site);
                 let node = samples.caller.and_then(|it| *nodes.get(it.0 as usize)?);
                 let node = tallies.leading_to(site, node, &mut tail_calls);
-                let caller = node.map(|node| tallies.nodes[node as usize].0);
+                let caller = tallies.callers.innermost_call(node).map(|(call, _)| call);
                 let causes = match is_precise {
                     true => vec![(skid::same_stack(site), samples.count)],
                     false => skid.shift(site, caller, samples.count),
@@ -102,7 +101,7 @@ impl Tallies {
         tallies
     }
 
-    /// Merges a run's tree of callers into the job's, and gives the node of each.
+    /// Merges a run's table of stacks into the job's, and gives the node of each.
     fn add_callers(
         &mut self,
         profile: &Profile,
@@ -113,9 +112,13 @@ impl Tallies {
         for id in run.run.stacks.ids() {
             let (frame, caller) = run.run.stacks.get(id).unzip();
             let mut node = caller.flatten().and_then(|it| nodes[it.0 as usize]);
-            if let Some(call) = frame.and_then(StackFrame::site) {
-                let caller = self.leading_to(call, node, tails);
-                node = self.node(instruction_start(profile, call), caller);
+            match frame {
+                Some(&StackFrame::Native(call)) => {
+                    let caller = self.leading_to(call, node, tails);
+                    node = self.node(instruction_start(profile, call), caller);
+                }
+                Some(frame) => node = Some(self.callers.push(node, frame.clone())),
+                None => {}
             }
             nodes.push(node);
         }
@@ -124,30 +127,31 @@ impl Tallies {
 
     /// Extends a stack by the tail calls that lie between it and a site beneath it.
     fn leading_to(&mut self, site: Site, caller: Node, tails: &mut TailCalls) -> Node {
-        let jumps = tails.between(self.nodes[caller? as usize].0, site.function);
+        let call = self.callers.innermost_call(caller);
+        let jumps = call.map_or(Vec::new(), |(call, _)| tails.between(call, site.function));
         let extend = |caller, jump| self.node(jump, caller);
         jumps.into_iter().fold(caller, extend)
     }
 
     fn served(&mut self, profile: &Profile, node: Node) -> Option<Site> {
-        for &(site, caller) in &self.nodes[self.errands.len()..] {
-            let function = profile.functions.get(&site.function);
-            let call = function.and_then(|it| it.instruction(site.address));
-            let reads = call.is_some_and(|it| X86::of(it).role == Role::ClockRead);
-            let outer = caller.and_then(|caller| self.errands[caller as usize]);
-            let is_errand = reads || function.is_some_and(is_profiler);
-            self.errands.push(outer.or(is_errand.then_some(site)));
+        for id in self.callers.ids().skip(self.errands.len()) {
+            let errand = self
+                .callers
+                .innermost_call(Some(id))
+                .and_then(|(site, caller)| {
+                    let function = profile.functions.get(&site.function);
+                    let call = function.and_then(|it| it.instruction(site.address));
+                    let reads = call.is_some_and(|it| X86::of(it).role == Role::ClockRead);
+                    let outer = caller.and_then(|caller| self.errands[caller.0 as usize]);
+                    outer.or((reads || function.is_some_and(is_profiler)).then_some(site))
+                });
+            self.errands.push(errand);
         }
-        let node = node? as usize;
-        self.errands[node].or(Some(self.nodes[node].0))
+        self.errands[node?.0 as usize].or(self.callers.calls(node).next())
     }
 
     fn node(&mut self, site: Site, caller: Node) -> Node {
-        let index = self.node_indices.entry((site, caller)).or_insert_with(|| {
-            self.nodes.push((site, caller));
-            self.nodes.len() as u32 - 1
-        });
-        Some(*index)
+        Some(self.callers.push(caller, StackFrame::Native(site)))
     }
 
     /// Returns the cause's caller.
@@ -161,7 +165,10 @@ impl Tallies {
         let caller = match cause.step {
             _ if !self.has_stacks => None,
             Step::Same => node,
-            Step::Out => node.and_then(|node| self.nodes[node as usize].1),
+            Step::Out => self
+                .callers
+                .innermost_call(node)
+                .and_then(|(_, outer)| outer),
             Step::Into(call) => self.node(call, node),
         };
         let key = StackKey {
@@ -199,15 +206,13 @@ impl Tallies {
         self.inferred.get(&site)
     }
 
-    /// Visits each distinct stack, innermost site first, with whether it is complete.
+    /// Visits the machine code of each distinct stack, innermost site first, with whether it is complete.
     pub fn for_each_stack(&self, mut visit: impl FnMut(&[Site], bool, &Tally)) {
         let mut stack = Vec::new();
         for (key, tally) in &self.stacks {
-            let outwards = |&node: &u32| self.nodes[node as usize].1;
-            let callers = std::iter::successors(key.caller, outwards);
             stack.clear();
             stack.push(key.site);
-            stack.extend(callers.map(|node| self.nodes[node as usize].0));
+            stack.extend(self.callers.calls(key.caller));
             visit(&stack, key.complete, tally);
         }
     }
@@ -240,8 +245,7 @@ fn varying_calls(profile: &Profile, runs: &[TimedRun]) -> FxHashSet<Site> {
     let mut beneath = FxHashMap::<Site, FxHashMap<FunctionId, f64>>::default();
     for run in runs {
         for samples in run.samples() {
-            let mut callers = run.run.stacks.frames(samples.caller);
-            if let Some(call) = callers.find_map(StackFrame::site) {
+            if let Some(call) = run.run.stacks.calls(samples.caller).next() {
                 let callees = beneath.entry(call).or_default();
                 *callees.entry(samples.site.function).or_default() += samples.count as f64;
             }

@@ -14,7 +14,7 @@ pub struct CallTree<'p> {
 
 pub struct Node<'p> {
     pub parent: usize,
-    /// The function that holds its code. `None` for the root.
+    /// The function that holds its code. `None` for the root, and where it is not machine code.
     pub function: Option<FunctionId>,
     pub name: Cow<'p, str>,
     /// With that of its descendants.
@@ -31,23 +31,26 @@ impl<'p> CallTree<'p> {
         };
         let mut nodes = vec![node(0, None, "all".into())];
         let mut children = FxHashMap::default();
-        let mut child = |parent: usize, frame: &Frame<'p>| {
-            let (function, name) = (frame.site.function, frame.name());
-            *children.entry((parent, function, name)).or_insert_with(|| {
-                nodes.push(node(parent, Some(function), frame.name()));
+        let mut child = |parent: usize, frame: Frame<'p>| {
+            let key = (parent, frame.function, frame.module, frame.name.clone());
+            *children.entry(key).or_insert_with(|| {
+                nodes.push(node(parent, frame.function, frame.name));
                 nodes.len() - 1
             })
         };
-        // Remembers where a site leads from a node, so that its frames are looked up once.
+        // Remembers where a frame leads from a node, so that what was inlined there is looked up once.
         let mut paths = FxHashMap::default();
         let mut leaves = Vec::new();
         for stack in stacks {
             if let Some(time_ns) = stack.time_ns.filter(|&time| time > 0.0) {
-                let leaf = stack.sites.iter().rfold(0, |parent, &site| {
-                    *paths.entry((parent, site)).or_insert_with(|| {
-                        let frames = Frame::all_at(profile, site);
-                        frames.iter().rfold(parent, &mut child)
-                    })
+                let frames = Vec::from_iter(stack.frames());
+                let leaf = frames.into_iter().rfold(0, |parent, frame| {
+                    *paths
+                        .entry((parent, frame))
+                        .or_insert_with_key(|(_, frame)| {
+                            let frames = Frame::all_at(profile, frame);
+                            frames.into_iter().rfold(parent, &mut child)
+                        })
                 });
                 leaves.push((leaf, time_ns));
             }

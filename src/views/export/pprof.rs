@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::stacks;
 use crate::estimate::cpu::{Frame, Stack};
 use crate::estimate::{Analysis, By};
-use crate::profile::{self, Device, Module, Site};
+use crate::profile::{self, Device, Module, Site, StackFrame};
 
 #[derive(Message)]
 struct Profile {
@@ -195,7 +195,9 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         for row in &rows {
             if let (Some(count @ 1..), &[address]) = (row.costs.instructions, &row.addresses[..]) {
                 let function = row.id;
-                let location = Vec::from_iter(builder.location(Site { function, address }));
+                let location = Vec::from_iter(
+                    builder.location(&StackFrame::Native(Site { function, address })),
+                );
                 let own = [(Quantity::Instructions, count)];
                 builder
                     .message
@@ -218,7 +220,7 @@ struct Builder<'p> {
     mappings: FxHashMap<&'p str, u64>,
     functions: FxHashMap<(u64, u64), u64>,
     /// Those on stacks. Each of the others is asked for once.
-    locations: FxHashMap<Site, u64>,
+    locations: FxHashMap<StackFrame, u64>,
     last_location: u64,
 }
 
@@ -272,37 +274,32 @@ impl<'p> Builder<'p> {
     }
 
     fn stack(&mut self, stack: &Stack) -> Vec<u64> {
-        let remembered = |&site: &Site| {
-            let id = self.location(site)?;
-            self.locations.insert(site, id);
+        let remembered = |frame| {
+            let id = self.location(&frame)?;
+            self.locations.insert(frame, id);
             Some(id)
         };
-        stack.sites.iter().filter_map(remembered).collect()
+        stack.frames().filter_map(remembered).collect()
     }
 
-    fn location(&mut self, site: Site) -> Option<u64> {
-        if let Some(&id) = self.locations.get(&site) {
+    fn location(&mut self, frame: &StackFrame) -> Option<u64> {
+        if let Some(&id) = self.locations.get(frame) {
             return Some(id);
         }
-        let function = self.profile.functions.get(&site.function)?;
-        let line = Vec::from_iter(Frame::all_at(self.profile, site).iter().map(|frame| {
-            let file = frame.source.and_then(|source| source.file.as_deref());
-            Line {
-                function_id: self.function(&frame.name(), file.unwrap_or_default()),
-                line: frame
-                    .source
-                    .and_then(|source| source.line)
-                    .unwrap_or(0)
-                    .into(),
-            }
-        }));
+        let mut location = Location::default();
+        if let Some(site) = frame.site() {
+            let function = self.profile.functions.get(&site.function)?;
+            (location.mapping_id, location.address) =
+                (self.mapping(&function.module), site.address.0);
+        }
+        for frame in Frame::all_at(self.profile, frame) {
+            location.line.push(Line {
+                function_id: self.function(&frame.name, frame.file.as_deref().unwrap_or_default()),
+                line: frame.line.unwrap_or(0).into(),
+            });
+        }
         self.last_location += 1;
-        let location = Location {
-            id: self.last_location,
-            mapping_id: self.mapping(&function.module),
-            address: site.address.0,
-            line,
-        };
+        location.id = self.last_location;
         self.message.location.push(location);
         Some(self.last_location)
     }

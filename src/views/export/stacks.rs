@@ -6,46 +6,39 @@ use crate::profile::{Device, Site};
 use crate::units::Address;
 
 /// On the GPU, and where no stacks were taken, a stack is one instruction.
-pub fn of(analysis: &Analysis, device: Device) -> Vec<Stack> {
+pub fn of<'m>(analysis: &'m Analysis, device: Device) -> Vec<Stack<'m>> {
     if device == Device::Cpu {
         return analysis.cpu.stacks();
     }
     let mut rows = analysis.rows_where(By::Instruction, |function| function.device == device);
     rows.retain(|row| row.costs.samples > 0 || row.sort_time_ns() > 0.0);
-    Vec::from_iter(rows.iter().map(|row| Stack {
-        sites: Vec::from_iter(row.addresses.iter().map(|&address| Site {
-            function: row.id,
-            address,
-        })),
-        complete: true,
-        samples: row.costs.samples,
-        time_ns: row.costs.time_ns.map(|time| time.value),
-        cycles: None,
-    }))
+    let stack = |row: &Row| alone(row, row.addresses[0], row.costs.time_ns.map(|it| it.value));
+    rows.iter().map(stack).collect()
 }
 
 /// The same, with the kernels' durations for their time. A kernel without samples has all of its
 /// duration at its entry.
-pub fn by_duration(analysis: &Analysis, device: Device) -> Vec<Stack> {
+pub fn by_duration<'m>(analysis: &'m Analysis, device: Device) -> Vec<Stack<'m>> {
     if device == Device::Cpu {
         return of(analysis, device);
     }
-    let stack = |row: &Row, address: Address| Stack {
-        sites: vec![Site {
-            function: row.id,
-            address,
-        }],
-        complete: true,
-        samples: row.costs.samples,
-        time_ns: Some(row.spent_ns()),
-        cycles: None,
-    };
+    let stack = |row: &Row, address| alone(row, address, Some(row.spent_ns()));
     let mut rows = analysis.rows_where(By::Instruction, |function| function.device == device);
     rows.retain(|row| row.spent_ns() > 0.0);
     let mut stacks = Vec::from_iter(rows.iter().map(|row| stack(row, row.addresses[0])));
     let unsampled = unsampled_kernels(analysis);
     stacks.extend(unsampled.iter().map(|row| stack(row, row.function.entry)));
     stacks
+}
+
+fn alone(row: &Row, address: Address, time_ns: Option<f64>) -> Stack<'static> {
+    let function = row.id;
+    Stack {
+        site: Site { function, address },
+        callers: None,
+        samples: row.costs.samples,
+        time_ns,
+    }
 }
 
 /// The rows of the kernels whose duration is in no instruction's row.
