@@ -39,7 +39,7 @@ pub struct Profile {
     pub functions: BTreeMap<FunctionId, Function>,
     /// By the path in [`SourceFrame::file`].
     pub sources: BTreeMap<String, Source>,
-    /// Doubts about the code and the sources. Each run has its own besides.
+    /// About the code and the sources. Each run has its own besides.
     pub warnings: BTreeSet<Warning>,
 }
 

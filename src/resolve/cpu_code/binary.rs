@@ -11,11 +11,11 @@ use super::ARCHITECTURE;
 use super::clock::Clocks;
 use super::debug_files::DebugFiles;
 use super::decode::Disassembler;
-use super::doubt::Doubt;
 use super::dwarf::Storage;
 use super::extents::Extents;
 use super::image::{Elf, Image, Segment, code_at};
 use super::lines::DebugInfo;
+use super::warning::CodeWarning;
 use crate::profile::{CodeKind, Device, Function, FunctionId, Module, Site};
 use crate::recording::binary::Binary;
 use crate::resolve::names::demangle;
@@ -39,21 +39,21 @@ pub struct OpenBinary {
 }
 
 impl OpenBinary {
-    pub fn open(binary: &Binary) -> Result<Self, Doubt> {
+    pub fn open(binary: &Binary) -> Result<Self, CodeWarning> {
         let path = binary.path();
         let image = if binary.image.is_empty() {
-            Image::open(path).map_err(Doubt::Missing)?
+            Image::open(path).map_err(CodeWarning::Missing)?
         } else {
             Image::Copied(binary.image.clone())
         };
         let elf = image.elf()?;
         if elf.architecture() != Architecture::X86_64 {
             let found = format!("it is for {:?}", elf.architecture());
-            return Err(Doubt::Unreadable(found));
+            return Err(CodeWarning::Unreadable(found));
         }
         let build_id = elf.build_id().ok().flatten().unwrap_or_default();
         if !is_the_one_that_ran(binary, build_id, &image) {
-            return Err(Doubt::Changed);
+            return Err(CodeWarning::Changed);
         }
         let key = match build_id {
             [] => format!("{:032x}", xxhash_rust::xxh3::xxh3_128(image.bytes())),
@@ -129,22 +129,27 @@ impl OpenBinary {
         }
         let entries = pending.keys();
         let mut functions: Vec<_> = entries.map(|&entry| self.outline(entry)).collect();
-        let doubts = match self.is_intact().then(|| self.image.elf()) {
+        let problems = match self.is_intact().then(|| self.image.elf()) {
             Some(Ok(elf)) => self.fill(&mut functions, &pending, &elf),
             _ => {
                 for function in &mut functions {
                     function.kind = CodeKind::Unknown;
                 }
-                vec![Doubt::Changed]
+                vec![CodeWarning::Changed]
             }
         };
-        warnings.extend(doubts.iter().map(|doubt| doubt.about(&self.path)));
+        warnings.extend(problems.iter().map(|problem| problem.about(&self.path)));
         let ids = pending.keys().map(|entry| self.ids[entry]);
         ids.zip(functions).collect()
     }
 
     /// Decodes the functions, which end as `ends` says, while their DWARF is decompressed.
-    fn fill(&self, functions: &mut [Function], ends: &BTreeMap<u64, u64>, elf: &Elf) -> Vec<Doubt> {
+    fn fill(
+        &self,
+        functions: &mut [Function],
+        ends: &BTreeMap<u64, u64>,
+        elf: &Elf,
+    ) -> Vec<CodeWarning> {
         let (file, storage) = (self.image.bytes(), Storage::default());
         let decode = |functions: &mut [Function]| {
             let clocks = Clocks::new(&self.extents, file, &self.segments);
@@ -163,7 +168,7 @@ impl OpenBinary {
         self.debug.release();
         match info {
             Ok(info) => info.map_or(Vec::new(), |info| info.add_lines(functions)),
-            Err(doubt) => vec![doubt],
+            Err(problem) => vec![problem],
         }
     }
 

@@ -10,7 +10,7 @@ use memmap2::Mmap;
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian, Object, ObjectSegment};
 
-use super::doubt::Doubt;
+use super::warning::CodeWarning;
 use crate::recording::binary::Stamp;
 use crate::units::FileOffset;
 
@@ -51,7 +51,7 @@ impl Image {
 
     /// Sections are searched by name and segments by address, so a file with absurd tables of
     /// them is refused.
-    pub fn elf(&self) -> Result<Elf<'_>, Doubt> {
+    pub fn elf(&self) -> Result<Elf<'_>, CodeWarning> {
         const MOST_SEGMENTS: usize = 1024;
         const MOST_SEARCHED_BYTES: u64 = 1 << 30;
         let elf = Elf::parse(self.bytes())?;
@@ -64,7 +64,7 @@ impl Image {
             || name_bytes.saturating_mul(sections.len() as u64) > MOST_SEARCHED_BYTES
         {
             let found = format!("it has {segments} segments and {} sections", sections.len());
-            return Err(Doubt::Unreadable(found));
+            return Err(CodeWarning::Unreadable(found));
         }
         Ok(elf)
     }

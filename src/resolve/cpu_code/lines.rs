@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::checksums;
 use super::debug_files::{DebugFiles, has_dwarf};
-use super::doubt::Doubt;
 use super::dwarf::{Reader, Storage, check_nesting};
 use super::image::Elf;
+use super::warning::CodeWarning;
 use crate::profile::{Function, SourceFrame};
 use crate::resolve::names::{demangle, is_system_header, tidy};
 
@@ -33,14 +33,14 @@ impl<'a> DebugInfo<'a> {
         storage: &'a Storage,
         elf: &Elf<'a>,
         files: &'a DebugFiles,
-    ) -> Result<Option<Self>, Doubt> {
+    ) -> Result<Option<Self>, CodeWarning> {
         let separate = files.separate();
         let elf = separate.as_ref().unwrap_or(elf);
         if !has_dwarf(elf) {
             return files
                 .stale
                 .clone()
-                .map_or(Ok(None), |path| Err(Doubt::StaleDebugFile(path)));
+                .map_or(Ok(None), |path| Err(CodeWarning::StaleDebugFile(path)));
         }
         Ok(Some(DebugInfo {
             dwarf: Arc::new(storage.dwarf(elf, files).map_err(damage)?),
@@ -51,7 +51,7 @@ impl<'a> DebugInfo<'a> {
 
     /// Fills in the frames of functions that are sorted by address, as far as the DWARF goes.
     /// Neighbours come from the same unit, so each thread takes a stretch of them.
-    pub fn add_lines(&self, functions: &mut [Function]) -> Vec<Doubt> {
+    pub fn add_lines(&self, functions: &mut [Function]) -> Vec<CodeWarning> {
         let worthwhile = self.dwarf.debug_info.reader().len() / BYTES_PER_THREAD;
         let threads = worthwhile.clamp(1, rayon::current_num_threads().min(MOST_THREADS));
         let check = |first| check_nesting(&self.dwarf, first, threads).err();
@@ -63,12 +63,15 @@ impl<'a> DebugInfo<'a> {
             stretches.map(|it| self.add_to_stretch(it)).unzip();
         // Damage is for the look-ups to report, and a file without a sum is checked in other ways.
         let _ = checksums::add(&self.dwarf, functions);
-        let first = |doubts: Vec<Option<Doubt>>| doubts.into_iter().flatten().next();
+        let first = |problems: Vec<Option<CodeWarning>>| problems.into_iter().flatten().next();
         [damaged, missing].into_iter().filter_map(first).collect()
     }
 
     /// Returns the first damage, and the first split unit that is missing.
-    fn add_to_stretch(&self, functions: &mut [Function]) -> (Option<Doubt>, Option<Doubt>) {
+    fn add_to_stretch(
+        &self,
+        functions: &mut [Function],
+    ) -> (Option<CodeWarning>, Option<CodeWarning>) {
         let storage = Storage::default();
         let mut lines = match Lines::new(self, &storage) {
             Ok(lines) => lines,
@@ -80,13 +83,13 @@ impl<'a> DebugInfo<'a> {
         let damaged = errors.reduce(|first, _| first).map(damage);
         (
             damaged,
-            lines.missing_split_unit.map(Doubt::MissingSplitDwarf),
+            lines.missing_split_unit.map(CodeWarning::MissingSplitDwarf),
         )
     }
 }
 
-fn damage(error: impl ToString) -> Doubt {
-    Doubt::DamagedDebugInfo(error.to_string())
+fn damage(error: impl ToString) -> CodeWarning {
+    CodeWarning::DamagedDebugInfo(error.to_string())
 }
 
 /// A frame as DWARF has it: the function's symbol, the file's index and the line.

@@ -8,7 +8,6 @@ mod checksums;
 mod clock;
 mod debug_files;
 mod decode;
-mod doubt;
 mod dwarf;
 mod extents;
 mod gaps;
@@ -17,6 +16,7 @@ mod lines;
 mod perf_map;
 mod spin;
 mod stubs;
+mod warning;
 
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -28,7 +28,7 @@ use crate::recording::binary::Binary;
 use crate::units::{Address, FileOffset};
 use crate::warning::Warning;
 use binary::OpenBinary;
-use doubt::Doubt;
+use warning::CodeWarning;
 
 /// The module that [`CpuCode::named`] is given for generated code.
 pub const JIT_MODULE: &str = "[jit]";
@@ -48,7 +48,7 @@ pub struct CpuCode {
     binaries: Vec<Slot>,
     ids: FxHashMap<Binary, BinaryId>,
     /// Those that [`CpuCode::open_ahead`] has read, and that nobody has asked for yet.
-    opened_ahead: FxHashMap<Binary, Result<OpenBinary, Doubt>>,
+    opened_ahead: FxHashMap<Binary, Result<OpenBinary, CodeWarning>>,
     named: FxHashSet<FunctionId>,
     undescribed_names: Vec<(FunctionId, Function)>,
 }
@@ -86,8 +86,8 @@ impl CpuCode {
             Ok(open) => self
                 .with_key(open.key())
                 .unwrap_or_else(|| self.insert(Slot::Open(Box::new(open)))),
-            Err(doubt) => {
-                warnings.push(doubt.about(binary.path()));
+            Err(problem) => {
+                warnings.push(problem.about(binary.path()));
                 self.insert(Slot::Unreadable(binary::file_name(binary.path())))
             }
         });
@@ -139,12 +139,12 @@ impl CpuCode {
             Slot::Unreadable(_) => None,
         });
         let describe = |binary: &mut Box<OpenBinary>| {
-            let mut doubts = Vec::new();
-            (binary.describe(&mut doubts), doubts)
+            let mut problems = Vec::new();
+            (binary.describe(&mut problems), problems)
         };
-        for (described, doubts) in open.map(describe).collect::<Vec<_>>() {
+        for (described, problems) in open.map(describe).collect::<Vec<_>>() {
             functions.extend(described);
-            warnings.extend(doubts);
+            warnings.extend(problems);
         }
         functions
     }

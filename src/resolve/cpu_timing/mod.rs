@@ -2,11 +2,11 @@
 //!
 //! The frames are read twice, so that memory follows the code and not the length of the run.
 
-mod doubt;
 mod placer;
 mod stacks;
 mod survey;
 mod threads;
+mod warning;
 
 use anyhow::Result;
 
@@ -15,9 +15,9 @@ use crate::profile::Run;
 use crate::profile::cpu_timing::{CoreClock, CpuTiming, SampleSource};
 use crate::recording::RunFolder;
 use crate::recording::cpu::{Event, Source};
-use doubt::Doubt;
 use placer::{Placer, Sites, Wanted, Windows};
 use survey::{Survey, Totals};
+use warning::TimingWarning;
 
 /// Shortfalls under this share are within what the intervals allow for.
 const NOTABLE_SHARE: f64 = 0.03;
@@ -80,8 +80,8 @@ pub fn resolve(folder: &RunFolder, code: &mut CpuCode, run: &mut Run) -> Result<
         missed_samples: missed_samples(&scale, &survey),
     };
     split_thread_times(&mut timing, &scale, run);
-    let doubts = doubts(&scale, &survey, run);
-    run.warnings.extend(doubts.into_iter().map(Into::into));
+    let problems = problems(&scale, &survey, run);
+    run.warnings.extend(problems.into_iter().map(Into::into));
     run.cpu_timing = Some(timing);
     Ok(())
 }
@@ -176,26 +176,28 @@ fn missed_samples(scale: &Scale, survey: &Survey) -> Option<f64> {
     Some((survey.census.unsampled(period_ns).missed_ns + survey.elsewhere.as_f64()) / period_ns)
 }
 
-fn doubts<'a>(scale: &Scale<'a>, survey: &Survey, run: &Run) -> Vec<Doubt<'a>> {
+fn problems<'a>(scale: &Scale<'a>, survey: &Survey, run: &Run) -> Vec<TimingWarning<'a>> {
     let Totals { samples, lost, .. } = scale.totals;
-    let mut doubts = Vec::new();
+    let mut problems = Vec::new();
     match scale.event.source {
-        Source::Instructions | Source::Other => doubts.push(Doubt::NoTimeEvent(&scale.event.name)),
-        Source::Cycles { .. } if scale.clock.is_none() => doubts.push(Doubt::NoClock),
+        Source::Instructions | Source::Other => {
+            problems.push(TimingWarning::NoTimeEvent(&scale.event.name))
+        }
+        Source::Cycles { .. } if scale.clock.is_none() => problems.push(TimingWarning::NoClock),
         Source::Timer if scale.event.interrupt_cost_ns.is_none() => {
-            doubts.push(Doubt::InterruptCostUnknown);
+            problems.push(TimingWarning::InterruptCostUnknown);
         }
         _ => {}
     }
     if let (Some(span), Some(end)) = (run.start.span, &run.end) {
-        doubts.extend(match samples {
-            0 if end.wall <= span.delay => Some(Doubt::EndedBeforeSpan),
-            0 => Some(Doubt::IdleSpan),
-            _ => scale.is_timer().then_some(Doubt::SpanWithoutPmu),
+        problems.extend(match samples {
+            0 if end.wall <= span.delay => Some(TimingWarning::EndedBeforeSpan),
+            0 => Some(TimingWarning::IdleSpan),
+            _ => scale.is_timer().then_some(TimingWarning::SpanWithoutPmu),
         });
     }
     if lost > 0 {
-        doubts.push(Doubt::Lost {
+        problems.push(TimingWarning::Lost {
             lost,
             kept: samples,
         });
@@ -203,12 +205,12 @@ fn doubts<'a>(scale: &Scale<'a>, survey: &Survey, run: &Run) -> Vec<Doubt<'a>> {
     let period_ns = scale.period_ns().unwrap_or(0.0);
     let brief = survey.census.unsampled(period_ns);
     if survey.elsewhere.as_f64() > NOTABLE_PERIODS * period_ns {
-        doubts.push(Doubt::OtherCores(survey.elsewhere.as_f64()));
+        problems.push(TimingWarning::OtherCores(survey.elsewhere.as_f64()));
     } else if brief.threads > 1 && brief.share > NOTABLE_SHARE {
-        doubts.push(Doubt::BriefThreads { brief, period_ns });
+        problems.push(TimingWarning::BriefThreads { brief, period_ns });
     } else if let Some(share) = scale.poor_coverage(run) {
         let traced = scale.event.source == Source::Tracer;
-        doubts.push(Doubt::Unsampled { share, traced });
+        problems.push(TimingWarning::Unsampled { share, traced });
     }
-    doubts
+    problems
 }

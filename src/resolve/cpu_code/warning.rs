@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::warning::Warning;
 
 #[derive(Debug)]
-pub enum Doubt {
+pub enum CodeWarning {
     Missing(std::io::Error),
     Changed,
     Unreadable(String),
@@ -15,40 +15,40 @@ pub enum Doubt {
     MissingSplitDwarf(PathBuf),
 }
 
-impl Doubt {
+impl CodeWarning {
     pub fn about(&self, binary: &Path) -> Warning {
         const UNKNOWN: &str = "so its code is reported as unknown";
         let binary = binary.display();
         let (code, message) = match self {
-            Doubt::Missing(error) => (
+            CodeWarning::Missing(error) => (
                 "binary-missing",
                 format!(
                     "Cannot open {binary} ({error}), {UNKNOWN}. \
                      Merge recordings on a host that has the binaries that ran."
                 ),
             ),
-            Doubt::Changed => (
+            CodeWarning::Changed => (
                 "binary-changed",
                 format!(
                     "{binary} has changed since it ran, {UNKNOWN}. \
                      Profile again, and rebuild only when the profile is written."
                 ),
             ),
-            Doubt::Unreadable(why) => (
+            CodeWarning::Unreadable(why) => (
                 "binary-unreadable",
                 format!(
                     "{binary} cannot be read as an x86-64 ELF file ({why}), {UNKNOWN}. \
                      Check it with `readelf -h`."
                 ),
             ),
-            Doubt::DamagedDebugInfo(why) => (
+            CodeWarning::DamagedDebugInfo(why) => (
                 "debug-info-damaged",
                 format!(
                     "The debug info of {binary} is damaged ({why}), so some of its code has no \
                      source lines. Rebuild it with -g."
                 ),
             ),
-            Doubt::StaleDebugFile(path) => (
+            CodeWarning::StaleDebugFile(path) => (
                 "debug-info-stale",
                 format!(
                     "{} is from another build than {binary}, and was not used. \
@@ -56,7 +56,7 @@ impl Doubt {
                     path.display()
                 ),
             ),
-            Doubt::MissingSplitDwarf(path) => (
+            CodeWarning::MissingSplitDwarf(path) => (
                 "debug-info-missing",
                 format!(
                     "{} is missing or from another build, so inlined calls in {binary} are not \
@@ -69,8 +69,8 @@ impl Doubt {
     }
 }
 
-impl From<object::Error> for Doubt {
+impl From<object::Error> for CodeWarning {
     fn from(error: object::Error) -> Self {
-        Doubt::Unreadable(error.to_string())
+        CodeWarning::Unreadable(error.to_string())
     }
 }

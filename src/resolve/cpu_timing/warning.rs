@@ -3,7 +3,7 @@
 use super::threads::Brief;
 use crate::warning::Warning;
 
-pub enum Doubt<'a> {
+pub enum TimingWarning<'a> {
     Lost {
         lost: u64,
         kept: u64,
@@ -27,10 +27,10 @@ pub enum Doubt<'a> {
     InterruptCostUnknown,
 }
 
-impl From<Doubt<'_>> for Warning {
-    fn from(doubt: Doubt) -> Warning {
-        match doubt {
-            Doubt::Lost { lost, kept } => Warning::new(
+impl From<TimingWarning<'_>> for Warning {
+    fn from(problem: TimingWarning) -> Warning {
+        match problem {
+            TimingWarning::Lost { lost, kept } => Warning::new(
                 "lost-samples",
                 format!(
                     "Linux dropped {lost} of {} CPU samples. Times are scaled up to make up for \
@@ -39,7 +39,7 @@ impl From<Doubt<'_>> for Warning {
                     lost.saturating_add(kept)
                 ),
             ),
-            Doubt::BriefThreads { brief, period_ns } => Warning::new(
+            TimingWarning::BriefThreads { brief, period_ns } => Warning::new(
                 "short-threads",
                 format!(
                     "{} threads or processes ran too briefly for a sample every {:.0} µs, so \
@@ -50,7 +50,7 @@ impl From<Doubt<'_>> for Warning {
                     brief.share * 100.0
                 ),
             ),
-            Doubt::Unsampled { share, traced } => Warning::new(
+            TimingWarning::Unsampled { share, traced } => Warning::new(
                 "unsampled-time",
                 format!(
                     "The samples cover only {:.0}% of the user time that Linux counted, so \
@@ -66,7 +66,7 @@ impl From<Doubt<'_>> for Warning {
                     }
                 ),
             ),
-            Doubt::OtherCores(ns) => Warning::new(
+            TimingWarning::OtherCores(ns) => Warning::new(
                 "unsampled-cores",
                 format!(
                     "The program ran for {:.0} ms outside the cores that cyclemap was bound to, \
@@ -75,35 +75,35 @@ impl From<Doubt<'_>> for Warning {
                     ns / 1e6
                 ),
             ),
-            Doubt::EndedBeforeSpan => Warning::new(
+            TimingWarning::EndedBeforeSpan => Warning::new(
                 "empty-span",
                 "The program ended before --delay was over, so nothing was timed. Give a shorter \
                  delay.",
             ),
-            Doubt::IdleSpan => Warning::new(
+            TimingWarning::IdleSpan => Warning::new(
                 "empty-span",
                 "No thread ran its own code for long enough to be sampled: they waited, or were in \
                  system calls. Time it while it has work, or for a longer --duration.",
             ),
-            Doubt::SpanWithoutPmu => Warning::new(
+            TimingWarning::SpanWithoutPmu => Warning::new(
                 "no-pmu",
                 "There are times, but no CPI or costs per execution. In a part of a run only a \
                  PMU can count instructions, and none could be used here, as in most virtual \
                  machines and containers. `cyclemap run` counts a whole run without one.",
             ),
-            Doubt::NoTimeEvent(name) => Warning::new(
+            TimingWarning::NoTimeEvent(name) => Warning::new(
                 "no-time-event",
                 format!(
                     "No event in this recording measures time, so rows show samples of {name} \
                      and no costs. Record with `perf record -e cycles` or `-e cpu-clock`."
                 ),
             ),
-            Doubt::NoClock => Warning::new(
+            TimingWarning::NoClock => Warning::new(
                 "no-clock",
                 "The core clock is not known, so cycles cannot be turned into time. Record for \
                  longer, or with `cyclemap run`.",
             ),
-            Doubt::InterruptCostUnknown => Warning::new(
+            TimingWarning::InterruptCostUnknown => Warning::new(
                 "interrupt-cost-unknown",
                 "Times include the sampling interrupts, whose cost was not measured. At 4,000 \
                  samples a second they read up to 4% high; `cyclemap run` takes that out.",
