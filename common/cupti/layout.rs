@@ -56,6 +56,8 @@ impl Claims {
                 None => {
                     let absent = folders[0];
                     let line = format!("SKIPPED layouts: {absent} is absent; run scripts/test\n");
+                    let is_required = std::env::var_os("CYCLEMAP_TEST_REQUIRE_TOOLS").is_some();
+                    assert!(!is_required, "{line}");
                     std::io::stderr().write_all(line.as_bytes()).unwrap();
                 }
             }

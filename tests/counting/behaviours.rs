@@ -1,7 +1,7 @@
 //! One small program for each behaviour. Each checks itself, and keeps its own tally.
 
-use crate::counted::{Counted, Recording, build, executions, is_installed};
-use crate::support::{Sandbox, repository, skip, stderr, stdout, succeed};
+use crate::counted::{Counted, Recording, build, executions};
+use crate::support::{Sandbox, have, repository, skip, stderr, stdout, succeed};
 
 #[track_caller]
 fn check_command(sandbox: &Sandbox, command: &[&str]) -> Counted {
@@ -40,7 +40,7 @@ fn static_and_non_pie_binaries() {
 #[test]
 fn musl_binaries() {
     let sandbox = Sandbox::default();
-    if !is_installed(&sandbox, "musl-gcc") {
+    if !have(&["musl-gcc"]) {
         return;
     }
     for flags in [&["-O1"][..], &["-O1", "-static"]] {

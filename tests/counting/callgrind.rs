@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::counted::{Recording, build, executions, is_installed};
-use crate::support::{Sandbox, succeed};
+use crate::counted::{Recording, build, executions};
+use crate::support::{Sandbox, have, succeed};
 
 /// Executions by address in one object, from a file that was written without compression.
 fn parse(text: &str, object: &str) -> BTreeMap<u64, u64> {
@@ -27,7 +27,7 @@ fn parse(text: &str, object: &str) -> BTreeMap<u64, u64> {
 /// Compares the instructions of the command's own file, of which at least `least` must have run.
 #[track_caller]
 fn assert_equal(sandbox: &Sandbox, command: &[&str], least: usize) {
-    if !is_installed(sandbox, "valgrind") {
+    if !have(&["valgrind"]) {
         return;
     }
     let options = "--tool=callgrind --callgrind-out-file=truth --skip-plt=no --dump-instr=yes \

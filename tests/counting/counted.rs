@@ -8,25 +8,12 @@ use cyclemap::profile::{Function, Instruction, Profile};
 use cyclemap::recording::RunFolder;
 use cyclemap::resolve::Resolver;
 
-use crate::support::{Sandbox, skip, stderr, stdout};
+use crate::support::{Sandbox, stderr, stdout};
 
 pub fn build(sandbox: &Sandbox, name: &str, flags: &[&str]) -> String {
     let compiler = if name.ends_with(".cpp") { "g++" } else { "gcc" };
     let source = format!("tests/counting/programs/{name}");
     sandbox.compile(compiler, &source, &[&["-O1", "-pthread"], flags].concat())
-}
-
-/// If it is not, the test reports itself skipped.
-pub fn is_installed(sandbox: &Sandbox, tool: &str) -> bool {
-    let found = sandbox
-        .command("sh")
-        .args(["-c", "command -v \"$0\"", tool])
-        .output()
-        .unwrap();
-    if !found.status.success() {
-        skip(&format!("{tool} is absent"));
-    }
-    found.status.success()
 }
 
 pub struct Recording {

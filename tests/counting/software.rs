@@ -2,8 +2,8 @@
 
 use cyclemap::recording::counts::Tally;
 
-use crate::counted::{Recording, is_installed};
-use crate::support::{Sandbox, repository, stdout, succeed};
+use crate::counted::Recording;
+use crate::support::{Sandbox, have, repository, stdout, succeed};
 
 /// The binaries are not resolved: that would take most of the time.
 #[track_caller]
@@ -31,7 +31,7 @@ fn program(name: &str) -> String {
 #[test]
 fn node() {
     let sandbox = Sandbox::default();
-    if is_installed(&sandbox, "node") {
+    if have(&["node"]) {
         let script = "const f = n => n < 2 ? n : f(n - 1) + f(n - 2); console.log(f(32))";
         assert!(check(&sandbox, &["node", "-e", script]).unnamed_instructions > 10_000_000);
     }
@@ -40,7 +40,7 @@ fn node() {
 #[test]
 fn java() {
     let sandbox = Sandbox::default();
-    if is_installed(&sandbox, "javac") {
+    if have(&["javac"]) {
         succeed(
             sandbox
                 .command("javac")
@@ -53,7 +53,7 @@ fn java() {
 #[test]
 fn go() {
     let sandbox = Sandbox::default();
-    if is_installed(&sandbox, "go") {
+    if have(&["go"]) {
         succeed(
             sandbox
                 .command("go")
@@ -79,7 +79,7 @@ fn gcc() {
 #[test]
 fn git() {
     let sandbox = Sandbox::default();
-    if is_installed(&sandbox, "git") {
+    if have(&["git"]) {
         let script = "rm -rf r; unset $(git rev-parse --local-env-vars); git init -q r && cd r && \
                       cp \"$0\"/* . && git add . && git -c user.name=a -c user.email=a@b commit -qm a && \
                       git gc -q && git fsck && git ls-tree HEAD";

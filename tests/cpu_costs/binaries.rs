@@ -9,8 +9,8 @@ use cyclemap::resolve::cpu_code::CpuCode;
 use cyclemap::units::FileOffset;
 
 use crate::invented::Shapes;
-use crate::objdump::{binary, codes, describe, have, label, labels, source};
-use crate::support::{Sandbox, succeed};
+use crate::objdump::{binary, codes, describe, label, labels, source};
+use crate::support::{Sandbox, have, succeed};
 
 fn addresses(function: &Function) -> Vec<u64> {
     function

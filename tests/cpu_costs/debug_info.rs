@@ -5,8 +5,8 @@ use std::fs;
 use cyclemap::profile::{Function, Instruction};
 use cyclemap::units::FileOffset;
 
-use crate::objdump::{binary, codes, describe, have, label, source};
-use crate::support::{Sandbox, repository, succeed};
+use crate::objdump::{binary, codes, describe, label, source};
+use crate::support::{Sandbox, have, repository, succeed};
 
 fn marked_line(file: &str, mark: &str) -> u32 {
     let text = fs::read_to_string(repository(&source(file))).unwrap();

@@ -10,7 +10,7 @@ use cyclemap::resolve::cpu_code::CpuCode;
 use cyclemap::units::FileOffset;
 use cyclemap::warning::Warning;
 
-use crate::support::{skip, stdout, succeed};
+use crate::support::{stdout, succeed};
 
 /// A symbol in `objdump -d`, with the addresses of the instructions up to the next.
 pub struct Label {
@@ -74,15 +74,6 @@ pub fn describe(binary: &Binary, offsets: &[FileOffset]) -> (Vec<Function>, Vec<
         ids.iter().map(|id| functions[id].clone()).collect(),
         warnings,
     )
-}
-
-/// Whether some tools are installed. If not, the test reports itself skipped.
-pub fn have(tools: &[&str]) -> bool {
-    let is_absent = |tool: &&&str| Command::new(tool).arg("--version").output().is_err();
-    let absent = tools.iter().find(is_absent);
-    absent
-        .inspect(|tool| skip(&format!("{tool} is absent")))
-        .is_none()
 }
 
 pub fn codes(warnings: &[Warning]) -> Vec<&str> {

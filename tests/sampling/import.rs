@@ -8,7 +8,7 @@ use crate::support::{self, Sandbox};
 
 /// Records the program `calls` with perf, and returns perf's count of the samples.
 fn perf_record(flags: &str) -> Option<(Rig, u64)> {
-    let rig = Rig::new(Method::PerfEvents)?;
+    let rig = Rig::new(Method::PerfEvents).filter(|_| support::have(&["perf"]))?;
     let shell = |script: &str| {
         rig.sandbox
             .command("sh")

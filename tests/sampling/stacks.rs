@@ -54,12 +54,7 @@ fn far_callers_are_found_and_never_invented(rig: Rig) {
 }
 
 fn rig_with(tool: &str) -> Option<Rig> {
-    let rig = Rig::new(Method::PerfEvents)?;
-    if rig.sandbox.command(tool).arg("--version").output().is_err() {
-        support::skip(&format!("{tool} is absent"));
-        return None;
-    }
-    Some(rig)
+    Rig::new(Method::PerfEvents).filter(|_| support::have(&[tool]))
 }
 
 #[test]

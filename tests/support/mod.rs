@@ -34,11 +34,29 @@ pub fn stderr(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into_owned()
 }
 
-/// Says that a test did not run, past the harness's capture of output.
+/// Says that a test cannot run on this processor or kernel, past the harness's capture of output.
 pub fn skip(reason: &str) {
     use std::io::Write;
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
+}
+
+/// Skips a test for want of something that can be installed, or fails it where `.ci/run` asks.
+#[track_caller]
+fn skip_without(tool: &str) {
+    let reason = format!("{tool} is absent; run scripts/install-test-tools");
+    let is_required = std::env::var_os("CYCLEMAP_TEST_REQUIRE_TOOLS").is_some();
+    assert!(!is_required, "{reason}");
+    skip(&reason);
+}
+
+/// Whether these commands are installed. If not, the test is skipped.
+#[track_caller]
+pub fn have(commands: &[&str]) -> bool {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let exists = |name| std::env::split_paths(&folders).any(|it| it.join(name).is_file());
+    let absent = commands.iter().find(|&&name| !exists(name));
+    absent.inspect(|name| skip_without(name)).is_none()
 }
 
 /// Settings for a property test that gives the same verdict every time. `PROPTEST_CASES` and
@@ -119,12 +137,16 @@ pub fn cuda12() -> Option<PathBuf> {
     test_tool("cuda12/nvidia")
 }
 
-/// Something that `scripts/test` installs. Where it is absent, the test reports itself skipped.
+/// Something that `scripts/test` installs in `target/tools`. Where it is absent, the test is skipped.
 pub fn test_tool(path: &str) -> Option<PathBuf> {
-    let path = repository("target/tools").join(path);
-    if !path.exists() {
-        skip(&format!("{} is absent; run scripts/test", path.display()));
-        return None;
+    installed(&format!("target/tools/{path}"))
+}
+
+/// The same for any path in the repository.
+pub fn installed(path: &str) -> Option<PathBuf> {
+    let found = Some(repository(path)).filter(|path| path.exists());
+    if found.is_none() {
+        skip_without(path);
     }
-    Some(path)
+    found
 }

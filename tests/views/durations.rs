@@ -9,9 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use cyclemap::profile::Profile;
 use serde_json::Value;
 
-use crate::exports::{duckdb, export, is_installed, number};
+use crate::exports::{duckdb, export, number};
 use crate::profiles::{self, GPU, altered, assert_close};
-use crate::support::{Sandbox, stdout, succeed};
+use crate::support::{Sandbox, have, stdout, succeed};
 
 const FILL: &str = "fill(float*)";
 const SHARE: f64 = 0.8;
@@ -169,14 +169,14 @@ fn the_page_ranks_and_draws_durations() {
 #[test]
 fn exports_carry_the_durations() {
     for_each_kind(|sandbox, file, _, ns| {
-        if is_installed("go") {
+        if have(&["go"]) {
             export(sandbox, file, "pprof", "out");
             let flags = ["tool", "pprof", "-top", "-noinlines", "-unit=ns", "out"];
             let top = stdout(&succeed(sandbox.command("go").args(flags)));
             assert_close(number(&top, "  fill", 0), ns);
             assert_close(number(&top, " total", 1), ns / SHARE);
         }
-        if is_installed("callgrind_annotate") {
+        if have(&["callgrind_annotate"]) {
             export(sandbox, file, "callgrind", "out");
             let flags = [
                 "--auto=no",

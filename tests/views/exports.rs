@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::profiles::{
     self, CPU, GPU, TRACE, altered, assert_close, function_row, poison, reported,
 };
-use crate::support::{Sandbox, repository, skip, stderr, stdout, succeed, test_tool};
+use crate::support::{Sandbox, have, repository, stderr, stdout, succeed, test_tool};
 
 const TIME: &str = "/time_ns/value";
 /// Each fixture, its device, and its hottest function.
@@ -16,14 +16,6 @@ const CASES: [(&str, &str, &str); 2] = [(CPU, "cpu", "add_columns"), (GPU, "gpu"
 
 pub fn export(sandbox: &Sandbox, file: &str, format: &str, output: &str) {
     succeed(&mut sandbox.cyclemap(&["export", file, "--to", format, "-o", output]));
-}
-
-pub fn is_installed(program: &str) -> bool {
-    let found = Command::new(program).arg("--version").output().is_ok();
-    if !found {
-        skip(&format!("{program} is not installed"));
-    }
-    found
 }
 
 /// The n-th number on the first line that holds `needle`, percentages aside.
@@ -40,7 +32,7 @@ pub fn number(text: &str, needle: &str, index: usize) -> f64 {
 
 #[test]
 fn pprof_reads_the_totals_and_the_call_graph() {
-    if !is_installed("go") {
+    if !have(&["go"]) {
         return;
     }
     let sandbox = Sandbox::default();
@@ -90,7 +82,7 @@ fn pprof_reads_the_totals_and_the_call_graph() {
 
 #[test]
 fn callgrind_annotate_reads_the_totals_and_the_call_graph() {
-    if !is_installed("callgrind_annotate") {
+    if !have(&["callgrind_annotate"]) {
         return;
     }
     let sandbox = Sandbox::default();
@@ -140,7 +132,7 @@ fn callgrind_annotate_reads_the_totals_and_the_call_graph() {
 
 #[test]
 fn perfettos_trace_processor_reads_the_kernels_and_the_call_trees() {
-    let (Some(python), true) = (test_tool("venv/bin/python"), is_installed("node")) else {
+    let (Some(python), true) = (test_tool("venv/bin/python"), have(&["node"])) else {
         return;
     };
     let locate = "import glob, sysconfig; \

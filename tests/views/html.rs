@@ -1,19 +1,16 @@
 //! The page, in headless Chromium. The scenarios are in `browser/scenarios.js`.
 
-use std::process::Command;
-
 use cyclemap::profile::watch::{Launch, Series, Watch};
 use cyclemap::profile::{Device, Pass, Profile, Run, RunId};
 use cyclemap::units::Nanos;
 
 use crate::profiles::{self, CPU, GPU, altered, poison};
-use crate::support::{Sandbox, repository, skip, succeed};
+use crate::support::{Sandbox, have, installed, repository, succeed};
 
 fn play(sandbox: &Sandbox, file: &str, scenario: &str) {
     succeed(&mut sandbox.cyclemap(&["html", file, "-o", "page.html"]));
-    let has_browser = Command::new("chromium").arg("--version").output().is_ok();
-    if !has_browser || !repository("node_modules/puppeteer-core").exists() {
-        return skip("it takes chromium, and `npm ci`");
+    if !have(&["chromium", "node"]) || installed("node_modules/puppeteer-core").is_none() {
+        return;
     }
     let script = repository("tests/views/browser/scenarios.js");
     succeed(

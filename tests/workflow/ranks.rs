@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{Sandbox, skip, stderr, stdout, succeed};
+use crate::support::{Sandbox, have, stderr, stdout, succeed};
 use crate::{nested_loops, row_with, warning_codes};
 
 const CYCLEMAP: &str = env!("CARGO_BIN_EXE_cyclemap");
@@ -11,8 +11,7 @@ const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --mca btl self,
                       --mca pml ob1 --mca mpi_yield_when_idle 1 -n 4";
 
 fn mpi_program(sandbox: &Sandbox) -> Option<String> {
-    if Command::new("mpicc").arg("--version").output().is_err() {
-        skip("Open MPI is not installed");
+    if !have(&["mpicc", "mpirun"]) {
         return None;
     }
     Some(sandbox.compile(
