@@ -42,7 +42,7 @@ pub extern "C" fn on_signal(thread: &mut Thread, frame: &mut Frame, handler_mask
 
     // The thread was not in the runtime, so it does not hold the lock.
     let mut process = process::lock();
-    if process.cache.is_stub(context.rip) {
+    if process.cache.is_exit_stub(context.rip) {
         drop(process);
         defer(thread, context, info);
     }

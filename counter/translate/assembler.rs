@@ -41,7 +41,7 @@ pub mod byte {
 use byte::*;
 
 pub const JUMP_BYTES: u64 = 5;
-pub const STUB_BYTES: u64 = 12 + JUMP_BYTES;
+pub const EXIT_STUB_BYTES: u64 = 12 + JUMP_BYTES;
 const CACHE_LINE: u64 = 64;
 
 /// ModRM's and SIB's special register numbers.
@@ -328,7 +328,7 @@ impl Assembler {
     /// mov dword gs:[exit], number
     /// jmp runtime
     /// ```
-    pub fn stub(&mut self, number: u32, runtime: u64) {
+    pub fn exit_stub(&mut self, number: u32, runtime: u64) {
         self.with_thread(REX, MOV_STORE_IMMEDIATE, 0, offset_of!(Thread, exit));
         self.put(number.to_le_bytes());
         self.jump(runtime);

@@ -89,8 +89,8 @@ impl Body<'_> {
     }
 
     /// The next exit's stub.
-    fn stub(&self) -> u64 {
-        self.cache.space.stub(self.next_exit)
+    fn exit_stub(&self) -> u64 {
+        self.cache.space.exit_stub(self.next_exit)
     }
 
     /// Notes that the next exit's jump has just been written.
@@ -102,24 +102,24 @@ impl Body<'_> {
 
     /// `jmp exit`
     fn jump_exit(&mut self) {
-        let stub = self.stub();
+        let exit_stub = self.exit_stub();
         self.cache
             .mark(State::new(self.next_exit, 0, Place::AtExit));
         self.cache.space.hot.align_for_redirect(JUMP_BYTES);
-        self.cache.space.hot.jump(stub);
+        self.cache.space.hot.jump(exit_stub);
         self.end_exit(false);
     }
 
     /// `jcc exit`
     fn branch(&mut self, instruction: &Instruction) {
-        let stub = self.stub();
+        let exit_stub = self.exit_stub();
         if self.cache.space.hot.align_for_redirect(1 + JUMP_BYTES) {
             self.mark(instruction.ip(), Place::Fixed);
         }
         // iced numbers the conditions as the opcodes do, but from 1. The lowest bit negates one.
         let condition = instruction.condition_code() as u8 - 1;
         let negation = u8::from(self.plan.inverts(instruction));
-        self.cache.space.hot.branch(condition ^ negation, stub);
+        self.cache.space.hot.branch(condition ^ negation, exit_stub);
         self.end_exit(true);
         self.mark(instruction.next_ip(), Place::Copied);
     }
@@ -161,7 +161,7 @@ impl Body<'_> {
     /// mov gs:[spill], rcx
     /// mov gs:[spill], r11
     /// pop r11    (or mov r11, operand; and for a call, push the return address)
-    /// (jump to the door for r11)
+    /// (jump to the entry stub for r11)
     /// ```
     fn indirect(&mut self, instruction: &Instruction, kind: Kind) {
         self.borrow_registers(instruction.ip());
@@ -186,7 +186,7 @@ impl Body<'_> {
     /// ```text
     ///     (rcx = r11 - expected)
     ///     jrcxz 1f
-    ///     (count a departure, and jump to the door for r11)
+    ///     (count a departure, and jump to the entry stub for r11)
     /// 1:  mov rcx, gs:[spill]
     ///     mov r11, gs:[spill]
     /// ```
@@ -212,7 +212,9 @@ impl Body<'_> {
             self.state(self.plan.start, Place::AtIndirectTarget)
                 .with_spilled(&BORROWED),
         );
-        self.cache.lookup.jump_to_door(&mut self.cache.space.hot);
+        self.cache
+            .lookup
+            .jump_to_entry_stub(&mut self.cache.space.hot);
     }
 
     fn borrow_registers(&mut self, rip: u64) {
@@ -234,12 +236,12 @@ impl Body<'_> {
     ///     mov rcx, next
     /// ```
     fn system_call(&mut self, instruction: &Instruction, bytes: [u8; 16]) {
-        let stub = self.stub();
+        let exit_stub = self.exit_stub();
         self.mark(instruction.ip(), Place::Fixed);
         self.cache
             .lookup
             .test_system_call(&mut self.cache.space.hot);
-        self.cache.space.hot.jump_unless_rcx_is_zero(stub);
+        self.cache.space.hot.jump_unless_rcx_is_zero(exit_stub);
         self.end_exit(false);
         self.cache
             .space
@@ -262,7 +264,7 @@ impl Body<'_> {
     fn compare_with_original(&mut self) {
         /// As many as a short jump can come back from.
         const PIECES_PER_EXIT: usize = 3;
-        let (stub, start) = (self.stub(), self.plan.start);
+        let (exit_stub, start) = (self.exit_stub(), self.plan.start);
         self.borrow_registers(start);
         let mut way_out = 0;
         let pieces = aligned_pieces(start..self.plan.end());
@@ -270,7 +272,7 @@ impl Body<'_> {
             if piece % PIECES_PER_EXIT == 0 {
                 self.cache.space.hot.put([JMP_SHORT, JUMP_BYTES as u8]);
                 way_out = self.cache.space.hot.here();
-                self.cache.space.hot.jump(stub);
+                self.cache.space.hot.jump(exit_stub);
             }
             let (rex, load): (u8, &[u8]) = match width {
                 8 => (REX_W, &[MOV_LOAD]),

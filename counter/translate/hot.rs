@@ -12,7 +12,7 @@ use super::{Cache, Entrance, Exit, ExitKind};
 use crate::layout::NONE;
 use crate::thread::Thread;
 
-/// A trace is hot when a door's counter reaches this bit. Lower bits make so many paths in a
+/// A trace is hot when an entry stub's counter reaches this bit. Lower bits make so many paths in a
 /// compiler that they cost more than they save.
 pub const HOT_BIT: usize = 15;
 const MAX_LEGS: usize = 16;
@@ -42,7 +42,7 @@ enum Way {
 }
 
 impl Cache {
-    /// Whether an exit must have a door that notices when `to` gets hot. Paths start only at the
+    /// Whether an exit needs an entry stub that notices when `to` gets hot. Paths start only at the
     /// tops of loops, at the exits of other paths, and at the targets of indirect branches.
     pub(super) fn watches(&self, exit: &Exit, to: u32) -> bool {
         let from = &self.traces[exit.trace as usize];
@@ -77,13 +77,13 @@ impl Cache {
         });
     }
 
-    /// Keeps the figures that later paths need, since its doors will be used no more.
+    /// Keeps the figures that later paths need, since its entry stubs will be used no more.
     fn close_trial(&mut self, thread: &Thread, trial: u32) {
         let entries = self.entries(thread, trial, MAX_FLOWS);
         let mut linked = self.traces[trial as usize].first_linked;
         while let Some(&exit) = self.exits.get(linked as usize) {
             let closed = &mut self.exits[linked as usize];
-            (closed.earlier_uses, closed.door) = (uses(thread, &exit), None);
+            (closed.earlier_uses, closed.entry_stub) = (uses(thread, &exit), None);
             linked = exit.next_linked;
         }
         let trace = &mut self.traces[trial as usize];
@@ -188,7 +188,7 @@ impl Cache {
         let mut linked = trace.first_linked;
         while let Some(exit) = self.exits.get(linked as usize) {
             let mut through_exit = uses(thread, exit);
-            if exit.door.is_none() && flows > 0 {
+            if exit.entry_stub.is_none() && flows > 0 {
                 let exits = self.exits_of(exit.trace);
                 let others = exits.map(|other| uses(thread, &self.exit(other)));
                 let source = self.entries(thread, exit.trace, flows - 1);
@@ -201,9 +201,11 @@ impl Cache {
     }
 }
 
-/// How often the thread has gone through an exit's doors.
+/// How often the thread has gone through an exit's entry stubs.
 fn uses(thread: &Thread, exit: &Exit) -> u32 {
-    let counter = exit.door.map_or(NONE, |door| door.counter);
+    let counter = exit
+        .entry_stub
+        .map_or(NONE, |entry_stub| entry_stub.counter);
     exit.earlier_uses.saturating_add(value(thread, counter))
 }
 

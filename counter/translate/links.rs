@@ -17,11 +17,13 @@ impl Cache {
     pub fn follow(&mut self, thread: &mut Thread, exit: u32) -> Result<u64, Obstacle> {
         let Exit {
             is_linked,
-            door,
+            entry_stub,
             to,
             ..
         } = self.exit(exit);
-        if is_linked && door.is_some_and(|door| self.is_hot(thread, to, door.counter)) {
+        if is_linked
+            && entry_stub.is_some_and(|entry_stub| self.is_hot(thread, to, entry_stub.counter))
+        {
             self.replace_by_path(thread, to, Entrance::Exit(exit));
         }
         if !self.exit(exit).is_linked
@@ -31,8 +33,8 @@ impl Cache {
             return Err(obstacle);
         }
         let exit = self.exit(exit);
-        if let Some(door) = exit.door {
-            thread.count(door.counter);
+        if let Some(entry_stub) = exit.entry_stub {
+            thread.count(entry_stub.counter);
         }
         Ok(self.space.address(self.traces[exit.to as usize].body))
     }
@@ -40,21 +42,23 @@ impl Cache {
     fn link(&mut self, id: u32) -> Result<(), Obstacle> {
         let to = self.find_or_translate(self.exit(id).target, Entrance::Exit(id))?;
         if self.exit(id).to != to && !self.pass_count_on(id, to) {
-            self.write_door(id, to);
+            self.write_entry_stub(id, to);
             self.jump_to_body(to);
         }
         let (exit, trace) = (&mut self.exits[id as usize], &mut self.traces[to as usize]);
         exit.is_linked = true;
         exit.next_linked = core::mem::replace(&mut trace.first_linked, id);
-        let way_in = exit.door.map_or(trace.body, |door| door.offset.get());
+        let way_in = exit
+            .entry_stub
+            .map_or(trace.body, |entry_stub| entry_stub.offset.get());
         self.redirect(id, self.space.address(way_in));
         Ok(())
     }
 
-    /// Lets an exit lead to `to` without a door, if its count can be derived: it must be a
+    /// Lets an exit lead to `to` without an entry stub, if its count can be derived: it must be a
     /// trace's end, the trace can have one such link, and those must not form a cycle.
     pub(super) fn pass_count_on(&mut self, id: u32, to: u32) -> bool {
-        /// Longer chains get a door, which bounds the work here.
+        /// Longer chains get an entry stub, which bounds the work here.
         const LONGEST_CHAIN: usize = 128;
         let exit = self.exit(id);
         let has_flow = self.traces[exit.trace as usize].flows_to != NONE;
@@ -71,7 +75,7 @@ impl Cache {
         }
         self.flow(exit.trace, to);
         let exit = &mut self.exits[id as usize];
-        (exit.to, exit.door) = (to, None);
+        (exit.to, exit.entry_stub) = (to, None);
         true
     }
 
@@ -116,13 +120,13 @@ impl Cache {
             Stage::Replaced { .. } | Stage::Head { .. } => {}
         }
         self.by_start.remove(&trace.start);
-        if trace.indirect_door != NONE {
+        if trace.indirect_entry != NONE {
             self.lookup
-                .remove(trace.start, self.space.address(trace.indirect_door));
+                .remove(trace.start, self.space.address(trace.indirect_entry));
         }
         let mut linked = core::mem::replace(&mut trace.first_linked, NONE);
         while linked != NONE {
-            self.redirect(linked, self.space.stub(linked));
+            self.redirect(linked, self.space.exit_stub(linked));
             let exit = &mut self.exits[linked as usize];
             exit.is_linked = false;
             linked = exit.next_linked;

@@ -1,4 +1,4 @@
-//! Whether the flags that a door changes are overwritten before anything reads them.
+//! Whether the flags that an entry stub changes are overwritten before anything reads them.
 
 use iced_x86::{Code, FlowControl, Instruction, Register, RflagsBits};
 

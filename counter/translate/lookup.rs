@@ -13,9 +13,9 @@ const BELOW_PROGRAMS: u64 = 0x16_0000;
 
 #[repr(C)]
 struct Tables {
-    /// The first door of a chain. Just before each door is a `jmp` to the next, and the last
+    /// The first entry stub of a chain. Just before each is a `jmp` to the next, and the last
     /// leads to the runtime.
-    doors: [u64; ENTRIES],
+    entry_stubs: [u64; ENTRIES],
     is_intercepted: [u8; ENTRIES],
 }
 
@@ -38,7 +38,7 @@ impl Lookup {
             reserve(BELOW_PROGRAMS, MAP_FIXED_NOREPLACE).or_else(|_| reserve(0, MAP_32BIT))?;
         // SAFETY: the memory is new, and zeros are valid.
         let tables = unsafe { &mut *(address as *mut Tables) };
-        tables.doors.fill(miss);
+        tables.entry_stubs.fill(miss);
         for &number in intercepted {
             tables.is_intercepted[number as usize] = 1;
         }
@@ -47,10 +47,10 @@ impl Lookup {
 
     /// ```text
     /// movzx ecx, r11w
-    /// jmp [doors + 8 * rcx]
+    /// jmp [entry_stubs + 8 * rcx]
     /// ```
-    pub fn jump_to_door(&self, code: &mut Assembler) {
-        let table = Memory::at(self.tables.doors.as_ptr() as i32);
+    pub fn jump_to_entry_stub(&self, code: &mut Assembler) {
+        let table = Memory::at(self.tables.entry_stubs.as_ptr() as i32);
         code.low_word_to_rcx(R11);
         code.with_memory(
             REX,
@@ -78,25 +78,26 @@ impl Lookup {
         self.miss
     }
 
-    pub fn insert(&mut self, target: u64, door: u64) {
-        if self.chain(target).any(|listed| listed == door) {
+    pub fn insert(&mut self, target: u64, entry_stub: u64) {
+        if self.chain(target).any(|listed| listed == entry_stub) {
             return;
         }
-        // SAFETY: every door follows a jump that was aligned for this.
-        unsafe { assembler::redirect(door, false, *self.head(target)) };
-        self.set_head(target, door);
+        // SAFETY: every entry stub follows a jump that was aligned for this.
+        unsafe { assembler::redirect(entry_stub, false, *self.head(target)) };
+        self.set_head(target, entry_stub);
     }
 
-    pub fn remove(&mut self, target: u64, door: u64) {
+    pub fn remove(&mut self, target: u64, entry_stub: u64) {
         // SAFETY: as in `insert`.
-        let next = unsafe { assembler::jump_target(door) };
-        if *self.head(target) == door {
+        let next = unsafe { assembler::jump_target(entry_stub) };
+        if *self.head(target) == entry_stub {
             return self.set_head(target, next);
         }
         // SAFETY: as in `insert`.
         unsafe {
             let mut chain = self.chain(target);
-            if let Some(before) = chain.find(|&listed| assembler::jump_target(listed) == door) {
+            if let Some(before) = chain.find(|&listed| assembler::jump_target(listed) == entry_stub)
+            {
                 assembler::redirect(before, false, next);
             }
         }
@@ -104,19 +105,21 @@ impl Lookup {
 
     fn chain(&self, target: u64) -> impl Iterator<Item = u64> + use<> {
         let miss = self.miss;
-        let door = move |address| (address != miss).then_some(address);
+        let entry_stub = move |address| (address != miss).then_some(address);
         // SAFETY: as in `insert`.
-        let next = move |&listed: &u64| door(unsafe { assembler::jump_target(listed) });
-        core::iter::successors(door(*self.head(target)), next)
+        let next = move |&listed: &u64| entry_stub(unsafe { assembler::jump_target(listed) });
+        core::iter::successors(entry_stub(*self.head(target)), next)
     }
 
     fn head(&self, target: u64) -> &u64 {
-        &self.tables.doors[target as usize % ENTRIES]
+        &self.tables.entry_stubs[target as usize % ENTRIES]
     }
 
-    fn set_head(&mut self, target: u64, door: u64) {
+    fn set_head(&mut self, target: u64, entry_stub: u64) {
         core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Release);
         // SAFETY: it is a reference. Other threads read the entry, so it takes a single store.
-        unsafe { (&raw mut self.tables.doors[target as usize % ENTRIES]).write_volatile(door) };
+        unsafe {
+            (&raw mut self.tables.entry_stubs[target as usize % ENTRIES]).write_volatile(entry_stub)
+        };
     }
 }

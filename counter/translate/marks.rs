@@ -112,8 +112,8 @@ impl Cache {
     }
 
     /// Whether translated code is at `address` on its way to the runtime.
-    pub fn is_stub(&self, address: u64) -> bool {
-        self.space.holds_stub(address)
+    pub fn is_exit_stub(&self, address: u64) -> bool {
+        self.space.holds_exit_stub(address)
     }
 
     /// `None` if the address is not in the hot code.

@@ -2,11 +2,12 @@
 //!
 //! A *trace* is a run of consecutive instructions. It goes on through conditional branches that
 //! fall through, and ends at any other transfer. Its *body* is a copy of those instructions, in
-//! which each transfer has become an *exit*. An exit leads to the runtime until it is linked.
+//! which each transfer has become an *exit*. Until it is linked, an exit leads through its
+//! *exit stub* to the runtime.
 //!
-//! Bodies count nothing. Counting is done in *doors*, a few instructions that lead into a body:
+//! Bodies count nothing. That is done in *entry stubs*, a few instructions that lead into a body:
 //! one for each conditional exit that has been taken, and one for all indirect branches to the
-//! trace. A direct jump or call needs no door, since it passes on whatever is left of its trace's
+//! trace. A direct jump or call needs none, since it passes on whatever is left of its trace's
 //! count. So a branch that is never taken costs nothing, and every count follows by subtraction.
 //!
 //! A trace that turns out to be `hot` is replaced by a *path*: copies of the traces that usually
@@ -17,7 +18,7 @@
 mod assembler;
 mod body;
 mod decode;
-mod doors;
+mod entry_stubs;
 mod hot;
 mod links;
 mod liveness;
@@ -37,7 +38,7 @@ use crate::regions::Regions;
 use crate::thread::Thread;
 use crate::thread::register::{R11, RCX};
 use decode::Plan;
-use doors::Door;
+use entry_stubs::EntryStub;
 use lookup::Lookup;
 use marks::Marks;
 pub use marks::Rip;
@@ -46,7 +47,7 @@ use traces::{Stage, Trace};
 
 /// The registers that indirect branches and checks of code borrow.
 pub const BORROWED: [usize; 2] = [RCX, R11];
-/// In place of an exit: an indirect branch found no door. Its target is in r11.
+/// In place of an exit: an indirect branch found no entry stub. Its target is in r11.
 pub const LOOKUP_MISS: u32 = NONE;
 
 const MAX_TRACES: usize = 1 << 21;
@@ -93,8 +94,8 @@ pub struct Exit {
     site: u32,
     /// The trace that it leads to, or last led to.
     to: u32,
-    door: Option<Door>,
-    /// About how often it was used before its present door, to tell which way is usual.
+    entry_stub: Option<EntryStub>,
+    /// About how often it was used before its present entry stub, to tell which way is usual.
     earlier_uses: u32,
     /// The next linked exit that leads to the same trace.
     next_linked: u32,
@@ -150,7 +151,7 @@ impl Cache {
         Ok(Cache {
             ledger,
             regions: Regions::default(),
-            lookup: Lookup::new(space.stub(LOOKUP_MISS), intercepted)?,
+            lookup: Lookup::new(space.exit_stub(LOOKUP_MISS), intercepted)?,
             space,
             marks: Marks::with_capacity(MAX_MARKS),
             traces: Vec::with_capacity(MAX_TRACES),
@@ -267,7 +268,7 @@ impl Cache {
     }
 }
 
-/// How control first reaches a trace. That way's door is put just before the body.
+/// How control first reaches a trace. That way's entry stub is put just before the body.
 #[derive(Clone, Copy)]
 enum Entrance {
     Runtime,

@@ -1,14 +1,14 @@
 //! The memory that holds translated code:
 //!
 //! ```text
-//! hot code | literals | stubs
+//! hot code | literals | exit stubs
 //! ```
 //!
 //! It is reserved just before the program is loaded, so that the program and its libraries land
 //! within reach of a 32-bit displacement. Nothing in it is ever moved or freed.
 
 use super::assembler::byte::{GROUP_5, JMP_INDIRECT, REX};
-use super::assembler::{Assembler, STUB_BYTES};
+use super::assembler::{Assembler, EXIT_STUB_BYTES};
 use super::{LOOKUP_MISS, MAX_EXITS};
 use crate::base::pages::{self, Advice, READ_WRITE};
 use crate::base::sys::{Outcome, PROT_EXEC};
@@ -16,9 +16,9 @@ use crate::switch;
 
 const HOT_BYTES: u64 = 256 << 20;
 const LITERAL_BYTES: u64 = 32 << 20;
-/// The first two stubs' places hold the way to the runtime and the stub for lookup misses.
-const STUBS_BYTES: u64 = (MAX_EXITS as u64 + 2) * STUB_BYTES;
-/// More than one trace and its doors can need.
+/// The first two places hold the way to the runtime and the exit stub for lookup misses.
+const EXIT_STUBS_BYTES: u64 = (MAX_EXITS as u64 + 2) * EXIT_STUB_BYTES;
+/// More than one trace and its entry stubs can need.
 const HEADROOM: u64 = 64 << 10;
 /// Small programs would only pay for clearing a huge page.
 const SMALL_PAGE_BYTES: u64 = 512 << 10;
@@ -32,7 +32,7 @@ pub struct Space {
 
 impl Space {
     pub fn new() -> Outcome<Space> {
-        let length = HUGE_PAGE + HOT_BYTES + LITERAL_BYTES + STUBS_BYTES;
+        let length = HUGE_PAGE + HOT_BYTES + LITERAL_BYTES + EXIT_STUBS_BYTES;
         let reserved = pages::reserve(0, length, READ_WRITE | PROT_EXEC, 0)?;
         let huge = (reserved + SMALL_PAGE_BYTES).next_multiple_of(HUGE_PAGE);
         let start = huge - SMALL_PAGE_BYTES;
@@ -45,9 +45,14 @@ impl Space {
             next_literal: start + HOT_BYTES,
         };
         let runtime = space.literal(switch::runtime_entry());
-        // SAFETY: the first place among the stubs is kept for this `jmp [runtime]`.
-        unsafe { Assembler::at(space.stubs()) }.with_nearby(REX, &[GROUP_5], JMP_INDIRECT, runtime);
-        space.write_stub(LOOKUP_MISS);
+        // SAFETY: the first place among the exit stubs is kept for this `jmp [runtime]`.
+        unsafe { Assembler::at(space.exit_stubs()) }.with_nearby(
+            REX,
+            &[GROUP_5],
+            JMP_INDIRECT,
+            runtime,
+        );
+        space.write_exit_stub(LOOKUP_MISS);
         Ok(space)
     }
 
@@ -67,13 +72,13 @@ impl Space {
         (self.hot.here() - self.start) as u32
     }
 
-    pub fn holds_stub(&self, address: u64) -> bool {
-        (self.stubs()..self.stubs() + STUBS_BYTES).contains(&address)
+    pub fn holds_exit_stub(&self, address: u64) -> bool {
+        (self.exit_stubs()..self.exit_stubs() + EXIT_STUBS_BYTES).contains(&address)
     }
 
     pub fn is_nearly_full(&self) -> bool {
         self.hot.here() + HEADROOM > self.start + HOT_BYTES
-            || self.next_literal + HEADROOM > self.stubs()
+            || self.next_literal + HEADROOM > self.exit_stubs()
     }
 
     /// Stores a constant, and returns its address.
@@ -85,16 +90,16 @@ impl Space {
     }
 
     /// Where an exit leads while it is not linked.
-    pub fn stub(&self, exit: u32) -> u64 {
-        self.stubs() + u64::from(exit.wrapping_add(2)) * STUB_BYTES
+    pub fn exit_stub(&self, exit: u32) -> u64 {
+        self.exit_stubs() + u64::from(exit.wrapping_add(2)) * EXIT_STUB_BYTES
     }
 
-    pub fn write_stub(&self, exit: u32) {
+    pub fn write_exit_stub(&self, exit: u32) {
         // SAFETY: there is a place for each of the most exits that the cache allows.
-        unsafe { Assembler::at(self.stub(exit)) }.stub(exit, self.stubs());
+        unsafe { Assembler::at(self.exit_stub(exit)) }.exit_stub(exit, self.exit_stubs());
     }
 
-    fn stubs(&self) -> u64 {
+    fn exit_stubs(&self) -> u64 {
         self.start + HOT_BYTES + LITERAL_BYTES
     }
 }

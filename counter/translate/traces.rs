@@ -1,4 +1,4 @@
-//! Turns plans into traces: their records, their exits, and the door that goes before them.
+//! Turns plans into traces: their records, their exits, and the entry stub that goes before them.
 
 use core::ops::Range;
 
@@ -30,7 +30,7 @@ pub struct Trace {
     pub length: u16,
     /// Of its last instruction.
     pub last_kind: Kind,
-    /// Whether a door may change the flags.
+    /// Whether an entry stub may change the flags.
     pub flags_are_dead: bool,
     pub is_retired: bool,
     /// Its exits are numbered on from here, in the order in which the body has them.
@@ -39,8 +39,8 @@ pub struct Trace {
     pub flows_to: u32,
     /// Counts entries by indirect branches and from the runtime.
     pub arrivals: u32,
-    /// The door for indirect branches, as an offset in the hot code.
-    pub indirect_door: u32,
+    /// The entry stub for indirect branches, as an offset in the hot code.
+    pub indirect_entry: u32,
     pub first_linked: u32,
     /// The traces that start in a page form a list, which retired ones leave lazily.
     pub is_in_page_list: bool,
@@ -52,7 +52,7 @@ impl Trace {
         self.start + u64::from(self.length)
     }
 
-    /// Whether its doors notice when it gets hot, which they do with the flags.
+    /// Whether its entry stubs notice when it gets hot, which they do with the flags.
     pub fn is_watched(&self) -> bool {
         self.stage == Stage::Trial && self.flags_are_dead
     }
@@ -75,7 +75,7 @@ impl Cache {
             self.add_exits(plan, trace, trace == last);
         }
         (head..last).for_each(|trace| self.flow(trace, trace + 1));
-        self.write_first_door(head, last, entrance);
+        self.write_first_entry_stub(head, last, entrance);
         for (index, plan) in plans.iter().enumerate() {
             self.write_body(plan, head + index as u32, plans.get(index + 1));
         }
@@ -88,8 +88,8 @@ impl Cache {
         self.traces[trace as usize].first_exit..end
     }
 
-    /// One door needs no jump to the body. That is a loop's, or else the one that is in use.
-    fn write_first_door(&mut self, head: u32, last: u32, entrance: Entrance) {
+    /// One entry stub needs no jump to the body. That is a loop's, or else the one that is in use.
+    fn write_first_entry_stub(&mut self, head: u32, last: u32, entrance: Entrance) {
         let back_edge = self.exits_of(last).rfind(|&exit| {
             let exit = self.exit(exit);
             exit.target == self.traces[head as usize].start
@@ -100,12 +100,12 @@ impl Cache {
                 if matches!(self.traces[head as usize].stage, Stage::Head { .. }) {
                     self.space.hot.skip_to_cache_line();
                 }
-                self.write_door(back_edge, head)
+                self.write_entry_stub(back_edge, head)
             }
             (None, Entrance::Exit(exit)) if !self.pass_count_on(exit, head) => {
-                self.write_door(exit, head)
+                self.write_entry_stub(exit, head)
             }
-            (None, Entrance::Indirect) => self.write_indirect_door(head),
+            (None, Entrance::Indirect) => self.write_indirect_entry(head),
             (None, _) => {}
         }
     }
@@ -125,7 +125,7 @@ impl Cache {
             first_exit: self.exits.len() as u32,
             flows_to: NONE,
             arrivals: NONE,
-            indirect_door: NONE,
+            indirect_entry: NONE,
             first_linked: NONE,
             is_in_page_list: false,
             next_in_page: NONE,
@@ -135,7 +135,7 @@ impl Cache {
     /// Only the last trace of a path has an exit at its end.
     fn add_exits(&mut self, plan: &Plan, trace: u32, is_last: bool) {
         let mut add = |kind, position_at: u64, target, is_taken| {
-            self.space.write_stub(self.exits.len() as u32);
+            self.space.write_exit_stub(self.exits.len() as u32);
             self.exits.push(Exit {
                 target,
                 trace,
@@ -146,7 +146,7 @@ impl Cache {
                 is_linked: false,
                 site: NONE,
                 to: NONE,
-                door: None,
+                entry_stub: None,
                 earlier_uses: 0,
                 next_linked: NONE,
             });

@@ -132,7 +132,7 @@ impl Generator {
             7 => {
                 let (counter, turns) = (data(LOOP_COUNTERS + 8 * self.labels), 2 + self.below(3));
                 self.line(format!("mov qword ptr {counter}, {turns}\n{label}:"));
-                // `inc` keeps the carry, so a door at the top of this loop must keep it too.
+                // `inc` keeps the carry, so an entry stub at the top of this loop must keep it too.
                 if self.below(2) == 0 {
                     self.line(format!("inc {register}\nadc {register}, {register}"));
                 }

@@ -1,6 +1,6 @@
 //! Runs a program under the counter, which is the separate program in `counter/`.
 
-mod bookkeeper;
+mod accumulator;
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
@@ -13,7 +13,7 @@ use super::{Collector, Program};
 use crate::recording::RunFolder;
 use crate::recording::counts::layout::{FOLDER_VARIABLE, PROGRAM_VARIABLE};
 use crate::warning::Warning;
-use bookkeeper::Bookkeeper;
+use accumulator::Accumulator;
 
 /// How often to look for the ledgers of finished processes.
 const ROUND: Duration = Duration::from_millis(500);
@@ -22,7 +22,7 @@ const ROUND: Duration = Duration::from_millis(500);
 pub struct Counter {
     folder: Option<RunFolder>,
     /// Dropping the sender ends the thread.
-    worker: Option<(Sender<()>, JoinHandle<Bookkeeper>)>,
+    worker: Option<(Sender<()>, JoinHandle<Accumulator>)>,
 }
 
 impl Collector for Counter {
@@ -37,18 +37,18 @@ impl Collector for Counter {
     }
 
     fn started(&mut self, _pid: u32) -> Result<()> {
-        let mut bookkeeper =
-            Bookkeeper::new(self.folder.take().context("the counter was not prepared")?);
+        let mut accumulator =
+            Accumulator::new(self.folder.take().context("the counter was not prepared")?);
         let (stop, stopped) = mpsc::channel();
         let work = move || {
             let mut pause = ROUND;
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 let start = Instant::now();
-                // A ledger that cannot be settled now stays, and is tried again at the end.
-                let _ = bookkeeper.settle_finished();
+                // A ledger that cannot be added now stays, and is tried again at the end.
+                let _ = accumulator.add_finished();
                 pause = ROUND.max(start.elapsed());
             }
-            bookkeeper
+            accumulator
         };
         let worker = thread::Builder::new()
             .spawn(work)
@@ -62,10 +62,10 @@ impl Collector for Counter {
             return Ok(Vec::new());
         };
         drop(stop);
-        let mut bookkeeper = worker
+        let mut accumulator = worker
             .join()
             .map_err(|_| anyhow!("adding up the counts failed"))?;
-        bookkeeper.settle_all()?;
-        Ok(bookkeeper.warnings())
+        accumulator.add_all()?;
+        Ok(accumulator.warnings())
     }
 }

@@ -3,7 +3,6 @@
 mod attach;
 mod clock;
 mod descriptors;
-mod doubt;
 mod options;
 mod perf;
 pub(super) mod procfs;
@@ -12,6 +11,7 @@ pub(super) mod records;
 mod refusal;
 mod tracer;
 mod unwind;
+mod warning;
 
 use anyhow::{Result, anyhow, bail};
 
@@ -21,11 +21,11 @@ use crate::recording::cpu::Source;
 use crate::warning::Warning;
 pub use attach::attach;
 use descriptors::RaisedLimit;
-use doubt::Doubt;
 pub use options::Options;
 use perf::TimeEvent;
 pub use recorder::perf_map;
 use tracer::Handshake;
+use warning::SamplingWarning;
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -154,7 +154,9 @@ impl Collector for Sampler {
             _ => Ok(()),
         };
         Ok(Vec::from_iter(
-            written.err().map(|error| Doubt::NotWritten(error).into()),
+            written
+                .err()
+                .map(|error| SamplingWarning::NotWritten(error).into()),
         ))
     }
 }

@@ -69,11 +69,11 @@ pub struct Events {
     /// Time events with a longer period. Changing a period would not reach inherited events.
     slow: Vec<Counter>,
     relaxed: bool,
-    residence: Option<Residence>,
+    core_clocks: Option<CoreClocks>,
 }
 
 /// Counts the CPU time on all cores and on those with rings, where some have none.
-struct Residence {
+struct CoreClocks {
     anywhere: Counter,
     observed: Vec<Counter>,
 }
@@ -137,7 +137,7 @@ impl Events {
             let clock = Attributes::software(abi::PERF_COUNT_SW_TASK_CLOCK).inherited();
             let open = |core| clock.enabled_by_exec(at_exec).open(task.tid, core);
             let observed = request.cores.iter().map(|&core| open(Some(core)));
-            self.residence = Some(Residence {
+            self.core_clocks = Some(CoreClocks {
                 observed: observed.collect::<io::Result<_>>()?,
                 anywhere: open(None)?,
             });
@@ -208,7 +208,7 @@ impl Events {
 
     /// The CPU time on cores without rings, once sampling has stopped.
     pub fn time_elsewhere(&self) -> Option<Nanos> {
-        let Residence { anywhere, observed } = self.residence.as_ref()?;
+        let CoreClocks { anywhere, observed } = self.core_clocks.as_ref()?;
         let observed = observed.iter().map(|counter| counter.value().ok());
         Some(Nanos(
             anywhere
@@ -238,9 +238,9 @@ impl Events {
         let others = others.map(|(counter, _)| (counter, enabled));
         let roots = self.roots.iter().map(|(_, counter)| (counter, enabled));
         // The time on all cores is counted within that on the observed ones, so it is never more.
-        let residence = self.residence.iter();
+        let core_clocks = self.core_clocks.iter();
         let mut clocks =
-            Vec::from_iter(residence.flat_map(|it| it.observed.iter().chain([&it.anywhere])));
+            Vec::from_iter(core_clocks.flat_map(|it| it.observed.iter().chain([&it.anywhere])));
         if !enabled {
             clocks.reverse();
         }

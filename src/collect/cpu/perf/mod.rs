@@ -5,8 +5,8 @@ mod events;
 mod plan;
 mod reader;
 mod ring;
-mod scribe;
 mod source;
+mod worker;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -14,9 +14,9 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
 use super::clock::ClockProbe;
-use super::doubt::Doubt;
 use super::recorder::{Origin, Recorder};
 use super::records::Task;
+use super::warning::SamplingWarning;
 use super::{Options, Target, descriptors, procfs};
 use crate::collect::host::monotonic_now;
 use crate::recording::RunFolder;
@@ -24,8 +24,8 @@ use crate::recording::cpu::{CpuFrame, Event, Source};
 use events::{Begin, Events, Request};
 use plan::Plan;
 use reader::Reader;
-use scribe::Scribe;
 pub use source::TimeEvent;
+use worker::Worker;
 
 const TIME_EVENT: u16 = 0;
 const RETIRED_EVENT: u16 = 1;
@@ -93,14 +93,14 @@ impl Session {
         let mut recorder = Recorder::new(folder, Origin::Live)?;
         describe_events(&mut recorder, event, plan, options);
         if options.stacks && plan.stack_bytes == 0 {
-            recorder.push(&Doubt::NoRoomForStacks.frame());
+            recorder.push(&SamplingWarning::NoRoomForStacks.frame());
         }
         if begin == Begin::Running {
             opened.introduce(&mut recorder);
         }
         let reader = Reader {
             events: opened.events,
-            scribe: Scribe::start(recorder)?,
+            worker: Worker::start(recorder)?,
             clock: ClockProbe::start()?,
             interval: plan.read_interval(),
             span: options.span_from(monotonic_now()),

@@ -10,20 +10,20 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::events::{Content, Events, RELAXATION};
-use super::scribe::Scribe;
+use super::worker::Worker;
 use super::{RETIRED_EVENT, TIME_EVENT};
 use crate::collect::cpu::clock::ClockProbe;
-use crate::collect::cpu::doubt::Doubt;
 use crate::collect::cpu::procfs;
 use crate::collect::cpu::recorder::Recorder;
 use crate::collect::cpu::records::{Change, Record, Sample};
+use crate::collect::cpu::warning::SamplingWarning;
 use crate::collect::host::monotonic_now;
 use crate::recording::cpu::CpuFrame;
 use crate::units::Nanos;
 
 pub struct Reader {
     pub events: Events,
-    pub scribe: Scribe,
+    pub worker: Worker,
     pub clock: ClockProbe,
     pub interval: Duration,
     /// When samples are wanted.
@@ -48,7 +48,7 @@ impl Reader {
         self.observe(self.span.clone());
         loop {
             let pause = self.keep_to_span();
-            if !self.scribe.is_swamped() {
+            if !self.worker.is_full() {
                 self.read();
             }
             if stop.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
@@ -58,11 +58,11 @@ impl Reader {
     }
 
     fn observe(&mut self, span: Range<Nanos>) {
-        self.scribe.queue(0, |recorder| recorder.observe(span));
+        self.worker.queue(0, |recorder| recorder.observe(span));
     }
 
     fn push(&mut self, frame: CpuFrame) {
-        self.scribe.queue(0, move |recorder| recorder.push(&frame));
+        self.worker.queue(0, move |recorder| recorder.push(&frame));
     }
 
     /// Starts or stops sampling if it is time to, and tells how long to wait.
@@ -104,8 +104,8 @@ impl Reader {
         if let Some(bursts) = self.clock.take() {
             self.push(CpuFrame::Clock(bursts));
         }
-        self.scribe.queue(0, move |recorder| recorder.advance(now));
-        self.scribe.send();
+        self.worker.queue(0, move |recorder| recorder.advance(now));
+        self.worker.send();
     }
 
     /// The time of a channel's oldest record, unless that is after `limit`.
@@ -136,7 +136,7 @@ impl Reader {
                     .map(|ids| *ids.entry(key).or_insert(id));
                 if chosen.is_none_or(|chosen| chosen == id) {
                     let event = if is_time { TIME_EVENT } else { RETIRED_EVENT };
-                    queue_sample(&mut self.scribe, time, event, sample);
+                    queue_sample(&mut self.worker, time, event, sample);
                 }
             }
             Some(Record::Change(change)) => {
@@ -146,7 +146,7 @@ impl Reader {
                     _ => {}
                 }
                 let (layout, body) = (channel.layout, body.to_vec());
-                self.scribe.queue(body.len(), move |recorder| {
+                self.worker.queue(body.len(), move |recorder| {
                     if let Some(Record::Change(change)) = layout.parse(header, &body) {
                         recorder.change(time, &change);
                     }
@@ -191,7 +191,7 @@ impl Reader {
             .filter(|(task, _)| wanted(task.tid))
         {
             if let Ok(cpu) = counter.value().map(Nanos) {
-                self.scribe.queue(0, move |recorder| {
+                self.worker.queue(0, move |recorder| {
                     recorder.change(Nanos(0), &Change::Accounted { task, cpu });
                 });
             }
@@ -206,7 +206,7 @@ impl Reader {
         self.observe(self.span.start..end);
         if self.sampling {
             let start = self.span.start;
-            self.scribe
+            self.worker
                 .queue(0, move |recorder| count_living(recorder, start));
         }
         self.count_roots(|_| true);
@@ -215,17 +215,17 @@ impl Reader {
             self.push(CpuFrame::Elsewhere(time));
         }
         if self.lost_changes > 0 {
-            self.push(Doubt::LostChanges(self.lost_changes).frame());
+            self.push(SamplingWarning::LostChanges(self.lost_changes).frame());
         }
         if self.throttled {
-            self.push(Doubt::Throttled.frame());
+            self.push(SamplingWarning::Throttled.frame());
         }
-        self.scribe.finish()
+        self.worker.finish()
     }
 }
 
 /// Takes a sample out of its ring. Only the part of the stack that was in use is copied.
-fn queue_sample(scribe: &mut Scribe, time: Nanos, event: u16, sample: Sample) {
+fn queue_sample(worker: &mut Worker, time: Nanos, event: u16, sample: Sample) {
     let (stack, chain) = (sample.stack.to_vec(), sample.chain.to_vec());
     let rest = Sample {
         task: sample.task,
@@ -235,7 +235,7 @@ fn queue_sample(scribe: &mut Scribe, time: Nanos, event: u16, sample: Sample) {
         registers: sample.registers,
         ..Sample::default()
     };
-    scribe.queue(stack.len() + chain.len(), move |recorder| {
+    worker.queue(stack.len() + chain.len(), move |recorder| {
         let (stack, chain) = (&stack, &chain);
         recorder.sample(
             time,

@@ -33,7 +33,7 @@ const MAX_PERF_MAP_BYTES: u64 = 256 << 20;
 /// What a crash of cyclemap can lose.
 const FLUSH_INTERVAL: Nanos = Nanos(100_000_000);
 /// A thread's CPU time can be reported after its exit, so it is remembered for this long.
-const AFTERLIFE: Nanos = Nanos(100_000_000);
+const KEPT_AFTER_EXIT: Nanos = Nanos(100_000_000);
 
 pub struct Recorder {
     output: Output,
@@ -121,10 +121,10 @@ impl Recorder {
 
     /// The threads that have not ended, each with its time of birth if that was seen.
     pub fn living(&self) -> Vec<(Task, Option<Nanos>)> {
-        let living = self.threads.iter().filter(|life| life.died.is_none());
-        let tasks = living.map(|life| {
-            let (pid, tid) = (life.thread.pid, life.thread.tid);
-            (Task { pid, tid }, life.born)
+        let living = self.threads.iter().filter(|state| state.died.is_none());
+        let tasks = living.map(|state| {
+            let (pid, tid) = (state.thread.pid, state.thread.tid);
+            (Task { pid, tid }, state.born)
         });
         tasks.collect()
     }
@@ -138,11 +138,11 @@ impl Recorder {
         match *change {
             Change::Map(ref map) => self.map(map),
             Change::Name { task, name, exec } => {
-                let life = self.threads.get_or_add(task);
-                life.thread.name = escape_bytes(&name[..name.len().min(MAX_NAME_BYTES)]);
+                let state = self.threads.get_or_add(task);
+                state.thread.name = escape_bytes(&name[..name.len().min(MAX_NAME_BYTES)]);
                 if exec {
                     // A thread that calls `exec` takes over the tid of the leader, which ended.
-                    life.died = None;
+                    state.died = None;
                     self.set_space(task.pid, None);
                 }
             }
@@ -183,7 +183,7 @@ impl Recorder {
         if self
             .threads
             .get(task.tid)
-            .is_some_and(|life| life.died.is_some())
+            .is_some_and(|state| state.died.is_some())
         {
             self.retire(task.tid);
         }
@@ -193,11 +193,11 @@ impl Recorder {
         let name = self
             .threads
             .get(parent.tid)
-            .map(|life| life.thread.name.clone());
-        let life = self.threads.get_or_add(task);
-        life.born = Some(time);
-        if life.thread.name.is_empty() {
-            life.thread.name = name.unwrap_or_default();
+            .map(|state| state.thread.name.clone());
+        let state = self.threads.get_or_add(task);
+        state.born = Some(time);
+        if state.thread.name.is_empty() {
+            state.thread.name = name.unwrap_or_default();
         }
     }
 
@@ -218,13 +218,13 @@ impl Recorder {
                 Place::Kernel | Place::Unknown => {}
             }
         }
-        let life = self.threads.get_or_add(sample.task);
-        if !std::mem::replace(&mut life.sampled, true) {
-            self.output.push(&CpuFrame::Thread(life.thread.clone()));
+        let state = self.threads.get_or_add(sample.task);
+        if !std::mem::replace(&mut state.sampled, true) {
+            self.output.push(&CpuFrame::Thread(state.thread.clone()));
         }
         let label = Label {
             event,
-            thread: life.thread.index,
+            thread: state.thread.index,
             complete: stack.complete,
         };
         self.batcher.add(time, label, &stack.places, sample.period);
@@ -249,21 +249,21 @@ impl Recorder {
         if self.batcher.is_due(time) {
             self.end_batch();
         }
-        while let Some(tid) = self.threads.next_ended_before(time.since(AFTERLIFE)) {
+        while let Some(tid) = self.threads.next_ended_before(time.since(KEPT_AFTER_EXIT)) {
             self.retire(tid);
         }
         self.output.flush();
     }
 
     fn retire(&mut self, tid: u32) {
-        let Some((life, last)) = self.threads.remove(tid) else {
+        let Some((state, last)) = self.threads.remove(tid) else {
             return;
         };
-        let pid = life.thread.pid;
-        if life.sampled {
+        let pid = state.thread.pid;
+        if state.sampled {
             self.end_batch();
         }
-        if let Some(thread) = life.retire(self.observed.clone()) {
+        if let Some(thread) = state.retire(self.observed.clone()) {
             self.output.push(&CpuFrame::Thread(thread));
         }
         if last {
@@ -277,7 +277,7 @@ impl Recorder {
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        for tid in Vec::from_iter(self.threads.iter().map(|life| life.thread.tid)) {
+        for tid in Vec::from_iter(self.threads.iter().map(|state| state.thread.tid)) {
             self.retire(tid);
         }
         for frame in self.binaries.vanished() {

@@ -10,7 +10,7 @@ use crate::collect::cpu::records::Task;
 use crate::recording::cpu::Thread;
 use crate::units::Nanos;
 
-pub struct Life {
+pub struct ThreadState {
     pub thread: Thread,
     /// `None` if it was there before the observation.
     pub born: Option<Nanos>,
@@ -20,7 +20,7 @@ pub struct Life {
 
 #[derive(Default)]
 pub struct Threads {
-    by_tid: FxHashMap<u32, Life>,
+    by_tid: FxHashMap<u32, ThreadState>,
     /// How many of them each process has.
     members: FxHashMap<u32, u32>,
     /// The time and tid of each exit that has not been dealt with.
@@ -33,20 +33,20 @@ impl Threads {
         self.by_tid.len() + self.exits.len()
     }
 
-    pub fn get(&self, tid: u32) -> Option<&Life> {
+    pub fn get(&self, tid: u32) -> Option<&ThreadState> {
         self.by_tid.get(&tid)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Life> {
+    pub fn iter(&self) -> impl Iterator<Item = &ThreadState> {
         self.by_tid.values()
     }
 
-    pub fn get_or_add(&mut self, Task { pid, tid }: Task) -> &mut Life {
+    pub fn get_or_add(&mut self, Task { pid, tid }: Task) -> &mut ThreadState {
         self.by_tid.entry(tid).or_insert_with(|| {
             *self.members.entry(pid).or_default() += 1;
             let index = self.next_index;
             self.next_index = index.wrapping_add(1);
-            Life {
+            ThreadState {
                 thread: Thread {
                     index,
                     pid,
@@ -69,7 +69,7 @@ impl Threads {
     pub fn next_ended_before(&mut self, time: Nanos) -> Option<u32> {
         while self.exits.first()?.0 < time {
             let (died, tid) = self.exits.pop_first()?;
-            if self.get(tid).is_some_and(|life| life.died == Some(died)) {
+            if self.get(tid).is_some_and(|state| state.died == Some(died)) {
                 return Some(tid);
             }
         }
@@ -77,9 +77,9 @@ impl Threads {
     }
 
     /// Removes a thread, and tells whether it was its process's last.
-    pub fn remove(&mut self, tid: u32) -> Option<(Life, bool)> {
-        let life = self.by_tid.remove(&tid)?;
-        let Entry::Occupied(mut members) = self.members.entry(life.thread.pid) else {
+    pub fn remove(&mut self, tid: u32) -> Option<(ThreadState, bool)> {
+        let state = self.by_tid.remove(&tid)?;
+        let Entry::Occupied(mut members) = self.members.entry(state.thread.pid) else {
             return None;
         };
         *members.get_mut() -= 1;
@@ -87,11 +87,11 @@ impl Threads {
         if last {
             members.remove();
         }
-        Some((life, last))
+        Some((state, last))
     }
 }
 
-impl Life {
+impl ThreadState {
     /// Its last frame, or `None` if it left no trace in the time that was observed.
     pub fn retire(self, observed: Option<Range<Nanos>>) -> Option<Thread> {
         let lifetime = observed.map(|Range { start, end }| {

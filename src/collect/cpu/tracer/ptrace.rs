@@ -107,11 +107,11 @@ pub fn next_stop() -> Option<(Tracee, Stop)> {
 }
 
 /// The SIGCHLD that announces stops, blocked so that it can be waited for.
-pub struct Bell(libc::sigset_t);
+pub struct ChildSignal(libc::sigset_t);
 
-impl Bell {
+impl ChildSignal {
     /// To be made before any thread, since each must block the signal.
-    pub fn hang() -> Bell {
+    pub fn block() -> ChildSignal {
         // SAFETY: the set is initialised before use, and the pointers are valid for the calls.
         unsafe {
             let mut set = std::mem::zeroed();
@@ -119,7 +119,7 @@ impl Bell {
             libc::sigaddset(&mut set, libc::SIGCHLD);
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             libc::sigprocmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
-            Bell(set)
+            ChildSignal(set)
         }
     }
 

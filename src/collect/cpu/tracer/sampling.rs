@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::ptrace::{self, Bell, Stop, Tracee};
-use super::thread::{Errand, Thread};
+use super::ptrace::{self, ChildSignal, Stop, Tracee};
+use super::thread::{Request, Thread};
 use crate::collect::cpu::clock::ClockProbe;
-use crate::collect::cpu::doubt::Doubt;
 use crate::collect::cpu::recorder::Recorder;
 use crate::collect::cpu::records::{Change, Sample, Task};
+use crate::collect::cpu::warning::SamplingWarning;
 use crate::collect::cpu::{Options, Target, procfs, typical};
 use crate::collect::host::monotonic_now;
 use crate::recording::cpu::{CpuFrame, Event, Place, Source};
@@ -32,7 +32,7 @@ const MAPPINGS_LIFE: Nanos = Nanos(10_000_000);
 
 pub struct Tracer {
     recorder: Recorder,
-    bell: Bell,
+    sigchld: ChildSignal,
     clock: ClockProbe,
     threads: FxHashMap<u32, Thread>,
     /// Until when each process's mappings are trusted.
@@ -53,7 +53,7 @@ impl Tracer {
     pub fn seize(recorder: Recorder, options: &Options, target: Target) -> io::Result<Tracer> {
         let mut tracer = Tracer {
             recorder,
-            bell: Bell::hang(),
+            sigchld: ChildSignal::block(),
             clock: ClockProbe::start()?,
             threads: FxHashMap::default(),
             mappings_expiry: FxHashMap::default(),
@@ -122,7 +122,8 @@ impl Tracer {
                 next_tick =
                     Nanos(now.0 + self.period.0.max(spent.0.saturating_mul(4).min(50_000_000)));
             } else if handled < limit {
-                self.bell.wait(Duration::from_nanos(next_tick.since(now).0));
+                self.sigchld
+                    .wait(Duration::from_nanos(next_tick.since(now).0));
             }
         }
     }
@@ -132,12 +133,12 @@ impl Tracer {
         let idle = self
             .threads
             .values_mut()
-            .filter(|thread| thread.errand.is_none());
+            .filter(|thread| thread.request.is_none());
         for thread in idle.filter(|_| self.sampling) {
             if let Some(core) = thread.running_on()
                 && Tracee(thread.task.tid).interrupt()
             {
-                thread.errand = Some(Errand::Sample {
+                thread.request = Some(Request::Sample {
                     asked: monotonic_now(),
                     core,
                 });
@@ -178,9 +179,9 @@ impl Tracer {
             });
         };
         // Any stop uses up a request to stop.
-        let (task, errand) = (thread.task, thread.errand.take());
+        let (task, request) = (thread.task, thread.request.take());
         match stop {
-            Stop::Paused => return self.paused(task, errand),
+            Stop::Paused => return self.paused(task, request),
             Stop::Suspended => return tracee.stay_suspended(),
             Stop::Signal(signal) => {
                 // A signal that the program ignores wakes it only because it is traced.
@@ -229,19 +230,19 @@ impl Tracer {
         self.set_sampling(self.span.contains(&now), now);
     }
 
-    fn paused(&mut self, task: Task, errand: Option<Errand>) {
+    fn paused(&mut self, task: Task, request: Option<Request>) {
         let tracee = Tracee(task.tid);
         let registers = tracee
             .registers()
             .inspect(|&it| tracee.hide_interruption(it));
-        let lap = errand.and_then(|_| self.threads.get_mut(&task.tid)?.lap());
+        let lap = request.and_then(|_| self.threads.get_mut(&task.tid)?.lap());
         let in_user_mode = registers.filter(|registers| (registers.orig_rax as i64) < 0);
-        match (errand, in_user_mode) {
-            (Some(Errand::Sample { asked, core }), Some(registers)) if self.sampling => {
+        match (request, in_user_mode) {
+            (Some(Request::Sample { asked, core }), Some(registers)) if self.sampling => {
                 self.sample(task, &registers, lap.unwrap_or(self.period), asked);
                 return self.clock.saw_program_on(core);
             }
-            (Some(Errand::MeasureStop), _) => self.costs_ns.extend(lap.map(Nanos::as_f64)),
+            (Some(Request::MeasureStop), _) => self.costs_ns.extend(lap.map(Nanos::as_f64)),
             _ => {}
         }
         tracee.resume(0);
@@ -271,7 +272,7 @@ impl Tracer {
             self.samples.is_multiple_of(MEASURE_EVERY) && self.pauses_ns.len() < MEASUREMENTS;
         if measure && let Some(thread) = self.threads.get_mut(&task.tid) {
             self.pauses_ns.push(monotonic_now().since(asked).as_f64());
-            thread.errand = tracee.interrupt().then_some(Errand::MeasureStop);
+            thread.request = tracee.interrupt().then_some(Request::MeasureStop);
         }
         tracee.resume(0);
         self.recorder.sample(monotonic_now(), 0, &sample);
@@ -294,7 +295,7 @@ impl Tracer {
         self.describe_event();
         let (period, pause_ns) = (self.period, typical(self.pauses_ns));
         self.recorder.push(
-            &Doubt::Traced {
+            &SamplingWarning::Traced {
                 refusal,
                 period,
                 pause_ns,
@@ -310,10 +311,10 @@ impl Tracer {
             while let Some((tracee, stop)) = ptrace::next_stop() {
                 self.handle(tracee, stop);
             }
-            if self.threads.values().all(|thread| thread.errand.is_none()) {
+            if self.threads.values().all(|thread| thread.request.is_none()) {
                 break;
             }
-            self.bell.wait(Duration::from_millis(2));
+            self.sigchld.wait(Duration::from_millis(2));
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::units::Nanos;
 
 /// Why a thread has been asked to stop.
 #[derive(Clone, Copy)]
-pub enum Errand {
+pub enum Request {
     Sample {
         asked: Nanos,
         core: u32,
@@ -20,7 +20,7 @@ pub enum Errand {
 
 pub struct Thread {
     pub task: Task,
-    pub errand: Option<Errand>,
+    pub request: Option<Request>,
     /// Kept open, since they are read a thousand times a second.
     stat: Option<File>,
     schedstat: Option<File>,
@@ -34,7 +34,7 @@ impl Thread {
         let open = |name| File::open(procfs::task_file(task, name)).ok();
         let mut thread = Thread {
             task,
-            errand: None,
+            request: None,
             stat: open("stat"),
             schedstat: open("schedstat"),
             cpu_at_start: Nanos(0),

@@ -4,7 +4,7 @@ use crate::recording::cpu::CpuFrame;
 use crate::units::Nanos;
 use crate::warning::Warning;
 
-pub enum Doubt {
+pub enum SamplingWarning {
     LostChanges(u64),
     Throttled,
     NoRoomForStacks,
@@ -17,33 +17,33 @@ pub enum Doubt {
     NotWritten(std::io::Error),
 }
 
-impl Doubt {
+impl SamplingWarning {
     pub fn frame(self) -> CpuFrame {
         CpuFrame::Warning(self.into())
     }
 }
 
-impl From<Doubt> for Warning {
-    fn from(doubt: Doubt) -> Warning {
-        match doubt {
-            Doubt::LostChanges(records) => Warning::new(
+impl From<SamplingWarning> for Warning {
+    fn from(warning: SamplingWarning) -> Warning {
+        match warning {
+            SamplingWarning::LostChanges(records) => Warning::new(
                 "lost-mappings",
                 format!(
                     "Linux dropped {records} notes of new threads and libraries, so some CPU \
                      samples may show as unknown code. Record again on a less busy machine."
                 ),
             ),
-            Doubt::Throttled => Warning::new(
+            SamplingWarning::Throttled => Warning::new(
                 "sampling-throttled",
                 "Linux paused CPU sampling because interrupts took too long, so times read low. \
                  Sample at a lower --rate, or raise kernel.perf_event_max_sample_rate.",
             ),
-            Doubt::NoRoomForStacks => Warning::new(
+            SamplingWarning::NoRoomForStacks => Warning::new(
                 "no-room-for-stacks",
                 "Call stacks were not sampled, for lack of locked memory. Raise `ulimit -l` or \
                  kernel.perf_event_mlock_kb to get them.",
             ),
-            Doubt::Traced {
+            SamplingWarning::Traced {
                 refusal,
                 period,
                 pause_ns,
@@ -62,7 +62,7 @@ impl From<Doubt> for Warning {
                     ),
                 )
             }
-            Doubt::NotWritten(error) => Warning::new(
+            SamplingWarning::NotWritten(error) => Warning::new(
                 "samples-not-written",
                 format!(
                     "The samples could not all be written ({error}), so times cover only the \

@@ -23,15 +23,15 @@ struct Bundle {
     bytes: usize,
 }
 
-pub struct Scribe {
+pub struct Worker {
     unsent: Bundle,
     bundles: Sender<Bundle>,
     backlog_bytes: Arc<AtomicUsize>,
     thread: JoinHandle<io::Result<()>>,
 }
 
-impl Scribe {
-    pub fn start(mut recorder: Recorder) -> io::Result<Scribe> {
+impl Worker {
+    pub fn start(mut recorder: Recorder) -> io::Result<Worker> {
         let (bundles, received) = mpsc::channel();
         let backlog_bytes = Arc::new(AtomicUsize::new(0));
         let backlog = Arc::clone(&backlog_bytes);
@@ -43,7 +43,7 @@ impl Scribe {
             recorder.finish()
         };
         let thread = std::thread::Builder::new().name("recorder".into());
-        Ok(Scribe {
+        Ok(Worker {
             unsent: Bundle::default(),
             bundles,
             backlog_bytes,
@@ -66,7 +66,7 @@ impl Scribe {
     }
 
     /// Whether samples should be left in the rings, where the kernel counts those that are lost.
-    pub fn is_swamped(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.backlog_bytes.load(Ordering::Relaxed) > MAX_BACKLOG_BYTES
     }
 

@@ -18,32 +18,32 @@ use crate::warning::Warning;
 /// For a process that is only on its way out, or to sleep.
 const TIME_TO_EXIT: Duration = Duration::from_millis(10);
 
-pub struct Bookkeeper {
+pub struct Accumulator {
     folder: RunFolder,
     tally: Tally,
 }
 
-impl Bookkeeper {
+impl Accumulator {
     pub fn new(folder: RunFolder) -> Self {
-        Bookkeeper {
+        Accumulator {
             folder,
             tally: Tally::default(),
         }
     }
 
-    pub fn settle_finished(&mut self) -> Result<()> {
+    pub fn add_finished(&mut self) -> Result<()> {
         let mut ledgers = counts::ledgers(&self.folder)?;
         ledgers.retain(|path| is_finished(path));
         // An empty ledger or two is not worth a round: most programs are a single process.
         if ledgers.len() > 2 {
-            self.settle(&ledgers)
+            self.add(&ledgers)
         } else {
             Ok(())
         }
     }
 
     /// A process that has outlived the program is counted up to now.
-    pub fn settle_all(&mut self) -> Result<()> {
+    pub fn add_all(&mut self) -> Result<()> {
         let ledgers = counts::ledgers(&self.folder)?;
         let is_at_work = |ledger: &PathBuf| {
             !is_finished(ledger) && is_running(ledger) && {
@@ -54,14 +54,14 @@ impl Bookkeeper {
         if ledgers.iter().any(is_at_work) {
             self.tally.omissions.insert(Omission::Outlived);
         }
-        self.settle(&ledgers)
+        self.add(&ledgers)
     }
 
     pub fn warnings(&self) -> Vec<Warning> {
         self.tally.omissions.iter().map(Warning::from).collect()
     }
 
-    fn settle(&mut self, ledgers: &[PathBuf]) -> Result<()> {
+    fn add(&mut self, ledgers: &[PathBuf]) -> Result<()> {
         for path in ledgers {
             self.tally.add_file(path, perf_map);
         }

@@ -1,4 +1,4 @@
-//! The code that counts an entry into a trace. Each door ends where the trace's body can follow,
+//! The code that counts an entry into a trace. Each stub ends where the trace's body can follow,
 //! or a jump to it. One that watches for hot code leads to the runtime once its counter is high.
 
 use super::assembler::JUMP_BYTES;
@@ -12,27 +12,27 @@ use crate::thread::register::{R11, RCX};
 
 /// An exit's own way into a trace.
 #[derive(Clone, Copy)]
-pub struct Door {
+pub struct EntryStub {
     /// In the hot code.
     pub offset: core::num::NonZeroU32,
     pub counter: u32,
 }
 
 impl Cache {
-    /// Gives an exit a door to `to`: an `inc` where the flags are dead, and else
+    /// Gives an exit an entry stub to `to`: an `inc` where the flags are dead, and else
     ///
     /// ```text
     /// mov gs:[spill], r11
     /// (add 1 to the counter through r11)
     /// mov r11, gs:[spill]
     /// ```
-    pub(super) fn write_door(&mut self, exit: u32, to: u32) {
+    pub(super) fn write_entry_stub(&mut self, exit: u32, to: u32) {
         let (from, before) = (self.exit(exit), State::new(exit, 0, Place::AtExit));
         let counter = self.ledger.counter(Some(from.departure()), to);
         let offset = self.space.here().try_into().expect("no code has offset 0");
-        let (stub, is_watching) = (self.space.stub(exit), self.watches(&from, to));
+        let (exit_stub, is_watching) = (self.space.exit_stub(exit), self.watches(&from, to));
         let exit = &mut self.exits[exit as usize];
-        (exit.to, exit.door) = (to, Some(Door { offset, counter }));
+        (exit.to, exit.entry_stub) = (to, Some(EntryStub { offset, counter }));
 
         let inside = State::new(to, 0, Place::Fixed);
         self.mark(before);
@@ -40,7 +40,7 @@ impl Cache {
             if is_watching {
                 self.space
                     .hot
-                    .jump_if_counter_has_bit(counter, HOT_BIT, stub);
+                    .jump_if_counter_has_bit(counter, HOT_BIT, exit_stub);
             }
             self.space.hot.increment(counter);
         } else {
@@ -56,20 +56,20 @@ impl Cache {
     /// An indirect branch comes with rcx and r11 spilled, and its target in r11.
     ///
     /// ```text
-    /// next: jmp (the next door in the chain)
-    /// door: (go to next unless r11 is the trace's start)
+    /// next: jmp (the next entry stub in the chain)
+    /// stub: (go to next unless r11 is the trace's start)
     ///       (add 1 to the counter)
     ///       mov rcx, gs:[spill]
     ///       mov r11, gs:[spill]
     /// ```
-    pub(super) fn write_indirect_door(&mut self, to: u32) {
+    pub(super) fn write_indirect_entry(&mut self, to: u32) {
         let counter = self.arrivals(to);
         self.mark(State::new(to, 0, Place::AtIndirectTarget).with_spilled(&BORROWED));
         self.space.hot.align_for_redirect(JUMP_BYTES);
         let next = self.space.hot.here();
         self.space.hot.jump(self.lookup.miss());
         let trace = &mut self.traces[to as usize];
-        trace.indirect_door = self.space.here();
+        trace.indirect_entry = self.space.here();
         let (start, flags_are_dead) = (trace.start, trace.flags_are_dead);
         self.leave_unless_r11_is(start, next);
         if self.traces[to as usize].is_watched() {
@@ -115,7 +115,7 @@ impl Cache {
         }
     }
 
-    /// Ends a door that the body does not follow.
+    /// Ends an entry stub that the body does not follow.
     pub(super) fn jump_to_body(&mut self, trace: u32) {
         let body = self.space.address(self.traces[trace as usize].body);
         self.space.hot.jump(body);
@@ -123,12 +123,12 @@ impl Cache {
 
     /// Lets indirect branches find a trace.
     pub(super) fn publish(&mut self, trace: u32) {
-        if self.traces[trace as usize].indirect_door == NONE {
-            self.write_indirect_door(trace);
+        if self.traces[trace as usize].indirect_entry == NONE {
+            self.write_indirect_entry(trace);
             self.jump_to_body(trace);
         }
         let trace = &self.traces[trace as usize];
         self.lookup
-            .insert(trace.start, self.space.address(trace.indirect_door));
+            .insert(trace.start, self.space.address(trace.indirect_entry));
     }
 }
