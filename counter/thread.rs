@@ -190,7 +190,8 @@ impl Threads {
 }
 
 /// A process may have only so many mappings. An area takes up to three and a thread's stack two,
-/// and the rest of each thread's allowance is left for the program's other needs.
+/// and the rest of each thread's allowance is left for the program's other needs. Areas stay
+/// when counting stops, so they also leave the program most of a limited address space.
 fn has_room_beyond(areas: u64) -> bool {
     const MAPPINGS_PER_THREAD: u64 = 8;
     const USUAL_LIMIT: u64 = 65_530;
@@ -201,7 +202,9 @@ fn has_room_beyond(areas: u64) -> bool {
         let text = core::str::from_utf8(file.read_at(&mut buffer, 0).ok()?).ok()?;
         text.trim_ascii_end().parse().ok()
     };
-    areas < FEW_AREAS || areas < MAX_SLOTS.min(limit().unwrap_or(USUAL_LIMIT) / MAPPINGS_PER_THREAD)
+    let has_mappings = areas < FEW_AREAS
+        || areas < MAX_SLOTS.min(limit().unwrap_or(USUAL_LIMIT) / MAPPINGS_PER_THREAD);
+    has_mappings && areas * AREA_BYTES < soft_limit(RLIMIT_AS) / 4
 }
 
 /// Returns the address for the area's `Thread`.
