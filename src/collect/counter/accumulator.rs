@@ -2,11 +2,11 @@
 //! be killed at any moment.
 
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::fs::{FlockOperation, flock};
 
 use crate::collect::cpu::procfs;
 use crate::collect::cpu::recorder::perf_map;
@@ -93,8 +93,7 @@ impl Accumulator {
 fn is_finished(ledger: &Path) -> bool {
     File::open(ledger).is_ok_and(|file| {
         let has_started = file.metadata().is_ok_and(|metadata| metadata.len() > 0);
-        // SAFETY: the descriptor is open.
-        has_started && unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_SH | libc::LOCK_NB) } == 0
+        has_started && flock(&file, FlockOperation::NonBlockingLockShared).is_ok()
     })
 }
 

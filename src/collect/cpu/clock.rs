@@ -12,6 +12,8 @@ use std::ops::Range;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
+use super::procfs;
+
 /// The latency of a 32-bit `imul` on Intel since Core 2, and on AMD since Zen.
 const CYCLES_PER_MULTIPLICATION: u64 = 3;
 const MULTIPLICATIONS_PER_LAP: u64 = 64;
@@ -98,11 +100,13 @@ impl ClockProbe {
         std::thread::Builder::new()
             .name("clock".into())
             .spawn(move || {
-                let (allowed, mut interrupted) = (allowed_cores(), 0.0);
-                for (bursts, core) in (1..).zip(requests.iter().filter(|&core| move_to(core))) {
+                let mut others = procfs::allowed_cores(std::process::id()).unwrap_or_default();
+                let mut interrupted = 0.0;
+                for (bursts, core) in (1..).zip(requests.iter().filter(|&core| move_to(&[core]))) {
                     let _ = replies.send(burst() * (1.0 - interrupted));
                     if bursts == BURSTS_BEFORE_WATCH {
-                        move_off(core, allowed.clone());
+                        others.retain(|&other| other != core);
+                        move_to(&others);
                         interrupted = interrupted_share();
                     }
                 }
@@ -130,43 +134,12 @@ impl ClockProbe {
     }
 }
 
-/// The cores that this thread may run on, as a mask.
-fn allowed_cores() -> Vec<u64> {
-    let mut mask = vec![0u64; 128];
-    // SAFETY: the mask is as long as the length that is passed.
-    unsafe {
-        libc::syscall(
-            libc::SYS_sched_getaffinity,
-            0,
-            mask.len() * 8,
-            mask.as_mut_ptr(),
-        )
-    };
-    mask
-}
-
-fn move_to(core: u32) -> bool {
-    let mut mask = vec![0u64; core as usize / 64 + 1];
-    mask[core as usize / 64] = 1 << (core % 64);
-    move_within(&mask)
-}
-
-/// Stays where it is if no other core is allowed.
-fn move_off(core: u32, mut allowed: Vec<u64>) {
-    if let Some(word) = allowed.get_mut(core as usize / 64) {
-        *word &= !(1 << (core % 64));
+/// Binds the calling thread to some cores, if there are any. rustix's sets end at core 1,023.
+fn move_to(cores: &[u32]) -> bool {
+    let mut mask = vec![0u8; cores.iter().max().map_or(0, |&last| last as usize / 8 + 1)];
+    for core in cores {
+        mask[*core as usize / 8] |= 1 << (core % 8);
     }
-    move_within(&allowed);
-}
-
-fn move_within(mask: &[u64]) -> bool {
     // SAFETY: the mask is as long as the length that is passed.
-    unsafe {
-        libc::syscall(
-            libc::SYS_sched_setaffinity,
-            0,
-            mask.len() * 8,
-            mask.as_ptr(),
-        ) == 0
-    }
+    unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, mask.len(), mask.as_ptr()) == 0 }
 }

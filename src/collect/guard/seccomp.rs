@@ -1,16 +1,18 @@
 //! The kernel's side of the guard; see `seccomp_unotify(2)`.
 
-use std::io;
-use std::mem::{offset_of, zeroed};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::{MaybeUninit, offset_of, zeroed};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixDatagram;
 
 use libc::{seccomp_data, seccomp_notif, sock_filter};
+use rustix::net::{self, RecvAncillaryMessage, RecvFlags, SendAncillaryMessage, SendFlags};
 
 use super::calls::{HELD, OPENS, WRITING};
 use crate::collect::cpu::procfs;
 
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(1));
 
 /// Whether calls can be held, read and resumed here, which takes Linux 5.5.
 pub fn is_available() -> bool {
@@ -30,13 +32,6 @@ pub struct Filter {
     code: Vec<sock_filter>,
     ours: UnixDatagram,
     theirs: UnixDatagram,
-}
-
-/// A control message that holds one descriptor.
-#[repr(C)]
-struct Rights {
-    header: libc::cmsghdr,
-    fd: RawFd,
 }
 
 impl Filter {
@@ -69,9 +64,11 @@ impl Filter {
     /// For the new process, which ends if it cannot be guarded. Async-signal-safe.
     pub fn install(&self) {
         let sent = install(&self.code).is_some_and(|listener| {
-            // SAFETY: `with_message` passes a valid message.
-            let send = |message| unsafe { libc::sendmsg(self.theirs.as_raw_fd(), message, 0) };
-            with_message(listener.as_raw_fd(), |message| send(message)).is_some()
+            let (mut space, rights) = ([MaybeUninit::uninit(); CONTROL_BYTES], [listener.as_fd()]);
+            let mut control = net::SendAncillaryBuffer::new(&mut space);
+            control.push(SendAncillaryMessage::ScmRights(&rights));
+            let byte = [IoSlice::new(&[0])];
+            net::sendmsg(&self.theirs, &byte, &mut control, SendFlags::empty()).is_ok()
         });
         if !sent {
             // SAFETY: the call takes no pointer.
@@ -85,33 +82,15 @@ impl Filter {
     }
 
     pub fn listener(&self) -> Option<Listener> {
-        // SAFETY: `with_message` passes a valid message.
-        let receive =
-            |message| unsafe { libc::recvmsg(self.socket(), message, libc::MSG_CMSG_CLOEXEC) };
-        let fd = with_message(-1, |message| receive(message))?;
-        // SAFETY: a received descriptor is owned by nothing else.
-        Some(Listener(unsafe { OwnedFd::from_raw_fd(fd) }))
+        let (mut space, mut byte) = ([MaybeUninit::uninit(); CONTROL_BYTES], [0]);
+        let mut control = net::RecvAncillaryBuffer::new(&mut space);
+        let mut data = [IoSliceMut::new(&mut byte)];
+        net::recvmsg(&self.ours, &mut data, &mut control, RecvFlags::CMSG_CLOEXEC).ok()?;
+        match control.drain().next()? {
+            RecvAncillaryMessage::ScmRights(mut rights) => rights.next().map(Listener),
+            _ => None,
+        }
     }
-}
-
-/// Calls `transfer` with a message of one byte and `fd`, and gives the descriptor in it afterwards.
-fn with_message(fd: RawFd, transfer: impl FnOnce(*mut libc::msghdr) -> isize) -> Option<RawFd> {
-    // SAFETY: both are plain data, for which all zeros is a value.
-    let (mut message, mut rights): (libc::msghdr, Rights) = unsafe { (zeroed(), zeroed()) };
-    let mut byte = 0u8;
-    let mut data = libc::iovec {
-        iov_base: (&raw mut byte).cast(),
-        iov_len: 1,
-    };
-    rights.header.cmsg_len = (offset_of!(Rights, fd) + size_of::<RawFd>()) as _;
-    rights.header.cmsg_level = libc::SOL_SOCKET;
-    rights.header.cmsg_type = libc::SCM_RIGHTS;
-    rights.fd = fd;
-    message.msg_iov = &raw mut data;
-    message.msg_iovlen = 1;
-    message.msg_control = (&raw mut rights).cast();
-    message.msg_controllen = size_of::<Rights>() as _;
-    (transfer(&raw mut message) == 1 && rights.fd >= 0).then_some(rights.fd)
 }
 
 fn install(code: &[sock_filter]) -> Option<OwnedFd> {
@@ -123,9 +102,9 @@ fn install(code: &[sock_filter]) -> Option<OwnedFd> {
     let needed = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     // From Linux 5.19, the program's signals need not interrupt a call that is being judged.
     let wanted = needed | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    rustix::thread::set_no_new_privs(true).ok()?;
     // SAFETY: `program` describes `code`, and a new descriptor is owned by nothing else.
     unsafe {
-        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1u64, 0u64, 0u64, 0u64);
         [wanted, needed].into_iter().find_map(|flags| {
             let mode = libc::SECCOMP_SET_MODE_FILTER;
             let fd = libc::syscall(libc::SYS_seccomp, mode, flags, &program);

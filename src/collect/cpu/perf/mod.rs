@@ -53,10 +53,9 @@ impl Session {
             Target::BeforeExec(_) if options.is_delayed() => Begin::AfterExec,
             Target::BeforeExec(_) => Begin::AtExec,
         };
-        let cores = procfs::core_list("/sys/devices/system/cpu/online").unwrap_or_else(|| {
-            // SAFETY: the call has no preconditions.
-            (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u32).collect()
-        });
+        let online = procfs::core_list("/sys/devices/system/cpu/online");
+        let cores = online.or_else(|| procfs::allowed_cores(target.pid()));
+        let cores = cores.ok_or(io::Error::other("neither /sys nor /proc lists the cores"))?;
         // The threads of a running process may each be bound to other cores.
         let bound = procfs::allowed_cores(target.pid()).filter(|_| begin != Begin::Running);
         let expected = bound.as_deref().unwrap_or(&cores);

@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit};
+
 use super::ring::PAGE_BYTES;
 use crate::collect::cpu::options::{Options, unround};
 use crate::collect::cpu::procfs;
@@ -91,14 +93,9 @@ fn change_ring_bytes(ring_bytes: usize) -> usize {
 
 /// The largest ring of samples that the limits on locked memory should allow on so many cores.
 pub fn largest_ring(options: &Options, cores: usize) -> usize {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: the pointer is valid for the call.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
+    let limit = getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX);
     let free_kb: usize = procfs::number("/proc/sys/kernel/perf_event_mlock_kb").unwrap_or(516);
-    let per_core = free_kb * 1024 + (limit.rlim_cur as usize).min(ALL_RINGS) / cores;
+    let per_core = free_kb * 1024 + (limit as usize).min(ALL_RINGS) / cores;
     let mut bytes = if options.stacks {
         LARGEST_RING
     } else {

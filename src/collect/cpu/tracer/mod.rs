@@ -16,6 +16,10 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::SendFlags;
+use rustix::process::{self, PTracer, Pid, WaitOptions};
+
 use super::recorder::{Origin, Recorder};
 use super::{Options, Target};
 use crate::recording::RunFolder;
@@ -37,20 +41,16 @@ impl Handshake {
 
     /// The program's part. It is async-signal-safe, and returns too if the tracer has died.
     pub fn consent(&self) {
-        let program = self.program.as_raw_fd();
-        // SAFETY: this process will `exec` or exit without dropping the descriptor that is
-        // closed here, and the one byte that is sent is there.
-        unsafe {
-            libc::close(self.tracer.as_raw_fd());
-            libc::prctl(libc::PR_SET_PTRACER, libc::getppid() as libc::c_ulong);
-            libc::send(program, [0u8].as_ptr().cast(), 1, libc::MSG_NOSIGNAL);
-        }
+        // SAFETY: this process will `exec` or exit without dropping the descriptor.
+        unsafe { rustix::io::close(self.tracer.as_raw_fd()) };
+        let _ = process::set_ptracer(process::getppid().map_or(PTracer::None, PTracer::ProcessID));
+        let _ = rustix::net::send(&self.program, &[0], SendFlags::NOSIGNAL);
         let _ = (&self.program).read_exact(&mut [0]);
     }
 }
 
 pub struct Session {
-    pid: libc::pid_t,
+    pid: Option<Pid>,
     /// Closing it ends the tracer, also when cyclemap is killed. The tracer sends an `errno`, or
     /// 0, once it has seized the program and again when it has written everything.
     control: UnixStream,
@@ -81,7 +81,10 @@ impl Session {
                 unsafe { libc::_exit(0) }
             }
             ..0 => Err(io::Error::last_os_error()),
-            pid => Ok(Session { pid, control }),
+            pid => Ok(Session {
+                pid: Pid::from_raw(pid),
+                control,
+            }),
         }
     }
 
@@ -105,8 +108,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let _ = self.control.shutdown(Shutdown::Write);
-        // SAFETY: the call takes no pointer but a null one.
-        unsafe { libc::waitpid(self.pid, std::ptr::null_mut(), 0) };
+        let _ = process::waitpid(self.pid, WaitOptions::empty());
     }
 }
 
@@ -114,14 +116,11 @@ impl Drop for Session {
 fn leave_parent(kept: &[RawFd]) {
     let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten();
     let open = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let open: Vec<RawFd> = open
-        .filter(|descriptor| !kept.contains(descriptor))
-        .collect();
-    // SAFETY: the owners of these descriptors are never used or dropped in this process.
-    unsafe {
-        libc::setsid();
-        open.iter()
-            .for_each(|&descriptor| _ = libc::close(descriptor));
+    let _ = process::setsid();
+    for descriptor in Vec::from_iter(open.filter(|it| !kept.contains(it))) {
+        // SAFETY: its owner is never used or dropped in this process. One is closed already, which
+        // rustix does not allow.
+        unsafe { libc::close(descriptor) };
     }
 }
 
@@ -148,16 +147,11 @@ fn trace(
 
 /// Waits for the program's word, or for cyclemap to give up on starting it.
 fn await_consent(gate: &UnixStream, control: &UnixStream) -> io::Result<()> {
-    let mut waits = [gate, control].map(|stream| libc::pollfd {
-        fd: stream.as_raw_fd(),
-        events: libc::POLLIN,
-        revents: 0,
-    });
-    // SAFETY: the array is as long as the length that is passed.
-    while unsafe { libc::poll(waits.as_mut_ptr(), 2, -1) } <= 0 {}
-    match waits[0].revents {
-        0 => Err(io::Error::from_raw_os_error(libc::ESRCH)),
-        _ => Ok(()),
+    let mut waits = [gate, control].map(|stream| PollFd::new(stream, PollFlags::IN));
+    while poll(&mut waits, None).is_err() {}
+    match waits[0].revents().is_empty() {
+        true => Err(io::Error::from_raw_os_error(libc::ESRCH)),
+        false => Ok(()),
     }
 }
 

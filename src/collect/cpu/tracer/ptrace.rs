@@ -6,6 +6,7 @@ use std::io;
 use std::time::Duration;
 
 use libc::{c_int, c_uint};
+use rustix::process::{WaitOptions, wait};
 
 /// What the kernel turns into a restart, or into `EINTR` if a signal handler runs.
 const ERESTARTNOHAND: i64 = 514;
@@ -90,10 +91,9 @@ impl Tracee {
 
 /// A thread that wants attention, if there is one.
 pub fn next_stop() -> Option<(Tracee, Stop)> {
-    let mut status = 0;
-    // SAFETY: the pointer is valid for the call.
-    let tid = unsafe { libc::waitpid(-1, &mut status, libc::__WALL | libc::WNOHANG) };
-    let tracee = Tracee(u32::try_from(tid).ok().filter(|&tid| tid > 0)?);
+    let threads_too = WaitOptions::from_bits_retain(libc::__WALL as u32);
+    let (tid, status) = wait(threads_too | WaitOptions::NOHANG).ok()??;
+    let (tracee, status) = (Tracee(tid.as_raw_pid() as u32), status.as_raw());
     let stop = match (status >> 16, libc::WSTOPSIG(status)) {
         _ if !libc::WIFSTOPPED(status) => Stop::Gone,
         (0, signal) => Stop::Signal(signal),
