@@ -190,11 +190,13 @@ fn threads_too_short_to_sample_get_no_cost_per_execution() {
     let program = rig.build("brief_threads", &[]);
     let arguments = ["run", "--runs", "1", "--rate", "200", &program];
     support::succeed(&mut rig.cyclemap(&arguments));
-    let arguments = ["report", "--by", "function", "--function", "work"];
+    let arguments = ["report", "--by", "function", "--filter", "^work$"];
     let row = &rig.sandbox.json(&arguments)["rows"][0];
     assert_eq!(row["executions"], 1000, "{row}");
     assert_eq!(row["withheld"], "unsampled", "{row}");
     assert!(row["cycles_per_execution"].is_null(), "{row}");
+    // Each of 300 million laps takes half a cycle or more, of a clock under 6 GHz.
+    assert!(row["time_ns"]["high"].as_f64() > Some(25e6), "{row}");
 }
 
 #[test]

@@ -105,18 +105,11 @@ fn serving_spin(job: &JobModel) -> FxHashSet<FunctionId> {
 /// time. Counts do not tell which threads ran it, so any function may have been due all of them.
 /// While they are a small part of the run, only functions that they could more than double are held.
 fn may_lack_samples(job: &JobModel, id: FunctionId) -> bool {
-    /// An interval reaches about this far above no samples at all.
-    const WITHIN_INTERVALS: f64 = 4.0;
     const NOTABLE_SHARE: f64 = 0.03;
-    let missed: f64 = job
-        .runs
-        .iter()
-        .filter_map(|it| it.timing.missed_samples)
-        .sum();
+    let missed = job.missed_samples();
     let own = job.tallies.cells_of(id).map(|(_, it)| it.samples as f64);
     let is_notable = missed > NOTABLE_SHARE * job.total.samples as f64;
-    missed > WITHIN_INTERVALS * job.runs.len() as f64
-        && missed > own.sum::<f64>() * if is_notable { TOLERATED } else { 1.0 }
+    missed > own.sum::<f64>() * if is_notable { TOLERATED } else { 1.0 }
 }
 
 fn differs(job: &JobModel, id: FunctionId, function: &Function) -> bool {

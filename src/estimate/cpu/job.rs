@@ -213,6 +213,15 @@ impl<'p> JobModel<'p> {
         (user - sampled > slack).then(|| (1.0 - sampled / user).min(0.999))
     }
 
+    /// The samples that short threads and unsampled cores missed, or 0 if every interval holds them.
+    pub fn missed_samples(&self) -> f64 {
+        /// An interval reaches about this far above no samples at all.
+        const WITHIN_INTERVALS: f64 = 4.0;
+        let missed = self.runs.iter().filter_map(|it| it.timing.missed_samples);
+        let is_notable = |&missed: &f64| missed > WITHIN_INTERVALS * self.runs.len() as f64;
+        Some(missed.sum()).filter(is_notable).unwrap_or(0.0)
+    }
+
     /// The functions that ran, were given a sample, or were on a stack.
     pub fn functions(&self) -> impl Iterator<Item = FunctionId> {
         self.functions.keys().copied()

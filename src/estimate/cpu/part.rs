@@ -5,7 +5,7 @@ use super::counts::{Counted, Origin};
 use super::job::{JobModel, USUAL_GHZ};
 use super::noise::{Gauge, Grain, Tally, Term};
 use super::{Activity, Withheld};
-use crate::estimate::allowances::cpu::{SKID_CYCLES, SKID_REACH};
+use crate::estimate::allowances::cpu::{SKID_CYCLES, SKID_REACH, UNSAMPLED_SHARE};
 use crate::estimate::{By, Group};
 use crate::profile::x86::X86;
 use crate::profile::{Flow, Function, Site};
@@ -141,8 +141,20 @@ impl<'a, 'p> Part<'a, 'p> {
         };
         let [loss, gain] =
             [self.skid.0, self.skid.1].map(|it| it.hypot(self.ambiguous) * gauge.quantum());
+        let gain = gain + self.missed_samples() * gauge.quantum();
         let measured = gauge.measure(&self.tally, grain);
         Some((gauge, measured.allowing(loss, gain)))
+    }
+
+    /// Any row may have been due all that were missed. Unless those are many, only the bound of a
+    /// function without samples says so, since it may have run in none but the missed threads.
+    fn missed_samples(&self) -> f64 {
+        let missed = self.job.missed_samples();
+        let is_unseen = self.group.by == By::Function && self.tally.samples == 0;
+        match is_unseen || missed > UNSAMPLED_SHARE * self.job.total.samples as f64 {
+            true => missed,
+            false => 0.0,
+        }
     }
 
     /// The samples that [`SKID_CYCLES`] on each of some executions come to.

@@ -2,7 +2,7 @@
 #include <pthread.h>
 
 static void *work(void *unused) {
-    for (int lap = 0; lap < 30000; lap++)
+    for (int lap = 0; lap < 300000; lap++)
         __asm__ volatile("");
     return unused;
 }
