@@ -1,4 +1,5 @@
 //! An H100's recordings of `queueing.cu`. Like those of `causes.cu`, they hold its line numbers.
+//! They are older than its `special_queue`, which only the hardware tests check.
 
 use std::fs;
 
@@ -40,15 +41,11 @@ fn a_barriers_wait_is_its_own_however_far_the_warp_gets() {
     }
 }
 
-/// The causes make 32 of 36 wavefronts, 32 of 36 sectors, and 16 of 17 accesses.
+/// The causes make 32 of 36 wavefronts, and 32 of 36 sectors.
 #[test]
 fn queueing_goes_to_the_accesses_that_fill_the_queue() {
     let rows = merged_from("queueing", &["time", "count"]).rows("line");
-    for (kernel, traffic) in [
-        ("shared_queue", 32.0 / 36.0),
-        ("global_queue", 32.0 / 36.0),
-        ("special_queue", 16.0 / 17.0),
-    ] {
+    for (kernel, traffic) in [("shared_queue", 32.0 / 36.0), ("global_queue", 32.0 / 36.0)] {
         let [cause, victim] = ["cause", "victim"].map(|tag| share(&rows, tag, kernel));
         assert_near(cause / (cause + victim), traffic, 0.04);
     }

@@ -8,7 +8,10 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+// Its declaration is variadic.
+#define syscall declared_syscall
 #include <unistd.h>
+#undef syscall
 
 #define REAL(name) ((long (*)(long, ...))dlsym(RTLD_NEXT, name))
 
