@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import os
 import shutil
 from collections import Counter
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ from counting import workloads
 from harness import CYCLEMAP, REPOSITORY, Command
 
 WITH_STACKS = ["python3", "sqlite3", "cc1plus"]
-PARTS = ["cost", "truth", "fallback", "stacks", "growth"]
+PARTS = ["cost", "truth", "fallback", "stacks", "deep-stacks", "growth"]
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,33 @@ def compare_with_perf(bench: Bench, name: str, report: Any) -> None:
     harness.result(f"Inclusive shares in {name} that agree with perf's", figure, "90%", met)
 
 
+def report_deep_stacks(bench: Bench) -> None:
+    """Less locked memory gives the shorter copies of stacks that a machine with many cores has."""
+    listing = [
+        "cargo",
+        "metadata",
+        "--locked",
+        "--format-version=1",
+        "--filter-platform=host-tuple",
+    ]
+    packages = json.loads(harness.run(listing, cwd=REPOSITORY).stdout)["packages"]
+    [crate] = (it["targets"][0]["src_path"] for it in packages if it["name"] == "regex-lite")
+    features = ['--cfg=feature="std"', '--cfg=feature="string"']
+    source = REPOSITORY / "bench/programs/microbenchmarks.cpp"
+    harness.run(["g++", "-O2", source, "-lbenchmark", "-o", "microbenchmarks"], cwd=bench.folder)
+    programs: dict[str, Command] = {
+        "rustc": ["rustc", "-O", "--edition=2021", "--crate-type=lib", *features, crate],
+        "Google Benchmark": ["./microbenchmarks", "--benchmark_min_time=0.2"],
+    }
+    for name, command in programs.items():
+        for copy_kib, locked_kib in [(63, 4096), (16, 256), (8, 0)]:
+            limit = (locked_kib << 10) * len(os.sched_getaffinity(0))
+            replace(bench, under=["prlimit", f"--memlock={limit}"]).record(command)
+            whole = bench.report()["cpu"]["complete_stacks"]
+            title = f"Whole stacks in {name}, with copies of {copy_kib} KiB"
+            harness.result(title, f"{whole:.1%}", "95%", whole >= 0.95)
+
+
 def report_growth(bench: Bench, seconds: float) -> None:
     program = bench.build("bench/programs/wandering_calls.c")
     for length, threads in [
@@ -203,7 +231,9 @@ def main() -> None:
         # It goes first, since a child's peak memory counts that of this script.
         if "growth" in parts:
             report_growth(bench, options.seconds)
-        if parts != ["growth"]:
+        if "deep-stacks" in parts:
+            report_deep_stacks(bench)
+        if set(parts) - {"growth", "deep-stacks"}:
             report_programs(bench, parts, options.programs)
 
 
