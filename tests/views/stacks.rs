@@ -3,9 +3,9 @@
 use cyclemap::profile::{Profile, StackFrame, StackId, StackTable};
 use serde_json::Value;
 
-use crate::exports::{export, is_installed, number};
+use crate::exports::{export, number};
 use crate::profiles::{CPU, altered, assert_close, reported};
-use crate::support::{Sandbox, stdout, succeed};
+use crate::support::{Sandbox, have, stdout, succeed};
 
 /// Puts every stack inside a line of Python, and that inside a range.
 fn interpret(profile: &mut Profile) {
@@ -50,7 +50,7 @@ fn interpreted_frames_and_ranges_hold_the_time_beneath_them() {
     let opened = events.filter(|it| it["ph"] == "B").map(|it| &it["name"]);
     assert_eq!(Vec::from_iter(opened.take(3)), ["all", "epoch", "train"]);
 
-    if is_installed("go") {
+    if have(&["go"]) {
         export(&sandbox, &file, "pprof", "out");
         let flags = ["tool", "pprof", "-top", "-lines", "-unit=ns", "out"];
         let top = stdout(&succeed(sandbox.command("go").args(flags)));
