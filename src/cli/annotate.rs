@@ -1,20 +1,15 @@
 //! `cyclemap annotate`.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use regex_lite::Regex;
 
+use super::flags::InputFlags;
 use super::output::to_stdout;
 use crate::estimate::Analysis;
-use crate::profile::store;
 use crate::views::annotate::{Annotation, choose};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The profile
-    #[arg(default_value = store::DEFAULT_PATH)]
-    file: PathBuf,
     /// Only the functions whose names match, also where they were inlined
     #[arg(long, value_name = "REGEX")]
     filter: Option<Regex>,
@@ -27,14 +22,13 @@ pub struct Args {
     /// Show the source alone, in its own order
     #[arg(long)]
     source: bool,
-    /// Only this rank of a parallel job
-    #[arg(long, value_name = "N")]
-    rank: Option<u32>,
+    #[command(flatten)]
+    input: InputFlags,
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let profile = store::load(&args.file)?;
-    let analysis = Analysis::new(&profile, &super::selection::rank(&profile, args.rank)?);
+    let (profile, selection) = args.input.open()?;
+    let analysis = Analysis::new(&profile, &selection);
     let annotation = Annotation {
         analysis: &analysis,
         functions: choose(&analysis, args.filter.as_ref(), args.top)?,

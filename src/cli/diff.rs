@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use regex_lite::Regex;
 
-use super::output::{Format, say, to_stdout};
-use super::selection::rank;
-use crate::estimate::By;
+use super::output::{Format, Terminal, say, to_stdout};
 use crate::estimate::diff::{Comparison, MIN_RUNS};
-use crate::profile::store;
+use crate::estimate::{By, Selection};
+use crate::runner::{Observer, stored};
 use crate::views::diff::{self, Diff, measure_name};
 use crate::views::format::Unit;
 
@@ -51,8 +50,12 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let (old, new) = (store::load(&args.old)?, store::load(&args.new)?);
-    let selection = rank(&old, args.rank).and(rank(&new, args.rank))?;
+    let selection = Selection {
+        rank: args.rank,
+        ..Selection::default()
+    };
+    let [old, new] = [&args.old, &args.new].map(|path| stored::open(path, &selection));
+    let (old, new) = (old?, new?);
     let comparison = Comparison::new(&old, &new, &selection);
     let diff = Diff {
         comparison: &comparison,
@@ -67,9 +70,7 @@ pub fn run(args: Args) -> Result<u8> {
         Format::Csv => diff::csv::write(&diff, out),
     });
     if args.format == Format::Csv {
-        for warning in comparison.warnings() {
-            say(&warning.message);
-        }
+        Terminal.warnings(comparison.warnings());
     }
     // The gate comes first: a reader that closed the pipe must not let a slowdown pass.
     if let Some(percent) = args.fail_above

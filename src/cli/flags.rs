@@ -7,11 +7,32 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use regex_lite::Regex;
 
-use crate::profile::{Device, Span, store};
+use crate::estimate::Selection;
+use crate::profile::{Device, Profile, Span, store};
 use crate::recording::gpu::LaunchFilter;
 use crate::resolve::sources::Mapping;
-use crate::runner::{Output, Sampling, Subject};
+use crate::runner::{Output, Sampling, Subject, stored};
 use crate::units::Nanos;
+
+#[derive(clap::Args)]
+pub struct InputFlags {
+    /// The profile
+    #[arg(default_value = store::DEFAULT_PATH)]
+    pub file: PathBuf,
+    /// Only this rank of a parallel job
+    #[arg(long, value_name = "N")]
+    pub rank: Option<u32>,
+}
+
+impl InputFlags {
+    pub fn open(&self) -> anyhow::Result<(Profile, Selection)> {
+        let selection = Selection {
+            rank: self.rank,
+            ..Selection::default()
+        };
+        Ok((stored::open(&self.file, &selection)?, selection))
+    }
+}
 
 #[derive(clap::Args)]
 pub struct OutputFlags {

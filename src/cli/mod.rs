@@ -16,7 +16,6 @@ mod output;
 mod record;
 mod report;
 mod run;
-mod selection;
 mod selftest;
 mod watch;
 
@@ -89,24 +88,10 @@ pub fn main(mut arguments: Vec<OsString>) -> u8 {
     }
 }
 
-/// Sizes rayon's pool, which would otherwise take a thread for each core and obey the
-/// `RAYON_NUM_THREADS` that is meant for the program. cyclemap masks no signal, and the processes
-/// that it forks never use the pool, so its threads may be there from the start.
-fn start_threads() {
-    // More would hold more binaries' DWARF in memory, and the largest sets the pace anyway.
-    const MOST: usize = 8;
-    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST));
-    let pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads);
-    if pool(threads).build_global().is_err() {
-        // At the limit of processes, this thread does all the work.
-        std::mem::forget(pool(1).use_current_thread().build());
-    }
-}
-
 fn dispatch(command: Command) -> anyhow::Result<u8> {
     // Every rank of a job starts a `record`, and `selftest` is also the program that is profiled.
     if !matches!(command, Command::Record(_) | Command::Selftest(_)) {
-        start_threads();
+        crate::runner::start_threads();
     }
     match command {
         Command::Run(args) => run::run(args),

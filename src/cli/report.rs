@@ -1,17 +1,16 @@
 //! `cyclemap report`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use anyhow::Result;
 use regex_lite::Regex;
 
+use super::flags::InputFlags;
 use super::output::{Format, Terminal, to_stdout};
-use super::selection;
 use crate::estimate::cpu::Direction;
 use crate::estimate::{Analysis, By, Selection};
-use crate::profile::{Profile, store};
-use crate::runner::Observer;
+use crate::profile::Profile;
+use crate::runner::{Observer, stored};
 use crate::views::callers::Callers;
 use crate::views::format::Unit;
 use crate::views::report::{self, Report};
@@ -19,9 +18,6 @@ use crate::views::table::Screen;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The profile
-    #[arg(default_value = store::DEFAULT_PATH)]
-    file: PathBuf,
     /// What a row is [default: an overview in text, else function]
     #[arg(long)]
     by: Option<By>,
@@ -45,9 +41,8 @@ pub struct Args {
     /// List each thread's times
     #[arg(long)]
     threads: bool,
-    /// Only this rank of a parallel job
-    #[arg(long, value_name = "N")]
-    rank: Option<u32>,
+    #[command(flatten)]
+    input: InputFlags,
     /// Only this process's time; --threads lists the ids
     #[arg(long, value_name = "PID")]
     process: Option<u32>,
@@ -57,13 +52,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let profile = store::load(&args.file)?;
     let selection = Selection {
-        rank: args.rank,
+        rank: args.input.rank,
         process: args.process,
         thread: args.thread,
     };
-    selection::check(&selection, &profile)?;
+    let profile = stored::open(&args.input.file, &selection)?;
     let analysis = Analysis::new(&profile, &selection);
     let relatives = [
         (Direction::Callers, &args.callers),

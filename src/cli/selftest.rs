@@ -35,7 +35,6 @@ pub fn run(args: Args) -> anyhow::Result<u8> {
         selftest::run_cpu_loops(&args.cpu_loops);
         return Ok(0);
     }
-    super::start_threads();
     let output = args.output.as_deref();
     let (devices, saved) = selftest::run(args.device, args.runs, output, &Terminal)?;
     to_stdout(|out, screen| match args.format {

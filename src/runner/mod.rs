@@ -1,7 +1,7 @@
 //! Decides what to run and how often, has it recorded and resolved, and saves the profile.
 //!
-//! It takes plain options, and prints nothing: what the user should know meanwhile goes to an
-//! [`Observer`].
+//! It takes plain options. What the user should know meanwhile goes to an [`Observer`], and the
+//! only thing that it prints is its last word when a signal ends cyclemap.
 
 pub mod existing;
 pub mod machine;
@@ -13,6 +13,7 @@ pub mod record;
 pub mod run;
 pub mod selftest;
 mod series;
+pub mod stored;
 mod subject;
 pub mod watch;
 mod workspace;
@@ -44,3 +45,17 @@ pub struct UsageError(pub String);
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted")]
 pub struct Interrupted(pub u8);
+
+/// Sizes rayon's pool, which would otherwise take a thread for each core and obey the
+/// `RAYON_NUM_THREADS` that is meant for the program. cyclemap masks no signal, and the processes
+/// that it forks never use the pool, so its threads may be there from the start.
+pub fn start_threads() {
+    // More would hold more binaries' DWARF in memory, and the largest sets the pace anyway.
+    const MOST: usize = 8;
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST));
+    let pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads);
+    if pool(threads).build_global().is_err() {
+        // At the limit of processes, this thread does all the work.
+        std::mem::forget(pool(1).use_current_thread().build());
+    }
+}

@@ -27,6 +27,7 @@ pub fn run(
     output: Option<&Path>,
     observer: &dyn Observer,
 ) -> Result<(Vec<Tested>, Option<Result<PathBuf>>)> {
+    super::start_threads();
     let mut workspace = Workspace::new("selftest", observer)?;
     output.map_or(Ok(()), |path| workspace.claim(path))?;
     let (cyclemap, mut all, mut results) = (own_executable()?, Profile::default(), Vec::new());

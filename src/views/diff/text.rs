@@ -1,4 +1,4 @@
-//! The comparison for people: the totals, the rows that changed, and the doubts.
+//! The comparison for people: the totals, the rows that changed, and the warnings.
 
 use std::io::{self, Write};
 
