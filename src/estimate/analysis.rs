@@ -9,7 +9,9 @@ use regex_lite::Regex;
 use super::cpu::CpuModel;
 use super::gpu::GpuModel;
 use super::grouping::Grouping;
+use super::loops;
 use super::{By, CostModel, Inlined, Job, Row, Selection, coverage};
+use crate::profile::flow::FlowGraph;
 use crate::profile::{Device, Function, FunctionId, Profile};
 use crate::warning::{self, OUTPUT_DIFFERS, Warning};
 
@@ -139,6 +141,18 @@ impl<'p> Analysis<'p> {
             function,
         }
         .rows_within(by, part)
+    }
+
+    /// How many loops each of a function's instructions is in, whether or not they ran.
+    pub fn loop_depths(&self, function: &Function) -> Vec<u32> {
+        let mut depths = vec![0; function.instructions.len()];
+        for found in loops::find(&FlowGraph::new(&function.instructions)) {
+            found
+                .body
+                .into_iter()
+                .for_each(|block| depths[block].fill(found.depth));
+        }
+        depths
     }
 
     pub fn model(&self, device: Device) -> &dyn CostModel {

@@ -1,15 +1,21 @@
 //! Finds a function's natural loops from its flow graph.
 //!
 //! A loop is a header that dominates some of its predecessors, with all that reaches those
-//! without passing the header. Dominators follow Cooper, Harvey and Kennedy, *A Simple, Fast
-//! Dominance Algorithm*. An indirect jump whose targets are unknown is taken to reach every block
-//! that nothing else reaches, which is what a `switch` does.
+//! without passing the header. An indirect jump whose targets are unknown is taken to reach every
+//! block that nothing else reaches, which is what a `switch` does.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use crate::profile::{Flow, Function};
+use petgraph::Direction::Incoming;
+use petgraph::algo::dominators;
+use petgraph::graph::{DiGraph, NodeIndex, node_index};
+use petgraph::visit::{DfsPostOrder, Walker};
 
-/// Positions are indices into [`Function::instructions`].
+use crate::profile::Flow;
+use crate::profile::flow::FlowGraph;
+
+/// Positions are indices into the function's instructions.
 #[derive(Debug, PartialEq)]
 pub struct Loop {
     pub header: usize,
@@ -33,229 +39,78 @@ impl Loop {
     }
 }
 
-pub fn find(function: &Function) -> Vec<Loop> {
-    let graph = Graph::of(function);
-    let dominators = Dominators::of(&graph);
-    let mut depths = vec![0; graph.blocks.len()];
-    let mut loops = Vec::new();
-    // In this order a loop comes before the loops inside it.
-    for &header in dominators
-        .order
-        .iter()
-        .filter(|&&node| node < graph.blocks.len())
-    {
-        let predecessors = graph.predecessors[header].iter().copied();
-        let (latches, outside): (Vec<_>, Vec<_>) = predecessors
-            .filter(|&node| dominators.reaches(node))
-            .partition(|&node| dominators.dominates(header, node));
+pub fn find(flow: &FlowGraph) -> Vec<Loop> {
+    let blocks = flow.blocks();
+    let (graph, root) = block_graph(flow, &blocks);
+    let dominators = dominators::simple_fast(&graph, root);
+    let order = Vec::from_iter(DfsPostOrder::new(&graph, root).iter(&graph));
+    let mut ranks = vec![None; graph.node_count()];
+    for (rank, node) in order.iter().enumerate() {
+        ranks[node.index()] = Some(rank);
+    }
+    let predecessors = |node| {
+        let all = graph.neighbors_directed(node, Incoming);
+        all.filter(|it| ranks[it.index()].is_some())
+    };
+    let block = |node: &NodeIndex| blocks.get(node.index()).cloned();
+    let last = |node: &NodeIndex| Some(block(node)?.end - 1);
+    let (mut loops, mut depths) = (Vec::new(), vec![0; graph.node_count()]);
+    // In this order a loop comes before the loops inside it, and after all that dominates it.
+    for &header in order.iter().rev().filter(|it| it.index() < blocks.len()) {
+        let is_latch = |&node: &NodeIndex| {
+            let above = dominators.dominators(node).into_iter().flatten();
+            let mut later = above.take_while(|it| ranks[it.index()] <= ranks[header.index()]);
+            later.any(|it| it == header)
+        };
+        let (latches, outside): (BTreeSet<_>, BTreeSet<_>) =
+            predecessors(header).partition(is_latch);
         if latches.is_empty() {
             continue;
         }
-        let body = graph.reaching(&latches, header, &dominators);
-        body.iter().for_each(|&block| depths[block] += 1);
-        let last = |&node: &usize| Some(graph.blocks.get(node)?.end - 1);
+        let (mut body, mut pending) = (BTreeSet::from([header]), Vec::from_iter(latches.clone()));
+        while let Some(node) = pending.pop() {
+            if body.insert(node) {
+                pending.extend(predecessors(node));
+            }
+        }
+        body.iter().for_each(|node| depths[node.index()] += 1);
         loops.push(Loop {
-            header: graph.blocks[header].start,
-            body: body
-                .iter()
-                .map(|&block| graph.blocks[block].clone())
-                .collect(),
+            header: blocks[header.index()].start,
+            body: body.iter().filter_map(block).collect(),
             latches: latches.iter().filter_map(last).collect(),
             entrances: outside.iter().map(last).collect(),
-            depth: depths[header],
+            depth: depths[header.index()],
         });
     }
     loops
 }
 
-/// The nodes are the basic blocks, then one for indirect jumps, then the root.
-struct Graph {
-    blocks: Vec<Range<usize>>,
-    successors: Vec<Vec<usize>>,
-    predecessors: Vec<Vec<usize>>,
-}
-
-impl Graph {
-    fn of(function: &Function) -> Self {
-        let blocks = blocks(function);
-        let (dispatch, root) = (blocks.len(), blocks.len() + 1);
-        let mut graph = Graph {
-            blocks: blocks.clone(),
-            successors: vec![Vec::new(); root + 1],
-            predecessors: vec![Vec::new(); root + 1],
-        };
-        let block_of = |index: usize| blocks.partition_point(|block| block.end <= index);
-        for (node, block) in blocks.iter().enumerate() {
-            let last = block.end - 1;
-            for next in successors(function, last) {
-                graph.link(node, block_of(next));
-            }
-            if function.instructions[last].flow == Flow::IndirectJump(Vec::new()) {
-                graph.link(node, dispatch);
-            }
-        }
-        for entry in entries(function) {
-            graph.link(root, block_of(entry));
-        }
-        // Without an indirect jump, such blocks are padding or exception handlers.
-        if !graph.predecessors[dispatch].is_empty() {
-            for (node, block) in blocks.iter().enumerate() {
-                if graph.predecessors[node].is_empty() && !is_padding(function, block) {
-                    graph.link(dispatch, node);
-                }
-            }
-        }
-        graph
+/// The nodes are the blocks, then one for indirect jumps, then the root, which is also returned.
+fn block_graph(flow: &FlowGraph, blocks: &[Range<usize>]) -> (DiGraph<(), ()>, NodeIndex) {
+    let (dispatch, root) = (node_index(blocks.len()), node_index(blocks.len() + 1));
+    let node_of = |index| node_index(blocks.partition_point(|block| block.end <= index));
+    let mut graph = DiGraph::from_edges(flow.entries().map(|entry| (root, node_of(entry))));
+    while graph.node_count() <= root.index() {
+        graph.add_node(());
     }
-
-    fn link(&mut self, from: usize, to: usize) {
-        if self.successors[from].last() != Some(&to) {
-            self.successors[from].push(to);
-            self.predecessors[to].push(from);
-        }
+    for last in blocks.iter().map(|block| block.end - 1) {
+        let dispatches = flow.code[last].flow == Flow::IndirectJump(Vec::new());
+        let next = flow
+            .steps(last)
+            .map(node_of)
+            .chain(dispatches.then_some(dispatch));
+        graph.extend_with_edges(next.map(|next| (node_of(last), next)));
     }
-
-    /// The header, and the blocks from which a latch is reached without passing it, sorted.
-    fn reaching(&self, latches: &[usize], header: usize, dominators: &Dominators) -> Vec<usize> {
-        let mut body = std::collections::BTreeSet::from([header]);
-        let mut pending = latches.to_vec();
-        while let Some(node) = pending.pop() {
-            if dominators.reaches(node) && body.insert(node) {
-                pending.extend(&self.predecessors[node]);
-            }
-        }
-        body.into_iter()
-            .filter(|&node| node < self.blocks.len())
-            .collect()
-    }
-}
-
-/// Where callers arrive: the function's entry, and the subroutines that a kernel holds.
-fn entries(function: &Function) -> impl Iterator<Item = usize> {
-    let callees = function.instructions.iter().filter_map(|it| match it.flow {
-        Flow::Call(target) => target,
-        _ => None,
-    });
-    let first = (!function.instructions.is_empty()).then_some(0);
-    let own = function.index_of(function.entry).or(first);
-    own.into_iter()
-        .chain(callees.filter_map(|address| function.index_of(address)))
-}
-
-fn successors(function: &Function, index: usize) -> Vec<usize> {
-    let next = Some(index + 1).filter(|&next| next < function.instructions.len());
-    let at = |&target| function.index_of(target);
-    match &function.instructions[index].flow {
-        Flow::Next | Flow::Call(_) | Flow::MaybeLeave => next.into_iter().collect(),
-        Flow::Jump(target) => at(target).into_iter().collect(),
-        Flow::Branch(target) => at(target).into_iter().chain(next).collect(),
-        Flow::IndirectJump(targets) => targets.iter().filter_map(at).collect(),
-        Flow::Leave => Vec::new(),
-    }
-}
-
-/// Alignment in front of a jump's target, which falls into it but never runs.
-fn is_padding(function: &Function, block: &Range<usize>) -> bool {
-    let is_nop = |text: &str| text.contains("nop") || text.starts_with("xchg ax");
-    let mut instructions = function.instructions[block.clone()].iter();
-    instructions.all(|instruction| function.text(instruction).is_some_and(is_nop))
-}
-
-fn blocks(function: &Function) -> Vec<Range<usize>> {
-    let length = function.instructions.len();
-    let mut bounds = vec![0, length];
-    bounds.extend(entries(function));
-    for (index, instruction) in function.instructions.iter().enumerate() {
-        if !matches!(instruction.flow, Flow::Next | Flow::Call(_)) {
-            bounds.push(index + 1);
-            bounds.extend(successors(function, index));
-        }
-    }
-    bounds.sort_unstable();
-    bounds.dedup();
-    bounds.windows(2).map(|pair| pair[0]..pair[1]).collect()
-}
-
-struct Dominators {
-    /// The nodes that the root reaches, in reverse postorder.
-    order: Vec<usize>,
-    /// Each node's position in `order`.
-    rank: Vec<Option<usize>>,
-    /// By rank, the rank of the immediate dominator.
-    parent: Vec<usize>,
-}
-
-impl Dominators {
-    fn of(graph: &Graph) -> Self {
-        let order = reverse_postorder(&graph.successors);
-        let mut rank = vec![None; graph.successors.len()];
-        for (position, &node) in order.iter().enumerate() {
-            rank[node] = Some(position);
-        }
-        const UNKNOWN: usize = usize::MAX;
-        let mut parent = vec![UNKNOWN; order.len()];
-        parent[0] = 0;
-        let mut changed = true;
-        while std::mem::take(&mut changed) {
-            for (position, &node) in order.iter().enumerate().skip(1) {
-                let ranks = graph.predecessors[node]
-                    .iter()
-                    .filter_map(|&from| rank[from]);
-                let known = ranks.filter(|&from| parent[from] != UNKNOWN);
-                let common = known.reduce(|mut a, mut b| {
-                    while a != b {
-                        (a, b) = (a.min(b), parent[a.max(b)]);
-                    }
-                    a
-                });
-                let common = common.unwrap_or(0);
-                changed |= std::mem::replace(&mut parent[position], common) != common;
-            }
-        }
-        Dominators {
-            order,
-            rank,
-            parent,
-        }
-    }
-
-    fn reaches(&self, node: usize) -> bool {
-        self.rank[node].is_some()
-    }
-
-    fn dominates(&self, above: usize, below: usize) -> bool {
-        let (Some(above), Some(mut below)) = (self.rank[above], self.rank[below]) else {
-            return false;
-        };
-        while below > above {
-            below = self.parent[below];
-        }
-        below == above
-    }
-}
-
-fn reverse_postorder(successors: &[Vec<usize>]) -> Vec<usize> {
-    let root = successors.len() - 1;
-    let mut seen = vec![false; successors.len()];
-    let mut order = Vec::new();
-    let mut path = vec![(root, successors[root].iter())];
-    while let Some((node, rest)) = path.last_mut() {
-        match rest.find(|&&next| !std::mem::replace(&mut seen[next], true)) {
-            Some(&next) => path.push((next, successors[next].iter())),
-            None => {
-                order.push(*node);
-                path.pop();
-            }
-        }
-    }
-    order.reverse();
-    order
+    // Without an indirect jump these stay out of reach, as exception handlers do.
+    let unreached = Vec::from_iter(graph.externals(Incoming).filter(|&it| it < dispatch));
+    graph.extend_with_edges(unreached.into_iter().map(|node| (dispatch, node)));
+    (graph, root)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{CodeKind, Detail, Device, Instruction, Module};
+    use crate::profile::{Detail, Instruction};
     use crate::units::Address;
     use Flow::{Leave, Next};
 
@@ -277,24 +132,9 @@ mod tests {
             flow: flow.clone(),
             detail: Detail::X86(Default::default()),
         };
-        let function = Function {
-            device: Device::Cpu,
-            kind: CodeKind::Compiled,
-            module: Module {
-                name: "".into(),
-                path: None,
-                key: "".into(),
-                architecture: "".into(),
-            },
-            name: None,
-            symbol: None,
-            entry: Address(0),
-            instructions: (0..).zip(flows).map(instruction).collect(),
-            disassembly: Default::default(),
-            frames: Vec::new(),
-        };
+        let flow = FlowGraph::new(Vec::from_iter((0..).zip(flows).map(instruction)));
         let describe = |it: Loop| (it.header, it.depth, it.body.into_iter().flatten().collect());
-        find(&function).into_iter().map(describe).collect()
+        find(&flow).into_iter().map(describe).collect()
     }
 
     #[test]

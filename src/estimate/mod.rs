@@ -10,7 +10,7 @@ pub mod gpu;
 mod grouping;
 mod inlined;
 pub mod interval;
-pub mod loops;
+mod loops;
 mod model;
 pub mod ranks;
 mod row;

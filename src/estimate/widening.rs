@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::loops::{self, Loop};
 use super::stride::{self, Stride};
+use crate::profile::flow::FlowGraph;
 use crate::profile::sass::Op;
 use crate::profile::x86::X86;
 use crate::profile::{Device, Function, Instruction};
@@ -30,7 +31,7 @@ impl<'p> Widening<'p> {
 
     fn found(&self) -> &(Vec<Loop>, Vec<OnceCell<Stride>>) {
         self.loops.get_or_init(|| {
-            let loops = loops::find(self.function);
+            let loops = loops::find(&FlowGraph::new(&self.function.instructions));
             let strides = vec![OnceCell::new(); loops.len()];
             (loops, strides)
         })

@@ -11,6 +11,7 @@ pub mod cpu_timing;
 mod database;
 pub mod destination;
 mod disassembly;
+pub mod flow;
 pub mod gpu;
 pub mod gpu_counters;
 mod merge;

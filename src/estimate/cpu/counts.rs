@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::estimate::spread::mean;
 use crate::profile::cpu_counts::{CpuCounts, FunctionCounts};
 use crate::profile::cpu_timing::CpuTiming;
+use crate::profile::flow::FlowGraph;
 use crate::profile::{CodeKind, Flow, Function, FunctionId, Profile};
 use crate::units::Address;
 
@@ -143,7 +144,7 @@ impl<'p> Counted<'p> {
                 None => unplaced += amount,
             }
         }
-        let blocks = blocks(function);
+        let blocks = FlowGraph::new(&function.instructions).blocks();
         for block in &blocks {
             let block = &mut executions[block.clone()];
             block.fill(block.iter().sum::<f64>() / block.len() as f64);
@@ -269,20 +270,4 @@ pub fn containing(function: &Function, address: Address) -> Option<usize> {
         .partition_point(|it| it.address <= address)
         .checked_sub(1)?;
     (address < code[index].end()).then_some(index)
-}
-
-/// Stretches of instructions that run equally often.
-fn blocks(function: &Function) -> Vec<Range<usize>> {
-    let mut bounds = vec![0, function.instructions.len()];
-    for (index, instruction) in function.instructions.iter().enumerate() {
-        if let Flow::Jump(target) | Flow::Branch(target) = instruction.flow {
-            bounds.extend(function.index_of(target));
-        }
-        if !matches!(instruction.flow, Flow::Next | Flow::Call(_)) {
-            bounds.push(index + 1);
-        }
-    }
-    bounds.sort_unstable();
-    bounds.dedup();
-    bounds.windows(2).map(|pair| pair[0]..pair[1]).collect()
 }

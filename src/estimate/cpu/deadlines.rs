@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::agreement::TOLERATED;
 use super::counts::Counted;
-use super::edges::{Edge, Edges};
+use super::edges::Edges;
 use super::job::JobModel;
 use crate::estimate::loops::{self, Loop};
 use crate::profile::x86::{Role, X86};
@@ -94,12 +94,14 @@ fn ended_by_clock(function: &Function, counted: &Counted) -> impl Iterator<Item 
     let mut found = Vec::new();
     if tests.iter().any(|&test| counted.executions(test) > 1.0) {
         let (edges, reads) = (Edges::new(function, counted), with_role(Role::ClockRead));
-        found = loops::find(function);
+        found = loops::find(&edges.flow);
         found.retain(|shape| {
             let inside = |&&index: &&usize| shape.contains(index);
-            let both = |&from| [false, true].map(|taken| Edge { from, taken });
-            let leaves = |edge: &Edge| !edges.end(*edge).is_some_and(|end| shape.contains(end));
-            let exits = tests.iter().filter(inside).flat_map(both).filter(leaves);
+            let exits = tests
+                .iter()
+                .filter(inside)
+                .flat_map(|&it| edges.flow.outgoing(it));
+            let exits = exits.filter(|edge| !edge.to.is_some_and(|to| shape.contains(to)));
             let timeouts: f64 = exits.map(|edge| edges.traversals(edge)).sum();
             let repeats = edges
                 .arriving(shape.header)

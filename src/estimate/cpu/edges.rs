@@ -4,9 +4,8 @@
 //! would lose half of its 20 cycles to a jump that takes one. So each edge is weighed by how often
 //! it ran times the cycles that its source can plausibly take.
 
-use rustc_hash::FxHashMap;
-
 use super::counts::Counted;
+use crate::profile::flow::{Edge, FlowGraph};
 use crate::profile::x86::{Pace, Role, X86};
 use crate::profile::{Flow, Function};
 
@@ -31,53 +30,30 @@ pub enum Source {
     Outside,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Edge {
-    pub from: usize,
-    /// Whether it jumps, rather than falls through.
-    pub taken: bool,
-}
-
-/// One function's flow graph, seen backwards. Positions are indices of its instructions.
+/// One function's flow graph with its counts. Positions are indices of its instructions.
 pub struct Edges<'a> {
-    function: &'a Function,
+    pub flow: FlowGraph<'a>,
     counted: &'a Counted<'a>,
-    jumps_to: FxHashMap<usize, Vec<usize>>,
     indirect_jumps: Vec<usize>,
 }
 
 impl<'a> Edges<'a> {
     pub fn new(function: &'a Function, counted: &'a Counted) -> Self {
-        let mut jumps_to = FxHashMap::<_, Vec<_>>::default();
-        let mut indirect_jumps = Vec::new();
-        for (index, instruction) in function.instructions.iter().enumerate() {
-            match instruction.flow {
-                Flow::Jump(target) | Flow::Branch(target) => {
-                    if let Some(target) = function.index_of(target) {
-                        jumps_to.entry(target).or_default().push(index);
-                    }
-                }
-                Flow::IndirectJump(_) => indirect_jumps.push(index),
-                _ => {}
-            }
-        }
+        let code = &function.instructions;
+        let is_indirect = |&index: &usize| matches!(code[index].flow, Flow::IndirectJump(_));
         Edges {
-            function,
+            flow: FlowGraph::new(code),
             counted,
-            jumps_to,
-            indirect_jumps,
+            indirect_jumps: (0..code.len()).filter(is_indirect).collect(),
         }
     }
 
     /// What may have retired just before an instruction, each with a positive weight.
     pub fn sources(&self, index: usize) -> Vec<(Source, f64)> {
         let mut sources = Vec::new();
-        let mut arrivals = 0.0;
-        for edge in self.arriving(index) {
-            arrivals += self.traversals(edge);
-            self.weigh(edge, &mut sources);
-        }
-        let executions = self.executions(index);
+        self.arriving(index)
+            .for_each(|edge| self.weigh(edge, &mut sources));
+        let (arrivals, executions) = (self.arrivals(index), self.executions(index));
         let unexplained = match (self.is_exact(), sources.is_empty()) {
             (true, _) => (executions - arrivals).max(0.0),
             (false, true) => executions,
@@ -111,47 +87,34 @@ impl<'a> Edges<'a> {
             let is_plain = is_quick(edge.from) && self.fused_with(edge).is_none();
             is_plain.then(|| each * self.traversals(edge) + FETCHED * self.most_surprises(edge))
         };
-        let arrivals: f64 = self.arriving(index).map(|it| self.traversals(it)).sum();
+        let arrivals = self.arrivals(index);
         let is_known =
             self.is_exact() && self.x86(index).memory && arrivals >= self.executions(index);
         is_known.then(|| self.arriving(index).map(most).sum())?
     }
 
-    /// The direct edges that end at an instruction.
+    /// The direct edges that end at an instruction, the jumps first.
     pub fn arriving(&self, index: usize) -> impl Iterator<Item = Edge> {
-        let jumps = self.jumps_to.get(&index).into_iter().flatten();
-        let jumps = jumps.map(|&from| Edge { from, taken: true });
-        let falling = self.falling_into(index);
-        jumps.chain(falling.map(|from| Edge { from, taken: false }))
+        let edges = self.flow.incoming(index);
+        let falling = edges.clone().filter(|edge| !edge.taken);
+        edges.filter(|edge| edge.taken).chain(falling)
     }
 
-    /// A conditional branch's other edge, and where that ends if it stays in the function.
-    pub fn alternative(&self, edge: Edge) -> Option<(Edge, Option<usize>)> {
-        let is_branch = matches!(self.function.instructions[edge.from].flow, Flow::Branch(_));
-        let other = Edge {
-            taken: !edge.taken,
-            ..edge
-        };
-        is_branch.then(|| (other, self.end(other)))
+    /// How often they were taken.
+    pub fn arrivals(&self, index: usize) -> f64 {
+        self.arriving(index).map(|edge| self.traversals(edge)).sum()
     }
 
-    /// Where an edge ends, if it stays in the function.
-    pub fn end(&self, edge: Edge) -> Option<usize> {
-        let code = &self.function.instructions;
-        match code[edge.from].flow {
-            Flow::Branch(target) | Flow::Jump(target) if edge.taken => {
-                self.function.index_of(target)
-            }
-            _ => Some(edge.from + 1).filter(|&end| end < code.len()),
-        }
+    /// A conditional branch's other edge.
+    pub fn alternative(&self, edge: Edge) -> Option<Edge> {
+        let mut edges = self.flow.outgoing(edge.from);
+        edges.find(|other| other.taken != edge.taken)
     }
 
     /// The most mispredictions that can plausibly have ended in an edge: all of a branch's rarer
     /// outcomes, and as many of the commoner ones when the two are evenly matched.
     pub fn most_surprises(&self, edge: Edge) -> f64 {
-        let other = self
-            .alternative(edge)
-            .map_or(0.0, |(other, _)| self.traversals(other));
+        let other = self.alternative(edge).map_or(0.0, |it| self.traversals(it));
         match self.traversals(edge) {
             this if this <= other => this,
             this => other * (other / this).sqrt(),
@@ -166,7 +129,7 @@ impl<'a> Edges<'a> {
     }
 
     pub fn x86(&self, index: usize) -> X86 {
-        X86::of(&self.function.instructions[index])
+        X86::of(&self.flow.code[index])
     }
 
     pub fn is_exact(&self) -> bool {
@@ -179,40 +142,21 @@ impl<'a> Edges<'a> {
         self.counted.executions(index) + if self.is_exact() { 0.0 } else { SELDOM }
     }
 
-    /// The instruction before this one, unless control never falls from there: after a jump or a
-    /// return, or after the padding that follows one.
-    fn falling_into(&self, index: usize) -> Option<usize> {
-        const LONGEST_PADDING: usize = 16;
-        let is_padding =
-            |&at: &usize| self.x86(at).role == Role::Padding && !self.jumps_to.contains_key(&at);
-        let mut earlier = (0..index).rev().take(LONGEST_PADDING);
-        let flow = earlier.find(|at| !is_padding(at));
-        let flow = flow.map(|at| &self.function.instructions[at].flow);
-        let falls = matches!(
-            flow,
-            None | Some(Flow::Next | Flow::Call(_) | Flow::Branch(_))
-        );
-        index.checked_sub(1).filter(|_| falls)
-    }
-
-    pub fn traversals(&self, Edge { from, taken }: Edge) -> f64 {
-        let instruction = &self.function.instructions[from];
+    pub fn traversals(&self, Edge { from, taken, .. }: Edge) -> f64 {
+        let instruction = &self.flow.code[from];
         let executions = self.executions(from);
         let Flow::Branch(target) = instruction.flow else {
             return executions;
         };
-        let usual_ratio = if target <= instruction.address {
-            0.9
-        } else {
-            0.5
-        };
+        let is_backward = target <= instruction.address;
+        let usual_ratio = if is_backward { 0.9 } else { 0.5 };
         let jumps = self.counted.taken(from).unwrap_or(executions * usual_ratio);
         if taken { jumps } else { executions - jumps }
     }
 
     fn weigh(&self, edge: Edge, sources: &mut Vec<(Source, f64)>) {
         let (from, traversals) = (edge.from, self.traversals(edge));
-        if let Flow::Call(_) = self.function.instructions[from].flow {
+        if let Flow::Call(_) = self.flow.code[from].flow {
             return sources.push((Source::ReturnFrom(from), traversals * INDIRECT));
         }
         let own = match self.x86(from) {
@@ -222,10 +166,7 @@ impl<'a> Edges<'a> {
             _ => QUICK,
         };
         // The first instruction after a mispredicted branch is the one that waits for the refill.
-        let surprises: f64 = self
-            .arriving(from)
-            .map(|edge| self.most_surprises(edge))
-            .sum();
+        let surprises: f64 = self.arriving(from).map(|it| self.most_surprises(it)).sum();
         let refill = MISPREDICT * surprises / self.executions(from).max(f64::MIN_POSITIVE);
         let mut weight = traversals * (own + refill.min(MISPREDICT));
         if let Some(comparison) = self.fused_with(edge) {
@@ -237,7 +178,7 @@ impl<'a> Edges<'a> {
 
     fn fused_with(&self, edge: Edge) -> Option<usize> {
         self.alternative(edge)
-            .filter(|_| !self.jumps_to.contains_key(&edge.from))?;
+            .filter(|_| !self.flow.is_target(edge.from))?;
         let before = edge.from.checked_sub(1)?;
         let x86 = self.x86(before);
         (x86.role == Role::Comparison && x86.pace != Pace::Quick).then_some(before)
@@ -251,12 +192,7 @@ impl<'a> Edges<'a> {
         if index == 0 || total <= 0.0 {
             return vec![(Source::Outside, weight)];
         }
-        let share = |&jump| {
-            (
-                Source::Instruction(jump),
-                weight * self.executions(jump) / total,
-            )
-        };
-        jumps.map(share).collect()
+        let share = |jump| weight * self.executions(jump) / total;
+        Vec::from_iter(jumps.map(|&it| (Source::Instruction(it), share(it))))
     }
 }

@@ -9,7 +9,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::edges::{Edge, Edges, Source};
+use super::edges::{Edges, Source};
+use crate::profile::flow::Edge;
 use crate::profile::x86::Pace;
 
 /// What a misprediction usually costs, and the most that it does.
@@ -82,13 +83,13 @@ impl Mispredicts {
     /// The cycles that mispredictions on an edge can answer for, at the instruction where it ends.
     fn claim(&self, edges: &Edges, edge: Edge, end: usize) -> f64 {
         let most = MOST_PENALTY * edges.most_surprises(edge);
-        let Some((other, other_end)) = edges.alternative(edge).filter(|_| most > 0.0) else {
+        let Some(other) = edges.alternative(edge).filter(|_| most > 0.0) else {
             return 0.0;
         };
         if edges.x86(end).pace == Pace::Quick {
             return most;
         }
-        let on_other_edge = other_end.map_or(0.0, |end| self.excess(edges, end));
+        let on_other_edge = other.to.map_or(0.0, |end| self.excess(edges, end));
         let [this, other] = [edge, other].map(|edge| edges.traversals(edge));
         let for_being_rare = USUAL_PENALTY * this * (1.0 - this / other).max(0.0);
         most.min(on_other_edge + for_being_rare)
@@ -98,11 +99,7 @@ impl Mispredicts {
 /// The claim of a `switch` or an indirect call on where it led. With no other edge to compare, it
 /// gets only half of what a load waits for.
 fn indirect_claim(edges: &Edges, index: usize, excess: f64) -> f64 {
-    let direct: f64 = edges
-        .arriving(index)
-        .map(|edge| edges.traversals(edge))
-        .sum();
-    let dispatched = edges.executions(index) - direct;
+    let dispatched = edges.executions(index) - edges.arrivals(index);
     match edges.x86(index).pace {
         Pace::Quick => MOST_PENALTY * dispatched,
         _ => (USUAL_PENALTY * dispatched).min(excess) / 2.0,

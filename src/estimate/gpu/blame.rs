@@ -11,9 +11,9 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BinaryHeap, HashSet, VecDeque};
 
-use super::graph::Graph;
 use super::queues::Queues;
 use crate::estimate::allowances::gpu::LONGEST_SHADOW;
+use crate::profile::flow::{Edge, FlowGraph};
 use crate::profile::sass::{Op, Sass};
 
 /// A search gives up after this many instructions.
@@ -42,7 +42,7 @@ struct Step {
 }
 
 pub struct Blame<'a> {
-    graph: &'a Graph,
+    graph: &'a FlowGraph<'a>,
     executions: &'a [f64],
     /// By edge. Never zero, since estimated counts miss code that seldom runs.
     traffic: Vec<f64>,
@@ -51,16 +51,16 @@ pub struct Blame<'a> {
 
 impl<'a> Blame<'a> {
     pub fn new(
-        graph: &'a Graph,
+        graph: &'a FlowGraph<'a>,
         executions: &'a [f64],
         traffic: &[Option<f64>],
         queues: Queues<'a>,
     ) -> Self {
-        let or_guess = |(edge, known): (&super::graph::Edge, &Option<f64>)| {
+        let or_guess = |(edge, known): (Edge, &Option<f64>)| {
             let most = executions[edge.from].min(edge.to.map_or(f64::MAX, |to| executions[to]));
             known.unwrap_or(most / 2.0).max(1e-6)
         };
-        let traffic = graph.edges.iter().zip(traffic).map(or_guess).collect();
+        let traffic = graph.edges().zip(traffic).map(or_guess).collect();
         Blame {
             graph,
             executions,
@@ -83,8 +83,8 @@ impl<'a> Blame<'a> {
             .graph
             .before(at)
             .filter(|&it| self.graph.op(it) != Op::Undecoded);
-        let after_transfer = before.filter(|&it| self.graph.nodes[it].transfers);
-        let never_reached = self.graph.nodes[at].incoming.is_empty() || self.executions[at] == 0.0;
+        let after_transfer = before.filter(|&it| self.graph.transfers(it));
+        let never_reached = self.graph.incoming(at).next().is_none() || self.executions[at] == 0.0;
         let own_cycles = match reason {
             _ if self.graph.op(at) == Op::Undecoded => None,
             "selected" => before,
@@ -124,9 +124,8 @@ impl<'a> Blame<'a> {
     /// The few instructions that issue between a producer and the wait for it, on the busiest path.
     pub fn shadow(&self, producer: usize, waiter: usize) -> Vec<usize> {
         let earlier = |&index: &usize| {
-            let edges = self.graph.nodes[index].incoming.iter();
-            let busiest = edges.max_by(|&&a, &&b| self.traffic[a].total_cmp(&self.traffic[b]));
-            Some(self.graph.edges[*busiest?].from)
+            let by_traffic = |a: &Edge, b: &Edge| self.traffic[a.id].total_cmp(&self.traffic[b.id]);
+            Some(self.graph.incoming(index).max_by(by_traffic)?.from)
         };
         let path = std::iter::successors(earlier(&waiter), earlier);
         let mut path: Vec<_> = path.take(LONGEST_SHADOW + 1).collect();
@@ -137,14 +136,9 @@ impl<'a> Blame<'a> {
     /// Walks back from `start` along the busiest paths first.
     fn search(&self, start: usize, judge: impl Fn(&Sass) -> Step) -> Suspects {
         let arrivals = |index: usize, width: f64| {
-            let edges = self.graph.nodes[index].incoming.iter();
+            let edges = self.graph.incoming(index);
             // The bits of positive floats sort as the floats do.
-            edges.map(move |&it| {
-                (
-                    self.traffic[it].min(width).to_bits(),
-                    self.graph.edges[it].from,
-                )
-            })
+            edges.map(move |it| (self.traffic[it.id].min(width).to_bits(), it.from))
         };
         let mut frontier: BinaryHeap<_> = arrivals(start, f64::MAX).collect();
         let mut seen = HashSet::new();
@@ -152,7 +146,7 @@ impl<'a> Blame<'a> {
         while let Some((width, index)) = frontier.pop().filter(|_| seen.len() < LONGEST_SEARCH) {
             if seen.insert(index) {
                 let width = f64::from_bits(width);
-                let step = judge(&self.graph.nodes[index].sass);
+                let step = judge(&self.graph.sass(index));
                 found.extend((step.weight > 0.0).then_some((index, width * step.weight)));
                 if !step.stop {
                     frontier.extend(arrivals(index, width));
@@ -194,9 +188,8 @@ impl<'a> Blame<'a> {
             Op::AwaitScoreboards(scoreboards) => scoreboards,
             _ => 0,
         };
-        let scoreboards = self.graph.nodes[at].sass.waits_for
-            | awaited(at)
-            | self.graph.before(at).map_or(0, awaited);
+        let scoreboards =
+            self.graph.sass(at).waits_for | awaited(at) | self.graph.before(at).map_or(0, awaited);
         let mut found = Vec::new();
         for bit in (0..6)
             .map(|it| 1 << it)
@@ -215,7 +208,7 @@ impl<'a> Blame<'a> {
         let is_shared = |index: usize| self.graph.op(index) == Op::Shared;
         let is_store = |index: usize| {
             matches!(self.graph.op(index), Op::Global | Op::Local)
-                && self.graph.nodes[index].sass.write_scoreboard & scoreboards == 0
+                && self.graph.sass(index).write_scoreboard & scoreboards == 0
         };
         let (shared, mut found): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|it| is_shared(it.0));
@@ -238,15 +231,14 @@ impl<'a> Blame<'a> {
 
     /// Shared memory serves a warp in order, so of several loads only the last needs a scoreboard.
     fn with_those_ahead(&self, mut accesses: Suspects) -> Suspects {
-        let sass = |index: usize| self.graph.nodes[index].sass;
+        let sass = |index: usize| self.graph.sass(index);
         for (last, weight) in accesses.clone() {
             let previous = |&index: &usize| {
-                let is_next =
-                    sass(index).waits_for == 0 && self.graph.nodes[index].incoming.len() == 1;
+                let is_next = sass(index).waits_for == 0 && self.graph.incoming(index).count() == 1;
                 let before = self.graph.before(index).filter(|_| is_next)?;
                 let passed = matches!(sass(before).op, Op::Other | Op::Mma | Op::Global)
                     || (sass(before).op == Op::Shared && sass(before).write_scoreboard == 0);
-                (passed && !self.graph.nodes[before].transfers).then_some(before)
+                (passed && !self.graph.transfers(before)).then_some(before)
             };
             let earlier = std::iter::successors(previous(&last), previous).take(LONGEST_SHADOW);
             for ahead in earlier.filter(|&it| sass(it).op == Op::Shared) {
@@ -310,8 +302,7 @@ impl<'a> Blame<'a> {
                 Op::BulkLoad => return false,
                 _ => {}
             }
-            let edges = self.graph.nodes[index].outgoing.iter();
-            let next = edges.filter_map(|&edge| self.graph.edges[edge].to);
+            let next = self.graph.outgoing(index).filter_map(|edge| edge.to);
             pending.extend(next.filter(|&it| seen.insert(it)));
         }
         false
@@ -343,14 +334,16 @@ impl<'a> Blame<'a> {
     /// just before that does not know yet where it goes.
     fn branches(&self, at: usize) -> Suspects {
         let late = self.graph.before(at).filter(|&it| self.resolves_late(it));
-        let arrivals = self.graph.nodes[at].incoming.iter();
-        let arrivals = arrivals.map(|&edge| (self.graph.edges[edge].from, self.traffic[edge]));
+        let arrivals = self
+            .graph
+            .incoming(at)
+            .map(|it| (it.from, self.traffic[it.id]));
         let steers = |&(from, _): &(usize, f64)| {
-            let steers = self.graph.nodes[from].transfers
+            let steers = self.graph.transfers(from)
                 || matches!(self.graph.op(from), Op::Converge | Op::Sleep);
             steers && Some(from) != late
         };
-        let weight = |it: usize| match self.graph.nodes[it].is_indirect {
+        let weight = |it: usize| match self.graph.is_indirect(it) {
             true => (it, self.executions[it] * INDIRECT_WEIGHT),
             false => (it, self.executions[it]),
         };
@@ -359,16 +352,13 @@ impl<'a> Blame<'a> {
 
     /// Whether it is resolved while the warp is still reported at the next address.
     fn resolves_late(&self, index: usize) -> bool {
-        self.graph.nodes[index].is_indirect || self.graph.op(index) == Op::Exit
+        self.graph.is_indirect(index) || self.graph.op(index) == Op::Exit
     }
 
     /// A fetch after a taken branch is that branch's. After falling through it is a cache miss.
     fn fetches(&self, at: usize) -> Suspects {
-        let cause = |&index: &usize| {
-            let edge = self.graph.edges[index];
-            (if edge.taken { edge.from } else { at }, self.traffic[index])
-        };
-        self.graph.nodes[at].incoming.iter().map(cause).collect()
+        let cause = |it: Edge| (if it.taken { it.from } else { at }, self.traffic[it.id]);
+        self.graph.incoming(at).map(cause).collect()
     }
 }
 

@@ -4,9 +4,9 @@
 //! again. Both show in the first instruction, which runs once for each launched warp.
 
 use super::durations;
-use super::graph::Graph;
 use super::observed::{Counted, Observed, launched_warps};
 use super::pools::beyond_chance;
+use crate::profile::flow::FlowGraph;
 use crate::profile::gpu::InstructionCounts;
 
 /// Timing runs whose `selected` samples differ by more than this factor did different work.
@@ -113,8 +113,8 @@ pub struct MeanCounts {
 }
 
 impl MeanCounts {
-    pub fn of(graph: &Graph, runs: &[&Counted]) -> Vec<Self> {
-        let mut means = vec![MeanCounts::default(); graph.nodes.len()];
+    pub fn of(graph: &FlowGraph, runs: &[&Counted]) -> Vec<Self> {
+        let mut means = vec![MeanCounts::default(); graph.code.len()];
         for (address, counts) in runs.iter().flat_map(|run| &run.instructions) {
             if let Some(index) = graph.index_of(*address) {
                 means[index].add(counts, runs.len() as f64);

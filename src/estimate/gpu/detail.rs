@@ -145,7 +145,7 @@ fn links(
                 .iter()
                 .filter(|(it, _)| members.binary_search(it).is_err())
             {
-                *cycles.entry(model.graph.nodes[other].address).or_default() += part;
+                *cycles.entry(model.graph.code[other].address).or_default() += part;
             }
         }
     }

@@ -9,24 +9,24 @@ use std::collections::BTreeMap;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::graph::Graph;
+use crate::profile::flow::FlowGraph;
 use crate::profile::sass::Op;
 
 /// Classes of instructions, in the order of their first members.
-pub fn classes(graph: &Graph) -> Vec<Vec<usize>> {
+pub fn classes(graph: &FlowGraph) -> Vec<Vec<usize>> {
     let blocks = graph.blocks();
     let block_of = |node| blocks.partition_point(|block| block.end <= node);
     // A block is the edge from vertex 2b to 2b + 1, and the last vertex is the caller.
     let caller = 2 * blocks.len();
     let mut edges: Vec<_> = (0..blocks.len()).map(|it| (2 * it, 2 * it + 1)).collect();
     for (index, block) in blocks.iter().enumerate() {
-        if index == 0 || graph.nodes[block.start].incoming.is_empty() {
+        if index == 0 || graph.incoming(block.start).next().is_none() {
             edges.push((caller, 2 * index));
         }
-        let leaving = &graph.nodes[block.end - 1].outgoing;
-        let targets = leaving.iter().map(|&edge| graph.edges[edge].to);
-        let targets = targets.chain(leaving.is_empty().then_some(None));
-        edges.extend(targets.map(|to| (2 * index + 1, to.map_or(caller, |to| 2 * block_of(to)))));
+        let mut targets = Vec::from_iter(graph.outgoing(block.end - 1).map(|edge| edge.to));
+        targets.resize(targets.len().max(1), None);
+        let vertex = |to: Option<usize>| to.map_or(caller, |to| 2 * block_of(to));
+        edges.extend(targets.into_iter().map(|to| (2 * index + 1, vertex(to))));
     }
     let labels = labels(caller, &edges);
     let mut classes = BTreeMap::<_, Vec<usize>>::new();

@@ -349,7 +349,7 @@ impl Subject<'_, '_> {
     /// Names the branch that diverges most often. Code that is meant for one thread is left out.
     fn divergence(&self) -> Option<Finding> {
         let model = self.gpu.models(self.id).next()?;
-        let counts = model.counts.iter().zip(&model.graph.nodes);
+        let counts = model.counts.iter().zip(&*model.graph.code);
         let (branch, node) = counts.max_by_key(|(it, _)| it.divergent_branches.to_bits())?;
         let ns_per_cycle = self.time_ns / model.pool_cycles.iter().sum::<f64>();
         let narrow = || {

@@ -1,20 +1,22 @@
 //! One function in one job: what each of its instructions is charged with, and how often it ran.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::blame::Blame;
 use super::calibration::Calibration;
 use super::counts::{self, MeanCounts, Trust};
-use super::graph::Graph;
 use super::observed::{
     JobData, Observed, Sample, duration_ns, ns_per_sm_cycle, sampled_duration_ns,
 };
 use super::occupancy::Residency;
 use super::pools::{Evidence, Factor, Pool, Pools, seems_lonely};
 use super::queues::Queues;
+use super::traffic;
 use crate::estimate::allowances::gpu::BRIEF_LAUNCH;
-use crate::profile::Function;
-use crate::profile::sass::{INSTRUCTION_BYTES, Op};
+use crate::profile::flow::FlowGraph;
+use crate::profile::sass::{INSTRUCTION_BYTES, Op, Sass};
+use crate::profile::{Detail, Flow, Function, Instruction};
 use crate::units::Address;
 
 /// If the samples contradict the counts of this share of what issued, no count is trusted.
@@ -80,7 +82,7 @@ pub struct Context<'a, 'p> {
 }
 
 pub struct FunctionModel<'p> {
-    pub graph: Graph,
+    pub graph: FlowGraph<'p>,
     pub trust: Trust,
     pub counts: Vec<MeanCounts>,
     /// `None` when it was not sampled.
@@ -106,9 +108,9 @@ pub struct FunctionModel<'p> {
 }
 
 impl<'p> FunctionModel<'p> {
-    pub fn new(function: Option<&Function>, observed: &Observed<'p>, context: &Context) -> Self {
+    pub fn new(function: Option<&'p Function>, observed: &Observed<'p>, context: &Context) -> Self {
         let job = context.job;
-        let graph = Graph::new(function, observed_addresses(observed));
+        let graph = FlowGraph::new(code(function, observed));
         let launched_warps = counts::timed_warps(observed, job.timings.len());
         let traced = job.timings.iter().any(|timing| !timing.kernels.is_empty());
         let (mut trust, runs) = counts::best_runs(observed, launched_warps, traced);
@@ -119,7 +121,7 @@ impl<'p> FunctionModel<'p> {
         let clock = Clock::of(observed, job);
         // With no clock there are no samples, and none are expected.
         let quantum = clock.as_ref().map_or(f64::INFINITY, |clock| clock.quantum);
-        let mut issues = vec![0.0; graph.nodes.len()];
+        let mut issues = vec![0.0; graph.code.len()];
         for (index, sample) in issue_samples(&graph, observed) {
             issues[index] += sample.cycles / quantum;
         }
@@ -135,7 +137,7 @@ impl<'p> FunctionModel<'p> {
             instructions: context.calibration.map(|it| it.instructions),
         };
         let (trust, pools) = choose_pools(&evidence, trust.max(context.callers), &counts);
-        let mut pool_of = vec![0; graph.nodes.len()];
+        let mut pool_of = vec![0; graph.code.len()];
         for (pool, members) in pools.list.iter().map(|it| &it.members).enumerate() {
             members.iter().for_each(|&index| pool_of[index] = pool);
         }
@@ -144,7 +146,7 @@ impl<'p> FunctionModel<'p> {
             pool_issues[pool_of[index]][sample.slice] += sample.cycles;
         }
         let mut model = FunctionModel {
-            charges: vec![Charge::default(); graph.nodes.len()],
+            charges: vec![Charge::default(); graph.code.len()],
             pool_cycles: vec![0.0; pools.list.len()],
             traffic: Vec::new(),
             graph,
@@ -161,7 +163,7 @@ impl<'p> FunctionModel<'p> {
             calibration: None,
             calibrated_by: 1.0,
         };
-        model.charge(function, &observed.samples, job.slices);
+        model.charge(&observed.samples, job.slices);
         if let Some(calibration) = context.calibration {
             model.calibrate(calibration);
         }
@@ -196,7 +198,7 @@ impl<'p> FunctionModel<'p> {
         (0..self.charges.len()).any(|index| self.graph.op(index) == Op::CallOut && self.ran(index))
     }
 
-    fn charge(&mut self, function: Option<&Function>, samples: &[Sample<'p>], slices: usize) {
+    fn charge(&mut self, samples: &[Sample<'p>], slices: usize) {
         let executions: Vec<_> = self
             .pool_of
             .iter()
@@ -207,8 +209,8 @@ impl<'p> FunctionModel<'p> {
         let departures: Vec<_> = leaving
             .map(|(ran, it)| ran + counted * it.divergent_branches)
             .collect();
-        self.traffic = self.graph.traffic(&executions, &departures);
-        let queues = Queues::new(function, &self.graph, &executions, &self.counts, samples);
+        self.traffic = traffic::solve(&self.graph, &executions, &departures);
+        let queues = Queues::new(&self.graph, &executions, &self.counts, samples);
         let blame = Blame::new(&self.graph, &executions, &self.traffic, queues);
         for group in samples.chunk_by(|a, b| (a.address, a.reason) == (b.address, b.reason)) {
             let Some(at) = self.graph.index_of(group[0].address) else {
@@ -307,7 +309,7 @@ fn issuer(sample: &Sample) -> Option<Address> {
 }
 
 fn issue_samples<'a, 'p>(
-    graph: &'a Graph,
+    graph: &'a FlowGraph<'a>,
     observed: &'a Observed<'p>,
 ) -> impl Iterator<Item = (usize, &'a Sample<'p>)> {
     observed
@@ -316,14 +318,31 @@ fn issue_samples<'a, 'p>(
         .filter_map(|it| Some((graph.index_of(issuer(it)?)?, it)))
 }
 
-fn observed_addresses(observed: &Observed) -> impl Iterator<Item = Address> {
+/// The function's instructions, and an undecoded one for any other address that was observed.
+fn code<'p>(function: Option<&'p Function>, observed: &Observed) -> Cow<'p, [Instruction]> {
     let sampled = observed
         .samples
         .iter()
         .flat_map(|it| issuer(it).into_iter().chain([it.address]));
     let counted = observed.counted.iter().flat_map(|run| &run.instructions);
     let entry = (!observed.launches.is_empty()).then_some(Address(0));
-    sampled.chain(counted.map(|it| it.0)).chain(entry)
+    let seen = sampled.chain(counted.map(|it| it.0)).chain(entry);
+    let unknown =
+        BTreeSet::from_iter(seen.filter(|&at| function.and_then(|it| it.index_of(at)).is_none()));
+    let mut code = Cow::from(function.map_or(&[][..], |it| &it.instructions));
+    if !unknown.is_empty() {
+        code.to_mut()
+            .extend(unknown.into_iter().map(|address| Instruction {
+                address,
+                length: INSTRUCTION_BYTES,
+                frame: None,
+                flow: Flow::Next,
+                detail: Detail::Sass(Sass::default()),
+                column: 0,
+            }));
+        code.to_mut().sort_by_key(|it| it.address);
+    }
+    code
 }
 
 impl Clock {

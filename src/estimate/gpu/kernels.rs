@@ -183,10 +183,10 @@ impl GpuModel<'_> {
 
     fn spills(&self, id: FunctionId, local_bytes_per_thread: Option<u32>) -> Option<Spills> {
         let graph = &self.models(id).next()?.graph;
-        if graph.nodes.first()?.sass.op == Op::Undecoded {
+        if graph.code.first()?.is(Op::Undecoded) {
             return None;
         }
-        let local = graph.nodes.iter().filter(|node| node.sass.op == Op::Local);
+        let local = graph.code.iter().filter(|it| it.is(Op::Local));
         let executions = self.models(id).map(|model| {
             let local = (0..model.counts.len()).filter(|&it| model.graph.op(it) == Op::Local);
             (model.trust == Trust::Exact)

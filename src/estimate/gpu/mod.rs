@@ -18,7 +18,6 @@ mod durations;
 mod equivalence;
 mod findings;
 mod function;
-mod graph;
 mod idle;
 mod intervals;
 mod kernels;
@@ -26,6 +25,7 @@ mod observed;
 mod occupancy;
 mod pools;
 mod queues;
+mod traffic;
 mod variants;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -221,10 +221,8 @@ impl CostModel for GpuModel<'_> {
     fn addresses(&self, function: FunctionId) -> Vec<Address> {
         let observed = self.models(function).filter(|it| it.is_observed());
         let ran = observed.flat_map(|model| {
-            let nodes = model.graph.nodes.iter().enumerate();
-            nodes
-                .filter(|&(index, _)| model.ran(index))
-                .map(|(_, node)| node.address)
+            let ran = (0..model.charges.len()).filter(|&it| model.ran(it));
+            ran.map(|index| model.graph.code[index].address)
         });
         ran.collect::<BTreeSet<_>>().into_iter().collect()
     }
@@ -236,9 +234,8 @@ impl CostModel for GpuModel<'_> {
     fn taken(&self, site: Site) -> Option<f64> {
         self.total(site, |model, index| {
             model.executions(index)?;
-            let edges = model.graph.nodes[index].outgoing.iter();
-            let taken = edges.filter(|&&edge| model.graph.edges[edge].taken);
-            taken.map(|&edge| model.traffic[edge]).sum()
+            let taken = model.graph.outgoing(index).filter(|edge| edge.taken);
+            taken.map(|edge| model.traffic[edge.id]).sum()
         })
     }
 

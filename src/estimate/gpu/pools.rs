@@ -15,15 +15,16 @@
 use std::collections::BTreeMap;
 
 use super::concurrency::Concurrency;
-use super::equivalence;
-use super::graph::Graph;
 use super::observed::Observed;
 use super::occupancy::{Residency, SCHEDULERS};
+use super::{equivalence, traffic};
 use crate::estimate::Estimate;
 use crate::estimate::allowances::gpu::{ANCHOR_SPREAD, EVEN_SPREAD, PRIOR_SAMPLES, UNEVEN_SPREAD};
 use crate::estimate::interval::Z95;
 use crate::estimate::spread::{mean, variance};
+use crate::profile::flow::FlowGraph;
 use crate::profile::sass::Op;
+use crate::units::Address;
 
 /// No SM holds more warps than this.
 const MOST_WARPS: f64 = 64.0;
@@ -54,7 +55,7 @@ pub struct Pool {
 }
 
 pub struct Evidence<'a> {
-    pub graph: &'a Graph,
+    pub graph: &'a FlowGraph<'a>,
     /// The `selected` samples of each instruction.
     pub issues: &'a [f64],
     /// The SM cycles that one sample stands for.
@@ -261,8 +262,8 @@ impl Evidence<'_> {
     pub fn uncounted(&self) -> Pools {
         let classes = equivalence::classes(self.graph).into_iter();
         let mut list: Vec<_> = classes.map(|class| self.pool(class, 0.0)).collect();
-        let entry = self.graph.nodes.first();
-        let enters_once = entry.is_some_and(|it| it.address.0 == 0 && it.incoming.is_empty());
+        let entry = self.graph.index_of(Address(0));
+        let enters_once = entry.is_some_and(|it| self.graph.incoming(it).next().is_none());
         let anchor = self.launched_warps.filter(|_| enters_once);
         let mut witnesses = vec![self.prior()];
         if let Some(warps) = anchor {
@@ -307,7 +308,7 @@ impl Evidence<'_> {
     /// Outside loops, code runs once for each launched warp at most. Where the samples make it
     /// more, `k` was lower there. The latency stays as it is.
     fn limit_to_launched(&self, list: &mut [Pool], warps: f64) {
-        let once = self.graph.runs_at_most_once();
+        let once = traffic::runs_at_most_once(self.graph);
         for pool in list.iter_mut().filter(|pool| pool.executions > warps) {
             if pool.members.iter().all(|&index| once[index]) {
                 pool.scale.value *= warps / pool.executions;

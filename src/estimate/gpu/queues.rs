@@ -9,10 +9,10 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use super::counts::MeanCounts;
-use super::graph::Graph;
 use super::observed::Sample;
 use crate::estimate::loops::{self, Loop};
-use crate::profile::Function;
+use crate::profile::flow::FlowGraph;
+
 use crate::profile::sass::Op;
 
 /// In long code, only so many accesses on each side of the one that waits are taken to be near it.
@@ -24,8 +24,7 @@ const SHARED_CYCLES: f64 = 32.0;
 const CYCLES_PER_PASS: f64 = 2.0;
 
 pub struct Queues<'a> {
-    function: Option<&'a Function>,
-    graph: &'a Graph,
+    graph: &'a FlowGraph<'a>,
     executions: &'a [f64],
     counts: &'a [MeanCounts],
     /// For each throttle, the instructions that use its queue, in order.
@@ -35,8 +34,7 @@ pub struct Queues<'a> {
 
 impl<'a> Queues<'a> {
     pub fn new(
-        function: Option<&'a Function>,
-        graph: &'a Graph,
+        graph: &'a FlowGraph<'a>,
         executions: &'a [f64],
         counts: &'a [MeanCounts],
         samples: &[Sample],
@@ -46,7 +44,7 @@ impl<'a> Queues<'a> {
             let waiting = samples.iter().filter(|it| it.reason == reason);
             let mut users =
                 BTreeSet::from_iter(waiting.filter_map(|it| graph.index_of(it.address)));
-            users.extend((0..graph.nodes.len()).filter(|&it| uses(it)));
+            users.extend((0..graph.code.len()).filter(|&it| uses(it)));
             users.retain(|&it| executions[it] > 0.0);
             (reason, Vec::from_iter(users))
         };
@@ -61,7 +59,6 @@ impl<'a> Queues<'a> {
                 users("tex_throttle", &|_| false),
             ],
             loops: OnceCell::new(),
-            function,
             graph,
             executions,
             counts,
@@ -75,15 +72,16 @@ impl<'a> Queues<'a> {
         let Some((_, users)) = users.filter(|_| self.counts[at].warps > 0.0) else {
             return Vec::new();
         };
-        let index = self.instruction(at);
-        let around = self
-            .loops()
-            .iter()
-            .filter(|it| index.is_some_and(|index| it.contains(index)));
+        let loops = self.loops.get_or_init(|| loops::find(self.graph));
+        let around = loops.iter().filter(|it| it.contains(at));
         let scope = around.max_by_key(|it| it.depth);
-        let is_near = |&&user: &&usize| match (scope, self.instruction(user)) {
-            (Some(scope), Some(index)) => scope.contains(index),
-            _ => !self.has_loop_between(user.min(at), user.max(at)),
+        // Outside loops, what is near lies in no loop and beyond no loop's start.
+        let parts = |it: &Loop, user: usize| {
+            it.contains(user) || (user.min(at)..=user.max(at)).contains(&it.header)
+        };
+        let is_near = |&&user: &&usize| match scope {
+            Some(scope) => scope.contains(user),
+            None => !loops.iter().any(|it| parts(it, user)),
         };
         let (before, after) = users.split_at(users.partition_point(|&it| it <= at));
         let before = before.iter().rev().take(REACH + 1);
@@ -109,24 +107,5 @@ impl<'a> Queues<'a> {
             true => 1.0 - alone / cycles,
             false => 0.0,
         }
-    }
-
-    /// Whether a loop holds either of two instructions, or starts between them.
-    fn has_loop_between(&self, first: usize, last: usize) -> bool {
-        let between = self.instruction(first).zip(self.instruction(last));
-        between.is_some_and(|(first, last)| {
-            self.loops().iter().any(|it| {
-                (first..=last).contains(&it.header) || it.contains(first) || it.contains(last)
-            })
-        })
-    }
-
-    fn loops(&self) -> &[Loop] {
-        let find = || self.function.map(loops::find).unwrap_or_default();
-        self.loops.get_or_init(find)
-    }
-
-    fn instruction(&self, node: usize) -> Option<usize> {
-        self.function?.index_of(self.graph.nodes[node].address)
     }
 }

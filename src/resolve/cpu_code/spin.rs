@@ -10,9 +10,9 @@ use std::ops::RangeInclusive;
 use iced_x86::{Decoder, DecoderOptions, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 use rustc_hash::FxHashMap;
 
+use crate::profile::flow::FlowGraph;
 use crate::profile::x86::{Role, X86};
 use crate::profile::{Detail, Flow, Instruction};
-use crate::units::Address;
 
 /// In instructions. A longer way round is a loop that works and waits now and then.
 const LONGEST_PAUSE_LOOP: usize = 64;
@@ -22,11 +22,12 @@ const LONGEST_POLLING_LOOP: usize = 8;
 
 /// Sets [`X86::spins`] in a function that was decoded from `code` at `entry`.
 pub fn mark(instructions: &mut [Instruction], code: &[u8], entry: u64) {
-    let mut waiting = Vec::new();
+    let (mut waiting, mut flow) = (Vec::new(), None);
     for (index, instruction) in instructions.iter().enumerate() {
         if X86::of(instruction).role == Role::Pause {
             waiting.push(index);
-            waiting.extend(shortest_cycle(instructions, index).unwrap_or_default());
+            let flow = flow.get_or_insert_with(|| FlowGraph::new(&*instructions));
+            waiting.extend(shortest_cycle(flow, index).unwrap_or_default());
         } else if let Some(body) = short_loop(instructions, index) {
             let [start, end] = [instructions[*body.start()].address, instruction.end()];
             let bytes = code.get((start.0 - entry) as usize..(end.0 - entry) as usize);
@@ -40,27 +41,14 @@ pub fn mark(instructions: &mut [Instruction], code: &[u8], entry: u64) {
     }
 }
 
-fn index_of(instructions: &[Instruction], address: Address) -> Option<usize> {
-    let found = instructions.binary_search_by_key(&address, |instruction| instruction.address);
-    found.ok()
-}
-
-fn shortest_cycle(instructions: &[Instruction], pause: usize) -> Option<Vec<usize>> {
+fn shortest_cycle(flow: &FlowGraph, pause: usize) -> Option<Vec<usize>> {
     let mut reached_from = FxHashMap::default();
     let mut pending = VecDeque::from([(pause, 0)]);
     while !reached_from.contains_key(&pause) {
         let (index, steps) = pending
             .pop_front()
             .filter(|_| reached_from.len() < MOST_SEARCHED)?;
-        let (falls_through, target) = match instructions[index].flow {
-            Flow::Next | Flow::Call(_) => (true, None),
-            Flow::Branch(target) => (true, Some(target)),
-            Flow::Jump(target) => (false, Some(target)),
-            _ => (false, None),
-        };
-        let next = Some(index + 1).filter(|&next| falls_through && next < instructions.len());
-        let target = target.and_then(|target| index_of(instructions, target));
-        for successor in target.into_iter().chain(next) {
+        for successor in flow.steps(index) {
             if steps < LONGEST_PAUSE_LOOP && !reached_from.contains_key(&successor) {
                 reached_from.insert(successor, index);
                 pending.push_back((successor, steps + 1));
@@ -77,7 +65,7 @@ fn short_loop(instructions: &[Instruction], last: usize) -> Option<RangeInclusiv
         return None;
     };
     let earliest = last.saturating_sub(LONGEST_POLLING_LOOP - 1);
-    let first = earliest + index_of(&instructions[earliest..last], target)?;
+    let first = (earliest..last).find(|&it| instructions[it].address == target)?;
     let goes_on = |it: &Instruction| {
         matches!(it.flow, Flow::Next | Flow::Branch(_)) && X86::of(it).role != Role::SystemCall
     };

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
-use crate::estimate::{Analysis, By, Inlined, Row, loops};
+use crate::estimate::{Analysis, By, Inlined, Row};
 use crate::profile::{Device, Flow, Function, Instruction, Profile};
 use crate::units::Address;
 use crate::views::columns::{Column, Notation};
@@ -36,27 +36,28 @@ pub struct Step<'p> {
 impl<'p> Listing<'p> {
     pub fn new(analysis: &Analysis<'p>, of: &Row<'p>) -> Self {
         let (function, part) = (of.function, of.part());
-        let step = |instruction| Step {
+        let step = |(instruction, depth)| Step {
             instruction,
             text: function.text(instruction).unwrap_or_default(),
             position: function
                 .shown_frame(instruction)
                 .and_then(|frame| frame.file.as_deref().zip(frame.line)),
             row: None,
-            depth: 0,
+            depth,
             starts_loop: None,
         };
-        let mut steps: Vec<Step> = function.instructions.iter().map(step).collect();
+        let mut steps: Vec<Step> = function
+            .instructions
+            .iter()
+            .zip(analysis.loop_depths(function))
+            .map(step)
+            .collect();
         for row in analysis.rows_in(of, By::Instruction) {
             if let Some(index) = row.addresses.first().and_then(|&at| function.index_of(at)) {
                 steps[index].row = Some(row);
             }
         }
-        for found in loops::find(function) {
-            for index in found.body.into_iter().flatten() {
-                steps[index].depth = steps[index].depth.max(found.depth);
-            }
-        }
+
         for row in analysis.rows_in(of, By::Loop) {
             if let Some(header) = row.shape.and_then(|shape| function.index_of(shape.header)) {
                 steps[header].starts_loop = Some(row);
