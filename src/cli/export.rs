@@ -55,7 +55,8 @@ fn write_tables(folder: &Path, profile: &Profile, selection: &Selection) -> Resu
     std::fs::create_dir_all(folder).with_context(refusal)?;
     let output = |name| ExportFile::new(folder.join(format!("{name}.parquet")), profile);
     let mut files: Vec<_> = parquet::tables().map(output).collect::<Result<_>>()?;
-    parquet::write(profile, selection, files.iter_mut().map(|it| it as _))?;
+    let analyses = Analysis::by_job(profile, selection);
+    parquet::write(analyses, files.iter_mut().map(|it| it as _))?;
     files.iter_mut().try_for_each(Write::flush)?;
     Ok(0)
 }

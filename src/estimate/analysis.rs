@@ -12,7 +12,7 @@ use super::grouping::Grouping;
 use super::loops;
 use super::{By, CostModel, Inlined, Job, Row, Selection, coverage};
 use crate::profile::flow::FlowGraph;
-use crate::profile::{Device, Function, FunctionId, Profile};
+use crate::profile::{Device, Function, FunctionId, Profile, Run};
 use crate::warning::{self, OUTPUT_DIFFERS, Warning};
 
 /// About so many instructions have their rows in memory at once, for a view that can do with that.
@@ -28,7 +28,16 @@ pub struct Analysis<'p> {
 
 impl<'p> Analysis<'p> {
     pub fn new(profile: &'p Profile, selection: &Selection) -> Self {
-        let jobs = selection.jobs(profile);
+        Analysis::of_jobs(profile, selection, selection.jobs(profile))
+    }
+
+    /// One analysis for each job, each made when it is asked for.
+    pub fn by_job(profile: &'p Profile, selection: &Selection) -> impl Iterator<Item = Self> {
+        let jobs = selection.jobs(profile).into_iter();
+        jobs.map(move |job| Analysis::of_jobs(profile, selection, vec![job]))
+    }
+
+    fn of_jobs(profile: &'p Profile, selection: &Selection, jobs: Vec<Job<'p>>) -> Self {
         Analysis {
             profile,
             selection: *selection,
@@ -155,6 +164,11 @@ impl<'p> Analysis<'p> {
         depths
     }
 
+    /// The runs that the figures are from.
+    pub fn runs(&self) -> impl Iterator<Item = &'p Run> {
+        self.jobs.iter().flat_map(|job| job.runs.iter().copied())
+    }
+
     pub fn model(&self, device: Device) -> &dyn CostModel {
         match device {
             Device::Cpu => &self.cpu,
@@ -171,11 +185,9 @@ impl<'p> Analysis<'p> {
 
     /// Every doubt about these figures, each once.
     pub fn all_warnings(&self) -> Vec<Warning> {
-        let runs = self.jobs.iter().flat_map(|job| &job.runs);
+        let of_runs = self.runs().map(|run| &run.warnings[..]);
         let mut warnings = coverage::doubts(&self.jobs, &self.selection);
-        warnings.extend(warning::once_for_all_runs(
-            runs.map(|run| &run.warnings[..]),
-        ));
+        warnings.extend(warning::once_for_all_runs(of_runs));
         warnings.extend(self.gpu.warnings());
         warnings.extend(self.cpu.warnings());
         warnings.extend(self.profile.warnings.iter().cloned());

@@ -66,6 +66,7 @@ impl<'p> Grouping<'_, 'p> {
                 .into_iter()
                 .min_by_key(|it| it.line.unwrap_or(u32::MAX));
             Some(Row {
+                by: By::Function,
                 inlined: Some(name),
                 ..self.row(By::Line, first, addresses, None)
             })
@@ -87,6 +88,7 @@ impl<'p> Grouping<'_, 'p> {
             executions,
         };
         Row {
+            by,
             id: self.id,
             function: self.function,
             inlined: None,

@@ -26,6 +26,7 @@ pub enum By {
 
 #[derive(Clone, Debug)]
 pub struct Row<'p> {
+    pub by: By,
     pub id: FunctionId,
     pub function: &'p Function,
     /// Set for `By::Function`, when the row is only the part that was inlined from this function.
@@ -57,7 +58,7 @@ pub struct LoopShape {
 }
 
 /// A row's figures, for one run. What is not known is `None`, never zero.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Costs {
     pub executions: Option<u64>,
     pub instructions: Option<u64>,
@@ -75,11 +76,8 @@ pub struct Costs {
     /// GPU: the cycles per execution that the row causes, by reason.
     pub stalls: Option<BTreeMap<String, f64>>,
     /// The row's time in each timing run, in the same order for every row of a device.
-    #[serde(skip)]
     pub time_by_run_ns: Vec<f64>,
-    #[serde(flatten)]
     pub cpu: CpuDetail,
-    #[serde(flatten)]
     pub gpu: GpuDetail,
 }
 
@@ -117,9 +115,13 @@ impl<'p> Row<'p> {
     }
 
     /// The address of an instruction's row, unless its code is known by name only.
-    pub fn address(&self, by: By) -> Option<Address> {
-        let has_addresses = by == By::Instruction && self.function.kind == CodeKind::Compiled;
+    pub fn address(&self) -> Option<Address> {
+        let has_addresses = self.by == By::Instruction && self.function.kind == CodeKind::Compiled;
         self.addresses.first().copied().filter(|_| has_addresses)
+    }
+
+    pub fn address_or_header(&self) -> Option<Address> {
+        self.shape.map(|shape| shape.header).or(self.address())
     }
 
     /// The disassembly of an instruction's row.

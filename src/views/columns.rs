@@ -1,5 +1,6 @@
-//! The figures that a row can be shown with: what each is called, what it means, and its text.
+//! The fields that tables for people show, and their text.
 
+use super::fields::{COSTS, Field, Read};
 use super::format::{self, UNKNOWN, Unit};
 use super::table::Align;
 use crate::estimate::{By, Estimate, Row};
@@ -67,28 +68,17 @@ impl Column {
         }
     }
 
+    fn field(self) -> &'static Field {
+        let field = COSTS.iter().find(|field| field.column == Some(self));
+        field.expect("every column is in the table")
+    }
+
     pub fn heading(self, device: Device, by: By) -> &'static str {
         match (self, device, by) {
-            (Column::Share, ..) => "share",
-            (Column::Time, Device::Cpu, _) => "time",
-            (Column::Time, Device::Gpu, _) => "duration",
-            (Column::Inclusive, ..) => "with callees",
-            (Column::InclusiveEach, ..) => "per call",
             (Column::Executions, Device::Gpu, By::Function) => "warps",
             (Column::Executions, Device::Cpu, By::Function) => "calls",
             (Column::Executions, _, By::Loop) => "iterations",
-            (Column::Executions, ..) => "executions",
-            (Column::Trips, ..) => "trips",
-            (Column::Cycles, Device::Gpu, _) => "latency cycles",
-            (Column::Cycles, Device::Cpu, _) => "cycles each",
-            (Column::Latency, ..) => "latency ns",
-            (Column::Nanos, Device::Gpu, _) => "throughput ns",
-            (Column::Nanos, Device::Cpu, _) => "ns each",
-            (Column::Cpi, ..) => "CPI",
-            (Column::Waited, ..) => "waits here",
-            (Column::Stall, ..) => "causes",
-            (Column::Samples, ..) => "samples",
-            (Column::Instructions, ..) => "instructions",
+            _ => self.field().labels[device as usize].0,
         }
     }
 
@@ -100,47 +90,17 @@ impl Column {
     }
 
     pub fn meaning(self, device: Device) -> &'static str {
-        match (self, device) {
-            (Column::Share, _) => "Its share of the whole",
-            (Column::Time, Device::Cpu) => "The time that it causes in one run",
-            (Column::Time, Device::Gpu) => "The kernel's duration in one run, or its part of that",
-            (Column::Inclusive, _) => "Its time with that of all that it calls",
-            (Column::InclusiveEach, _) => "The time of one call, with that of all that it calls",
-            (Column::Executions, Device::Cpu) => "How often it ran in one run",
-            (Column::Executions, Device::Gpu) => "How many warps ran it in one run",
-            (Column::Trips, _) => "Mean iterations for each entry into the loop",
-            (Column::Cycles, Device::Cpu) => "Core cycles for which one execution holds things up",
-            (Column::Cycles, Device::Gpu) => "Cycles for which one execution holds up its warp",
-            (Column::Latency, _) => "The same latency in nanoseconds",
-            (Column::Nanos, Device::Cpu) => "Nanoseconds for one execution",
-            (Column::Nanos, Device::Gpu) => "What one execution adds to the kernel's time",
-            (Column::Cpi, _) => "Cycles for each instruction",
-            (Column::Waited, _) => "Cycles that a warp waits here, whatever the cause",
-            (Column::Stall, _) => "The stall that it causes most of",
-            (Column::Samples, _) => "Samples in all timing runs",
-            (Column::Instructions, _) => "Instructions executed in one run",
-        }
+        self.field().labels[device as usize].1
     }
 
     /// The number behind the text. An exact one has an interval of no width.
     pub fn figure(self, row: &Row) -> Option<Estimate> {
-        let costs = &row.costs;
-        let exact = Estimate::exact;
-        match self {
-            Column::Share => Some(costs.spent_ns().unwrap_or_else(|| exact(weight(row)))),
-            Column::Time => costs.spent_ns(),
-            Column::Inclusive => costs.inclusive_ns,
-            Column::InclusiveEach => costs.cpu.inclusive_ns_per_call,
-            Column::Executions => costs.executions.map(|count| exact(count as f64)),
-            Column::Trips => row.shape?.trip_count.map(exact),
-            Column::Cycles => costs.cycles_per_execution,
-            Column::Latency => costs.latency_ns,
-            Column::Nanos => costs.ns_per_execution,
-            Column::Cpi => costs.cpi,
-            Column::Waited => costs.waited_cycles,
-            Column::Stall => stalls(row).first().map(|&(_, cycles)| exact(cycles)),
-            Column::Samples => (costs.samples > 0).then(|| exact(costs.samples as f64)),
-            Column::Instructions => costs.instructions.map(|count| exact(count as f64)),
+        match self.field().read {
+            _ if self == Column::Samples && row.costs.samples == 0 => None,
+            Read::Figure(read) | Read::Time(read) => read(row),
+            Read::Integer(read) => read(row).map(|count| Estimate::exact(count as f64)),
+            Read::Real(read) => read(row).map(Estimate::exact),
+            Read::Text(_) | Read::Flag(_) => None,
         }
     }
 

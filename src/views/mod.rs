@@ -7,6 +7,7 @@ pub mod cpu_summary;
 pub mod diff;
 pub mod doctor;
 pub mod export;
+mod fields;
 pub mod format;
 pub mod gpu_summary;
 pub mod html;

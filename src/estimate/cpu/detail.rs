@@ -8,6 +8,7 @@ use crate::estimate::Estimate;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct CpuDetail {
     /// For a function: its time with its callees', divided by its calls.
+    #[serde(skip)]
     pub inclusive_ns_per_call: Option<Estimate>,
     /// For a conditional branch: the share of its executions in which it jumped.
     pub taken_ratio: Option<f64>,

@@ -22,6 +22,7 @@ const LEAST_SUMMED_SHARE: f64 = 0.1;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct GpuDetail {
     /// A kernel's duration, or the part of it that the row's samples stand for.
+    #[serde(skip)]
     pub duration_ns: Option<Estimate>,
     /// The same in each timing run.
     #[serde(skip)]

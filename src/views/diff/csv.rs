@@ -53,7 +53,7 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(pointers.iter().map(heading))?;
     for change in diff.top_changes().rows {
-        let row = serde_json::to_value(JsonRow::new(&change, diff.grouping()))?;
+        let row = serde_json::to_value(JsonRow::new(&change))?;
         writer.write_record(pointers.iter().map(|pointer| cell(row.pointer(pointer))))?;
     }
     writer.flush()?;

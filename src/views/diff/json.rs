@@ -9,7 +9,7 @@ use super::Diff;
 use crate::estimate::By;
 use crate::estimate::diff::{Change, Figures, Outcome, RowChange, Side, Total};
 use crate::profile::Device;
-use crate::units::Address;
+use crate::views::fields::{Json, NAMING};
 use crate::warning::Warning;
 
 const FORMAT: u32 = 1;
@@ -26,13 +26,8 @@ struct Document<'a> {
 
 #[derive(Serialize)]
 pub(super) struct JsonRow<'a> {
-    device: Device,
-    module: &'a str,
-    function: Option<&'a str>,
-    file: Option<&'a str>,
-    line: Option<u32>,
-    address: Option<Address>,
-    text: Option<&'a str>,
+    #[serde(flatten)]
+    naming: Json<'a>,
     #[serde(flatten)]
     outcome: Outcome,
     duration_change: Option<Change>,
@@ -60,28 +55,21 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
         warnings: diff.comparison.all_warnings(),
         totals: &diff.comparison.totals,
         common_change: &changes.common,
-        rows: changes.rows.iter().map(|it| JsonRow::new(it, by)).collect(),
+        rows: changes.rows.iter().map(JsonRow::new).collect(),
     };
     serde_json::to_writer_pretty(&mut *out, &document)?;
     writeln!(out)
 }
 
 impl<'a> JsonRow<'a> {
-    pub(super) fn new(change: &'a RowChange, by: By) -> Self {
-        let row = change.named();
+    pub(super) fn new(change: &'a RowChange) -> Self {
         let side = |side: &Side| JsonSide {
             line: side.row.line(),
             figures: side.figures,
         };
         let of_duration = Some(change.outcome).filter(|_| change.device() == Device::Gpu);
         JsonRow {
-            device: row.function.device,
-            module: &row.function.module.name,
-            function: row.function.name.as_deref(),
-            file: row.file(),
-            line: row.line(),
-            address: row.address(by),
-            text: row.text(),
+            naming: Json(change.named(), NAMING),
             outcome: Outcome {
                 verdict: change.outcome.verdict,
                 ..change.sampled_outcome

@@ -129,7 +129,7 @@ fn write_rows(
     let room = table.room_for_last(screen);
     let name = |row: &&RowChange| {
         let profile = diff.comparison.profiles[usize::from(row.new.is_some())];
-        listing::name(row.named(), by, profile, room)
+        listing::name(row.named(), profile, room)
     };
     table.set_last(rows.iter().map(name));
     writeln!(out)?;

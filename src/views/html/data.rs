@@ -96,9 +96,9 @@ impl FunctionIndex {
         self.0[&id]
     }
 
-    pub fn target(&self, row: &Row, by: By) -> Target {
-        let address = row.shape.map(|shape| shape.header).or(row.address(by));
-        let place = position(row).filter(|_| by == By::Line);
+    pub fn target(&self, row: &Row) -> Target {
+        let address = row.address_or_header();
+        let place = position(row).filter(|_| row.by == By::Line);
         Target {
             file: place.map(|(file, _)| file.to_owned()),
             line: place.map(|(_, line)| line),

@@ -165,7 +165,7 @@ pub fn findings(
             source: source.or_else(|| Some(label())),
             place: place(&row, by),
             share: weight(&row) / total,
-            target: Some(index.target(&row, by)),
+            target: Some(index.target(&row)),
         }
     }));
     findings[diagnoses..].sort_by(|a, b| b.share.total_cmp(&a.share));

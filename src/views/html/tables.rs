@@ -112,7 +112,7 @@ impl Table {
         let entry = |row: &Row| Entry {
             text: (by != By::Function).then(|| source_or_place(row, sources)),
             place: place(row, by),
-            target: index.target(row, by),
+            target: index.target(row),
             cells: columns.cells(row),
         };
         let mut rows: Vec<&Row> = rows.collect();

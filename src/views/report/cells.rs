@@ -33,7 +33,7 @@ pub struct CostTable<'r, 'p> {
     pub unit: Unit,
     /// The time of all the device's rows, shown or not.
     pub total_ns: f64,
-    pub rows: Vec<(By, &'r Row<'p>)>,
+    pub rows: &'r [Row<'p>],
     pub kernels: &'r [Kernel],
 }
 
@@ -44,16 +44,16 @@ impl CostTable<'_, '_> {
         out: &mut dyn Write,
         screen: Screen,
         heading: &str,
-        name: impl Fn(&Row, By, usize) -> String,
+        name: impl Fn(&Row, usize) -> String,
     ) -> io::Result<()> {
         let build = |columns: &[Column]| self.table(columns, heading, screen);
         let mut table = Table::fitted(self.columns(), &EXPENDABLE, (screen, ROOM_FOR_NAMES), build);
         let room = table.room_for_last(screen);
-        table.set_last(
-            self.rows
-                .iter()
-                .map(|&(by, row)| name(row, by, room) + &notes::beside(row, by)),
-        );
+        let names = self
+            .rows
+            .iter()
+            .map(|row| name(row, room) + &notes::beside(row));
+        table.set_last(names);
         table.write(out, screen)
     }
 
@@ -65,10 +65,7 @@ impl CostTable<'_, '_> {
         columns.retain(|&column| match (column, self.by) {
             (Inclusive | InclusiveEach | Latency | Waited, None) => false,
             (Cpi, Some(By::Instruction)) => false,
-            _ => self
-                .rows
-                .iter()
-                .any(|(_, row)| column.figure(row).is_some()),
+            _ => self.rows.iter().any(|row| column.figure(row).is_some()),
         });
         columns
     }
@@ -84,8 +81,8 @@ impl CostTable<'_, '_> {
             brief: screen.width.is_some_and(|width| width < 140),
             whole: self.total_ns,
         };
-        for &(by, row) in &self.rows {
-            let heads_others = self.by.is_none() && by == By::Function;
+        for row in self.rows {
+            let heads_others = self.by.is_none() && row.by == By::Function;
             let style = if heads_others { BOLD } else { Style::new() };
             let cells = columns.iter().map(|column| match column {
                 // These shares are of time, which a count is no part of.
@@ -93,9 +90,9 @@ impl CostTable<'_, '_> {
                 _ => column.text(row, notation),
             });
             table.styled_row(style, cells.chain([String::new()]).collect());
-            notes::under(row, by, self.kernels)
-                .into_iter()
-                .for_each(|line| table.remark(line));
+            for line in notes::under(row, self.kernels) {
+                table.remark(line);
+            }
         }
         table
     }

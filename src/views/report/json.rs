@@ -1,16 +1,18 @@
 //! The report for programs. Its fields are a released interface: add, and never change.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::Serialize;
 
 use super::Report;
-use crate::estimate::cpu::Summary;
-use crate::estimate::gpu::{Finding, Kernel};
+use crate::estimate::cpu::{CpuDetail, Summary};
+use crate::estimate::gpu::{Finding, GpuDetail, Kernel};
 use crate::estimate::ranks::{self, RankTime};
-use crate::estimate::{By, Costs, LoopShape, Row};
-use crate::profile::{Device, Exit, Pass, Run, SourceFrame};
-use crate::units::{Address, Nanos};
+use crate::estimate::{By, LoopShape, Row};
+use crate::profile::{Exit, Pass, Run, SourceFrame};
+use crate::units::Nanos;
+use crate::views::fields::{COSTS, Json, NAMING};
 use crate::warning::Warning;
 
 const FORMAT: u32 = 1;
@@ -41,19 +43,18 @@ struct JsonRun<'a> {
 
 #[derive(Serialize)]
 struct JsonRow<'a> {
-    device: Device,
-    module: &'a str,
-    function: Option<&'a str>,
+    #[serde(flatten)]
+    naming: Json<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     inlined_into: Option<String>,
-    file: Option<&'a str>,
-    line: Option<u32>,
     inlined: Vec<JsonFrame<'a>>,
-    address: Option<Address>,
-    text: Option<&'a str>,
     #[serde(flatten)]
-    costs: &'a Costs,
-    widened: bool,
+    costs: Json<'a>,
+    stalls: &'a Option<BTreeMap<String, f64>>,
+    #[serde(flatten)]
+    cpu: &'a CpuDetail,
+    #[serde(flatten)]
+    gpu: &'a GpuDetail,
     #[serde(flatten)]
     shape: Option<LoopShape>,
 }
@@ -75,12 +76,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         format: FORMAT,
         by: report.grouping(),
         warnings: analysis.all_warnings(),
-        runs: analysis
-            .jobs
-            .iter()
-            .flat_map(|job| &job.runs)
-            .map(|it| run(it))
-            .collect(),
+        runs: analysis.runs().map(run).collect(),
         ranks: ranks::times(&analysis.jobs),
         cpu: analysis.cpu.summary(),
         kernels,
@@ -91,7 +87,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     for (index, row) in report.top_rows().iter().enumerate() {
         line.clear();
         line.extend(if index == 0 { "\n" } else { ",\n" }.as_bytes());
-        serde_json::to_writer(&mut line, &json_row(row, report.grouping()))?;
+        serde_json::to_writer(&mut line, &json_row(row))?;
         out.write_all(&line)?;
     }
     writeln!(out, "\n]}}")
@@ -116,28 +112,21 @@ fn run(run: &Run) -> JsonRun<'_> {
     }
 }
 
-fn json_row<'a>(row: &'a Row, by: By) -> JsonRow<'a> {
+fn json_row<'a>(row: &'a Row) -> JsonRow<'a> {
     let frame = |frame: &'a SourceFrame| JsonFrame {
         function: frame.function.as_deref(),
         file: frame.file.as_deref(),
         line: frame.line,
     };
-    let chain = row
-        .instruction
-        .into_iter()
-        .flat_map(|it| row.function.chain(it));
+    let chain = row.instruction.iter().flat_map(|it| row.function.chain(it));
     JsonRow {
-        device: row.function.device,
-        module: &row.function.module.name,
-        function: row.name(),
+        naming: Json(row, NAMING),
         inlined_into: row.inlined.map(|_| row.function.label()),
-        file: row.file(),
-        line: row.line(),
         inlined: chain.map(frame).collect(),
-        address: row.address(by),
-        text: row.text(),
-        costs: &row.costs,
-        widened: row.widened,
+        costs: Json(row, COSTS),
+        stalls: &row.costs.stalls,
+        cpu: &row.costs.cpu,
+        gpu: &row.costs.gpu,
         shape: row.shape,
     }
 }

@@ -31,11 +31,11 @@ pub fn write<'p>(
             by: Some(by),
             unit: report.unit,
             total_ns,
-            rows: rows.iter().map(|row| (by, row)).collect(),
+            rows: &rows,
             kernels: &report.analysis.gpu.kernels(),
         };
-        table.write(out, screen, heading(by), |row, by, room| {
-            name(row, by, profile, room)
+        table.write(out, screen, heading(by), |row, room| {
+            name(row, profile, room)
         })?;
     }
     if hidden > 0 {
@@ -54,15 +54,15 @@ pub fn heading(by: By) -> &'static str {
 }
 
 /// What a row is, in `room` columns if it can be.
-pub fn name(row: &Row, by: By, profile: &Profile, room: usize) -> String {
-    if by == By::Function {
+pub fn name(row: &Row, profile: &Profile, room: usize) -> String {
+    if row.by == By::Function {
         return function_name(row, room);
     }
-    let own = match by {
+    let own = match row.by {
         By::Instruction => instruction(row),
         _ => line(row, profile),
     };
-    let place = position(row).filter(|_| by == By::Instruction);
+    let place = position(row).filter(|_| row.by == By::Instruction);
     let place = place.map(|place| format!(", {place}")).unwrap_or_default();
     let left = room.saturating_sub(own.width() + place.width() + 4).max(12);
     format!("{own}  ({}{place})", gpu_summary::label(row, left))
@@ -106,7 +106,7 @@ pub fn line(row: &Row, profile: &Profile) -> String {
 }
 
 pub fn instruction(row: &Row) -> String {
-    match row.address(By::Instruction) {
+    match row.address() {
         Some(address) => format!("{:#x}  {}", address.0, row.text().unwrap_or_default()),
         None => format::UNKNOWN.to_owned(),
     }

@@ -61,19 +61,17 @@ impl<'a, 'p> Report<'a, 'p> {
     /// What the filter leaves of all the function rows of one device.
     fn accepted<'r>(&self, functions: &'r [Row<'p>]) -> Cow<'r, [Row<'p>]> {
         match functions.first().filter(|_| self.filter.is_some()) {
-            Some(row) => self
-                .rows_on(row.function.device, By::Function, usize::MAX)
-                .0
-                .into(),
+            Some(row) => Cow::from(
+                self.rows_on(row.function.device, By::Function, usize::MAX)
+                    .0,
+            ),
             None => functions.into(),
         }
     }
 
     fn top_rows(&self) -> Vec<Row<'p>> {
         let (by, top) = (self.grouping(), self.top.unwrap_or(usize::MAX));
-        (self
-            .analysis
-            .top_rows(by, |_| true, self.filter.as_ref(), top))
-        .0
+        let filter = self.filter.as_ref();
+        self.analysis.top_rows(by, |_| true, filter, top).0
     }
 }

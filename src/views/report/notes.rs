@@ -16,10 +16,10 @@ const NAME_WIDTH: usize = 60;
 const FINDINGS_SHOWN: usize = 5;
 
 /// What to append to a row's name. It is empty when there is nothing to say.
-pub fn beside(row: &Row, by: By) -> String {
+pub fn beside(row: &Row) -> String {
     let notes = match row.function.device {
         Device::Cpu => [row.costs.cpu.note(), None],
-        Device::Gpu => [gpu_summary::remark(row), cause(row, by)],
+        Device::Gpu => [gpu_summary::remark(row), cause(row)],
     };
     notes
         .into_iter()
@@ -29,11 +29,11 @@ pub fn beside(row: &Row, by: By) -> String {
 }
 
 /// Where the warps that wait at this row are held up, if that is mostly one other place.
-fn cause(row: &Row, by: By) -> Option<String> {
+fn cause(row: &Row) -> Option<String> {
     let cause = awaited(row)?;
     let frame = row.function.shown_frame(row.function.instruction(cause)?);
     match frame.and_then(|frame| frame.file.as_deref().zip(frame.line)) {
-        Some((file, line)) if by != By::Instruction => {
+        Some((file, line)) if row.by != By::Instruction => {
             Some(format!("waits for {}:{line}", file_name(file)))
         }
         _ => Some(format!("waits for {:#x}", cause.0)),
@@ -41,10 +41,11 @@ fn cause(row: &Row, by: By) -> Option<String> {
 }
 
 /// The lines under a kernel's own row.
-pub fn under(row: &Row, by: By, kernels: &[Kernel]) -> Vec<String> {
+pub fn under(row: &Row, kernels: &[Kernel]) -> Vec<String> {
+    let is_whole = row.by == By::Function && row.inlined.is_none();
     let own = kernels
         .iter()
-        .filter(|it| by == By::Function && row.inlined.is_none() && it.function == row.id);
+        .filter(|it| is_whole && it.function == row.id);
     own.flat_map(gpu_summary::heading).collect()
 }
 

@@ -43,21 +43,16 @@ pub fn write<'p>(
     }
 
     let mut lines = Vec::new();
-    for (owner, row) in shown.iter().enumerate() {
-        lines.extend(
-            parts(report, row)
-                .into_iter()
-                .map(|(by, row)| (by, row, owner)),
-        );
+    for (owner, function) in shown.iter().enumerate() {
+        lines.extend(parts(report, function).into_iter().map(|row| (owner, row)));
     }
-    lines.retain(|(_, row, _)| weight(row) > 0.0);
+    lines.retain(|(_, row)| weight(row) > 0.0);
     lines.sort_by(|a, b| weight(&b.1).total_cmp(&weight(&a.1)));
     lines.truncate(limits.lines);
     let mut rows = Vec::new();
     for (owner, function) in shown.into_iter().enumerate() {
-        rows.push((By::Function, function.clone()));
-        let own = lines.iter().filter(|line| line.2 == owner);
-        rows.extend(own.map(|(by, row, _)| (*by, row.clone())));
+        rows.push(function.clone());
+        rows.extend(lines.extract_if(.., |it| it.0 == owner).map(|it| it.1));
     }
 
     let device = hottest.function.device;
@@ -70,10 +65,10 @@ pub fn write<'p>(
         by: None,
         unit: report.unit,
         total_ns,
-        rows: rows.iter().map(|(by, row)| (*by, row)).collect(),
+        rows: &rows,
         kernels: &report.analysis.gpu.kernels(),
     };
-    table.write(out, screen, heading, |row, by, room| match by {
+    table.write(out, screen, heading, |row, room| match row.by {
         By::Function => listing::function_name(row, room),
         By::Instruction => format!("  {}", listing::instruction(row)),
         _ => format!("  {}", listing::line(row, report.analysis.profile)),
@@ -86,7 +81,7 @@ pub fn write<'p>(
         );
         screen.paragraph(out, "", &note)?;
     }
-    Ok(rows.into_iter().map(|(_, row)| row).collect())
+    Ok(rows)
 }
 
 /// What makes a row hot: its time, or in a profile without time, its samples or instructions.
@@ -98,7 +93,7 @@ fn weight(row: &Row, total_ns: f64) -> f64 {
 }
 
 /// A function's lines or, if it has none, its instructions.
-fn parts<'p>(report: &Report<'_, 'p>, function: &Row<'p>) -> Vec<(By, Row<'p>)> {
+fn parts<'p>(report: &Report<'_, 'p>, function: &Row<'p>) -> Vec<Row<'p>> {
     let code = function.function;
     let by = match code.frames.iter().any(|frame| frame.line.is_some()) {
         _ if code.instructions.is_empty() => return Vec::new(),
@@ -111,6 +106,5 @@ fn parts<'p>(report: &Report<'_, 'p>, function: &Row<'p>) -> Vec<(By, Row<'p>)> 
     let all_vague = rows.iter().all(is_vague);
     let is_hot = |row: &Row| row.spent_ns() >= function.spent_ns() / 5.0;
     let matters = |row: &Row| all_vague || !is_vague(row) || is_hot(row);
-    let rows = rows.into_iter().filter(matters);
-    rows.map(|row| (by, row)).collect()
+    rows.into_iter().filter(matters).collect()
 }

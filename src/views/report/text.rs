@@ -33,7 +33,7 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
         cpu_summary::write(&summary, report.unit, report.threads, out, screen)?;
     }
     ranks::write(report, out, screen)?;
-    let runs = || report.analysis.jobs.iter().flat_map(|job| &job.runs);
+    let runs = || report.analysis.runs();
     for watch in runs().filter_map(|run| run.watch.as_ref()) {
         writeln!(out)?;
         watch::summary(out, screen, watch)?;

@@ -9,13 +9,12 @@ use parquet::errors::Result;
 
 use self::batch::{Batch, Columns, Output, TableFile};
 use super::timeline::Timeline;
-use crate::estimate::cpu::CpuModel;
-use crate::estimate::gpu::GpuModel;
-use crate::estimate::{Analysis, By, Job, Row, Selection};
-use crate::profile::{Device, Profile, Run};
+
+use crate::estimate::{Analysis, By, Job, Row};
+use crate::profile::Run;
 use crate::text::shell_line;
 use crate::views::columns::stalls;
-use crate::views::gpu_summary;
+use crate::views::fields::{self, COSTS, Field, NAMING, PARQUET, Read};
 
 const ROW_TABLES: [(&str, By); 4] = [
     ("functions", By::Function),
@@ -30,21 +29,23 @@ pub fn tables() -> impl Iterator<Item = &'static str> {
     ROW_TABLES.iter().map(|it| it.0).chain(OTHER_TABLES)
 }
 
-pub fn write<'o>(
-    profile: &Profile,
-    selection: &Selection,
+/// Each analysis is of one job.
+pub fn write<'o, 'p>(
+    analyses: impl Iterator<Item = Analysis<'p>>,
     outputs: impl Iterator<Item = Output<'o>>,
 ) -> Result<()> {
     let mut files = BTreeMap::from_iter(tables().zip(outputs.map(TableFile::new)));
     let mut append = |name, columns| files.get_mut(name).map_or(Ok(()), |it| it.append(columns));
-    for job in selection.jobs(profile) {
-        let analysis = alone(profile, selection, job);
+    for analysis in analyses {
         let (job, functions) = (&analysis.jobs[0], analysis.rows(By::Function));
         for (name, by) in ROW_TABLES {
             // A table has its columns even if it has no rows.
             let batches = analysis.rows_in_batches(&functions, by).map(|it| it.1);
             for rows in batches.chain(functions.is_empty().then(Vec::new)) {
-                append(name, costs(job, &rows, by))?;
+                append(
+                    name,
+                    of_rows(job, &rows, &[NAMING, COSTS], |row| row).columns,
+                )?;
                 if by == By::Instruction {
                     append("stalls", reasons(job, &rows))?;
                 }
@@ -54,23 +55,12 @@ pub fn write<'o>(
         let timelines = job
             .runs
             .iter()
-            .map(|&run| (run, Timeline::of(run, profile)));
+            .map(|&run| (run, Timeline::of(run, analysis.profile)));
         let timelines = Vec::from_iter(timelines);
         append("spans", spans(job, &timelines))?;
         append("counters", counters(job, &timelines))?;
     }
     files.into_values().try_for_each(TableFile::finish)
-}
-
-fn alone<'p>(profile: &'p Profile, selection: &Selection, job: Job<'p>) -> Analysis<'p> {
-    let jobs = vec![job];
-    Analysis {
-        profile,
-        selection: *selection,
-        cpu: CpuModel::new(profile, &jobs, selection),
-        gpu: GpuModel::new(profile, &jobs, selection),
-        jobs,
-    }
 }
 
 fn run_id(run: &Run) -> Option<String> {
@@ -87,47 +77,20 @@ fn of_job<'i, T>(job: &Job, items: &'i [T]) -> Batch<'i, T> {
         .integer("rank", |_| job.rank().map(|rank| rank.index))
 }
 
-fn of_code<'i, 'p: 'i, T>(
+fn of_rows<'i, 'p: 'i, T>(
     job: &Job,
     items: &'i [T],
-    by: By,
+    lists: &[&'static [Field]],
     row: fn(&T) -> &Row<'p>,
 ) -> Batch<'i, T> {
-    let device = |row: &Row| match row.function.device {
-        Device::Cpu => "cpu",
-        Device::Gpu => "gpu",
+    let add = |batch: Batch<'i, T>, &Field { name, read, .. }| match read {
+        Read::Text(read) => batch.text(name, |it| read(row(it))),
+        Read::Integer(read) => batch.integer(name, |it| read(row(it))),
+        Read::Real(read) => batch.real(name, |it| read(row(it))),
+        Read::Flag(read) => batch.flag(name, |it| Some(read(row(it)))),
+        Read::Figure(read) | Read::Time(read) => batch.estimate(name, |it| read(row(it))),
     };
-    let address = |row: &Row| row.address(by).or(row.shape.map(|shape| shape.header));
-    of_job(job, items)
-        .text("device", |it| Some(device(row(it))))
-        .text("module", |it| Some(&row(it).function.module.name))
-        .text("function", |it| row(it).function.name.as_ref())
-        .text("file", |it| row(it).file())
-        .integer("line", |it| row(it).line())
-        .integer("address", |it| Some(address(row(it))?.0))
-        .text("text", |it| row(it).text())
-}
-
-fn costs(job: &Job, rows: &[Row], by: By) -> Columns {
-    of_code(job, rows, by, |row| row)
-        .integer("executions", |row| row.costs.executions)
-        .integer("instructions", |row| row.costs.instructions)
-        .flag("exact", |row| Some(row.costs.exact))
-        .integer("samples", |row| Some(row.costs.samples))
-        .estimate("time_ns", |row| row.costs.time_ns)
-        .estimate("inclusive_ns", |row| row.costs.inclusive_ns)
-        .estimate("ns_per_execution", |row| row.costs.ns_per_execution)
-        .estimate("cycles_per_execution", |row| row.costs.cycles_per_execution)
-        .estimate("cpi", |row| row.costs.cpi)
-        .estimate("latency_ns", |row| row.costs.latency_ns)
-        .estimate("waited_cycles", |row| row.costs.waited_cycles)
-        .integer("depth", |row| Some(row.shape?.depth))
-        .real("trip_count", |row| row.shape?.trip_count)
-        .estimate("duration_ns", |row| row.costs.gpu.duration_ns)
-        .text("variant", |row| {
-            row.costs.gpu.variant.as_deref().map(gpu_summary::variant)
-        })
-        .columns
+    fields::of(PARQUET, lists).fold(of_job(job, items), add)
 }
 
 fn reasons(job: &Job, rows: &[Row]) -> Columns {
@@ -135,7 +98,7 @@ fn reasons(job: &Job, rows: &[Row]) -> Columns {
         .iter()
         .flat_map(|row| stalls(row).into_iter().map(move |it| (row, it)));
     let items = Vec::from_iter(items);
-    of_code(job, &items, By::Instruction, |item| item.0)
+    of_rows(job, &items, &[NAMING], |item| item.0)
         .text("reason", |(_, (reason, _))| Some(reason))
         .real("cycles_per_execution", |&(_, (_, cycles))| Some(cycles))
         .columns
