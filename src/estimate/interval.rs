@@ -247,3 +247,20 @@ impl Estimate {
         (self.low..=self.high).contains(&truth)
     }
 }
+
+#[test]
+fn an_allowance_widens_the_interval_and_leaves_the_sampling_error() {
+    let sampled = Estimate::poisson(400.0);
+    let offset = sampled.allowing(100.0, 100.0);
+    let factor = sampled.with_factor(allowance(0.25));
+    for allowed in [offset, factor] {
+        assert_eq!(allowed.parts.sampling, sampled.half_width());
+        assert!((allowed.parts.allowance / 100.0 - 1.0).abs() < 0.02);
+        assert!((allowed.parts.total() / allowed.half_width() - 1.0).abs() < 0.01);
+    }
+    let twice = |errors| offset.plus(offset, errors).parts.allowance.round();
+    assert_eq!(
+        [Errors::Independent, Errors::Shared].map(twice),
+        [141.0, 200.0]
+    );
+}

@@ -108,6 +108,29 @@ fn intervals_from_repeats_hold_and_stay_useful() {
 }
 
 #[test]
+fn each_kind_of_noise_shows_in_its_own_part_of_the_interval() {
+    let parts = |noise| {
+        let mut random = Random(7);
+        let profile = profile((0..8).map(|_| run(&mut random, noise)));
+        let time = analyse(&profile).rows(By::Instruction)[0]
+            .costs
+            .time_ns
+            .unwrap();
+        let (parts, whole) = (time.parts, time.half_width());
+        assert!((parts.total() / whole - 1.0).abs() < 0.1, "{time:?}");
+        parts * (1.0 / time.value)
+    };
+    let (calm, noisy) = (parts(Noise(0.0, 0.0, 0.0)), parts(Noise(0.0, 0.3, 0.0)));
+    // The hottest row draws 4,800 samples, which are a quarter of all.
+    let poisson = 1.96 * (0.75_f64 / 4800.0).sqrt();
+    for parts in [calm, noisy] {
+        assert!((parts.sampling / poisson - 1.0).abs() < 0.2, "{parts:?}");
+    }
+    assert!(calm.between_runs < calm.allowance, "{calm:?}");
+    assert!(noisy.between_runs > 4.0 * noisy.sampling, "{noisy:?}");
+}
+
+#[test]
 fn intervals_from_one_run_hold_its_own_noise() {
     for (noise, widest) in [(Noise(0.0, 0.0, 0.0), 0.1), (Noise(0.0, 0.0, 0.4), 0.25)] {
         let (held, width) = coverage(1, noise);
