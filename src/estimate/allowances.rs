@@ -11,7 +11,8 @@
 pub mod cpu {
     /// The relative spread between runs that is assumed before any is seen, and its degrees of
     /// freedom. Without it, a few runs in a calm minute would claim more than they know.
-    /// Raised from 2% when real profiles on the Zen 3 got too narrow intervals. The freedom is a judgement.
+    /// Raised from 2% when real profiles' intervals proved too narrow. Those kept from then are the
+    /// Zen 3's; which ones were judged is not on record. The freedom is a judgement.
     pub const USUAL_SPREAD: f64 = 0.05;
     pub const USUAL_FREEDOM: usize = 2;
     /// Runs that follow each other meet the same load, so each further one is worth less. Judgement.
@@ -39,6 +40,9 @@ pub mod gpu {
     /// Two runs can agree by chance to the nanosecond. The steadiest kernels on the H100 differ by
     /// about this much; which those were is not on record.
     pub const LEAST_DURATION: f64 = 4e-4;
+    /// Sampling error, which is known, is part of the spread between slices, and adds these degrees
+    /// of freedom to it. Judgement.
+    pub const SAMPLING_FREEDOM: usize = 2;
     /// The phases of a loop are hit in runs, so aliasing never averages out below this share of
     /// that of one cycle. Judgement.
     pub const LEAST_ALIASING: f64 = 0.35;
@@ -49,26 +53,33 @@ pub mod gpu {
     /// Samples weigh a moment by its SMs and not by its warps, which biases a latency. This is for
     /// long kernels that fill their SMs evenly. All of `known_latency.cu` is within 3% on the H100.
     pub const EVEN_BIAS: f64 = 0.03;
-    /// More for each unit of `ln(most resident warps ÷ measured resident warps)`. Fitting kernels.
+    /// More for each unit of `ln(most resident warps ÷ measured resident warps)`. Judgement, left as it
+    /// was by the fitting kernels.
     pub const BIAS_PER_UNEVENNESS: f64 = 0.7;
     /// The unevenness of a crowded SM, when no counts show the resident warps. Fitting kernels.
     pub const UNSEEN_UNEVENNESS: f64 = 0.15;
-    /// Warps are resident but unsampled for about this long in each launch. Fitting kernels.
+    /// Warps are resident but unsampled for about this long in each launch. Judgement, left as it
+    /// was by the fitting kernels.
     pub const LAUNCH_EDGE_NS: f64 = 1500.0;
     /// A full SM takes about this long to fill and to empty. Fitting kernels.
     pub const RAMP_NS: f64 = 4500.0;
     /// Counts give each pool its own resident warps, which leaves this much of the ramps' bias.
     /// Fitting kernels.
     pub const COUNTED_RAMPS: f64 = 0.3;
-    /// The most in all. 24 public kernels read 0.76 to 1.52 times the H100's own CPI.
+    /// The most in all. 24 public kernels read 0.76 to 1.52 times the hardware's CPI, on an H100 or
+    /// H200.
     pub const WORST_BIAS: f64 = 0.45;
     /// The most for launches of a microsecond, and where samples show half of the warps. Such
     /// fitting kernels have read 0.54 times the hardware's CPI.
     pub const EXTREME_BIAS: f64 = 0.65;
 
     /// A calibrating launch runs on a drained GPU, with caches in another state. The H100's counter
-    /// itself agrees with `clock64` to 0.6%. Fitting kernels.
+    /// itself agrees with `clock64` to 0.6%. Raised from 3% for the fitting kernels.
     pub const COUNTER: f64 = 0.04;
+    /// The share of the uncalibrated bias that is left between a calibrated kernel's rows. Judgement.
+    pub const CALIBRATED_BIAS: f64 = 0.5;
+    /// The standard deviation of the hardware's count of instructions around a run's. Judgement.
+    pub const COUNTER_SPREAD: f64 = 0.01;
     /// When only a kernel's first, cold, launch was measured. Judgement.
     pub const ONE_LAUNCH: f64 = 0.1;
     /// Two readings of the hardware's CPI differ by this much on launches of a microsecond. Fitting
@@ -82,7 +93,9 @@ pub mod gpu {
     pub const ONE_WAVE_SPREAD: f64 = 0.12;
     pub const WAVES_SPREAD: f64 = 0.3;
     pub const CONCURRENT_SPREAD: f64 = 0.7;
-    /// The same around that of the code which each warp runs once, since it runs while the SM fills
+    /// How crowded other kernels make an SM, where 32 warps of its own count as 1. Judgement.
+    pub const CONCURRENT_CROWDING: f64 = 1.2;
+    /// The standard deviation around that of the code which each warp runs once, since it runs while the SM fills
     /// and empties. Judgement.
     pub const ANCHOR_SPREAD: f64 = 0.2;
     /// The same for a small part of a kernel around the whole's. Sized on the H100, on the public
@@ -95,4 +108,19 @@ pub mod gpu {
     /// about that much. The two are taken to be equally common. Judgement, made on the fitting kernels.
     pub const EVEN_SPREAD: f64 = 0.02;
     pub const UNEVEN_SPREAD: f64 = 0.3;
+}
+
+pub mod diff {
+    /// How many runs' worth of weight the variance that is expected from other rows has. Judgement.
+    pub const PRIOR_RUNS: usize = 3;
+    /// How much rows differ in their response to a slow machine, as a relative variance. It keeps
+    /// one very hot row from outweighing all others. Judgement.
+    pub const ROW_VARIANCE: f64 = 0.03 * 0.03;
+    /// What a total and a row must change by, since runs made one after another resemble each other
+    /// more than they resemble runs made later. Judgements.
+    pub const TOTAL_MARGIN: f64 = 0.02;
+    pub const ROW_MARGIN: f64 = 0.05;
+    /// When the median row moved by even more times its variance, most of the code has really
+    /// changed. Judgement, made on a rewritten kernel.
+    pub const MAX_INFLATION: f64 = 9.0;
 }

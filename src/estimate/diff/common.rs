@@ -6,13 +6,11 @@
 
 use super::series::{Contrast, Series};
 use super::significance::Pair;
+use crate::estimate::allowances::diff::ROW_VARIANCE;
 use crate::estimate::spread::{mean, median, variance};
 
 /// With fewer samples in a run, a row says too little about the run's speed.
 const MIN_SAMPLES: f64 = 20.0;
-/// How much rows differ in their response to a slow machine, as a relative variance. It keeps one
-/// very hot row from outweighing all others.
-const ROW_VARIANCE: f64 = 0.03 * 0.03;
 /// A factor that is known this well, as a relative variance, is always worth taking out.
 const PRECISE: f64 = 0.06 * 0.06;
 /// Standard errors within which a move counts as noise.

@@ -4,11 +4,10 @@ use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use crate::estimate::Estimate;
+use crate::estimate::allowances::diff::PRIOR_RUNS;
 use crate::estimate::interval::{Z95, between_runs, sampling};
 use crate::estimate::spread::{Spread, mean, student95, variance};
 
-/// How many runs' worth of weight the variance that is expected from other rows has.
-const PRIOR_RUNS: usize = 3;
 /// A ratio that is known no better, as one of a handful of samples, has no sound interval.
 const MAX_LOG_ERROR: f64 = 0.45;
 

@@ -2,21 +2,18 @@
 //!
 //! A total is tested by itself. Rows are tested once the factor common to each run is taken out,
 //! with Holm's correction for their number. Each of the two gets half of a 5% chance of a false
-//! alarm, and each must clear a margin, since runs made one after another resemble each other
-//! more than they resemble runs made later. For the same reason, a change must show in nearly
-//! every run.
+//! alarm, and each must clear a margin. A change must also show in nearly every run.
 
 use serde::Serialize;
 
 use super::common::{CommonFactor, is_witness};
 use super::series::{Change, Contrast, Series};
+use crate::estimate::allowances::diff::{MAX_INFLATION, ROW_MARGIN, TOTAL_MARGIN};
 use crate::estimate::spread::median;
 
 /// With fewer timing runs on a side there is no verdict on time.
 pub const MIN_RUNS: usize = 3;
 const FALSE_ALARMS: f64 = 0.025;
-const TOTAL_MARGIN: f64 = 0.02;
-const ROW_MARGIN: f64 = 0.05;
 /// A row with fewer samples on both sides together cannot reach significance, so it is not
 /// tested, and does not count against the others.
 const MIN_SAMPLES: f64 = 20.0;
@@ -24,8 +21,6 @@ const MIN_SAMPLES: f64 = 20.0;
 const MEDIAN_SQUARE: f64 = 0.455;
 /// The median row tells nothing about the noise unless there are this many.
 const MIN_WITNESSES: usize = 6;
-/// When the median row moved even more, most of the code has really changed.
-const MAX_INFLATION: f64 = 9.0;
 
 /// The same code in the two profiles. All pairs of one comparison have the same numbers of runs.
 #[derive(Clone, Debug, Default)]

@@ -116,7 +116,7 @@ impl<'a> Portion<'a> {
             // Only the row's share of the kernel is left to the samples.
             Some(calibration) => {
                 let free = 1.0 - (total / self.model.warp_cycles()).min(1.0);
-                let within = self.model.bias() * free.sqrt() / 2.0;
+                let within = self.model.bias() * free.sqrt() * CALIBRATED_BIAS;
                 (free, calibration.half_width.hypot(within))
             }
             None => (1.0, self.model.bias()),
@@ -313,7 +313,7 @@ fn unexplained(pairs: impl Iterator<Item = (f64, f64)>, known: f64) -> f64 {
         return 0.0;
     }
     let variance = squares / (total * total) * slices as f64 / (slices - 1) as f64;
-    // Sampling error, which is known, is part of the same spread, and adds two degrees of freedom.
-    let spread = Spread::new(variance, slices.min(31) + 1);
+
+    let spread = Spread::new(variance, slices.min(31) - 1 + SAMPLING_FREEDOM);
     spread.beyond(known).half_width(1.0)
 }

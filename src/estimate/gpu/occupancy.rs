@@ -99,7 +99,7 @@ impl Residency {
     /// How much the number of resident warps can vary: 0 for a single warp, and 1 for 32.
     pub fn crowding(&self) -> f64 {
         match self.concurrency {
-            Concurrency::Concurrent => 1.2,
+            Concurrency::Concurrent => CONCURRENT_CROWDING,
             _ => self.most.log2() / 5.0,
         }
     }

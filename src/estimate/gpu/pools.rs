@@ -19,7 +19,7 @@ use super::observed::Observed;
 use super::occupancy::{Residency, SCHEDULERS};
 use super::{equivalence, traffic};
 use crate::estimate::Estimate;
-use crate::estimate::allowances::gpu::{ANCHOR_SPREAD, EVEN_SPREAD, PRIOR_SAMPLES, UNEVEN_SPREAD};
+use crate::estimate::allowances::gpu::*;
 use crate::estimate::interval::Z95;
 use crate::estimate::spread::{mean, variance};
 use crate::profile::flow::FlowGraph;
@@ -284,7 +284,7 @@ impl Evidence<'_> {
             let value = instructions / self.quantum / issues;
             witnesses.push(Factor {
                 value,
-                variance: 1.0 / issues + 1e-4,
+                variance: 1.0 / issues + COUNTER_SPREAD.powi(2),
             });
         }
         let precision: f64 = witnesses.iter().map(|it| 1.0 / it.variance).sum();
