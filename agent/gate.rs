@@ -8,9 +8,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
+use crate::exits;
+use crate::launch::calls;
 use crate::launch::streams::PATIENCE;
 use crate::process::{self, lock};
-use crate::{callbacks, exits};
 
 /// For calls that began before they were followed.
 const GRACE: Duration = Duration::from_millis(30);
@@ -45,7 +46,7 @@ fn close<T>(once: bool, work: impl FnOnce() -> T) -> T {
     CLOSED.store(true, SeqCst);
     let was_following = FOLLOWING.swap(true, SeqCst);
     if !was_following {
-        callbacks::follow_other_calls(true);
+        calls::follow_others(true);
         std::thread::sleep(GRACE);
     }
     // A thread that a fatal signal has stopped stays where it is.
@@ -55,7 +56,7 @@ fn close<T>(once: bool, work: impl FnOnce() -> T) -> T {
     // A thread that is still inside must be seen to leave.
     if once && !was_following && INSIDE.load(SeqCst) <= staying {
         FOLLOWING.store(false, SeqCst);
-        callbacks::follow_other_calls(false);
+        calls::follow_others(false);
     }
     CLOSED.store(false, SeqCst);
     result

@@ -23,6 +23,7 @@ pub mod ranges;
 pub mod recorder;
 pub mod rivals;
 pub mod session;
+pub mod subscription;
 pub mod timing;
 pub mod trace;
 
@@ -56,7 +57,7 @@ fn start(session: &'static Session) -> Result<(), Warning> {
             format!("Kernels were not observed. {error}."),
         )
     })?;
-    let subscription = callbacks::subscribe()?;
+    callbacks::subscribe()?;
     let mode: Box<dyn Mode> = match session.settings.pass {
         Pass::Time => timing::start(session)?,
         Pass::Count => counting::start(session)?,
@@ -64,7 +65,7 @@ fn start(session: &'static Session) -> Result<(), Warning> {
         Pass::Trace => trace::start(session)?,
         Pass::Watch => pm_sampling::start(session)?,
     };
-    subscription.deliver_to(session, mode)?;
+    callbacks::deliver_to(session, mode)?;
     exits::watch();
     rivals::watch();
     Ok(())

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::launch::cubins::{self, Cubin};
-use crate::launch::{self, Kernel, KernelLaunch, Launch};
+use crate::launch::{Kernel, KernelLaunch, LaunchCall, filter};
 use crate::recording::frames::FrameWriter;
 use crate::recording::gpu::{DeviceFunction, Geometry, GpuFrame, LaunchKind};
 use crate::session::Session;
@@ -90,8 +90,10 @@ impl Recorder {
             .strip_prefix('$')
             .and_then(|rest| rest.split('$').next());
         let owner = owner.unwrap_or(symbol);
-        let helps = |cubin: &Arc<Cubin>| !cubin.has_kernel(owner) && cubin.has_wanted_kernel();
-        (launch::name_matches(owner) || cubin.as_ref().is_some_and(helps))
+        let helps = |cubin: &Arc<Cubin>| {
+            !cubin.role(owner).is_some_and(|it| it.is_kernel) && cubin.has_wanted_kernel()
+        };
+        (filter::name_matches(owner) || cubin.as_ref().is_some_and(helps))
             .then(|| self.function(cubin, symbol))
     }
 
@@ -133,7 +135,7 @@ pub struct KindKey {
 }
 
 impl KindKey {
-    pub fn new(launch: &Launch, kernel: KernelLaunch) -> Self {
+    pub fn new(launch: &LaunchCall, kernel: KernelLaunch) -> Self {
         KindKey {
             launch: kernel,
             device: launch.context.device,
@@ -146,6 +148,7 @@ impl KindKey {
             kernel,
             geometry,
             dynamic_shared_bytes,
+            ..
         } = &self.launch;
         (
             Arc::as_ptr(kernel),

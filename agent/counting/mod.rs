@@ -3,6 +3,7 @@
 //! No activity kind is enabled, because CUPTI then returns no counts, at times with no error.
 //! Launches are taken from the callbacks instead.
 
+mod patching;
 mod sass_metrics;
 
 use std::collections::HashMap;
@@ -10,22 +11,27 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::cupti::Error;
-use crate::driver::Context;
+use crate::driver::{Context, Handle};
 use crate::exits;
-use crate::launch::{self, Launch, cubins, streams};
+use crate::launch::graphs::Node;
+use crate::launch::{self, KernelLaunch, LaunchCall, filter, streams};
 use crate::mode::Mode;
 use crate::process::{self, lock};
 use crate::recorder::{Cadence, KindKey, Recorder};
 use crate::recording::gpu::{GpuFrame, Launches, Pc, PcCounts};
 use crate::session::Session;
 use crate::warning::Warning;
+use patching::{Clusters, Patches};
 use sass_metrics::Metrics;
 
 /// Counts are read no more often than this, since reading takes time for every patched instruction.
 const LEAST_INTERVAL: Duration = Duration::from_secs(5);
+/// Patched kernels take up to so many times as long.
+const SLOWDOWN: u32 = 400;
+/// The shortest and the longest wait for kernels that may be waiting for the launch in hand.
+const PATIENCE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
 struct Counting {
-    session: &'static Session,
     state: Mutex<State>,
 }
 
@@ -47,6 +53,9 @@ struct Counted {
     launches: HashMap<KindKey, u64>,
     /// Launches that have been entered and not left.
     in_flight: u32,
+    /// Set while the one in flight must be alone, with the shapes that it has required.
+    alone: Option<Clusters>,
+    patches: Patches,
     /// A graph keeps the code that it was made with, so patching must then stay on.
     has_graphs: bool,
     /// Whether the unread counts are of launches that the filter left out.
@@ -61,7 +70,7 @@ pub fn start(session: &'static Session) -> Result<Box<dyn Mode>, Warning> {
         contexts: HashMap::new(),
         cadence: Cadence::default(),
     });
-    Ok(Box::new(Counting { session, state }))
+    Ok(Box::new(Counting { state }))
 }
 
 impl State {
@@ -83,7 +92,6 @@ impl State {
     }
 
     fn switch_on(&mut self, context: Context) -> Result<(), Error> {
-        launch::wait_for_launches(context);
         let executions_only = self.session.settings.options() == Some(true);
         let metrics = self.devices.entry(context.device);
         let metrics = metrics
@@ -91,14 +99,11 @@ impl State {
             .clone()?;
         sass_metrics::enable(context)?;
         self.counted(context).metrics = Some(metrics);
+        self.counted(context).patches.begin(context);
         Ok(())
     }
 
     fn switch_off(&mut self, context: Context) -> Result<(), Error> {
-        if self.counted(context).metrics.is_none() {
-            return Ok(());
-        }
-        launch::wait_for_launches(context);
         self.write(context)?;
         let counted = self.counted(context);
         (counted.metrics, counted.was_switched_off) = (None, true);
@@ -129,7 +134,8 @@ impl State {
         let recorder = &mut self.recorder;
         let (mut numbers, mut counts) = (HashMap::new(), Vec::new());
         metrics.flush(context, |record| {
-            if !*unwanted && record.counts != Default::default() {
+            if !*unwanted && record.symbol != patching::NOOP && record.counts != Default::default()
+            {
                 let number = numbers.entry((record.cubin_crc, record.symbol.to_owned()));
                 let look_up = || {
                     recorder.observed_function(
@@ -153,6 +159,7 @@ impl State {
             launches,
             durations: Vec::new(),
             starts: None,
+            timeline: Vec::new(),
         };
         let launches: Vec<_> = launches.drain().map(sum).collect();
         if !launches.is_empty() || !counts.is_empty() {
@@ -162,20 +169,109 @@ impl State {
         Ok(())
     }
 
-    /// Keeps the counts of chosen launches apart from those of the others.
-    fn select(&mut self, context: Context, selected: bool) {
+    /// Waits for the running kernels, unless they seem to wait for this thread: they are still there
+    /// when patched kernels would long have ended. Patching is then frozen.
+    fn settles(&mut self, context: Context, stream: Handle) -> bool {
+        if launch::capturing() || streams::is_idle(context) {
+            return true;
+        }
+        let patience = match self.session.settings.expected_kernel_time {
+            _ if patching::is_frozen() => PATIENCE.0,
+            Some(time) => Duration::from_nanos(time.0).saturating_mul(SLOWDOWN),
+            None if streams::others_were_busy(context, stream) => PATIENCE.0,
+            None => PATIENCE.1,
+        };
+        let is_settled = || launch::capturing() || streams::is_idle(context);
+        process::wait_until(patience.clamp(PATIENCE.0, PATIENCE.1), is_settled) || {
+            self.freeze(
+                context,
+                "a running kernel seems to wait for a later one, whose patching would wait for it",
+            );
+            false
+        }
+    }
+
+    fn freeze(&mut self, context: Context, reason: &str) {
+        let message = format!(
+            "Kernels that had not run yet were left uncounted, because {reason}. Their executions \
+             are estimated from the samples."
+        );
+        self.session
+            .warn(Warning::new("gpu-counting-stopped", message));
+        self.attempt(context, |this, context| {
+            patching::freeze()?;
+            this.counted(context).patches.spare_launch()
+        });
+    }
+
+    /// Whether the counts are on for launches that the filter leaves out, or off for chosen ones.
+    fn must_switch(&mut self, launch: &LaunchCall) -> bool {
+        let counted = self.counted(launch.context);
+        let counts = counted.metrics.is_some() && !counted.unwanted;
+        let can = !counted.failed && (counted.metrics.is_some() || !patching::is_frozen());
+        launch.is_candidate && can && counts != launch.selected
+    }
+
+    /// Keeps the counts of chosen launches apart from those of the others. If the GPU will not fall
+    /// idle for that, some counts do not fit their launches, and the estimator sets them aside.
+    fn select(&mut self, launch: &LaunchCall) {
+        let context = launch.context;
+        let is_idle = self.settles(context, launch.stream);
         let counted = self.counted(context);
         if counted.metrics.is_none() {
-            if selected {
+            if is_idle {
                 self.attempt(context, State::switch_on);
             }
-        } else if !selected && !counted.has_graphs {
+        } else if !launch.selected && !counted.has_graphs && !patching::is_frozen() {
             self.attempt(context, State::switch_off);
-        } else if counted.unwanted == selected {
-            launch::wait_for_launches(context);
-            self.attempt(context, State::write);
-            self.counted(context).unwanted = !selected;
+        } else {
+            if is_idle {
+                self.attempt(context, State::write);
+            }
+            self.counted(context).unwanted = !launch.selected;
         }
+    }
+
+    /// Whether the launch patches a kernel, or may need its functions to itself.
+    fn must_be_alone(&mut self, launch: &LaunchCall) -> bool {
+        let counted = self.counted(launch.context);
+        let has_clusters = launch.kernels.iter().any(|it| it.cluster != [0; 3]);
+        counted.metrics.is_some()
+            && (has_clusters || !counted.patches.new_among(&launch.kernels).is_empty())
+    }
+
+    /// Sees to it that the patching of this launch does no harm, or that there is none.
+    fn make_safe(&mut self, launch: &LaunchCall) -> Clusters {
+        let context = launch.context;
+        let patches = &self.counted(context).patches;
+        let new = patches.new_among(&launch.kernels);
+        if let Some(held) = new.iter().find(|it| patches.is_pinned(it)) {
+            let name = filter::demangled(&held.kernel.symbol);
+            let reason = format!(
+                "the GPU launches {name} by itself too, and would not survive its patching"
+            );
+            self.freeze(context, &reason);
+        } else if !new.is_empty() {
+            self.settles(context, launch.stream);
+        }
+        let clusters = self.clusters(context, &launch.kernels);
+        if clusters.require(true).is_err() {
+            self.freeze(
+                context,
+                "CUPTI would launch a graph's kernel without its clusters",
+            );
+        }
+        clusters
+    }
+
+    fn clusters(&mut self, context: Context, kernels: &[KernelLaunch]) -> Clusters {
+        Clusters::of(kernels).unwrap_or_else(|launch| {
+            let name = filter::demangled(&launch.kernel.symbol);
+            let reason =
+                format!("a graph gives {name} two shapes of cluster, which CUPTI would drop");
+            self.freeze(context, &reason);
+            Clusters::default()
+        })
     }
 
     fn all_contexts(&self) -> Vec<Context> {
@@ -184,15 +280,18 @@ impl State {
 }
 
 impl Counting {
-    /// Locks the state. Before the filter opens or closes, other threads' launches must be in.
-    fn when_free_to_select(&self, launch: &Launch) -> MutexGuard<'_, State> {
+    /// Locks the state. Before the filter opens or closes, or a kernel is patched, other threads'
+    /// launches must be in.
+    fn when_free_to_launch(&self, launch: &LaunchCall) -> MutexGuard<'_, State> {
         let mut free = None;
         process::wait_until(streams::PATIENCE, || {
             let mut state = lock(&self.state);
             let counted = state.counted(launch.context);
-            let counts = counted.metrics.is_some() && !counted.unwanted;
-            let switches = launch.is_candidate && !counted.failed && counts != launch.selected;
-            free = (!switches || counted.in_flight == 0).then_some(state);
+            let is_free = counted.in_flight == 0
+                || !(counted.alone.is_some()
+                    || state.must_switch(launch)
+                    || state.must_be_alone(launch));
+            free = is_free.then_some(state);
             free.is_some()
         });
         free.unwrap_or_else(|| lock(&self.state))
@@ -207,13 +306,6 @@ impl Mode for Counting {
         state.contexts.remove(&context);
     }
 
-    fn module_loaded(&self, _context: Context, cubin: &[u8]) {
-        if let Err(error) = cubins::keep(cubin) {
-            self.session
-                .warn(error.warning("The code of some kernels is unknown"));
-        }
-    }
-
     fn unloading(&self, context: Context) {
         let mut state = lock(&self.state);
         if !state.counted(context).launches.is_empty() {
@@ -226,18 +318,39 @@ impl Mode for Counting {
         let mut state = lock(&self.state);
         let counted = state.counted(context);
         counted.has_graphs = true;
-        if counted.metrics.is_none() {
+        if counted.metrics.is_none() && !patching::is_frozen() && state.settles(context, 0) {
             state.attempt(context, State::switch_on);
         }
     }
 
-    fn launch_entered(&self, launch: &Launch) {
+    fn graph_built(&self, context: Context, nodes: &[Node]) {
+        let mut state = lock(&self.state);
+        state.counted(context).patches.note_graph(nodes);
+        let kernels = nodes.iter().filter(|node| !node.in_body);
+        state.clusters(
+            context,
+            &Vec::from_iter(kernels.map(|it| it.launch.clone())),
+        );
+    }
+
+    fn launch_entered(&self, launch: &LaunchCall) {
         let context = launch.context;
-        let mut state = self.when_free_to_select(launch);
+        let mut state = self.when_free_to_launch(launch);
         state.recorder.describe_device(context.device);
-        if launch.is_candidate {
-            state.select(context, launch.selected);
+        if state.must_switch(launch) {
+            state.select(launch);
         }
+        if state.must_be_alone(launch) {
+            let clusters = state.make_safe(launch);
+            state
+                .counted(context)
+                .alone
+                .get_or_insert_default()
+                .extend(clusters);
+        }
+        state.attempt(context, |this, context| {
+            this.counted(context).patches.spare_launch()
+        });
         if state.counted(context).in_flight == 0
             && state.cadence.is_due(LEAST_INTERVAL)
             && streams::is_idle(context)
@@ -247,10 +360,16 @@ impl Mode for Counting {
         state.counted(context).in_flight += 1;
     }
 
-    fn launch_exited(&self, launch: &Launch, succeeded: bool) {
+    fn launch_exited(&self, launch: &LaunchCall, succeeded: bool) {
         let mut state = lock(&self.state);
         let counted = state.counted(launch.context);
         counted.in_flight = counted.in_flight.saturating_sub(1);
+        if let Some(clusters) = counted.alone.take_if(|_| counted.in_flight == 0) {
+            let _ = clusters.require(false);
+            if succeeded {
+                counted.patches.note_launched(&launch.kernels);
+            }
+        }
         if succeeded && launch.selected && counted.metrics.is_some() {
             for kernel in launch.kernels.iter().filter(|launch| launch.kernel.matches) {
                 *counted

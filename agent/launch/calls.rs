@@ -3,17 +3,28 @@
 //! They are matched by name, without the suffixes of versions and per-thread streams, so that a
 //! new variant of one is followed too.
 
-use std::borrow::Cow;
-use std::ffi::c_char;
 use std::sync::OnceLock;
 
-use crate::callbacks::{ApiCall, CUPTI_CB_DOMAIN_DRIVER_API};
-use crate::cupti::{self, bindings};
+use crate::cupti::{self, Error, bindings};
 use crate::driver::Handle;
 use crate::recording::gpu::Geometry;
+use crate::subscription::{self, CUPTI_CB_DOMAIN_DRIVER_API, DriverCall};
 
 bindings! {
     library CUPTI, headers ["cupti.h"];
+    constants {
+        CU_GRAPH_NODE_TYPE_KERNEL: u32 = 0;
+        CU_GRAPH_NODE_TYPE_GRAPH: u32 = 4;
+        CU_GRAPH_NODE_TYPE_CONDITIONAL: u32 = 13;
+    }
+    structs {
+        CUDA_KERNEL_NODE_PARAMS_v2 {
+            func: Handle,
+            gridDimX: u32, gridDimY: u32, gridDimZ: u32,
+            blockDimX: u32, blockDimY: u32, blockDimZ: u32,
+            sharedMemBytes: u32, kernelParams: usize, extra: usize, kern: Handle, ctx: Handle,
+        }
+    }
     prefixes {
         cuLaunchKernel_params {
             f: Handle,
@@ -34,19 +45,23 @@ bindings! {
         cuGraphExecUpdate_v2_params { hGraphExec: Handle, hGraph: Handle }
         cuGraphExecDestroy_params { hGraphExec: Handle }
         cuGraphExecKernelNodeSetParams_params {
-            hGraphExec: Handle, hNode: Handle, nodeParams: *const CUDA_KERNEL_NODE_PARAMS_v1,
+            hGraphExec: Handle, hNode: Handle, nodeParams: *const CUDA_KERNEL_NODE_PARAMS_v2,
         }
+        cuGraphExecChildGraphNodeSetParams_params { hGraphExec: Handle, hNode: Handle, childGraph: Handle }
+        cuGraphExecNodeSetParams_params { hGraphExec: Handle, hNode: Handle, nodeParams: *const CUgraphNodeParams }
+        cuGraphAddNode_params {
+            phGraphNode: *const Handle, hGraph: Handle, dependencies: usize, numDependencies: usize,
+            nodeParams: *const CUgraphNodeParams,
+        }
+        cuGraphAddNode_v2_params {
+            phGraphNode: *const Handle, hGraph: Handle, dependencies: usize, dependencyData: usize,
+            numDependencies: usize, nodeParams: *const CUgraphNodeParams,
+        }
+        // `reserved1` is the union of each type's parameters.
+        CUgraphNodeParams { r#type: u32, reserved0: [u32; 3], reserved1: [usize; 29] }
+        CUDA_CONDITIONAL_NODE_PARAMS { handle: u64, r#type: u32, size: u32, phGraph_out: *const Handle }
         cuGraphNodeSetEnabled_params { hGraphExec: Handle, hNode: Handle, isEnabled: u32 }
-        CUDA_KERNEL_NODE_PARAMS_v1 {
-            func: Handle,
-            gridDimX: u32, gridDimY: u32, gridDimZ: u32,
-            blockDimX: u32, blockDimY: u32, blockDimZ: u32,
-            sharedMemBytes: u32,
-        }
         cuModuleLoadData_params { module: *const Handle }
-    }
-    functions {
-        cuptiGetCallbackName(domain: u32, id: u32, name: *mut *const c_char);
     }
 }
 
@@ -58,9 +73,9 @@ pub const PER_THREAD_STREAM: Handle = 2;
 /// Reads the fields that all of the driver's descriptions of a launch share.
 macro_rules! request {
     ($function:expr, $from:expr) => {
-        $crate::launch::calls::KernelRequest {
+        KernelRequest {
             function: $function,
-            geometry: $crate::recording::gpu::Geometry {
+            geometry: Geometry {
                 grid: [$from.gridDimX, $from.gridDimY, $from.gridDimZ],
                 block: [$from.blockDimX, $from.blockDimY, $from.blockDimZ],
             },
@@ -68,13 +83,27 @@ macro_rules! request {
         }
     };
 }
-pub(super) use request;
 
 pub struct KernelRequest {
     /// A `CUfunction` or a `CUkernel`.
     pub function: Handle,
     pub geometry: Geometry,
     pub dynamic_shared_bytes: u32,
+}
+
+impl KernelRequest {
+    /// # Safety
+    ///
+    /// `params` are a kernel node's, of any version. The first has no `kern`, and needs a `func`.
+    pub unsafe fn of_node(params: *const CUDA_KERNEL_NODE_PARAMS_v2) -> Self {
+        // SAFETY: only fields that are there are read.
+        unsafe {
+            match (*params).func {
+                0 => request!((*params).kern, *params),
+                function => request!(function, *params),
+            }
+        }
+    }
 }
 
 pub enum Target {
@@ -90,7 +119,6 @@ pub struct Request {
 pub enum Event {
     Launch(Request),
     Launched,
-    Synchronized,
     Unloading,
     Instantiating,
     StreamComing,
@@ -103,22 +131,14 @@ pub enum Change {
     Capture {
         begins: bool,
     },
+    /// A conditional node has been made, with these bodies.
+    Conditional(Handle, Vec<Handle>),
     /// An executable graph has got the nodes of a graph.
-    GraphBuilt {
-        executable: Handle,
-        graph: Handle,
-    },
+    GraphBuilt(Handle, Handle),
     GraphDestroyed(Handle),
-    NodeSet {
-        executable: Handle,
-        node: Handle,
-        kernel: KernelRequest,
-    },
-    NodeEnabled {
-        executable: Handle,
-        node: Handle,
-        enabled: bool,
-    },
+    /// In an executable graph, a node.
+    NodeSet(Handle, Handle, Target),
+    NodeEnabled(Handle, Handle, bool),
     ModuleLoading,
     ModuleLoaded(Handle),
     StreamDestroying(Handle),
@@ -132,11 +152,16 @@ enum Kind {
     GraphInstantiate,
     GraphUpdate,
     GraphDestroy,
+    /// With the first version's parameters, or a later one's.
+    NodeAdd(bool),
     NodeSet,
+    KernelNodeSet,
+    ChildNodeSet,
     NodeEnable,
     BeginCapture,
     EndCapture,
-    Synchronize,
+    /// It causes no event, but the [`crate::gate`] must know of a thread that entered it long ago.
+    Wait,
     ModuleLoad,
     Unload,
     StreamCreate,
@@ -153,12 +178,17 @@ fn kind(name: &str) -> Option<Kind> {
         name if name.starts_with("cuGraphInstantiate") => Kind::GraphInstantiate,
         "cuGraphExecUpdate" => Kind::GraphUpdate,
         "cuGraphExecDestroy" => Kind::GraphDestroy,
-        "cuGraphExecKernelNodeSetParams" => Kind::NodeSet,
+        "cuGraphAddNode" => Kind::NodeAdd(name == "cuGraphAddNode"),
+        "cuGraphExecNodeSetParams" => Kind::NodeSet,
+        "cuGraphExecKernelNodeSetParams" => Kind::KernelNodeSet,
+        "cuGraphExecChildGraphNodeSetParams" => Kind::ChildNodeSet,
         "cuGraphNodeSetEnabled" => Kind::NodeEnable,
-        "cuStreamBeginCapture" | "cuStreamBeginCaptureToGraph" => Kind::BeginCapture,
+        "cuStreamBeginCapture"
+        | "cuStreamBeginCaptureToGraph"
+        | "cuStreamBeginRecaptureToGraph" => Kind::BeginCapture,
         "cuStreamEndCapture" => Kind::EndCapture,
         "cuCtxSynchronize" | "cuStreamSynchronize" | "cuEventSynchronize" | "cuMemcpyDtoH" => {
-            Kind::Synchronize
+            Kind::Wait
         }
         name if name.starts_with("cuModuleLoad") => Kind::ModuleLoad,
         "cuModuleUnload" | "cuLibraryUnload" => Kind::Unload,
@@ -175,19 +205,10 @@ fn kind(name: &str) -> Option<Kind> {
 /// By callback number: the kind, and whether the default stream is the thread's own.
 static KINDS: OnceLock<Vec<Option<(Kind, bool)>>> = OnceLock::new();
 
-fn name_of(id: u32) -> Option<Cow<'static, str>> {
-    let mut name = std::ptr::null();
-    // SAFETY: the pointer is valid for the call, and gets a static string.
-    unsafe {
-        cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &mut name).ok()?;
-        Some(cupti::text(name))
-    }
-}
-
 /// Asks CUPTI for the callback numbers of the functions that are followed.
 pub fn followed() -> impl Iterator<Item = u32> {
     let classify = |id| {
-        let name = name_of(id)?;
+        let name = subscription::function_name(CUPTI_CB_DOMAIN_DRIVER_API, id)?;
         Some((kind(&name)?, name.ends_with("_ptsz")))
     };
     let kinds = KINDS.get_or_init(|| (0..MAX_CALLBACK_ID).map(classify).collect());
@@ -199,9 +220,18 @@ pub fn is_followed(id: u32) -> bool {
     kind.is_some()
 }
 
-/// The callback numbers of the functions that are not followed.
-pub fn others() -> impl Iterator<Item = u32> {
-    (1..MAX_CALLBACK_ID).filter(|&id| !is_followed(id) && name_of(id).is_some())
+pub fn switch(on: bool, mut ids: impl Iterator<Item = u32>) -> Result<(), Error> {
+    ids.try_for_each(|id| subscription::switch(on, CUPTI_CB_DOMAIN_DRIVER_API, id))
+}
+
+/// Whether the other functions call back too. They are switched one by one, because switching the
+/// whole domain off would leave a moment in which a launch goes unseen.
+pub fn follow_others(on: bool) {
+    let exists = |id| subscription::function_name(CUPTI_CB_DOMAIN_DRIVER_API, id).is_some();
+    for id in (1..MAX_CALLBACK_ID).filter(|&id| !is_followed(id) && exists(id)) {
+        // The rest are worth switching even if CUPTI refuses one.
+        let _ = subscription::switch(on, CUPTI_CB_DOMAIN_DRIVER_API, id);
+    }
 }
 
 /// The callback numbers of those that matter only to a mode that follows launches.
@@ -212,11 +242,8 @@ pub fn about_launches() -> impl Iterator<Item = u32> {
     })
 }
 
-pub fn decode(call: &ApiCall) -> Option<Event> {
-    let kinds = KINDS
-        .get()
-        .filter(|_| call.domain == CUPTI_CB_DOMAIN_DRIVER_API)?;
-    let (kind, per_thread) = (*kinds.get(call.id as usize)?)?;
+pub fn decode(call: &DriverCall) -> Option<Event> {
+    let (kind, per_thread) = (*KINDS.get()?.get(call.id as usize)?)?;
     // SAFETY: the kind is that of the call.
     unsafe {
         match (kind, call.is_entry()) {
@@ -230,7 +257,7 @@ pub fn decode(call: &ApiCall) -> Option<Event> {
 /// # Safety
 ///
 /// `T` is the call's structure of parameters, or a prefix of it.
-unsafe fn arguments<'a, T>(call: &ApiCall<'a>) -> Option<&'a T> {
+unsafe fn arguments<'a, T>(call: &DriverCall<'a>) -> Option<&'a T> {
     // SAFETY: the caller vouches for the type, and the parameters live as long as the call.
     unsafe { call.data.functionParams.cast::<T>().as_ref() }
 }
@@ -238,7 +265,7 @@ unsafe fn arguments<'a, T>(call: &ApiCall<'a>) -> Option<&'a T> {
 /// # Safety
 ///
 /// `kind` is the call's.
-unsafe fn entry(call: &ApiCall, kind: Kind, per_thread: bool) -> Option<Event> {
+unsafe fn entry(call: &DriverCall, kind: Kind, per_thread: bool) -> Option<Event> {
     let launch = |target, stream| {
         let stream = if per_thread && stream == 0 {
             PER_THREAD_STREAM
@@ -277,7 +304,7 @@ unsafe fn entry(call: &ApiCall, kind: Kind, per_thread: bool) -> Option<Event> {
 /// # Safety
 ///
 /// `kind` is the call's.
-unsafe fn exit(call: &ApiCall, kind: Kind) -> Option<Event> {
+unsafe fn exit(call: &DriverCall, kind: Kind) -> Option<Event> {
     // SAFETY: the functions of one kind start with the same parameters, and the pointers among
     // them are valid, since the call succeeded.
     Some(Event::Change(unsafe {
@@ -286,7 +313,6 @@ unsafe fn exit(call: &ApiCall, kind: Kind) -> Option<Event> {
                 Change::Capture { begins: false }
             }
             (_, false) => return None,
-            (Kind::Synchronize, _) => return Some(Event::Synchronized),
             (Kind::ProfilerStart, _) => return Some(Event::Profiler(true)),
             (Kind::ProfilerStop, _) => return Some(Event::Profiler(false)),
             (Kind::ModuleLoad, _) => {
@@ -294,40 +320,64 @@ unsafe fn exit(call: &ApiCall, kind: Kind) -> Option<Event> {
             }
             (Kind::GraphInstantiate, _) => {
                 let all = arguments::<cuGraphInstantiateWithFlags_params>(call)?;
-                Change::GraphBuilt {
-                    executable: *all.phGraphExec,
-                    graph: all.hGraph,
-                }
+                Change::GraphBuilt(*all.phGraphExec, all.hGraph)
             }
             (Kind::GraphUpdate, _) => {
                 let all = arguments::<cuGraphExecUpdate_v2_params>(call)?;
-                Change::GraphBuilt {
-                    executable: all.hGraphExec,
-                    graph: all.hGraph,
-                }
+                Change::GraphBuilt(all.hGraphExec, all.hGraph)
             }
             (Kind::GraphDestroy, _) => {
                 Change::GraphDestroyed(arguments::<cuGraphExecDestroy_params>(call)?.hGraphExec)
             }
+            (Kind::NodeAdd(true), _) => {
+                let all = arguments::<cuGraphAddNode_params>(call)?;
+                conditional(*all.phGraphNode, &*all.nodeParams)?
+            }
+            (Kind::NodeAdd(false), _) => {
+                let all = arguments::<cuGraphAddNode_v2_params>(call)?;
+                conditional(*all.phGraphNode, &*all.nodeParams)?
+            }
             (Kind::NodeSet, _) => {
+                let all = arguments::<cuGraphExecNodeSetParams_params>(call)?;
+                let own = &(*all.nodeParams).reserved1;
+                let target = match (*all.nodeParams).r#type {
+                    CU_GRAPH_NODE_TYPE_KERNEL => {
+                        Target::Kernel(KernelRequest::of_node(own.as_ptr().cast()))
+                    }
+                    CU_GRAPH_NODE_TYPE_GRAPH => Target::Graph(own[0]),
+                    _ => return None,
+                };
+                Change::NodeSet(all.hGraphExec, all.hNode, target)
+            }
+            (Kind::KernelNodeSet, _) => {
                 let all = arguments::<cuGraphExecKernelNodeSetParams_params>(call)?;
-                let kernel = request!((*all.nodeParams).func, *all.nodeParams);
-                Change::NodeSet {
-                    executable: all.hGraphExec,
-                    node: all.hNode,
-                    kernel,
-                }
+                let kernel = KernelRequest::of_node(all.nodeParams);
+                Change::NodeSet(all.hGraphExec, all.hNode, Target::Kernel(kernel))
+            }
+            (Kind::ChildNodeSet, _) => {
+                let all = arguments::<cuGraphExecChildGraphNodeSetParams_params>(call)?;
+                Change::NodeSet(all.hGraphExec, all.hNode, Target::Graph(all.childGraph))
             }
             (Kind::NodeEnable, _) => {
                 let all = arguments::<cuGraphNodeSetEnabled_params>(call)?;
-                let enabled = all.isEnabled != 0;
-                Change::NodeEnabled {
-                    executable: all.hGraphExec,
-                    node: all.hNode,
-                    enabled,
-                }
+                Change::NodeEnabled(all.hGraphExec, all.hNode, all.isEnabled != 0)
             }
             _ => return None,
         }
     }))
+}
+
+/// # Safety
+///
+/// The driver has just made `node` from `params`.
+unsafe fn conditional(node: Handle, params: &CUgraphNodeParams) -> Option<Change> {
+    // SAFETY: the type tells the union's member, in which the driver has put that many bodies.
+    (params.r#type == CU_GRAPH_NODE_TYPE_CONDITIONAL).then(|| unsafe {
+        let own = &*params
+            .reserved1
+            .as_ptr()
+            .cast::<CUDA_CONDITIONAL_NODE_PARAMS>();
+        let bodies = std::slice::from_raw_parts(own.phGraph_out, own.size as usize);
+        Change::Conditional(node, bodies.to_vec())
+    })
 }

@@ -13,9 +13,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 
+use super::symbols::{self, Role};
 use crate::cupti::{self, Error, bindings};
 use crate::driver::Handle;
 use crate::process::lock;
+use crate::recording::run::Pass;
+use crate::session::Session;
+use crate::warning::Warning;
 
 bindings! {
     library CUPTI, headers ["cupti_pcsampling.h"];
@@ -27,20 +31,21 @@ bindings! {
 
 pub struct Cubin {
     pub crc: u64,
-    /// By the hash of a function's name: whether it is a kernel.
-    functions: HashMap<u64, bool>,
+    /// By the hash of a function's name.
+    functions: HashMap<u64, Role>,
     wanted: AtomicBool,
     image: Mutex<Option<Vec<u8>>>,
 }
 
 impl Cubin {
-    fn defines(&self, symbol: &str) -> bool {
+    pub fn role(&self, symbol: &str) -> Option<Role> {
         self.functions
-            .contains_key(&NAMES.hash_one(symbol.as_bytes()))
+            .get(&NAMES.hash_one(symbol.as_bytes()))
+            .copied()
     }
 
-    pub fn has_kernel(&self, symbol: &str) -> bool {
-        self.functions.get(&NAMES.hash_one(symbol.as_bytes())) == Some(&true)
+    fn defines(&self, symbol: &str) -> bool {
+        self.role(symbol).is_some()
     }
 
     /// Whether a kernel of it has been launched whose name the filter lets through.
@@ -48,8 +53,18 @@ impl Cubin {
         self.wanted.load(Ordering::Relaxed)
     }
 
-    pub(super) fn note_wanted_kernel(&self) {
+    /// Such a kernel runs. Nothing tells of the launches that it makes, so that gets a warning.
+    pub fn note_wanted_kernel(&self, symbol: &str) {
         self.wanted.store(true, Ordering::Relaxed);
+        if self.role(symbol).is_some_and(|role| role.launches) {
+            let message = format!(
+                "{} can launch kernels or graphs from the device. CUPTI does not report those \
+                 launches, so they are missing from launch counts, durations and totals. To measure \
+                 such a kernel, launch it from the host.",
+                super::filter::demangled(symbol)
+            );
+            Session::get().inspect(|it| it.warn(Warning::new("gpu-device-launches", message)));
+        }
     }
 
     /// The bytes, for the first caller only, who is to store them.
@@ -73,20 +88,24 @@ thread_local! {
     static JUST_LOADED: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
-/// Keeps a copy of a cubin, until it is known whether any of it runs.
-pub fn keep(image: &[u8]) -> Result<(), Error> {
+/// Notes a cubin's functions. A pass that shows code keeps a copy, until it is known whether any
+/// of it runs.
+pub fn keep(image: &[u8], pass: Pass) -> Result<(), Error> {
     let mut params = CUpti_GetCubinCrcParams {
         size: size_of::<CUpti_GetCubinCrcParams>(),
         cubinSize: image.len(),
         cubin: image.as_ptr(),
         cubinCrc: 0,
     };
-    // SAFETY: the parameters describe the slice.
-    unsafe { cuptiGetCubinCrc(&mut params) }?;
+    // A trace would show the time that this takes.
+    if !matches!(pass, Pass::Trace | Pass::Watch) {
+        // SAFETY: the parameters describe the slice.
+        unsafe { cuptiGetCubinCrc(&mut params) }?;
+    }
     let crc = params.cubinCrc;
-    let names = function_names(image).unwrap_or_default().into_iter();
+    let names = symbols::functions(image).unwrap_or_default().into_iter();
     let functions: HashMap<_, _> = names
-        .map(|(name, is_kernel)| (NAMES.hash_one(name), is_kernel))
+        .map(|(name, role)| (NAMES.hash_one(name), role))
         .collect();
     let mut loaded = lock(&LOADED);
     let is_same = |known: &Arc<Cubin>| known.crc == crc && known.functions == functions;
@@ -96,7 +115,7 @@ pub fn keep(image: &[u8]) -> Result<(), Error> {
             crc,
             functions,
             wanted: AtomicBool::new(false),
-            image: Mutex::new(Some(image.to_vec())),
+            image: Mutex::new(matches!(pass, Pass::Time | Pass::Count).then(|| image.to_vec())),
         }),
     };
     loaded.cubins.push(cubin);
@@ -137,66 +156,4 @@ pub fn defining(symbol: &str, module: Option<Handle>) -> Option<Arc<Cubin>> {
     let of_module = module.and_then(|module| loaded.by_module.get(&module));
     let mut candidates = of_module.into_iter().chain(loaded.cubins.iter().rev());
     candidates.find(|cubin| cubin.defines(symbol)).cloned()
-}
-
-/// The names of the functions that a 64-bit ELF file defines, and whether each is a kernel.
-fn function_names(elf: &[u8]) -> Option<Vec<(&[u8], bool)>> {
-    const STO_CUDA_ENTRY: u8 = 0x10;
-    const SHT_SYMTAB: usize = 2;
-    const STT_FUNC: u8 = 2;
-    let number = |bytes: &[u8], at: usize, size: usize| {
-        let bytes = bytes.get(at..at + size)?;
-        Some(
-            bytes
-                .iter()
-                .rfold(0, |value, &byte| value << 8 | usize::from(byte)),
-        )
-    };
-    let headers = elf.get(number(elf, 0x28, 8)?..)?.chunks_exact(64);
-    let content = |header| {
-        elf.get(number(header, 0x18, 8)?..)?
-            .get(..number(header, 0x20, 8)?)
-    };
-    let table = headers
-        .clone()
-        .find(|header| number(header, 4, 4) == Some(SHT_SYMTAB))?;
-    let strings = content(headers.clone().nth(number(table, 0x28, 4)?)?)?;
-    let symbols = content(table)?.chunks_exact(24);
-    let defined = symbols.filter(|symbol| symbol[4] & 15 == STT_FUNC && symbol[6..8] != [0, 0]);
-    let name = |symbol| {
-        strings
-            .get(number(symbol, 0, 4)?..)?
-            .split(|&byte| byte == 0)
-            .next()
-    };
-    defined
-        .map(|symbol| Some((name(symbol)?, symbol[5] & STO_CUDA_ENTRY != 0)))
-        .collect()
-}
-
-#[test]
-fn names_are_read_from_a_whole_file_and_no_damage_panics() {
-    // A header, the headers of the symbols and of their names, one symbol, and its name.
-    let mut elf = [0; 64 * 3 + 24].to_vec();
-    elf.extend(b"\0saxpy\0");
-    let symbols = [
-        (64 + 4, 2),
-        (64 + 0x18, 192),
-        (64 + 0x20, 24),
-        (64 + 0x28, 1),
-    ];
-    let names = [(128 + 0x18, 216), (128 + 0x20, 7)];
-    let kernel = [(192, 1), (192 + 4, 2), (192 + 5, 0x10), (192 + 6, 1)];
-    for (at, byte) in [&[(0x28, 64)][..], &symbols, &names, &kernel].concat() {
-        elf[at] = byte;
-    }
-    assert_eq!(function_names(&elf), Some(vec![(&b"saxpy"[..], true)]));
-    for at in 0..elf.len() {
-        assert_eq!(function_names(&elf[..at]), None);
-        for byte in 0..=u8::MAX {
-            let mut damaged = elf.clone();
-            damaged[at] = byte;
-            function_names(&damaged);
-        }
-    }
 }

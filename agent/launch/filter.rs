@@ -1,13 +1,81 @@
-//! The conditions on a launch that do not depend on its kernel's name.
+//! Applies a [`LaunchFilter`]: the run's, and that of each `nvprof --metrics`.
 
-use std::sync::Mutex;
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex};
+
+use regex_lite::Regex;
 
 use crate::process::{self, lock};
-use crate::recording::gpu::{LaunchFilter, Settings};
+use crate::recording::gpu::{LaunchFilter, Queue, Settings};
 use crate::recording::run::Pass;
+use crate::session::Session;
 use crate::units::Nanos;
 
-pub struct Filter {
+/// The conditions on one kernel: its name, its queue and its number.
+pub struct Matcher {
+    wanted: LaunchFilter,
+    kernels: Option<Regex>,
+    invocations: Option<Regex>,
+    /// By device and symbol: the launches so far, or `None` if the name does not match.
+    launches: HashMap<(u32, String), Option<u64>>,
+}
+
+impl Matcher {
+    pub fn new(wanted: &LaunchFilter) -> Self {
+        // cyclemap has checked the patterns before it started the program.
+        let compile = |pattern: &Option<String>| Regex::new(pattern.as_ref()?).ok();
+        Matcher {
+            wanted: wanted.clone(),
+            kernels: compile(&wanted.kernels),
+            invocations: compile(&wanted.invocations),
+            launches: HashMap::new(),
+        }
+    }
+
+    /// See [`LaunchFilter::kernels`].
+    fn matches_name(&self, symbol: &str) -> bool {
+        self.kernels.as_ref().is_none_or(|pattern| {
+            let demangled = &demangled(symbol);
+            let bare = demangled.split('(').next().unwrap_or(symbol);
+            demangled.contains(pattern.as_str())
+                || [symbol, demangled, bare]
+                    .iter()
+                    .any(|it| pattern.is_match(it))
+        })
+    }
+
+    /// Counts a launch, and returns whether it matches.
+    pub fn admits(&mut self, symbol: &str, queue: Queue) -> bool {
+        let key = (queue.device, symbol.to_owned());
+        let before = match self.launches.get(&key) {
+            Some(&known) => known,
+            None => self.matches_name(symbol).then_some(0),
+        };
+        let number = before.map(|before| before + 1);
+        self.launches.insert(key, number);
+        let (wanted, invocations) = (&self.wanted, self.invocations.as_ref());
+        number.is_some_and(|number| invocations.is_none_or(|it| it.is_match(&number.to_string())))
+            && (wanted.devices.as_ref()).is_none_or(|it| it.contains(&queue.device))
+            && wanted.context.is_none_or(|it| it == queue.context)
+            && wanted.stream.is_none_or(|it| it == queue.stream)
+    }
+}
+
+pub fn demangled(symbol: &str) -> String {
+    let parsed = cpp_demangle::Symbol::new(symbol).ok();
+    let demangled = parsed.and_then(|it| it.demangle().ok());
+    demangled.unwrap_or_else(|| symbol.to_owned())
+}
+
+/// Whether the run's filter lets this mangled name through.
+pub fn name_matches(symbol: &str) -> bool {
+    static OF_RUN: LazyLock<Option<Matcher>> =
+        LazyLock::new(|| Some(Matcher::new(&Session::get()?.settings.filter)));
+    OF_RUN.as_ref().is_none_or(|it| it.matches_name(symbol))
+}
+
+/// The conditions on the moment of a launch, which hold for all the kernels of a graph.
+pub struct Selector {
     wanted: LaunchFilter,
     started: Nanos,
     /// Whether the mode drops what came before the first `cudaProfilerStart`.
@@ -23,9 +91,9 @@ struct State {
     candidates: u64,
 }
 
-impl Filter {
+impl Selector {
     pub fn new(settings: &Settings) -> Self {
-        Filter {
+        Selector {
             wanted: settings.filter.clone(),
             started: settings.started,
             drops_warm_up: matches!(settings.pass, Pass::Time | Pass::Count | Pass::Calibrate),
@@ -64,4 +132,21 @@ impl Filter {
         }
         warmed_up
     }
+}
+
+#[test]
+fn a_kernel_is_matched_by_name_number_and_device() {
+    let admitted = |kernels: &str, invocations: Option<&str>, devices| {
+        let mut matcher = Matcher::new(&LaunchFilter {
+            kernels: Some(kernels.to_owned()),
+            invocations: invocations.map(str::to_owned),
+            devices,
+            ..LaunchFilter::default()
+        });
+        let symbols = ["_Z3sumPf", "_Z4copyPf", "_Z3sumPf", "_Z3sumPf"];
+        symbols.map(|symbol| u8::from(matcher.admits(symbol, Queue::default())))
+    };
+    assert_eq!(admitted("^sum$", Some("^2$"), None), [0, 0, 1, 0]);
+    assert_eq!(admitted("sum(float*)", None, None), [1, 0, 1, 1]);
+    assert_eq!(admitted("sum", None, Some(vec![1])), [0; 4]);
 }

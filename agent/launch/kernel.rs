@@ -2,17 +2,17 @@
 
 use std::collections::HashMap;
 use std::ffi::c_char;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
-
-use regex_lite::Regex;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::calls::KernelRequest;
 use super::cubins::{self, Cubin};
+use super::filter::name_matches;
+use super::symbols::Role;
 use crate::cupti::{self, bindings};
 use crate::driver::Handle;
 use crate::process::lock;
 use crate::recording::gpu::{Geometry, Resources};
-use crate::session::Session;
 
 bindings! {
     library DRIVER, headers ["cuda.h"];
@@ -42,6 +42,8 @@ pub struct Kernel {
 
 /// What is known of a kernel once it is loaded, which may be only by its first launch.
 struct Code {
+    /// The `CUfunction`.
+    function: Handle,
     cubin: Option<Arc<Cubin>>,
     resources: Option<Resources>,
 }
@@ -51,10 +53,12 @@ pub struct KernelLaunch {
     pub kernel: Arc<Kernel>,
     pub geometry: Geometry,
     pub dynamic_shared_bytes: u32,
+    /// The shape that a graph's node gives to its clusters, or zeros.
+    pub cluster: [u32; 3],
 }
 
 impl KernelLaunch {
-    /// Known after the exit of the kernel's first launch.
+    /// Known once the kernel has been inspected.
     pub fn resources(&self) -> Option<Resources> {
         let mut resources = self.kernel.code.get()?.resources?;
         resources.shared_bytes_per_block += self.dynamic_shared_bytes;
@@ -85,8 +89,24 @@ impl Kernel {
         }
     }
 
+    /// The same for every handle of one kernel.
+    pub fn identity(&self) -> u64 {
+        let crc = self.cubin().map(|cubin| cubin.crc);
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((crc, &self.symbol))
+    }
+
+    pub fn role(&self) -> Role {
+        let role = self.cubin().and_then(|cubin| cubin.role(&self.symbol));
+        role.unwrap_or_default()
+    }
+
+    /// Its `CUfunction`, once it is loaded.
+    pub fn function(&self) -> Handle {
+        self.code.get().map_or(self.handle, |code| code.function)
+    }
+
     /// Asks the driver about the kernel, once. Its context must be current.
-    pub(super) fn inspect(&self) {
+    pub fn inspect(&self) {
         self.code.get_or_init(|| {
             let (mut function, mut module) = (self.handle, 0);
             // SAFETY: the pointers are valid for the calls, and the driver checks the handle's kind.
@@ -99,9 +119,10 @@ impl Kernel {
             .map(|()| module);
             let cubin = cubins::defining(&self.symbol, module.ok());
             if let Some(cubin) = cubin.as_ref().filter(|_| self.matches) {
-                cubin.note_wanted_kernel();
+                cubin.note_wanted_kernel(&self.symbol);
             }
             Code {
+                function,
                 cubin,
                 resources: module.and_then(|_| resources(function)).ok(),
             }
@@ -119,17 +140,6 @@ fn resources(function: Handle) -> Result<Resources, cupti::Error> {
         registers_per_thread: get(CU_FUNC_ATTRIBUTE_NUM_REGS)?,
         shared_bytes_per_block: get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
         local_bytes_per_thread: get(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
-    })
-}
-
-/// Whether the filter on names lets this mangled name through.
-pub fn name_matches(symbol: &str) -> bool {
-    // cyclemap has checked the pattern before it started the program.
-    static NAMES: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(Session::get()?.settings.filter.kernels.as_ref()?).ok());
-    let demangled = || cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok();
-    NAMES.as_ref().is_none_or(|names| {
-        names.is_match(symbol) || demangled().is_some_and(|name| names.is_match(&name))
     })
 }
 
@@ -154,9 +164,11 @@ impl Kernels {
             kernel,
             geometry: request.geometry,
             dynamic_shared_bytes: request.dynamic_shared_bytes,
+            cluster: [0; 3],
         }
     }
 
+    /// Code is being unloaded, so its handles may come to mean other kernels.
     pub fn forget_handles(&self) {
         lock(&self.by_handle).clear();
     }

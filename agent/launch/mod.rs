@@ -2,35 +2,38 @@
 
 pub mod calls;
 pub mod cubins;
-mod filter;
-mod graphs;
+pub mod filter;
+pub mod graphs;
 mod kernel;
 pub mod streams;
+mod symbols;
 
 use std::sync::Arc;
 
-pub use kernel::{Kernel, KernelLaunch, name_matches};
+pub use kernel::{Kernel, KernelLaunch};
 pub use streams::{capturing, wait_for_launches};
 
-use crate::callbacks::ApiCall;
 use crate::driver::{Context, Handle};
 use crate::nvtx;
 use crate::recording::gpu::Settings;
+use crate::subscription::DriverCall;
 use calls::{Change, Request, Target};
-use filter::Filter;
-use graphs::Graphs;
+use filter::Selector;
+use graphs::{Contents, Graphs, Node};
 use kernel::Kernels;
 
-/// One launch of a kernel or of a graph.
+/// The call that launches a kernel or a graph.
 #[derive(Clone)]
-pub struct Launch {
+pub struct LaunchCall {
     pub context: Context,
     /// The `CUstream`.
     pub stream: Handle,
     /// The same as in its activity records.
     pub correlation_id: u32,
-    /// One kernel, or those of the graph, whether or not their names match the filter.
+    /// One kernel, or those that the graph runs once, whether or not their names match the filter.
     pub kernels: Arc<[KernelLaunch]>,
+    /// The kernels in the bodies of the graph's conditional nodes.
+    pub bodies: Arc<[KernelLaunch]>,
     pub is_graph: bool,
     /// Whether the filter on names lets any of its kernels through.
     pub is_candidate: bool,
@@ -41,93 +44,75 @@ pub struct Launch {
 }
 
 /// Follows the calls that decide what a launch runs.
-pub struct Launches {
-    filter: Filter,
-    kernels: Kernels,
+pub struct Tracker {
+    pub selector: Selector,
+    pub kernels: Kernels,
     graphs: Graphs,
 }
 
-impl Launches {
+impl Tracker {
     pub fn new(settings: &Settings) -> Self {
-        Launches {
-            filter: Filter::new(settings),
+        Tracker {
+            selector: Selector::new(settings),
             kernels: Kernels::default(),
             graphs: Graphs::default(),
         }
     }
 
     /// `None` if the launch is only being captured.
-    pub fn enter(&self, context: Context, call: &ApiCall, request: Request) -> Option<Launch> {
-        if streams::is_captured(request.stream) {
+    pub fn enter(&self, context: Context, call: &DriverCall, it: Request) -> Option<LaunchCall> {
+        if streams::is_captured(it.stream) {
             return None;
         }
-        let mut launch = Launch {
-            context,
-            stream: request.stream,
-            correlation_id: call.data.correlationId,
-            kernels: match &request.target {
-                Target::Kernel(kernel) => {
-                    [self.kernels.launch(kernel, call.data.symbolName)].into()
-                }
-                Target::Graph(graph) => self.graphs.kernels(*graph),
+        let Contents { kernels, bodies } = match &it.target {
+            Target::Kernel(kernel) => Contents {
+                kernels: [self.kernels.launch(kernel, call.data.symbolName)].into(),
+                bodies: Arc::default(),
             },
-            is_graph: matches!(request.target, Target::Graph(_)),
-            is_candidate: false,
-            selected: false,
-            ranges: nvtx::stack(),
+            Target::Graph(graph) => self.graphs.contents(*graph),
         };
-        let kernels = &launch.kernels;
-        launch.is_candidate =
-            kernels.is_empty() || kernels.iter().any(|launch| launch.kernel.matches);
-        launch.selected = launch.is_candidate && self.filter.admits_next();
-        Some(launch)
+        let mut all = kernels.iter().chain(&*bodies).peekable();
+        let is_candidate = all.peek().is_none() || all.any(|launch| launch.kernel.matches);
+        Some(LaunchCall {
+            context,
+            stream: it.stream,
+            correlation_id: call.data.correlationId,
+            kernels,
+            bodies,
+            is_graph: matches!(it.target, Target::Graph(_)),
+            is_candidate,
+            selected: is_candidate && self.selector.admits_next(),
+            ranges: nvtx::stack(),
+        })
     }
 
-    pub fn exit(&self, launch: &Launch) {
+    pub fn exit(&self, launch: &LaunchCall) {
         streams::note_launch(launch.context, launch.stream);
-        for launch in launch.kernels.iter() {
-            launch.kernel.inspect();
+        if !launch.is_graph {
+            launch.kernels.iter().for_each(|it| it.kernel.inspect());
         }
     }
 
-    /// Returns whether this ends the warm-up.
-    pub fn switch_profiler(&self, on: bool) -> bool {
-        self.filter.switch_profiler(on)
-    }
-
-    /// Code is being unloaded, so its handles may come to mean other kernels.
-    pub fn forget_handles(&self) {
-        self.kernels.forget_handles();
-    }
-
-    pub fn apply(&self, change: Change) {
+    /// Returns the nodes of an executable graph that are new or have changed.
+    pub fn apply(&self, change: Change) -> Vec<Node> {
+        let Tracker {
+            graphs, kernels, ..
+        } = self;
         match change {
             Change::Capture { begins } => streams::note_capture(begins),
             Change::StreamDestroying(stream) => streams::forget(stream),
             Change::ModuleLoading => cubins::begin_module(),
             Change::ModuleLoaded(module) => cubins::end_module(module),
-            Change::GraphBuilt { executable, graph } => {
-                self.graphs.build(executable, graph, &self.kernels);
+            Change::Conditional(node, bodies) => graphs.note_bodies(node, bodies),
+            Change::GraphBuilt(executable, graph) => {
+                return graphs.build(executable, graph, kernels);
             }
-            Change::GraphDestroyed(executable) => self.graphs.destroy(executable),
-            Change::NodeSet {
-                executable,
-                node,
-                kernel,
-            } if kernel.function != 0 => {
-                let launch = self.kernels.launch(&kernel, std::ptr::null());
-                self.graphs
-                    .edit(executable, node, |node| node.launch = launch);
+            Change::GraphDestroyed(executable) => graphs.destroy(executable),
+            Change::NodeSet(executable, node, to) => {
+                return graphs.set(executable, node, to, kernels);
             }
-            Change::NodeSet { .. } => {}
-            Change::NodeEnabled {
-                executable,
-                node,
-                enabled,
-            } => {
-                self.graphs
-                    .edit(executable, node, |node| node.enabled = enabled);
-            }
+            Change::NodeEnabled(executable, node, on) => graphs.enable(executable, node, on),
         }
+        Vec::new()
     }
 }

@@ -75,6 +75,12 @@ pub fn forget_context(context: Context) {
     lock(&USED).remove(&context);
 }
 
+/// Whether a live stream of the current context has work.
+pub fn is_busy(stream: Handle) -> bool {
+    // SAFETY: the call only reads the stream's state.
+    unsafe { cuStreamQuery(stream) }.is_err_and(|error| error.status == Some(CUDA_ERROR_NOT_READY))
+}
+
 /// Whether all the context's launches have ended. It does not wait. The context must be current.
 pub fn is_idle(context: Context) -> bool {
     let mut used = lock(&USED);
@@ -82,12 +88,18 @@ pub fn is_idle(context: Context) -> bool {
         return false;
     }
     let streams = used.entry(context).or_default();
-    streams.retain(|&stream| {
-        // SAFETY: a stream leaves the list, under the lock, before it is destroyed.
-        unsafe { cuStreamQuery(stream) }
-            .is_err_and(|error| error.status == Some(CUDA_ERROR_NOT_READY))
-    });
+    // A stream leaves the list, under the lock, before it is destroyed.
+    streams.retain(|&stream| is_busy(stream));
     streams.is_empty()
+}
+
+/// Whether a stream besides this one had work when the context was last asked.
+pub fn others_were_busy(context: Context, own: Handle) -> bool {
+    let used = lock(&USED);
+    used.get(&context)
+        .into_iter()
+        .flatten()
+        .any(|&it| it != own)
 }
 
 /// Waits for the launches so far, unless that would break a capture. The context must be current.

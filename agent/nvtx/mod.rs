@@ -10,9 +10,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use crate::process::{self, lock};
+use crate::process::lock;
 use crate::session::Session;
-use crate::units::Nanos;
 
 /// The names of nested ranges, outermost first.
 pub type Stack = Arc<[Arc<str>]>;
@@ -20,15 +19,8 @@ pub type Stack = Arc<[Arc<str>]>;
 /// Ranges beyond these are left out of a stack, so that ranges that never end cost no time.
 const MAX_SHOWN: usize = 16;
 
-pub struct EndedRange {
-    pub name: Arc<str>,
-    pub start: Nanos,
-    pub end: Nanos,
-}
-
 struct Range {
     name: Arc<str>,
-    start: Nanos,
     domain: usize,
     /// Whether it is the one that the filter names.
     wanted: bool,
@@ -67,20 +59,8 @@ impl Range {
         WANTED_OPEN.fetch_add(wanted.into(), Ordering::Relaxed);
         Range {
             name,
-            start: process::now(),
             domain,
             wanted,
-        }
-    }
-
-    fn close(self) {
-        if let Some(mode) = crate::callbacks::mode() {
-            let (name, start) = (self.name.clone(), self.start);
-            mode.range_ended(&EndedRange {
-                name,
-                start,
-                end: process::now(),
-            });
         }
     }
 }
@@ -106,11 +86,10 @@ fn pop(domain: usize) -> Option<usize> {
     let pop = |pushed: &RefCell<Vec<Range>>| {
         let mut pushed = pushed.borrow_mut();
         let depth = pushed.iter().rposition(|range| range.domain == domain)?;
-        Some((depth, pushed.remove(depth)))
+        pushed.remove(depth);
+        Some(depth)
     };
-    let (depth, range) = PUSHED.try_with(pop).ok()??;
-    range.close();
-    Some(depth)
+    PUSHED.try_with(pop).ok()?
 }
 
 fn start(name: Arc<str>) -> u64 {
@@ -121,8 +100,5 @@ fn start(name: Arc<str>) -> u64 {
 }
 
 fn end(number: u64) {
-    let range = lock(&STARTED).remove(&number);
-    if let Some(range) = range {
-        range.close();
-    }
+    lock(&STARTED).remove(&number);
 }

@@ -9,13 +9,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::Output;
-use crate::activity::{self, CUpti_Activity};
+use crate::activity::{self, Record};
 use crate::activity::{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_KERNEL};
-use crate::cupti::{Error, text};
+use crate::cupti::Error;
 use crate::driver::{Context, Handle};
-use crate::launch::Launch;
+use crate::launch::LaunchCall;
 use crate::process::lock;
-use crate::recording::watch::{Kernel, WatchFrame};
+use crate::recording::gpu::Launch;
+use crate::recording::watch::WatchFrame;
 use crate::units::Nanos;
 use crate::warning::Warning;
 
@@ -45,11 +46,9 @@ impl KernelTrace {
         let (names, sink) = (Mutex::new(Names::new()), output.clone());
         activity::start(Box::new(move |records| {
             let mut names = lock(&names);
-            // SAFETY: the sink is given whole records.
-            let kernels = records.filter_map(|record| unsafe { kernel(record, &mut names, &sink) });
-            let kernels: Vec<_> = kernels.collect();
-            if !kernels.is_empty() {
-                sink.write(&WatchFrame::Kernels(kernels));
+            let launches = Vec::from_iter(records.filter_map(|it| launch(it, &mut names, &sink)));
+            if !launches.is_empty() {
+                sink.write(&WatchFrame::Launches(launches));
             }
         }))?;
         if wanted {
@@ -63,7 +62,7 @@ impl KernelTrace {
         Ok(KernelTrace { output, state })
     }
 
-    pub fn before(&self, launch: &Launch) {
+    pub fn before(&self, launch: &LaunchCall) {
         let alone = match &mut *lock(&self.state) {
             State::Settled => return,
             State::Serial(only) => *only.get_or_insert(launch.context) == launch.context,
@@ -107,31 +106,16 @@ impl KernelTrace {
     }
 }
 
-/// `None` for other records, and for a kernel that had not ended.
-///
-/// # Safety
-///
-/// `record` is the start of a whole activity record.
-unsafe fn kernel(
-    record: *const CUpti_Activity,
-    names: &mut Names,
-    output: &Output,
-) -> Option<Kernel> {
-    // SAFETY: the caller vouches for the record, and CUPTI keeps a kernel's name.
-    let (record, name) = unsafe { activity::as_kernel(record).map(|it| (it, text(it.name))) }?;
-    if record.start == 0 || record.end < record.start {
+/// `None` for a kernel that had not ended.
+fn launch(record: Record, names: &mut Names, output: &Output) -> Option<Launch> {
+    let Record::Launch(name, mut launch) = record else {
         return None;
-    }
-    let name = names.get(&*name).copied().unwrap_or_else(|| {
+    };
+    launch.queue.device = output.gpu(launch.queue.device);
+    launch.kernel = names.get(&*name).copied().unwrap_or_else(|| {
         let number = names.len() as u32;
         output.write(&WatchFrame::KernelName(name.to_string()));
         *names.entry(name.into_owned()).or_insert(number)
     });
-    Some(Kernel {
-        name,
-        gpu: output.gpu(record.deviceId),
-        stream: record.streamId,
-        start: Nanos(record.start),
-        end: Nanos(record.end),
-    })
+    (launch.start > Nanos(0)).then_some(launch)
 }

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::cupti::Error;
 use crate::driver::Context;
-use crate::launch::Launch;
+use crate::launch::LaunchCall;
 use crate::mode::Mode;
 use crate::process::{lock, now};
 use crate::recording::frames::FrameWriter;
@@ -22,7 +22,7 @@ use crate::recording::watch::{GpuRequest, Source, WatchFrame};
 use crate::session::Session;
 use crate::units::Nanos;
 use crate::warning::Warning;
-use crate::{activity, cupti, cupti_host};
+use crate::{activity, cupti_host};
 use kernels::KernelTrace;
 use sampler::{Batch, Sampler};
 
@@ -141,7 +141,7 @@ impl Watching {
 }
 
 impl Mode for Watching {
-    fn launch_entered(&self, launch: &Launch) {
+    fn launch_entered(&self, launch: &LaunchCall) {
         self.trace.before(launch);
         let (device, mut tried) = (launch.context.device, lock(&self.tried));
         if !tried.contains(&device) {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::recording::gpu::Geometry;
+use crate::recording::gpu::{DeviceFunction, Geometry};
 use crate::recording::gpu_counters::Scope;
 use crate::recording::gpu_counters::calibration::{self, Plan};
 
@@ -18,8 +18,8 @@ const LOADS: u32 = 1;
 
 pub struct Calibration {
     plan: Plan,
-    /// Launches so far, by device and symbol, with the geometries that are measured.
-    launches: HashMap<(u32, String), HashMap<Geometry, u64>>,
+    /// Launches so far, by device and kernel, with the geometries that are measured.
+    launches: HashMap<(u32, DeviceFunction), HashMap<Geometry, u64>>,
 }
 
 impl Calibration {
@@ -46,12 +46,14 @@ impl Calibration {
     }
 
     /// Counts the launch, and returns the scopes that cover it.
-    pub fn covering(&mut self, device: u32, symbol: &str, geometry: Geometry) -> Vec<u32> {
-        let launches = self
-            .launches
-            .entry((device, symbol.to_owned()))
-            .or_default();
-        let planned = self.plan.get(symbol).map(|kernel| kernel.get(&geometry));
+    pub fn covering(
+        &mut self,
+        device: u32,
+        kernel: &DeviceFunction,
+        geometry: Geometry,
+    ) -> Vec<u32> {
+        let launches = self.launches.entry((device, kernel.clone())).or_default();
+        let planned = self.plan.get(kernel).map(|known| known.get(&geometry));
         let has_room = launches.len() < UNPLANNED_GEOMETRIES || launches.contains_key(&geometry);
         if !planned.map_or(has_room, |later| later.is_some()) {
             return Vec::new();
@@ -64,20 +66,5 @@ impl Calibration {
             None if number < UNPLANNED_LAUNCHES => vec![WARPS],
             _ => Vec::new(),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_first_launch_is_replayed_and_the_plan_names_the_rest() {
-        let geometry = Geometry::default();
-        let plan = [("planned".to_owned(), [(geometry, vec![2, 5])].into())];
-        let mut calibration = Calibration::new(plan.into());
-        let mut scopes = |symbol| [(); 7].map(|()| calibration.covering(0, symbol, geometry).len());
-        assert_eq!(scopes("planned"), [2, 0, 1, 0, 0, 1, 0]);
-        assert_eq!(scopes("other"), [2, 1, 1, 1, 1, 0, 0]);
     }
 }

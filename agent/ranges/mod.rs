@@ -17,15 +17,16 @@ use std::sync::{Condvar, Mutex, PoisonError};
 
 use crate::cupti::Error;
 use crate::driver::{self, Context};
-use crate::launch::{self, Launch};
+use crate::launch::{self, LaunchCall};
 use crate::mode::Mode;
 use crate::process::lock;
 use crate::recording::frames::FrameWriter;
-use crate::recording::gpu_counters::{CounterFrame, CounterLaunch, CudaProcess, Request};
+use crate::recording::gpu::DeviceFunction;
+use crate::recording::gpu_counters::{CounterFrame, CudaProcess, Request};
 use crate::recording::run::Pass;
 use crate::session::Session;
 use crate::warning::Warning;
-use choice::Chooser;
+use choice::{Chooser, Chosen};
 use counter_set::{Chip, CounterSet};
 use profiler::RangeProfiler;
 
@@ -42,7 +43,7 @@ pub fn start(session: &'static Session) -> Result<Box<dyn Mode>, Warning> {
     let mut output = Output {
         session,
         file: session.writer()?,
-        sets: 0,
+        kernels: HashMap::new(),
     };
     output.write(&CounterFrame::Process(CudaProcess::current()));
     Ok(Box::new(Ranges {
@@ -70,13 +71,13 @@ struct State {
     /// Some thread is between the entry and the exit of a launch.
     launching: bool,
     /// That launch, if the profiler was started for it.
-    open: Option<CounterLaunch>,
+    open: Option<Chosen>,
 }
 
 struct Output {
     session: &'static Session,
     file: FrameWriter<CounterFrame>,
-    sets: u32,
+    kernels: HashMap<DeviceFunction, u32>,
 }
 
 /// What measures one context.
@@ -84,13 +85,13 @@ struct Meter {
     /// For the set that was collected last.
     profiler: Option<RangeProfiler>,
     chip: Chip,
-    /// With their numbers in the recording, by the scopes that they serve.
-    sets: HashMap<Vec<u32>, (u32, CounterSet)>,
+    /// By the scopes that they serve.
+    sets: HashMap<Vec<u32>, CounterSet>,
     failures: u32,
 }
 
 impl Mode for Ranges {
-    fn launch_entered(&self, launch: &Launch) {
+    fn launch_entered(&self, launch: &LaunchCall) {
         let idle = self
             .launched
             .wait_while(lock(&self.state), |state| state.launching);
@@ -102,7 +103,7 @@ impl Mode for Ranges {
         }
     }
 
-    fn launch_exited(&self, launch: &Launch, succeeded: bool) {
+    fn launch_exited(&self, launch: &LaunchCall, succeeded: bool) {
         let mut state = lock(&self.state);
         if let Some(open) = state.open.take()
             && let Err(warning) = launch
@@ -135,11 +136,11 @@ impl Mode for Ranges {
 
 impl State {
     /// Starts the profiler if the launch is wanted and can be measured.
-    fn begin(&mut self, launch: &Launch) -> Result<Option<CounterLaunch>, Warning> {
-        let Some(mut open) = self.chooser.choose(launch) else {
+    fn begin(&mut self, launch: &LaunchCall) -> Result<Option<Chosen>, Warning> {
+        let Some(open) = self.chooser.choose(launch) else {
             return Ok(None);
         };
-        if let Some(warning) = obstacle(launch, &open.symbol) {
+        if let Some(warning) = obstacle(launch, &open.function.symbol) {
             self.output.session.warn(warning);
             return Ok(None);
         }
@@ -157,10 +158,9 @@ impl State {
             let set = meter.define(launch.context.device, counters, &mut self.output)?;
             meter.sets.insert(open.scopes.clone(), set);
         }
-        let (number, set) = &meter.sets[&open.scopes];
-        open.set = *number;
+        let set = &meter.sets[&open.scopes];
         if set.names.is_empty() {
-            self.output.write(&CounterFrame::Launch(open));
+            self.output.write_launch(open, set, Vec::new());
             return Ok(None);
         }
         // Work that is still running would be counted too. Its errors are the program's to see.
@@ -174,7 +174,7 @@ impl State {
         Ok(Some(open))
     }
 
-    fn end(&mut self, context: Context, mut open: CounterLaunch, ran: bool) -> Result<(), Warning> {
+    fn end(&mut self, context: Context, open: Chosen, ran: bool) -> Result<(), Warning> {
         let Some(Some(meter)) = self.contexts.get_mut(&context) else {
             return Ok(());
         };
@@ -182,12 +182,12 @@ impl State {
         if !ran {
             return Ok(());
         }
-        let (_, set) = &meter.sets[&open.scopes];
+        let set = &meter.sets[&open.scopes];
         let values =
             image.and_then(|image| image.map(|it| meter.chip.evaluate(set, it)).transpose());
         // A launch without values is kept, so that it shows as not measured.
-        open.values = values.clone().ok().flatten().unwrap_or_default();
-        self.output.write(&CounterFrame::Launch(open));
+        let known = values.clone().ok().flatten().unwrap_or_default();
+        self.output.write_launch(open, set, known);
         let values = values.map_err(|error| match context.synchronize() {
             Ok(()) => failure(error),
             Err(fault) => {
@@ -237,13 +237,13 @@ impl Meter {
         })
     }
 
-    /// Makes and records a set of those `counters` that the chip has.
+    /// Makes a set of those `counters` that the chip has.
     fn define(
         &self,
         device: u32,
         counters: Vec<&str>,
         output: &mut Output,
-    ) -> Result<(u32, CounterSet), Warning> {
+    ) -> Result<CounterSet, Warning> {
         let set = self.chip.counter_set(&counters).map_err(failure)?;
         for counter in counters.into_iter().map(str::to_owned) {
             if set.set_aside.contains(&counter) {
@@ -255,13 +255,21 @@ impl Meter {
                 output.write(&CounterFrame::Lacks { device, counter });
             }
         }
-        output.write(&CounterFrame::Set(set.names.clone()));
-        output.sets += 1;
-        Ok((output.sets - 1, set))
+        Ok(set)
     }
 }
 
 impl Output {
+    fn write_launch(&mut self, chosen: Chosen, set: &CounterSet, values: Vec<f64>) {
+        let next = self.kernels.len() as u32;
+        let kernel = *self.kernels.entry(chosen.function.clone()).or_insert(next);
+        if kernel == next {
+            self.write(&CounterFrame::Kernel(chosen.function.clone()));
+        }
+        let values = set.names.iter().cloned().zip(values);
+        self.write(&CounterFrame::Launch(chosen.into_launch(kernel, values)));
+    }
+
     fn write(&mut self, frame: &CounterFrame) {
         if let Err(error) = self.file.write(frame) {
             self.session.warn(self.session.write_failure(&error));
@@ -282,12 +290,12 @@ fn failure(error: Error) -> Warning {
 }
 
 /// Why measuring a launch would give nothing, or would harm the program.
-fn obstacle(launch: &Launch, symbol: &str) -> Option<Warning> {
+fn obstacle(launch: &LaunchCall, symbol: &str) -> Option<Warning> {
     let (code, message) = if launch.is_graph {
         (
             "counters-skip-graphs",
             "Kernels launched from CUDA graphs have no hardware counters, since CUPTI does not \
-             replay them. Launch them directly, or use `cyclemap watch`.",
+             replay them. LaunchCall them directly, or use `cyclemap watch`.",
         )
     } else if launch::capturing() {
         (

@@ -1,13 +1,12 @@
 //! Adds up the durations of launches, from CUPTI's kernel records.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use super::bodies::Conditionals;
 use super::stretches::Stretches;
-use crate::activity::CUpti_ActivityKernel9;
-use crate::cupti;
-use crate::launch::{Kernel, KernelLaunch, Launch};
+use crate::launch::{Kernel, KernelLaunch, LaunchCall};
 use crate::recorder::{KindKey, Recorder};
-use crate::recording::gpu::{Geometry, GpuFrame, Launches, Starts, Stretch, TimedLaunch};
+use crate::recording::gpu::{GpuFrame, Launch, Launches, Starts, Stretch};
 use crate::units::Nanos;
 
 /// Launches that are kept one by one, for a timeline.
@@ -21,22 +20,44 @@ const GENERATION: usize = 1 << 15;
 /// forgotten after two generations in any case, far more than the driver lets a program queue.
 #[derive(Default)]
 pub struct Pending {
-    young: HashMap<u32, Launch>,
-    old: HashMap<u32, Launch>,
+    young: HashMap<u32, LaunchCall>,
+    old: HashMap<u32, LaunchCall>,
+    conditionals: Conditionals,
     /// Launches of single kernels whose record has not come.
     pub unanswered: u64,
+    /// Records that fit no launch.
+    strays: u64,
+    /// Whether some launches were left out, whose records fit none.
+    is_partial: bool,
 }
 
 impl Pending {
-    pub fn insert(&mut self, launch: &Launch) {
+    pub fn insert(&mut self, call: &LaunchCall) {
+        if !call.bodies.is_empty() {
+            self.conditionals.insert(call);
+        }
+        if !call.selected {
+            self.is_partial = true;
+            return;
+        }
         if self.young.len() >= GENERATION {
             self.old = std::mem::take(&mut self.young);
         }
-        self.unanswered += u64::from(!launch.is_graph);
-        self.young.insert(launch.correlation_id, launch.clone());
+        self.unanswered += u64::from(!call.is_graph);
+        self.young.insert(call.correlation_id, call.clone());
     }
 
-    pub fn answer(&mut self, id: u32) -> Option<Launch> {
+    /// The chosen call that a record comes from.
+    pub fn answer(&mut self, symbol: &str, launch: &Launch) -> Option<LaunchCall> {
+        let call = match launch.correlation {
+            0 => self.conditionals.launch_of(symbol, launch.start).cloned(),
+            id => self.take(id),
+        };
+        self.strays += u64::from(call.is_none());
+        call.filter(|call| call.selected)
+    }
+
+    pub fn take(&mut self, id: u32) -> Option<LaunchCall> {
         let generation = if self.young.contains_key(&id) {
             &mut self.young
         } else {
@@ -48,6 +69,16 @@ impl Pending {
         self.unanswered -= 1;
         generation.remove(&id)
     }
+
+    pub fn end_warm_up(&mut self) {
+        *self = Pending::default();
+        self.is_partial = true;
+    }
+
+    /// How many kernels ran whose launches were not seen, if any and if that can be told.
+    pub fn strays(&self) -> Option<u64> {
+        (self.strays > 0 && !self.is_partial).then_some(self.strays)
+    }
 }
 
 #[derive(Default)]
@@ -55,16 +86,18 @@ struct Sum {
     launches: u64,
     durations: Vec<(Option<Stretch>, Nanos)>,
     starts: Option<Starts>,
+    timeline: Vec<Launch>,
 }
 
 /// What has been added up since it was last written.
 #[derive(Default)]
 pub struct KernelTrace {
     sums: HashMap<KindKey, Sum>,
-    timeline: Vec<(KindKey, u32, Nanos, Nanos)>,
     timeline_length: usize,
-    /// Kernels that no launch announced, such as those in a graph's conditional nodes.
+    /// Kernels that no launch announced, such as those that do a graph's copies.
     unannounced: HashMap<String, std::sync::Arc<Kernel>>,
+    /// The kernels that the host has launched. The sampler knows no others in a body.
+    known: HashSet<String>,
     /// Where in its graph the last kernel was. The next is most likely just after it.
     graph_position: usize,
     /// Records without times.
@@ -72,73 +105,60 @@ pub struct KernelTrace {
 }
 
 impl KernelTrace {
-    pub fn add(&mut self, record: &CUpti_ActivityKernel9, launch: &Launch, stretches: &Stretches) {
-        let kernel = self.kernel(record, launch);
+    pub fn add(&mut self, symbol: &str, launch: Launch, call: &LaunchCall, stretches: &Stretches) {
+        let kernel = self.kernel(symbol, &launch, call);
         if !kernel.kernel.matches {
             return;
         }
-        let (start, end) = (record.start, record.end);
-        if start == 0 || end < start {
+        if launch.start == Nanos(0) {
             self.untimed += 1;
             return;
         }
-        let key = KindKey::new(launch, kernel);
+        let sum = self.sums.entry(KindKey::new(call, kernel)).or_default();
+        sum.launches += 1;
+        Starts::at(launch.start).add_to(&mut sum.starts);
+        let (start, end) = (launch.start.0, launch.start.0 + launch.duration.0);
+        let is_sampled = self.known.contains(symbol)
+            || (launch.correlation != 0 && self.known.insert(symbol.to_owned()));
+        stretches.split(call.context, start, end, |stretch, time| {
+            let stretch = stretch.filter(|_| is_sampled);
+            match sum.durations.iter_mut().rfind(|part| part.0 == stretch) {
+                Some(part) => part.1.0 += time,
+                None => sum.durations.push((stretch, Nanos(time))),
+            }
+        });
         if self.timeline_length < TIMELINE_LAUNCHES {
             self.timeline_length += 1;
-            self.timeline.push((
-                key.clone(),
-                record.streamId,
-                Nanos(start),
-                Nanos(end - start),
-            ));
+            sum.timeline.push(launch);
         }
-        let Sum {
-            launches,
-            durations,
-            starts,
-        } = self.sums.entry(key).or_default();
-        *launches += 1;
-        Starts::at(Nanos(start)).add_to(starts);
-        stretches.split(launch.context, start, end, |stretch, time| match durations
-            .iter_mut()
-            .rfind(|part| part.0 == stretch)
-        {
-            Some(part) => part.1.0 += time,
-            None => durations.push((stretch, Nanos(time))),
-        });
     }
 
-    /// Which of the launch's kernels a record is of.
-    fn kernel(&mut self, record: &CUpti_ActivityKernel9, launch: &Launch) -> KernelLaunch {
-        let geometry = Geometry {
-            grid: [record.gridX, record.gridY, record.gridZ],
-            block: [record.blockX, record.blockY, record.blockZ],
+    /// Which of the call's kernels a record is of.
+    fn kernel(&mut self, symbol: &str, launch: &Launch, call: &LaunchCall) -> KernelLaunch {
+        let nodes = match (call.is_graph, call.kernels.first()) {
+            (false, Some(only)) => return only.clone(),
+            _ if launch.correlation == 0 => &call.bodies,
+            _ => &call.kernels,
         };
-        let dynamic_shared_bytes = record.dynamicSharedMemory;
-        if let (false, Some(only)) = (launch.is_graph, launch.kernels.first()) {
-            return only.clone();
-        }
-        // SAFETY: the name lives as long as the record.
-        let symbol = unsafe { cupti::text(record.name) };
-        let count = launch.kernels.len();
-        let mut positions = (1..=count).map(|step| (self.graph_position + step) % count);
+        let mut positions =
+            (1..=nodes.len()).map(|step| (self.graph_position + step) % nodes.len());
         let kernel = match positions.find(|&position| {
-            let node = &launch.kernels[position];
-            node.geometry == geometry && node.kernel.symbol == symbol
+            nodes[position].geometry == launch.geometry && nodes[position].kernel.symbol == symbol
         }) {
             Some(position) => {
                 self.graph_position = position;
-                launch.kernels[position].kernel.clone()
+                nodes[position].kernel.clone()
             }
             None => {
-                let known = self.unannounced.entry(symbol.to_string());
-                known.or_insert_with(|| Kernel::named(&symbol)).clone()
+                let known = self.unannounced.entry(symbol.to_owned());
+                known.or_insert_with(|| Kernel::named(symbol)).clone()
             }
         };
         KernelLaunch {
             kernel,
-            geometry,
-            dynamic_shared_bytes,
+            geometry: launch.geometry,
+            dynamic_shared_bytes: launch.dynamic_shared_bytes,
+            cluster: [0; 3],
         }
     }
 
@@ -147,34 +167,16 @@ impl KernelTrace {
     }
 
     pub fn write(&mut self, recorder: &mut Recorder) {
-        let sums = self.sums.drain().map(
-            |(
-                key,
-                Sum {
-                    launches,
-                    durations,
-                    starts,
-                },
-            )| Launches {
-                kind: recorder.kind(&key),
-                launches,
-                durations,
-                starts,
-            },
-        );
-        let sums: Vec<_> = sums.collect();
+        let launches = |(key, sum): (_, Sum)| Launches {
+            kind: recorder.kind(&key),
+            launches: sum.launches,
+            durations: sum.durations,
+            starts: sum.starts,
+            timeline: sum.timeline,
+        };
+        let sums: Vec<_> = self.sums.drain().map(launches).collect();
         if !sums.is_empty() {
             recorder.write(&GpuFrame::Launches(sums));
-        }
-        let timed = |(key, stream, start, duration)| TimedLaunch {
-            kind: recorder.kind(&key),
-            stream,
-            start,
-            duration,
-        };
-        let timeline: Vec<_> = self.timeline.drain(..).map(timed).collect();
-        if !timeline.is_empty() {
-            recorder.write(&GpuFrame::Timeline(timeline));
         }
     }
 

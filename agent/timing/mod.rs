@@ -10,6 +10,7 @@
 //! Locks are taken in this order: a context's sampling, the trace, then any one of the rest.
 
 mod backlog;
+mod bodies;
 mod claim;
 mod clock;
 mod kernel_trace;
@@ -23,10 +24,11 @@ mod window;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use crate::activity::{self, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
+use crate::activity::{self, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, Record};
 use crate::driver::Context;
 use crate::gate;
-use crate::launch::{self, Launch, cubins, streams};
+use crate::launch::graphs::Node;
+use crate::launch::{self, LaunchCall, streams};
 use crate::mode::Mode;
 use crate::process::{self, SignalsHeld, lock};
 use crate::recorder::{Cadence, Recorder};
@@ -81,13 +83,15 @@ pub fn start(session: &'static Session) -> Result<Box<dyn Mode>, Warning> {
 }
 
 impl Shared {
-    fn receive(&self, records: &mut dyn Iterator<Item = *const activity::CUpti_Activity>) {
+    fn receive(&self, records: &mut dyn Iterator<Item = Record>) {
         let mut trace = lock(&self.trace);
-        // SAFETY: the records live until this returns.
-        for record in records.filter_map(|record| unsafe { activity::as_kernel(record) }) {
-            let launch = lock(&self.pending).answer(record.correlationId);
-            if let Some(launch) = launch {
-                trace.add(record, &launch, &lock(&self.stretches));
+        for record in records {
+            let Record::Launch(symbol, launch) = record else {
+                continue;
+            };
+            let call = lock(&self.pending).answer(&symbol, &launch);
+            if let Some(call) = call {
+                trace.add(&symbol, launch, &call, &lock(&self.stretches));
             }
         }
     }
@@ -155,6 +159,14 @@ impl Timing {
                 .session
                 .warn(Warning::new("gpu-records-dropped", message));
         }
+        if let Some(strays) = lock(&self.shared.pending).strays() {
+            let message = format!(
+                "{strays} kernels ran whose launches were not seen, as with cuLaunchGrid, so they \
+                 are missing from launch counts, durations and totals. Use cuLaunchKernel."
+            );
+            let warning = Warning::new("gpu-launches-unseen", message);
+            self.shared.session.warn(warning);
+        }
     }
 }
 
@@ -205,14 +217,6 @@ impl Mode for Timing {
         }
     }
 
-    fn module_loaded(&self, _context: Context, cubin: &[u8]) {
-        if let Err(error) = cubins::keep(cubin) {
-            self.shared
-                .session
-                .warn(error.warning("The code of some kernels is unknown"));
-        }
-    }
-
     fn unloading(&self, context: Context) {
         // Other code may get the same addresses.
         if let Some(sampled) = self.find(context) {
@@ -220,22 +224,37 @@ impl Mode for Timing {
         }
     }
 
-    fn launch_entered(&self, launch: &Launch) {
+    /// Starting the sampler takes a fifth of a second, which is better spent now than in a launch
+    /// that the program may be timing.
+    fn graph_built(&self, context: Context, nodes: &[Node]) {
+        if !nodes.iter().any(|node| node.launch.kernel.matches) {
+            return;
+        }
+        let sampled = self.find_or_add(context);
+        match (sampled.on.load(Relaxed), sampled.is_selective.load(Relaxed)) {
+            (true, _) => {}
+            (false, true) => lock(&sampled.sampling).stand_by(),
+            (false, false) => sampled.switch(true),
+        }
+    }
+
+    fn launch_entered(&self, launch: &LaunchCall) {
         let sampled = self.find_or_add(launch.context);
         if launch.is_candidate && launch.selected != sampled.on.load(Relaxed) {
             sampled.switch(launch.selected);
         }
         sampled.adapt();
-        if launch.selected {
-            lock(&self.shared.pending).insert(launch);
-        } else if launch.is_graph && launch.is_candidate {
+        lock(&self.shared.pending).insert(launch);
+        if launch.selected && !launch.bodies.is_empty() {
+            self.shared.session.warn(bodies::warning());
+        } else if !launch.selected && launch.is_graph && launch.is_candidate {
             lock(&sampled.sampling).stand_by();
         }
     }
 
-    fn launch_exited(&self, launch: &Launch, succeeded: bool) {
+    fn launch_exited(&self, launch: &LaunchCall, succeeded: bool) {
         if launch.selected && !succeeded {
-            lock(&self.shared.pending).answer(launch.correlation_id);
+            lock(&self.shared.pending).take(launch.correlation_id);
         }
     }
 
@@ -247,7 +266,7 @@ impl Mode for Timing {
             });
         }
         self.shared.write_trace(false);
-        *lock(&self.shared.pending) = Pending::default();
+        lock(&self.shared.pending).end_warm_up();
         lock(&self.shared.trace).restart_timeline();
         lock(&self.shared.recorder).end_warm_up();
     }

@@ -8,7 +8,7 @@ use crate::recording::gpu::Stretch;
 use crate::units::Nanos;
 
 /// CUPTI puts the GPU's times on our clock with an error well below this.
-const SLACK_NS: u64 = 200_000;
+pub const SLACK_NS: u64 = 200_000;
 /// Kernel records arrive long before this many more intervals have begun.
 const REMEMBERED: usize = 4096;
 

@@ -3,29 +3,25 @@
 //! The program's threads do nothing for us but fill CUPTI's buffers. Those are added up by name
 //! on CUPTI's thread or ours, so a summary takes the same memory however long the run is.
 
-mod ledger;
-mod records;
+mod writer;
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use crate::activity::{self, CUpti_Activity};
-use crate::cupti::{self, bindings};
-use crate::driver::{Context, Handle};
+use crate::activity::{
+    self, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_DRIVER,
+    CUPTI_ACTIVITY_KIND_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2,
+    CUPTI_ACTIVITY_KIND_MEMSET, CUPTI_ACTIVITY_KIND_RUNTIME,
+};
+use crate::driver::Context;
+use crate::launch::streams;
 use crate::mode::Mode;
-use crate::process::{TICK, lock};
+use crate::process::{TICK, lock, wait_until};
 use crate::recording::gpu_counters::{Detail, Request};
 use crate::session::Session;
 use crate::warning::Warning;
-use ledger::Ledger;
-use records::*;
-
-bindings! {
-    library DRIVER, headers ["cuda.h"];
-    constants { CUDA_ERROR_NOT_READY: u32 = 600; }
-    functions { cuStreamQuery(stream: Handle); }
-}
+use writer::TraceWriter;
 
 const NOT_TRACED: &str = "Kernels and API calls were not traced";
 /// A crash loses what came after the last flush.
@@ -33,11 +29,10 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(200);
 /// How long the end of a program waits for kernels that the program itself did not wait for.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-static LEDGER: OnceLock<Mutex<Ledger>> = OnceLock::new();
-
 struct Trace {
     session: &'static Session,
     kinds: Vec<u32>,
+    writer: Arc<Mutex<TraceWriter>>,
     contexts: Mutex<Vec<Context>>,
     ticks: AtomicU32,
 }
@@ -47,12 +42,13 @@ pub fn start(session: &'static Session) -> Result<Box<dyn Mode>, Warning> {
     let trace = Trace {
         session,
         kinds: kinds(&request),
+        writer: Arc::new(Mutex::new(TraceWriter::new(session, request)?)),
         contexts: Mutex::default(),
         ticks: AtomicU32::new(0),
     };
-    let ledger = Ledger::new(session, request)?;
-    LEDGER.get_or_init(|| Mutex::new(ledger));
-    activity::start(Box::new(receive)).map_err(|error| error.warning(NOT_TRACED))?;
+    let writer = trace.writer.clone();
+    activity::start(Box::new(move |records| lock(&writer).receive(records)))
+        .map_err(|error| error.warning(NOT_TRACED))?;
     if !session.settings.filter.wait_for_start {
         trace.switch(true);
     }
@@ -76,21 +72,6 @@ fn kinds(request: &Request) -> Vec<u32> {
     wanted.map(|(_, kind)| kind).collect()
 }
 
-fn with_ledger(work: impl FnOnce(&mut Ledger)) {
-    if let Some(ledger) = LEDGER.get() {
-        work(&mut lock(ledger));
-    }
-}
-
-fn receive(buffer: &mut dyn Iterator<Item = *const CUpti_Activity>) {
-    with_ledger(|ledger| {
-        // SAFETY: the records are CUPTI's, and outlive this call.
-        let records = buffer.filter_map(|record| unsafe { decode(record.cast()) });
-        records.for_each(|record| ledger.add(record));
-        ledger.save();
-    });
-}
-
 impl Trace {
     fn flush(&self, forced: bool) {
         if let Err(error) = activity::flush(forced) {
@@ -111,20 +92,11 @@ impl Trace {
 
     /// Waits for the default streams. A kernel that never ends must not keep the process alive.
     fn settle(&self) {
-        let (began, contexts) = (Instant::now(), lock(&self.contexts).clone());
-        // SAFETY: 0 is the default stream of the current context.
-        let query = || unsafe { cuStreamQuery(0) };
-        let is_busy = |context: &Context| {
-            context
-                .enter(query)
-                .is_err_and(|error| error.status == Some(CUDA_ERROR_NOT_READY))
-        };
-        while !crate::launch::capturing()
-            && contexts.iter().any(is_busy)
-            && began.elapsed() < PATIENCE
-        {
-            std::thread::sleep(Duration::from_micros(200));
-        }
+        let contexts = lock(&self.contexts).clone();
+        let is_busy = |context: &Context| context.enter(|| streams::is_busy(0));
+        wait_until(PATIENCE, || {
+            streams::capturing() || !contexts.iter().any(is_busy)
+        });
     }
 }
 
@@ -135,7 +107,7 @@ impl Mode for Trace {
 
     fn context_created(&self, context: Context) {
         lock(&self.contexts).push(context);
-        with_ledger(|ledger| ledger.name_device(context.device));
+        lock(&self.writer).name_device(context.device);
     }
 
     fn context_destroying(&self, context: Context) {
@@ -157,9 +129,9 @@ impl Mode for Trace {
     }
 
     fn finish(&self) {
-        with_ledger(Ledger::stop_calls);
+        lock(&self.writer).stop_calls();
         self.settle();
         self.flush(true);
-        with_ledger(Ledger::finish);
+        lock(&self.writer).finish();
     }
 }

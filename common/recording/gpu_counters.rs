@@ -3,18 +3,20 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::bulk;
 use super::frames::Stream;
+use super::gpu::{DeviceFunction, Launch, LaunchFilter, Queue};
 use crate::common::units::Nanos;
 
 /// The counters of a calibration run, and the launches that it measures.
 pub mod calibration {
     use std::collections::BTreeMap;
 
-    use crate::common::recording::gpu::Geometry;
+    use crate::common::recording::gpu::{DeviceFunction, Geometry};
 
-    /// The options in the agent's settings. By symbol and geometry, the launches to measure after
+    /// The options in the agent's settings. By kernel and geometry, the launches to measure after
     /// the first, which is number 0.
-    pub type Plan = BTreeMap<String, BTreeMap<Geometry, Vec<u64>>>;
+    pub type Plan = BTreeMap<DeviceFunction, BTreeMap<Geometry, Vec<u64>>>;
 
     pub const WARP_CYCLES: &str = "smsp__warps_active.sum";
     pub const WARP_INSTRUCTIONS: &str = "smsp__inst_executed.sum";
@@ -53,20 +55,7 @@ pub struct Scope {
     pub all: bool,
     /// The Nsight names behind `names` on any chip, in lower case.
     pub counters: Vec<String>,
-    /// `None` is every device.
-    pub devices: Option<Vec<u32>>,
     pub launches: LaunchFilter,
-}
-
-/// nvprof's `context:stream:kernel:invocation`. `None` matches anything.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct LaunchFilter {
-    pub context: Option<u32>,
-    pub stream: Option<u32>,
-    /// A regular expression, searched for in the mangled and the demangled name.
-    pub kernel: Option<String>,
-    /// A regular expression, searched for in the launch's number. Each kernel counts from 1.
-    pub invocation: Option<String>,
 }
 
 /// The first frame of each file.
@@ -88,14 +77,6 @@ impl CudaProcess {
     }
 }
 
-/// Where a piece of work ran, by CUDA's ordinal and CUPTI's ids.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Queue {
-    pub device: u32,
-    pub context: u32,
-    pub stream: u32,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum CounterFrame {
     Process(CudaProcess),
@@ -108,29 +89,15 @@ pub enum CounterFrame {
         device: u32,
         counter: String,
     },
-    /// Defines the next counter set. They are numbered from 0.
-    Set(Vec<String>),
-    Launch(CounterLaunch),
+    /// Defines the next kernel. They are numbered from 0.
+    Kernel(DeviceFunction),
+    Launch(Launch),
     /// In calibration, the launches so far were warm-up.
     WarmedUp,
 }
 
 impl Stream for CounterFrame {
     const NAME: &'static str = "gpu-counters";
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct CounterLaunch {
-    pub symbol: String,
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
-    pub queue: Queue,
-    pub correlation: u32,
-    /// The indices of the scopes that cover it.
-    pub scopes: Vec<u32>,
-    pub set: u32,
-    /// In the order of the set. NaN where CUPTI has no value.
-    pub values: Vec<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -145,8 +112,9 @@ pub enum TraceFrame {
     Name(String),
     /// Of the work since the last such frame.
     Totals(Vec<Total>),
-    Activities(Vec<Activity>),
-    Calls(Vec<ApiCall>),
+    Launches(#[serde(with = "bulk")] Vec<Launch>),
+    Transfers(#[serde(with = "bulk")] Vec<Transfer>),
+    Calls(#[serde(with = "bulk")] Vec<ApiCall>),
     /// Everything has been flushed.
     Finished,
 }
@@ -176,37 +144,21 @@ impl Total {
     }
 }
 
-/// A kernel, a copy or a memset.
+/// A copy or a memset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Activity {
+pub struct Transfer {
     pub name: u32,
-    /// On the monotonic clock in a recording, and from the start of the run in a profile.
+    /// On the same clock as [`Launch::start`].
     pub start: Nanos,
     pub duration: Nanos,
     pub queue: Queue,
     /// Shared with the API call that caused it.
     pub correlation: u32,
-    pub work: Work,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Work {
-    Kernel {
-        grid: [u32; 3],
-        block: [u32; 3],
-        registers: u32,
-        static_shared_bytes: u32,
-        dynamic_shared_bytes: u32,
-    },
-    Copy {
-        bytes: u64,
-        source: Memory,
-        destination: Memory,
-    },
-    Set {
-        bytes: u64,
-        memory: Memory,
-    },
+    pub bytes: u64,
+    /// What a copy reads, or a memset sets.
+    pub source: Memory,
+    /// `None` for a memset.
+    pub destination: Option<Memory>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -222,7 +174,7 @@ pub enum Memory {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ApiCall {
     pub name: u32,
-    /// On the same clock as [`Activity::start`].
+    /// On the same clock as [`Launch::start`].
     pub start: Nanos,
     pub duration: Nanos,
     pub thread: u32,

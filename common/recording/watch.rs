@@ -5,7 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::bulk;
 use super::frames::Stream;
+use super::gpu::Launch;
 use crate::common::units::Nanos;
 use crate::common::warning::Warning;
 
@@ -16,7 +18,8 @@ pub enum WatchFrame {
     Samples(Samples),
     /// As the driver gives it. The first is number 0.
     KernelName(String),
-    Kernels(Vec<Kernel>),
+    /// Their devices are numbered like [`Source::gpu`].
+    Launches(#[serde(with = "bulk")] Vec<Launch>),
     Warning(Warning),
     /// The source with this id has delivered all its samples.
     Finished(u32),
@@ -57,16 +60,6 @@ pub struct Samples {
     pub spans: Vec<(Nanos, Nanos)>,
     /// For each sample, each counter's value over it. NaN is not known.
     pub values: Vec<f64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Kernel {
-    /// The number of a [`WatchFrame::KernelName`].
-    pub name: u32,
-    pub gpu: u32,
-    pub stream: u32,
-    pub start: Nanos,
-    pub end: Nanos,
 }
 
 /// What cyclemap asks of the agent.

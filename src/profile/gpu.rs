@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{CodeKind, Device, Function, FunctionId, Module, Profile, Site, StackId};
 use crate::recording::bulk;
-pub use crate::recording::gpu::{Geometry, GpuDevice, InstructionCounts, Resources, Starts};
+pub use crate::recording::gpu::{
+    Counters, DeviceFunction, Geometry, GpuDevice, InstructionCounts, Launch, Queue, Resources,
+    Starts,
+};
 use crate::units::Nanos;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,9 +20,9 @@ pub struct GpuTiming {
     pub reasons: Vec<String>,
     /// Parts of the run, each with one period. There are at most a few dozen, however long it is.
     pub windows: Vec<SampleWindow>,
-    /// The first launches, for a timeline.
+    /// The first launches of `kernels`, sorted by start.
     #[serde(with = "bulk")]
-    pub timeline: Vec<TimelineEntry>,
+    pub timeline: Vec<Launch>,
 }
 
 /// The launches of one kernel with one geometry, on one device, from one stack.
@@ -65,22 +68,18 @@ pub struct PcSamples {
     pub count: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TimelineEntry {
-    /// An index into [`GpuTiming::kernels`].
-    pub kernel: u32,
-    pub stream: u32,
-    /// From the start of the run.
-    pub start: Nanos,
-    pub duration: Nanos,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuCounts {
     pub devices: Vec<GpuDevice>,
     pub kernels: Vec<KernelLaunches>,
     #[serde(with = "bulk")]
     pub instructions: BTreeMap<Site, InstructionCounts>,
+}
+
+impl FunctionId {
+    pub(crate) fn in_cubin(crc: u64, symbol: &str) -> Self {
+        FunctionId::new(&format!("{crc:016x}"), symbol.as_bytes())
+    }
 }
 
 impl KernelLaunches {

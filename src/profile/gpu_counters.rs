@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::gpu::Geometry;
+use super::gpu::{DeviceFunction, Launch};
+use crate::recording::bulk;
 pub use crate::recording::gpu_counters::{
-    Activity, ApiCall, CudaProcess, Detail, Memory, Queue, Scope, Total, Work, calibration,
+    ApiCall, CudaProcess, Detail, Memory, Scope, Total, Transfer, calibration,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuCounters {
-    /// In the order of launch, process by process.
-    pub launches: Vec<MeasuredLaunch>,
     pub processes: Vec<MeasuredProcess>,
     /// What `nvprof` was asked for. Empty in a calibration run.
     pub scopes: Vec<Scope>,
@@ -25,21 +24,17 @@ pub struct MeasuredProcess {
     pub devices: BTreeMap<u32, String>,
     /// The counters that were asked for and that a device does not have, by ordinal.
     pub lacking: BTreeMap<u32, BTreeSet<String>>,
+    pub kernels: Vec<DeviceFunction>,
+    /// In their order, each with its counters.
+    pub launches: Vec<Launch>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct MeasuredLaunch {
-    /// The kernel's mangled name.
-    pub symbol: String,
-    pub geometry: Geometry,
-    /// By Nsight name. A counter that was not measured is absent.
-    pub values: BTreeMap<String, f64>,
-    /// An index into [`GpuCounters::processes`].
-    pub process: u32,
-    pub queue: Queue,
-    pub correlation: u32,
-    /// Indices into [`GpuCounters::scopes`].
-    pub scopes: Vec<u32>,
+impl MeasuredProcess {
+    /// The mangled name of a launch's kernel.
+    pub(crate) fn symbol(&self, launch: &Launch) -> &str {
+        let kernel = self.kernels.get(launch.kernel as usize);
+        kernel.map_or("?", |kernel| &kernel.symbol)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,13 +55,18 @@ pub struct ProcessTrace {
     pub names: Vec<String>,
     pub totals: Vec<Total>,
     /// Sorted by start. Empty unless [`GpuTrace::gpu`] is [`Detail::Each`].
-    pub activities: Vec<Activity>,
+    #[serde(with = "bulk")]
+    pub launches: Vec<Launch>,
+    /// Likewise.
+    #[serde(with = "bulk")]
+    pub transfers: Vec<Transfer>,
     /// Sorted by start. Empty unless [`GpuTrace::api`] is [`Detail::Each`].
+    #[serde(with = "bulk")]
     pub calls: Vec<ApiCall>,
 }
 
 impl ProcessTrace {
-    /// The name of an activity, a call or a total.
+    /// The name of a launch's kernel, a transfer, a call or a total.
     pub fn name(&self, index: u32) -> &str {
         self.names.get(index as usize).map_or("?", String::as_str)
     }

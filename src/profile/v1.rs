@@ -3,17 +3,21 @@
 //! A type that has only grown at its end reads as it is. These are frozen copies of the others,
 //! each with the way to today's type.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::Deserialize;
 
 use super::cpu_counts::CpuCounts;
 use super::cpu_timing::{self, CoreClock, Retired, SampleSource, Samples, Thread};
 use super::gpu::{self, Geometry, GpuDevice, InstructionCounts, Resources, SampleWindow, Starts};
-use super::gpu_counters::{GpuCounters, GpuTrace};
-use super::watch::Watch;
+use super::gpu::{Counters, Launch, Queue};
+use super::gpu_counters::{self, ApiCall, CudaProcess, MeasuredProcess, Total};
+use super::watch::{self, Series};
 use super::{
     CodeKind, Detail, Device, Flow, FunctionId, Module, RunEnd, RunStart, Site, SourceFrame,
     StackFrame, StackId, StackTable,
 };
+use crate::recording::v1::{Activity, Scope, number_kernel, timed};
 use crate::units::{Address, Nanos};
 use crate::warning::Warning;
 
@@ -42,9 +46,9 @@ impl From<Run> for super::Run {
             cpu_counts: old.cpu_counts,
             gpu_timing: old.gpu_timing.map(|it| it.upgrade(&mut stacks)),
             gpu_counts: old.gpu_counts.map(|it| it.upgrade(&mut stacks)),
-            gpu_counters: old.gpu_counters,
-            gpu_trace: old.gpu_trace,
-            watch: old.watch,
+            gpu_counters: old.gpu_counters.map(GpuCounters::upgrade),
+            gpu_trace: old.gpu_trace.map(GpuTrace::upgrade),
+            watch: old.watch.map(Watch::upgrade),
             stacks,
         }
     }
@@ -101,17 +105,26 @@ struct GpuTiming {
     kernels: Vec<KernelLaunches>,
     reasons: Vec<String>,
     windows: Vec<SampleWindow>,
-    timeline: Vec<gpu::TimelineEntry>,
+    /// Each launch's kernel, stream, start and duration.
+    timeline: Vec<(u32, u32, Nanos, Nanos)>,
 }
 
 impl GpuTiming {
     fn upgrade(self, stacks: &mut StackTable) -> gpu::GpuTiming {
+        let launch = |(index, stream, start, duration)| {
+            let kernel = self.kernels.get(index as usize)?;
+            Some(Launch {
+                geometry: kernel.geometry,
+                resources: kernel.resources,
+                ..timed(index, kernel.device, stream, start, duration)
+            })
+        };
         gpu::GpuTiming {
+            timeline: self.timeline.into_iter().filter_map(launch).collect(),
             devices: self.devices,
             kernels: Vec::from_iter(self.kernels.into_iter().map(|it| it.upgrade(stacks))),
             reasons: self.reasons,
             windows: self.windows,
-            timeline: self.timeline,
         }
     }
 }
@@ -120,7 +133,7 @@ impl GpuTiming {
 struct GpuCounts {
     devices: Vec<GpuDevice>,
     kernels: Vec<KernelLaunches>,
-    instructions: std::collections::BTreeMap<Site, InstructionCounts>,
+    instructions: BTreeMap<Site, InstructionCounts>,
 }
 
 impl GpuCounts {
@@ -215,6 +228,121 @@ impl From<Function> for super::Function {
             instructions,
             disassembly,
             frames: old.frames,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct GpuCounters {
+    launches: Vec<MeasuredLaunch>,
+    processes: Vec<Process>,
+    scopes: Vec<Scope>,
+}
+
+/// With its devices' names, and the counters that they lack.
+#[derive(Deserialize)]
+struct Process(
+    CudaProcess,
+    BTreeMap<u32, String>,
+    BTreeMap<u32, BTreeSet<String>>,
+);
+
+#[derive(Deserialize)]
+struct MeasuredLaunch {
+    symbol: String,
+    geometry: Geometry,
+    values: BTreeMap<String, f64>,
+    process: usize,
+    queue: Queue,
+    correlation: u32,
+    scopes: Vec<u32>,
+}
+
+impl GpuCounters {
+    fn upgrade(self) -> gpu_counters::GpuCounters {
+        let upgrade = |Process(process, devices, lacking)| MeasuredProcess {
+            process,
+            devices,
+            lacking,
+            ..MeasuredProcess::default()
+        };
+        let mut processes = Vec::from_iter(self.processes.into_iter().map(upgrade));
+        for old in self.launches {
+            let Some(process) = processes.get_mut(old.process) else {
+                continue;
+            };
+            let (scopes, values) = (old.scopes, old.values);
+            process.launches.push(Launch {
+                kernel: number_kernel(&mut process.kernels, old.symbol),
+                geometry: old.geometry,
+                queue: old.queue,
+                correlation: old.correlation,
+                counters: Some(Box::new(Counters { scopes, values })),
+                ..Launch::default()
+            });
+        }
+        let scopes = Scope::upgrade(self.scopes);
+        gpu_counters::GpuCounters { processes, scopes }
+    }
+}
+
+#[derive(Deserialize)]
+struct GpuTrace {
+    processes: Vec<ProcessTrace>,
+    gpu: gpu_counters::Detail,
+    api: gpu_counters::Detail,
+}
+
+#[derive(Deserialize)]
+struct ProcessTrace {
+    process: CudaProcess,
+    devices: BTreeMap<u32, String>,
+    names: Vec<String>,
+    totals: Vec<Total>,
+    activities: Vec<Activity>,
+    calls: Vec<ApiCall>,
+}
+
+impl GpuTrace {
+    fn upgrade(self) -> gpu_counters::GpuTrace {
+        let upgrade = |old: ProcessTrace| {
+            let (launches, transfers) = Activity::upgrade(old.activities);
+            gpu_counters::ProcessTrace {
+                process: old.process,
+                devices: old.devices,
+                names: old.names,
+                totals: old.totals,
+                launches,
+                transfers,
+                calls: old.calls,
+            }
+        };
+        gpu_counters::GpuTrace {
+            processes: self.processes.into_iter().map(upgrade).collect(),
+            gpu: self.gpu,
+            api: self.api,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Watch {
+    series: Vec<Series>,
+    kernel_names: Vec<String>,
+    /// Each kernel's name, GPU, stream, start and duration.
+    kernels: Vec<(u32, u32, u32, Nanos, Nanos)>,
+}
+
+impl Watch {
+    fn upgrade(self) -> watch::Watch {
+        let launches = self
+            .kernels
+            .into_iter()
+            .map(|it| timed(it.0, it.1, it.2, it.3, it.4));
+        watch::Watch {
+            series: self.series,
+            kernel_names: self.kernel_names,
+            launches: launches.collect(),
         }
     }
 }

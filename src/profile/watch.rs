@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Device;
+use super::gpu::Launch;
 use crate::units::Nanos;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -11,8 +12,8 @@ pub struct Watch {
     pub series: Vec<Series>,
     /// Demangled.
     pub kernel_names: Vec<String>,
-    /// Sorted by start.
-    pub kernels: Vec<Launch>,
+    /// Sorted by start. Their devices are numbered like [`Series::index`].
+    pub launches: Vec<Launch>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,16 +30,6 @@ pub struct Series {
     pub additive: bool,
     /// The stretches without a value, such as the one before the first point.
     pub gaps: Vec<(Nanos, Nanos)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Launch {
-    /// An index into [`Watch::kernel_names`].
-    pub name: u32,
-    pub gpu: u32,
-    pub stream: u32,
-    pub start: Nanos,
-    pub duration: Nanos,
 }
 
 impl Series {

@@ -8,7 +8,7 @@ pub mod cpu;
 mod folder;
 pub mod probes;
 pub mod truth;
-mod v1;
+pub(crate) mod v1;
 
 pub use crate::common::recording::{bulk, frames, gpu, gpu_counters, run, watch};
 pub use folder::RunFolder;

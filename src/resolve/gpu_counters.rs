@@ -4,14 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::profile::gpu::Geometry;
-use crate::profile::gpu_counters::{
-    GpuCounters, GpuTrace, MeasuredLaunch, MeasuredProcess, ProcessTrace, Total,
-};
+use crate::profile::gpu_counters::{GpuCounters, GpuTrace, MeasuredProcess, ProcessTrace, Total};
 use crate::profile::{Pass, Run};
 use crate::recording::RunFolder;
 use crate::recording::gpu::Settings;
-use crate::recording::gpu_counters::{CounterFrame, CounterLaunch, Request, TraceFrame};
+use crate::recording::gpu_counters::{CounterFrame, Request, TraceFrame};
 use crate::units::Nanos;
 use crate::warning::Warning;
 
@@ -32,56 +29,24 @@ fn counters(
     request: Request,
     warnings: &mut Vec<Warning>,
 ) -> Result<Option<GpuCounters>> {
-    let mut counters = GpuCounters {
-        scopes: request.scopes,
-        ..GpuCounters::default()
-    };
-    let mut sets = Vec::new();
-    folder.read(warnings, |_, frame| {
-        match (frame, counters.processes.last_mut()) {
-            (CounterFrame::Process(process), _) => {
-                sets.clear();
-                counters.processes.push(MeasuredProcess {
-                    process,
-                    ..MeasuredProcess::default()
-                });
+    let mut processes = BTreeMap::<usize, MeasuredProcess>::new();
+    folder.read(warnings, |file, frame| {
+        let measured = processes.entry(file).or_default();
+        match frame {
+            CounterFrame::Process(process) => measured.process = process,
+            CounterFrame::Device { index, name } => _ = measured.devices.insert(index, name),
+            CounterFrame::Lacks { device, counter } => {
+                measured.lacking.entry(device).or_default().insert(counter);
             }
-            (_, None) => {}
-            (CounterFrame::Device { index, name }, Some(process)) => {
-                process.devices.insert(index, name);
-            }
-            (CounterFrame::Lacks { device, counter }, Some(process)) => {
-                process.lacking.entry(device).or_default().insert(counter);
-            }
-            (CounterFrame::WarmedUp, _) => {
-                let process = counters.processes.len() as u32 - 1;
-                counters.launches.retain(|launch| launch.process != process);
-            }
-            (CounterFrame::Set(names), _) => sets.push(names),
-            (CounterFrame::Launch(launch), _) => {
-                let process = counters.processes.len() as u32 - 1;
-                counters.launches.extend(measured(launch, process, &sets));
-            }
+            CounterFrame::WarmedUp => measured.launches.clear(),
+            CounterFrame::Kernel(kernel) => measured.kernels.push(kernel),
+            CounterFrame::Launch(launch) => measured.launches.push(launch),
         }
     })?;
-    Ok((!counters.processes.is_empty()).then_some(counters))
-}
-
-fn measured(launch: CounterLaunch, process: u32, sets: &[Vec<String>]) -> Option<MeasuredLaunch> {
-    let names = sets.get(launch.set as usize)?.iter().cloned();
-    let values = names.zip(launch.values);
-    Some(MeasuredLaunch {
-        symbol: launch.symbol,
-        geometry: Geometry {
-            grid: launch.grid,
-            block: launch.block,
-        },
-        values: values.filter(|(_, value)| value.is_finite()).collect(),
-        process,
-        queue: launch.queue,
-        correlation: launch.correlation,
-        scopes: launch.scopes,
-    })
+    Ok((!processes.is_empty()).then(|| GpuCounters {
+        processes: processes.into_values().collect(),
+        scopes: request.scopes,
+    }))
 }
 
 /// One process's frames, as they are read.
@@ -119,7 +84,8 @@ impl TraceReader {
                     entry.and_modify(|sum| sum.add(&total)).or_insert(total);
                 }
             }
-            TraceFrame::Activities(activities) => self.trace.activities.extend(activities),
+            TraceFrame::Launches(launches) => self.trace.launches.extend(launches),
+            TraceFrame::Transfers(transfers) => self.trace.transfers.extend(transfers),
             TraceFrame::Calls(calls) => self.trace.calls.extend(calls),
             TraceFrame::Finished => self.finished = true,
         }
@@ -128,9 +94,11 @@ impl TraceReader {
     fn finish(self, origin: Nanos, warnings: &mut Vec<Warning>) -> ProcessTrace {
         let mut trace = self.trace;
         trace.totals = self.totals.into_values().collect();
-        trace.activities.sort_by_key(|activity| activity.start);
+        trace.launches.sort_by_key(|launch| launch.start);
+        trace.transfers.sort_by_key(|transfer| transfer.start);
         trace.calls.sort_by_key(|call| call.start);
-        let activities = trace.activities.iter_mut().map(|it| &mut it.start);
+        let launches = trace.launches.iter_mut().map(|it| &mut it.start);
+        let activities = launches.chain(trace.transfers.iter_mut().map(|it| &mut it.start));
         for start in activities.chain(trace.calls.iter_mut().map(|it| &mut it.start)) {
             *start = start.since(origin);
         }

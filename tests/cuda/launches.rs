@@ -4,18 +4,8 @@ use std::collections::BTreeSet;
 
 use cyclemap::profile::gpu::Geometry;
 
-use crate::mock::{DURATION_NS, Mock, WARPS, resolve};
+use crate::mock::{DURATION_NS, Mock, WARPS, both_passes_hold, resolve};
 use crate::support::{stderr, stdout, succeed};
-
-#[track_caller]
-fn both_passes_hold(options: &str, script: &str, expected: &[(&str, u64)]) {
-    let Some(mock) = Mock::new() else { return };
-    for observed in [mock.time(options, script), mock.count(options, script)] {
-        observed.assert_holds(expected);
-        assert_eq!(observed.warnings(), [""; 0]);
-        assert_eq!(stdout(&observed.output), "");
-    }
-}
 
 #[test]
 fn a_timing_run_describes_the_device_and_the_launches() {
@@ -80,31 +70,6 @@ fn the_same_code_under_two_names_is_two_kernels() {
     for kernel in &observed.timing().kernels {
         let function = &observed.profile.functions[&kernel.function.unwrap()];
         assert!(!function.instructions.is_empty(), "{}", kernel.name);
-    }
-}
-
-#[test]
-fn a_graph_runs_its_kernels_at_each_launch_and_not_at_capture() {
-    let script = "init load=1 capture wanted*2 other instantiate graph*10";
-    both_passes_hold("", script, &[("other", 10), ("wanted", 20)]);
-    both_passes_hold("--kernels ^oth --launch-count 4", script, &[("other", 4)]);
-    let some = [("other", 3), ("wanted", 6)];
-    both_passes_hold("--launch-skip 2 --launch-count 3", script, &some);
-}
-
-#[test]
-fn a_graph_that_first_ran_outside_the_filter_is_sampled_inside_it() {
-    let graph = "capture wanted instantiate graph*2";
-    for (options, script) in [
-        ("--nvtx step", format!("{graph} push=step graph*3 pop")),
-        ("--profile-from-start off", format!("{graph} start graph*3")),
-        ("", format!("{graph} start graph*3")),
-        (
-            "",
-            format!("wanted start wanted stop {graph} start graph*2"),
-        ),
-    ] {
-        both_passes_hold(options, &format!("init load=1 {script}"), &[("wanted", 3)]);
     }
 }
 

@@ -1,6 +1,8 @@
 //! The CUDA agent and the way from its recording to the profile, without a GPU.
 
+mod counters;
 mod failures;
+mod graphs;
 mod launches;
 mod mock;
 mod replay;

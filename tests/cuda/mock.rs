@@ -89,6 +89,21 @@ impl Mock {
     }
 }
 
+#[track_caller]
+pub fn both_passes_hold(options: &str, script: &str, expected: &[(&str, u64)]) {
+    let Some(mock) = Mock::new() else { return };
+    for observed in [mock.time(options, script), mock.count(options, script)] {
+        assert!(
+            observed.output.status.success(),
+            "{}",
+            support::stderr(&observed.output)
+        );
+        observed.assert_holds(expected);
+        assert_eq!(observed.warnings(), [""; 0]);
+        assert_eq!(support::stdout(&observed.output), "");
+    }
+}
+
 pub fn resolve(folder: &Path) -> Profile {
     let mut resolver = Resolver::default();
     for run in RunFolder::find(folder).unwrap() {
@@ -204,8 +219,8 @@ impl Observed {
     }
 }
 
-/// Builds the mock, the script that drives it, two cubins with the same kernel names, and a twin
-/// of the first in which `wanted` is called `twined`.
+/// Builds the mock, the script that drives it, two cubins with the same kernel names, a twin
+/// of the first in which `wanted` is called `twined`, and a cubin that launches kernels itself.
 fn build(toolkit: &Path) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("mock-cuda");
     std::fs::create_dir_all(&folder).unwrap();
@@ -221,26 +236,28 @@ fn build(toolkit: &Path) -> PathBuf {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             succeed(compiler("script.o").arg("-c").arg(source("script.cpp")));
-            for variant in [1, 2] {
+            for (cubin, file, flags) in [
+                ("1.cubin", "kernels.cu", &["-DVARIANT=1"][..]),
+                ("2.cubin", "kernels.cu", &["-DVARIANT=2"]),
+                ("launchers.cubin", "launchers.cu", &["-rdc=true", "-dlink"]),
+            ] {
                 let mut nvcc = Command::new(toolkit.join("bin/nvcc"));
-                nvcc.args([
-                    "-arch=sm_90",
-                    "-lineinfo",
-                    "-cubin",
-                    &format!("-DVARIANT={variant}"),
-                ]);
+                nvcc.args(["-arch=sm_90", "-lineinfo", "-cubin", "-L"])
+                    .arg(toolkit.join("lib"));
                 succeed(
-                    nvcc.arg(source("kernels.cu"))
+                    nvcc.args(flags)
+                        .arg(source(file))
                         .arg("-o")
-                        .arg(folder.join(format!("{variant}.cubin"))),
+                        .arg(folder.join(cubin)),
                 );
             }
         });
         let flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic"];
         succeed(
-            compiler("libcuda.so.1")
-                .args(flags)
-                .args(["mock_driver.cpp", "mock_cupti.cpp", "mock_pm_sampling.cpp"].map(source)),
+            compiler("libcuda.so.1").args(flags).args(
+                ["driver", "graphs", "cupti", "pm_sampling", "ranges"]
+                    .map(|it| source(&format!("mock_{it}.cpp"))),
+            ),
         );
     });
     let mut twin = std::fs::read(folder.join("1.cubin")).unwrap();

@@ -41,7 +41,7 @@ fn every_launch_is_in_exactly_one_sample_however_the_program_ends() {
         let observed = watch(&mock, "", &script);
         assert_eq!(warnings(&observed), [""; 0], "{ending}");
         assert_eq!(warps(&observed), Some(101 * WARPS));
-        assert_eq!(watched(&observed).kernels.len(), 101);
+        assert_eq!(watched(&observed).launches.len(), 101);
     }
 }
 
@@ -57,11 +57,14 @@ fn processes_that_use_a_gpu_in_turn_share_its_series() {
     let observed = watch(&mock, "sh twice", "init default-stream load=1 wanted");
     assert_eq!(warps(&observed), Some(2 * WARPS));
     let Watch {
-        series, kernels, ..
+        series, launches, ..
     } = watched(&observed);
     let gpus = series.iter().filter(|series| series.device == Device::Gpu);
     assert_eq!(Vec::from_iter(gpus.map(|series| series.index)), [3; 4]);
-    assert_eq!(Vec::from_iter(kernels.iter().map(|it| it.gpu)), [3; 2]);
+    assert_eq!(
+        Vec::from_iter(launches.iter().map(|it| it.queue.device)),
+        [3; 2]
+    );
 }
 
 #[test]
@@ -82,7 +85,7 @@ fn denied_counters_leave_the_kernels() {
     let observed = watch(&mock, "", "init default-stream load=1 wanted*3");
     assert_eq!(warnings(&observed), ["gpu-counters-denied"]);
     assert_eq!(warps(&observed), None);
-    assert_eq!(watched(&observed).kernels.len(), 3);
+    assert_eq!(watched(&observed).launches.len(), 3);
 }
 
 #[test]
@@ -91,10 +94,10 @@ fn streams_need_the_trace_that_adds_instructions_unless_kernels_are_left_out() {
     let script = "init load=1 wanted capture wanted*2 instantiate graph";
     let observed = watch(&mock, "", script);
     assert_eq!(warnings(&observed), ["watch-kernels-instrumented"]);
-    assert_eq!(watched(&observed).kernels.len(), 3);
+    assert_eq!(watched(&observed).launches.len(), 3);
 
     let observed = watch(&mock, "--no-kernels", script);
     assert_eq!(warnings(&observed), [""; 0]);
     assert_eq!(warps(&observed), Some(3 * WARPS));
-    assert_eq!(watched(&observed).kernels, []);
+    assert_eq!(watched(&observed).launches, []);
 }

@@ -62,11 +62,11 @@ fn traced(launches: &[usize], has_starts: bool) -> Profile {
         if has_starts {
             Starts::at(start).add_to(&mut kernel.starts);
         }
-        timing.timeline.push(TimelineEntry {
+        timing.timeline.push(Launch {
             kernel: index as u32,
-            stream: 0,
             start,
             duration,
+            ..Launch::default()
         });
         start.0 += duration.0 + 2000;
     }

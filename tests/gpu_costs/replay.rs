@@ -187,11 +187,11 @@ impl Replay {
             period_cycles: PERIOD,
             samples,
         }];
-        let one_after_another = kernels.iter().zip(0..).map(|(it, kernel)| TimelineEntry {
+        let one_after_another = kernels.iter().zip(0..).map(|(it, kernel)| Launch {
             kernel,
-            stream: 0,
             start: Nanos(u64::from(kernel) << 30),
             duration: it.duration.unwrap(),
+            ..Launch::default()
         });
         let timing = GpuTiming {
             timeline: one_after_another.collect(),

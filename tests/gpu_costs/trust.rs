@@ -1,8 +1,9 @@
 //! What the estimator does when a pass is missing, or when runs disagree.
 
 use cyclemap::estimate::{Analysis, By, CostModel};
+use cyclemap::profile::gpu::{Counters, DeviceFunction, Launch};
 use cyclemap::profile::gpu::{GpuCounts, GpuTiming, PcSamples};
-use cyclemap::profile::gpu_counters::{GpuCounters, MeasuredLaunch, calibration};
+use cyclemap::profile::gpu_counters::{GpuCounters, MeasuredProcess, calibration};
 use cyclemap::profile::{Pass, Rank, Run, Site};
 use cyclemap::resolve::gpu_code::GpuCode;
 use cyclemap::units::{Address, Nanos};
@@ -329,8 +330,7 @@ fn calibration_scales_latency_and_leaves_time() {
         (calibration::WARP_INSTRUCTIONS, instructions),
         (calibration::DRAM_PERCENT, 1.5),
     ];
-    let launch = MeasuredLaunch {
-        symbol: kernel.symbol.clone(),
+    let launch = Launch {
         geometry: analyse(&plain)
             .gpu
             .kernels()
@@ -341,11 +341,21 @@ fn calibration_scales_latency_and_leaves_time() {
                 block: it.geometries[0].block,
             })
             .unwrap(),
-        values: values.map(|(name, value)| (name.to_owned(), value)).into(),
-        ..MeasuredLaunch::default()
+        counters: Some(Box::new(Counters {
+            values: values.map(|(name, value)| (name.to_owned(), value)).into(),
+            scopes: Vec::new(),
+        })),
+        ..Launch::default()
     };
     let counters = GpuCounters {
-        launches: vec![launch],
+        processes: vec![MeasuredProcess {
+            kernels: vec![DeviceFunction {
+                cubin: None,
+                symbol: kernel.symbol.clone(),
+            }],
+            launches: vec![launch],
+            ..MeasuredProcess::default()
+        }],
         ..GpuCounters::default()
     };
     let measured = Run {

@@ -109,6 +109,7 @@ class GpuTest(unittest.TestCase):
         status: int = 0,
     ) -> Report:
         """Records each pass, and merges them."""
+        shutil.rmtree(self.folder / "recordings", ignore_errors=True)
         record = ["record", "-o", "recordings", *flags, "--pass"]
         runs = [self.cyclemap(*record, name, "--", *command, status=status) for name in passes]
         self.cyclemap("merge", "recordings", "-o", "profile.cyclemap")

@@ -1,7 +1,6 @@
 """Launches, samples and counts against what the programs are known to do."""
 
 import re
-import shutil
 import signal
 import statistics
 import subprocess
@@ -70,7 +69,6 @@ class Scenarios(GpuTest):
         report = self.profile([], [self.build("scenarios.cu"), "fault"], status=1)
         self.assertIn("illegal memory access", report.stdout)
         self.assertIn("gpu-records-dropped", report.warnings())
-        shutil.rmtree(self.folder / "recordings")
         unharmed = self.profile([], [self.build("scenarios.cu"), "plain"], ["time"])
         self.assert_near(report.time_ns("wanted"), unharmed.time_ns("wanted"), 0.1)
 

@@ -65,6 +65,11 @@ class Frameworks(GpuTest):
         self.assertGreaterEqual(sum(kernel["launches"] for kernel in report.kernels()), 50)
         self.assertTrue(self.hottest_line(report, "triton_").endswith(".py"))
 
+    def test_jax(self) -> None:
+        report = self.python("jax", "jax_matmul.py")
+        self.assertNotIn("gpu-counting-stopped", report.warnings())
+        self.assertTrue(any(row["exact"] for row in report.rows(text="MMA")))
+
     def test_cupy_stopped_by_ctrl_c(self) -> None:
         report = self.python("cupy", "cupy_kernel.py", status=128 + signal.SIGINT)
         self.assertEqual(report.gpu_warnings(), set())

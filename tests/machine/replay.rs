@@ -39,7 +39,7 @@ fn total(series: &Series) -> f64 {
 #[test]
 fn totals_are_exact_across_a_reset() {
     let (watch, rounds) = (watched("reset"), 214.0);
-    assert_eq!(watch.kernels.len() as f64, 2.0 * rounds);
+    assert_eq!(watch.launches.len() as f64, 2.0 * rounds);
     let instructions = total(series(&watch, "sm__inst_executed.sum"));
     assert_eq!(instructions, rounds * INSTRUCTIONS_IN_A_ROUND);
     let read = total(series(&watch, "dram__bytes_read.sum"));
@@ -52,7 +52,7 @@ fn instructions_are_counted_while_a_kernel_runs_and_only_then() {
     let instructions = series(&watch, "inst_executed");
     assert_eq!(total(instructions), 13.0 * INSTRUCTIONS_IN_A_ROUND);
     for (start, end, count) in instructions.intervals() {
-        let overlaps = watch.kernels.iter().map(|kernel| {
+        let overlaps = watch.launches.iter().map(|kernel| {
             let until = end.0.min(kernel.start.0 + kernel.duration.0);
             until.saturating_sub(start.0.max(kernel.start.0))
         });

@@ -2,7 +2,8 @@
 
 use cyclemap::profile::Device;
 use cyclemap::profile::watch::{Series, Watch};
-use cyclemap::recording::watch::{Counter, Kernel, Samples, Source, WatchFrame};
+use cyclemap::recording::gpu::{Launch, Queue};
+use cyclemap::recording::watch::{Counter, Samples, Source, WatchFrame};
 use cyclemap::resolve::watch::{Decoder, Event, Track};
 use cyclemap::units::Nanos;
 use cyclemap::views::table::Screen;
@@ -99,18 +100,21 @@ fn an_idle_gpu_has_no_ipc() {
 #[test]
 fn a_kernels_name_stays_text() {
     let name = "=f(\"a\", b)\n\x1b[2J";
-    let kernel = Kernel {
-        name: 0,
-        gpu: 1,
-        stream: 7,
+    let kernel = Launch {
+        queue: Queue {
+            device: 1,
+            context: 0,
+            stream: 7,
+        },
         start: Nanos(1005),
-        end: Nanos(1009),
+        duration: Nanos(4),
+        ..Launch::default()
     };
     let events = decode(vec![
         source(Some(1), &["sm__inst_executed.sum"], &[]),
         samples(&[(1000, 2000)], &[5.0]),
         WatchFrame::KernelName(name.to_owned()),
-        WatchFrame::Kernels(vec![kernel]),
+        WatchFrame::Launches(vec![kernel]),
     ]);
     let text = show(Records::new(Syntax::Csv), &events);
     let row = csv::Reader::from_reader(text.as_bytes())
@@ -154,13 +158,12 @@ fn any_frame() -> impl Strategy<Value = WatchFrame> {
     ];
     let names = || vec(prop::sample::select(&NAMES[..]), 0..4);
     let instant = || prop_oneof![0..3000u64, any::<u64>(), Just(u64::MAX)];
-    let kernel = (0..3u32, instant(), instant()).prop_map(|(name, start, end)| {
-        WatchFrame::Kernels(vec![Kernel {
-            name,
-            gpu: 0,
-            stream: 0,
+    let kernel = (0..3u32, instant(), instant()).prop_map(|(kernel, start, duration)| {
+        WatchFrame::Launches(vec![Launch {
+            kernel,
             start: Nanos(start),
-            end: Nanos(end),
+            duration: Nanos(duration),
+            ..Launch::default()
         }])
     });
     prop_oneof![

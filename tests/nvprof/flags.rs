@@ -4,8 +4,9 @@ use std::fs;
 use std::process::Output;
 
 use cyclemap::recording::RunFolder;
+use cyclemap::recording::gpu::LaunchFilter;
 use cyclemap::recording::gpu::Settings;
-use cyclemap::recording::gpu_counters::{Detail, LaunchFilter, Request};
+use cyclemap::recording::gpu_counters::{Detail, Request};
 use proptest::prelude::*;
 
 use crate::support::{Sandbox, seeded, stderr, stdout, succeed};
@@ -51,25 +52,21 @@ fn lists_of_names_are_taken_as_people_type_them() {
 fn kernels_and_devices_scope_what_comes_after_them() {
     let flags = "-m ipc --devices 0,2 --kernels 1:7:ns::sum:2 -e branch --kernels a::b::c -m all";
     let scopes = request(&flags.split(' ').collect::<Vec<_>>()).scopes;
-    assert_eq!(
-        (&scopes[0].devices, &scopes[0].launches),
-        (&None, &LaunchFilter::default())
-    );
+    assert_eq!(scopes[0].launches, LaunchFilter::default());
     let second = LaunchFilter {
         context: Some(1),
         stream: Some(7),
-        kernel: Some("ns::sum".into()),
-        invocation: Some("^2$".into()),
+        kernels: Some("ns::sum".into()),
+        invocations: Some("^2$".into()),
+        devices: Some(vec![0, 2]),
+        ..LaunchFilter::default()
     };
-    assert_eq!(
-        (&scopes[1].devices, &scopes[1].launches),
-        (&Some(vec![0, 2]), &second)
-    );
-    assert_eq!(scopes[2].launches.kernel.as_deref(), Some("a::b::c"));
+    assert_eq!(scopes[1].launches, second);
+    assert_eq!(scopes[2].launches.kernels.as_deref(), Some("a::b::c"));
     assert!(scopes[2].all && scopes[2].names.len() > 150);
     let only_number = &request(&["--kernels", ":::3", "-m", "ipc"]).scopes[0].launches;
     assert_eq!(
-        (&only_number.kernel, only_number.invocation.as_deref()),
+        (&only_number.kernels, only_number.invocations.as_deref()),
         (&None, Some("^3$"))
     );
 }

@@ -1,6 +1,7 @@
 //! nvprof's layouts, byte for byte, on made-up observations with round figures.
 
 use cyclemap::collect::host::run_start;
+use cyclemap::profile::gpu::{Counters, DeviceFunction, Geometry, Launch, Queue, Resources};
 use cyclemap::profile::gpu_counters::*;
 use cyclemap::profile::{Pass, Profile, Run, store};
 use cyclemap::units::Nanos;
@@ -33,25 +34,32 @@ fn traced() -> Run {
         min: Nanos(min),
         max: Nanos(max),
     };
-    let activity = |name, start, duration, correlation, work| Activity {
-        name,
-        start: Nanos(start),
-        duration: Nanos(duration),
+    let copy = Transfer {
+        name: 0,
+        start: Nanos(347_740_000),
+        duration: Nanos(169_240),
         queue: QUEUE,
-        correlation,
-        work,
-    };
-    let copy = Work::Copy {
+        correlation: 113,
         bytes: 256 << 10,
         source: Memory::Pageable,
-        destination: Memory::Device,
+        destination: Some(Memory::Device),
     };
-    let kernel = Work::Kernel {
-        grid: [128, 1, 1],
-        block: [256, 1, 1],
-        registers: 10,
-        static_shared_bytes: 4096,
-        dynamic_shared_bytes: 0,
+    let kernel = Launch {
+        kernel: 1,
+        geometry: Geometry {
+            grid: [128, 1, 1],
+            block: [256, 1, 1],
+        },
+        resources: Some(Resources {
+            registers_per_thread: 10,
+            shared_bytes_per_block: 4096,
+            local_bytes_per_thread: 0,
+        }),
+        queue: QUEUE,
+        correlation: 114,
+        start: Nanos(347_920_000),
+        duration: Nanos(17_506),
+        ..Launch::default()
     };
     let process = ProcessTrace {
         devices: [(0, "GeForce GT 1030".to_owned())].into(),
@@ -63,10 +71,8 @@ fn traced() -> Run {
             total(1, Some(0), 3, [504_000, 103, 335_000]),
             total(2, None, 1, [79_194_000; 3]),
         ],
-        activities: vec![
-            activity(0, 347_740_000, 169_240, 113, copy),
-            activity(1, 347_920_000, 17_506, 114, kernel),
-        ],
+        launches: vec![kernel],
+        transfers: vec![copy],
         calls: vec![ApiCall {
             name: 2,
             start: Nanos(1500),
@@ -97,16 +103,17 @@ fn measured(events: &[&str], metrics: &[&str]) -> Run {
         "smsp__sass_branch_targets_threads_divergent.sum",
         "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum.per_second",
     ];
-    let launch = |values: &[f64]| MeasuredLaunch {
-        symbol: "_Z11mathKernel1Pf".into(),
-        values: names
-            .map(str::to_owned)
-            .into_iter()
-            .zip(values.to_vec())
-            .collect(),
+    let launch = |values: &[f64]| Launch {
+        counters: Some(Box::new(Counters {
+            values: names
+                .map(str::to_owned)
+                .into_iter()
+                .zip(values.to_vec())
+                .collect(),
+            scopes: vec![0, 1],
+        })),
         queue: QUEUE,
-        scopes: vec![0, 1],
-        ..MeasuredLaunch::default()
+        ..Launch::default()
     };
     let mut run = Run::new(run_start(
         Pass::Metrics,
@@ -114,8 +121,12 @@ fn measured(events: &[&str], metrics: &[&str]) -> Run {
         None,
     ));
     run.gpu_counters = Some(GpuCounters {
-        launches: vec![launch(&[8.0, 2.0, 49_152.0]), launch(&[6.0, 4.0])],
         processes: vec![MeasuredProcess {
+            kernels: vec![DeviceFunction {
+                cubin: None,
+                symbol: "_Z11mathKernel1Pf".into(),
+            }],
+            launches: vec![launch(&[8.0, 2.0, 49_152.0]), launch(&[6.0, 4.0])],
             devices: [(0, "GeForce GTX 1080".to_owned())].into(),
             lacking: [(0, ["nvlrx__bytes.sum".to_owned()].into())].into(),
             ..MeasuredProcess::default()

@@ -157,19 +157,28 @@ fn calibration_takes_launches_from_the_whole_run_and_replays_only_the_first() {
         .runs
         .values()
         .find_map(|run| run.gpu_counters.as_ref());
-    let growing = counters
-        .unwrap()
-        .launches
-        .iter()
-        .filter(|it| it.symbol.contains("growing"));
+    let process = &counters.unwrap().processes[0];
+    let growing = process.launches.iter().filter(|it| {
+        process.kernels[it.kernel as usize]
+            .symbol
+            .contains("growing")
+    });
     let (first, later): (Vec<_>, Vec<_>) = growing.partition(|it| it.correlation == 2);
-    assert!(first[0].values.contains_key(DRAM_PERCENT));
+    assert!(first[0].counter(DRAM_PERCENT).is_some());
     let eighths: Vec<_> = later
         .iter()
         .map(|it| (it.correlation - 2) * 8 / 300)
         .collect();
     assert_eq!(eighths, [0, 1, 2, 3, 4, 5, 6, 7]);
     for launch in later {
-        assert!(launch.values.keys().eq([WARP_INSTRUCTIONS, WARP_CYCLES]));
+        assert!(
+            launch
+                .counters
+                .as_ref()
+                .unwrap()
+                .values
+                .keys()
+                .eq([WARP_INSTRUCTIONS, WARP_CYCLES])
+        );
     }
 }

@@ -1,6 +1,7 @@
 //! The page, in headless Chromium. The scenarios are in `browser/scenarios.js`.
 
-use cyclemap::profile::watch::{Launch, Series, Watch};
+use cyclemap::profile::gpu::{Launch, Queue};
+use cyclemap::profile::watch::{Series, Watch};
 use cyclemap::profile::{Device, Pass, Profile, Run, RunId};
 use cyclemap::units::Nanos;
 
@@ -32,11 +33,13 @@ fn add_watch(profile: &mut Profile, length: u64) {
     (run.start.id, run.start.pass) = (RunId(1), Pass::Watch);
     let scatter = |index: u64| xxhash_rust::xxh3::xxh3_64(&index.to_le_bytes());
     let launch = |index| Launch {
-        name: 0,
-        gpu: 0,
-        stream: (index % 8) as u32,
+        queue: Queue {
+            stream: (index % 8) as u32,
+            ..Queue::default()
+        },
         start: Nanos(100_000 * index + scatter(index) % 10_000),
         duration: Nanos(60_000 + scatter(index) % 9973),
+        ..Launch::default()
     };
     let point = |index| (Nanos(100_000 * (index + 1)), 42.0);
     run.watch = Some(Watch {
@@ -50,7 +53,7 @@ fn add_watch(profile: &mut Profile, length: u64) {
             gaps: Vec::new(),
         }],
         kernel_names: vec!["watched".to_owned()],
-        kernels: (0..length).map(launch).collect(),
+        launches: (0..length).map(launch).collect(),
     });
     profile.runs.insert(run.start.id, run);
 }

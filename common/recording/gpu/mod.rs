@@ -2,10 +2,12 @@
 //!
 //! Samples, counts and launches are increments, so a file that ends early still adds up.
 
+mod launch;
 mod settings;
 
 use serde::{Deserialize, Serialize};
 
+pub use launch::{Counters, Geometry, Launch, Queue, Resources};
 pub use settings::{LaunchFilter, SETTINGS_VARIABLE, Settings};
 
 use super::bulk;
@@ -39,7 +41,6 @@ pub enum GpuFrame {
     /// The sampler lost an unknown part of this stretch.
     StretchLost(Stretch),
     Launches(Vec<Launches>),
-    Timeline(Vec<TimedLaunch>),
     /// Counts, with exactly the launches that they come from.
     Counts(Vec<Launches>, #[serde(with = "bulk")] Vec<PcCounts>),
     /// The program called `cudaProfilerStart` for the first time: all so far was warm-up.
@@ -68,28 +69,11 @@ pub struct GpuDevice {
 }
 
 /// A kernel, or a function that kernels call.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DeviceFunction {
     /// The CRC of its cubin, if that was seen.
     pub cubin: Option<u64>,
     pub symbol: String,
-}
-
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-pub struct Geometry {
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
-}
-
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-pub struct Resources {
-    pub registers_per_thread: u32,
-    pub shared_bytes_per_block: u32,
-    pub local_bytes_per_thread: u32,
 }
 
 /// Numbers a time during which one device's sampler ran without a break, at one period.
@@ -133,6 +117,9 @@ pub struct Launches {
     /// On `CLOCK_MONOTONIC`. Only a timing run knows them.
     #[serde(default)]
     pub starts: Option<Starts>,
+    /// Those of them that are among the first of the process. Their kernel is `kind`.
+    #[serde(default, with = "bulk")]
+    pub timeline: Vec<Launch>,
 }
 
 /// When the first and the last of some launches started.
@@ -156,15 +143,6 @@ impl Starts {
         known.first = known.first.min(self.first);
         known.last = known.last.max(self.last);
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TimedLaunch {
-    pub kind: LaunchKind,
-    pub stream: u32,
-    /// On `CLOCK_MONOTONIC`.
-    pub start: Nanos,
-    pub duration: Nanos,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -51,7 +51,8 @@ impl Settings {
 /// Which launches are observed. The default is all. Each process applies it on its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LaunchFilter {
-    /// A regular expression that matches a part of the kernel's demangled or mangled name.
+    /// A regular expression that matches a part of the kernel's mangled name, of the demangled one
+    /// or of that without parameters; or text that the demangled name holds.
     pub kernels: Option<String>,
     /// Launches to leave out first, among those that meet the other conditions. The launch of a
     /// graph is one launch.
@@ -63,6 +64,16 @@ pub struct LaunchFilter {
     /// Observes nothing before `cudaProfilerStart`.
     pub wait_for_start: bool,
     pub span: Option<Span>,
+    /// The rest are for `nvprof`'s counters, which take each kernel alone. `None` is any.
+    #[serde(default)]
+    pub devices: Option<Vec<u32>>,
+    #[serde(default)]
+    pub context: Option<u32>,
+    #[serde(default)]
+    pub stream: Option<u32>,
+    /// A regular expression, searched for in the launch's number. Each kernel counts from 1.
+    #[serde(default)]
+    pub invocations: Option<String>,
 }
 
 impl LaunchFilter {

@@ -8,7 +8,8 @@ use clap::ValueEnum;
 
 use super::{mistakes, scope, unsupported};
 use crate::catalog::Kind;
-use crate::recording::gpu_counters::{Detail, LaunchFilter, Request};
+use crate::recording::gpu::LaunchFilter;
+use crate::recording::gpu_counters::{Detail, Request};
 use crate::text::escape_bytes;
 use crate::views::nvprof::{Layout, TimeUnit};
 
@@ -207,7 +208,8 @@ impl Parser {
             }
             _ => {
                 let mut scope = scope::of_names(value, kind, &mut self.options.warnings)?;
-                (scope.devices, scope.launches) = (self.devices.clone(), self.launches.clone());
+                scope.launches = self.launches.clone();
+                scope.launches.devices = self.devices.clone();
                 self.options.request.scopes.push(scope);
             }
         }

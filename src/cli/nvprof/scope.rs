@@ -6,7 +6,8 @@ use std::ffi::OsString;
 use regex_lite::Regex;
 
 use crate::catalog::{Kind, Metric, NameError};
-use crate::recording::gpu_counters::{LaunchFilter, Scope};
+use crate::recording::gpu::LaunchFilter;
+use crate::recording::gpu_counters::Scope;
 use crate::runner::machine::can_run;
 
 /// Whether the next word belongs to `list`, which the shell split at a space beside a comma.
@@ -98,8 +99,9 @@ pub fn launches(path: &str) -> Result<LaunchFilter, String> {
     Ok(LaunchFilter {
         context: id(context, "context")?,
         stream: id(stream, "stream")?,
-        kernel: pattern(&kernel)?,
-        invocation: pattern(exact.as_deref().unwrap_or(invocation))?,
+        kernels: pattern(&kernel)?,
+        invocations: pattern(exact.as_deref().unwrap_or(invocation))?,
+        ..LaunchFilter::default()
     })
 }
 

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use crate::recording::RunFolder;
-use crate::recording::gpu::{Geometry, GpuFrame};
+use crate::recording::gpu::{DeviceFunction, Geometry, GpuFrame};
 use crate::recording::gpu_counters::calibration::Plan;
 
 /// Launches with one geometry that are measured after its first.
@@ -15,11 +15,11 @@ const LATER_LAUNCHES: u64 = 8;
 /// A kernel is measured with so many of its geometries, those with the most threads in all.
 const GEOMETRIES: usize = 16;
 
-type Launched = BTreeMap<String, BTreeMap<Geometry, u64>>;
+type Launched = BTreeMap<DeviceFunction, BTreeMap<Geometry, u64>>;
 
 /// The plan for a run that does the same as `timing`.
 pub fn plan(timing: &RunFolder) -> Plan {
-    let kernels = launched(timing).into_iter().map(|(symbol, geometries)| {
+    let kernels = launched(timing).into_iter().map(|(kernel, geometries)| {
         let mut geometries = Vec::from_iter(geometries);
         geometries.sort_by_key(|&(Geometry { grid, block }, launches)| {
             let sizes = grid.into_iter().chain(block).map(u64::from);
@@ -27,19 +27,19 @@ pub fn plan(timing: &RunFolder) -> Plan {
         });
         let largest = geometries.into_iter().take(GEOMETRIES);
         let chosen = largest.map(|(geometry, launches)| (geometry, spread(launches)));
-        (symbol, chosen.collect())
+        (kernel, chosen.collect())
     });
     kernels.collect()
 }
 
 /// The most launches that any one process made.
 fn launched(timing: &RunFolder) -> Launched {
-    let mut processes = BTreeMap::<usize, (Vec<String>, BTreeMap<_, u64>)>::new();
+    let mut processes = BTreeMap::<usize, (Vec<DeviceFunction>, BTreeMap<_, u64>)>::new();
     // A damaged recording is reported when it is resolved.
     let _ = timing.read(&mut Vec::new(), |file, frame| {
-        let (symbols, counts) = processes.entry(file).or_default();
+        let (kernels, counts) = processes.entry(file).or_default();
         match frame {
-            GpuFrame::Function(function) => symbols.push(function.symbol),
+            GpuFrame::Function(function) => kernels.push(function),
             GpuFrame::WarmedUp => counts.clear(),
             GpuFrame::Launches(all) => {
                 for it in all {
@@ -52,13 +52,13 @@ fn launched(timing: &RunFolder) -> Launched {
         }
     });
     let mut launched = Launched::new();
-    for (symbols, counts) in processes.into_values() {
+    for (kernels, counts) in processes.into_values() {
         for ((function, _, geometry), count) in counts {
-            let Some(symbol) = symbols.get(function as usize) else {
+            let Some(kernel) = kernels.get(function as usize) else {
                 continue;
             };
             let most = launched
-                .entry(symbol.clone())
+                .entry(kernel.clone())
                 .or_default()
                 .entry(geometry)
                 .or_default();

@@ -6,15 +6,15 @@ use super::observed::Launches;
 use crate::estimate::Job;
 use crate::estimate::allowances::gpu::{COUNTER, ONE_LAUNCH};
 use crate::estimate::spread::{Spread, mean};
-use crate::profile::Pass;
-use crate::profile::gpu::Geometry;
-use crate::profile::gpu_counters::{MeasuredLaunch, calibration as counter};
+use crate::profile::gpu::{Geometry, Launch};
+use crate::profile::gpu_counters::calibration as counter;
+use crate::profile::{FunctionId, Pass, Profile};
 
 /// The measured geometries must account for this share of the kernel's warps.
 const LEAST_COVERAGE: f64 = 0.9;
 
-/// The measured launches of one job, by symbol.
-pub struct Measurements<'p>(BTreeMap<&'p str, Vec<&'p MeasuredLaunch>>);
+/// The measured launches of one job, by kernel, where that can be told.
+pub struct Measurements<'p>(BTreeMap<Option<FunctionId>, Vec<&'p Launch>>);
 
 #[derive(Clone, Copy)]
 pub struct Calibration {
@@ -26,38 +26,40 @@ pub struct Calibration {
 }
 
 impl<'p> Measurements<'p> {
-    pub fn of(job: &Job<'p>) -> Self {
+    pub fn of(profile: &Profile, job: &Job<'p>) -> Self {
         let runs = job
             .runs
             .iter()
             .filter(|run| run.start.pass == Pass::Calibrate);
-        let mut by_symbol = BTreeMap::<_, Vec<_>>::new();
-        for launch in runs
-            .filter_map(|run| run.gpu_counters.as_ref())
-            .flat_map(|it| &it.launches)
-        {
-            by_symbol
-                .entry(launch.symbol.as_str())
-                .or_default()
-                .push(launch);
+        let counters = runs.filter_map(|run| run.gpu_counters.as_ref());
+        let mut by_function = BTreeMap::<_, Vec<_>>::new();
+        for process in counters.flat_map(|it| &it.processes) {
+            for launch in &process.launches {
+                let kernel = process.kernels.get(launch.kernel as usize);
+                let function = kernel.and_then(|kernel| match kernel.cubin {
+                    Some(crc) => Some(FunctionId::in_cubin(crc, &kernel.symbol)),
+                    None => only_one_like(profile, job, &kernel.symbol, launch.geometry),
+                });
+                by_function.entry(function).or_default().push(launch);
+            }
         }
-        Measurements(by_symbol)
+        Measurements(by_function)
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    fn launches(&self, symbol: &str, geometry: Geometry) -> impl Iterator<Item = &MeasuredLaunch> {
-        let all = self.0.get(symbol).into_iter().flatten();
+    fn launches(&self, kernel: FunctionId, geometry: Geometry) -> impl Iterator<Item = &Launch> {
+        let all = self.0.get(&Some(kernel)).into_iter().flatten();
         all.copied()
             .filter(move |launch| launch.geometry == geometry)
     }
 
     /// A counter's mean over the measured launches with this geometry.
-    pub fn mean(&self, symbol: &str, geometry: Geometry, name: &str) -> Option<f64> {
-        let launches = self.launches(symbol, geometry);
-        let values: Vec<_> = launches.filter_map(|launch| value(launch, name)).collect();
+    pub fn mean(&self, kernel: FunctionId, geometry: Geometry, name: &str) -> Option<f64> {
+        let launches = self.launches(kernel, geometry);
+        let values: Vec<_> = launches.filter_map(|launch| launch.counter(name)).collect();
         (!values.is_empty()).then(|| mean(&values))
     }
 
@@ -65,7 +67,7 @@ impl<'p> Measurements<'p> {
     /// launches stand for the rest.
     pub fn calibration(
         &self,
-        symbol: &str,
+        kernel: FunctionId,
         timed: &[Launches],
         runs: usize,
     ) -> Option<Calibration> {
@@ -77,9 +79,11 @@ impl<'p> Measurements<'p> {
         }
         let (mut cycles, mut instructions, mut half_width, mut covered) = (0.0, 0.0, 0.0, 0.0);
         for (&geometry, &(count, warps)) in &geometries {
-            let pair =
-                |it| value(it, counter::WARP_CYCLES).zip(value(it, counter::WARP_INSTRUCTIONS));
-            let measured = self.launches(symbol, geometry).filter_map(pair);
+            let pair = |it: &Launch| {
+                it.counter(counter::WARP_CYCLES)
+                    .zip(it.counter(counter::WARP_INSTRUCTIONS))
+            };
+            let measured = self.launches(kernel, geometry).filter_map(pair);
             let measured: Vec<_> = measured.filter(|it| it.0 > 0.0 && it.1 > 0.0).collect();
             let Some((first, later)) = measured.split_first() else {
                 continue;
@@ -101,12 +105,26 @@ impl<'p> Measurements<'p> {
     }
 }
 
-fn value(launch: &MeasuredLaunch, name: &str) -> Option<f64> {
-    launch
-        .values
-        .get(name)
-        .copied()
-        .filter(|value| value.is_finite())
+/// The kernel that a launch without a cubin was of, unless an autotuner's variants look alike.
+fn only_one_like(
+    profile: &Profile,
+    job: &Job,
+    symbol: &str,
+    geometry: Geometry,
+) -> Option<FunctionId> {
+    let timings = job.runs.iter().filter_map(|run| run.gpu_timing.as_ref());
+    let kernels = timings
+        .flat_map(|it| &it.kernels)
+        .filter(|it| it.geometry == geometry);
+    let is_named = |id: &_| {
+        profile
+            .functions
+            .get(id)
+            .is_some_and(|it| it.symbol.as_deref() == Some(symbol))
+    };
+    let mut alike = kernels.map(|it| it.id()).filter(is_named);
+    let first = alike.next()?;
+    alike.all(|it| it == first).then_some(first)
 }
 
 /// The relative half-width of the mean ratio of cycles to instructions.

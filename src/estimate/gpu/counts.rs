@@ -42,7 +42,9 @@ fn judge(counted: &Counted, timed_warps: Option<f64>, traced: bool) -> Trust {
     let launched = Some(counted.launched_warps).filter(|&warps| warps > 0.0);
     match (timed_warps, launched) {
         (Some(timed), _) if timed == entered => Trust::Exact,
-        (Some(timed), Some(launched)) if timed != launched => Trust::LaunchesDiffer,
+        (Some(timed), Some(launched)) if timed != launched && entered > 0.0 => {
+            Trust::LaunchesDiffer
+        }
         (Some(_), None) if entered > 0.0 => Trust::LaunchesDiffer,
         (None, Some(_)) if traced => Trust::LaunchesDiffer,
         (None, Some(launched)) if launched == entered => Trust::Exact,

@@ -163,8 +163,8 @@ impl GpuModel<'_> {
             shared_bytes_per_block: resources.map(|it| it.shared_bytes_per_block),
             spills: self.spills(function, resources.map(|it| it.local_bytes_per_thread)),
             occupancy: typical.and_then(Occupancy::of),
-            dram_percent: symbol.and_then(|symbol| percent(shares, symbol, DRAM_PERCENT)),
-            compute_percent: symbol.and_then(|symbol| percent(shares, symbol, COMPUTE_PERCENT)),
+            dram_percent: percent(shares, function, DRAM_PERCENT),
+            compute_percent: percent(shares, function, COMPUTE_PERCENT),
             calibrated: shares.iter().all(is_calibrated),
             nvtx_ranges: ranges.collect::<BTreeSet<_>>().into_iter().collect(),
             launches_outside_ranges: shares
@@ -262,11 +262,11 @@ fn shapes(shares: &[Share]) -> Vec<Shape> {
 }
 
 /// A counter's mean over the measured geometries, by their duration.
-fn percent(shares: &[Share], symbol: &str, counter: &str) -> Option<f64> {
+fn percent(shares: &[Share], kernel: FunctionId, counter: &str) -> Option<f64> {
     let (mut sum, mut weights) = (0.0, 0.0);
     for share in shares {
         for Launches { of, .. } in &share.launches {
-            if let Some(value) = share.job.measurements.mean(symbol, of.geometry, counter) {
+            if let Some(value) = share.job.measurements.mean(kernel, of.geometry, counter) {
                 let weight = duration_ns(of).max(1.0) / share.runs as f64;
                 sum += value * weight;
                 weights += weight;

@@ -146,7 +146,7 @@ impl<'p> JobModel<'p> {
 
     fn new(profile: &'p Profile, job: &Job<'p>) -> Self {
         let data = JobData::of(job);
-        let measurements = Measurements::of(job);
+        let measurements = Measurements::of(profile, job);
         let is_launched = |observed: &Observed| {
             !observed.launches.is_empty()
                 || observed.counted.iter().any(|it| it.launched_warps > 0.0)
@@ -157,13 +157,11 @@ impl<'p> JobModel<'p> {
         let mut callers = Vec::new();
         for (&id, observed) in kernels {
             let function = profile.functions.get(&id);
-            let symbol = function.and_then(|it| it.symbol.as_deref());
             let runs = data.timings.len();
             let mut context = Context {
                 job: &data,
                 residency: Residency::of(&observed.launches, observed.concurrency),
-                calibration: symbol
-                    .and_then(|it| measurements.calibration(it, &observed.launches, runs)),
+                calibration: measurements.calibration(id, &observed.launches, runs),
                 callers: Trust::Exact,
             };
             let mut model = FunctionModel::new(function, observed, &context);

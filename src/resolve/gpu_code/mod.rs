@@ -91,7 +91,7 @@ impl GpuCode {
         let mut alike = self.images.get(&crc).into_iter().flatten().enumerate();
         let holder = alike.find_map(|(index, image)| Some((index, image.holder(symbol)?)));
         let (image, (symbol, start)) = holder.unwrap_or((0, (symbol, 0)));
-        let function = FunctionId::new(&format!("{crc:016x}"), symbol.as_bytes());
+        let function = FunctionId::in_cubin(crc, symbol);
         self.weights.entry(function).or_insert_with(|| {
             self.pending
                 .entry((crc, image))

@@ -1,9 +1,9 @@
 //! Turns the agent's frames into samples, counts and launches.
 
-mod doubt;
 mod process;
 mod silence;
 mod union;
+mod warning;
 mod windows;
 
 use std::collections::BTreeMap;
@@ -14,9 +14,9 @@ use super::gpu_code::GpuCode;
 use crate::profile::{Pass, Run};
 use crate::recording::RunFolder;
 use crate::recording::gpu::AgentWarning;
-use doubt::Doubt;
 use process::Process;
 use union::Union;
+use warning::GpuRunWarning;
 
 pub fn resolve(folder: &RunFolder, code: &mut GpuCode, run: &mut Run) -> Result<()> {
     // Each process warns for itself, and mostly all say the same.
@@ -33,32 +33,33 @@ pub fn resolve(folder: &RunFolder, code: &mut GpuCode, run: &mut Run) -> Result<
     for process in processes.values() {
         union.add(process, code, &mut run.stacks, run.start.started_monotonic);
     }
-    let mut doubts = Vec::new();
+    let mut warnings = Vec::new();
     let unfinished = processes
         .values()
         .filter(|process| !process.finished)
         .count();
     if unfinished > 0 {
-        doubts.push(Doubt::TailLost(unfinished));
+        warnings.push(GpuRunWarning::TailLost(unfinished));
     } else if !processes.is_empty() && !union.has_launches() && from_agents.is_empty() {
-        doubts.push(Doubt::NothingSelected);
+        warnings.push(GpuRunWarning::NothingSelected);
     }
     match run.start.pass {
         // A fault takes the launches' records with it, and leaves their samples.
         _ if !union.has_launches() && !union.has_samples() => {}
-        Pass::Time => run.gpu_timing = Some(union.into_timing(&mut doubts)),
+        Pass::Time => run.gpu_timing = Some(union.into_timing(&mut warnings)),
         Pass::Count => run.gpu_counts = Some(union.into_counts()),
         _ => {}
     }
     if let Some(timing) = &mut run.gpu_timing {
-        let is_explained = !from_agents.is_empty() || !doubts.is_empty();
+        let is_explained = !from_agents.is_empty() || !warnings.is_empty();
         if !is_explained && silence::is_total(timing) {
-            doubts.push(Doubt::Silent);
+            warnings.push(GpuRunWarning::Silent);
         }
         let passed_over = silence::mark_kernels(timing);
-        doubts.extend((!passed_over.is_empty()).then_some(Doubt::SilentKernels(passed_over)));
+        warnings
+            .extend((!passed_over.is_empty()).then_some(GpuRunWarning::SilentKernels(passed_over)));
     }
     run.warnings.extend(from_agents.into_values());
-    run.warnings.extend(doubts.into_iter().map(Into::into));
+    run.warnings.extend(warnings.into_iter().map(Into::into));
     Ok(())
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::super::gpu_code::GpuCode;
 use crate::recording::gpu::{
-    DeviceFunction, GpuDevice, GpuFrame, InstructionCounts, LaunchKind, Launches, Pc, PcCounts,
-    Samples, Starts, Stretch, TimedLaunch,
+    DeviceFunction, GpuDevice, GpuFrame, InstructionCounts, Launch, LaunchKind, Launches, Pc,
+    PcCounts, Samples, Starts, Stretch,
 };
 use crate::units::Nanos;
 
@@ -30,7 +30,6 @@ pub struct Observed {
     pub samples: Vec<Samples>,
     pub lost: BTreeSet<Stretch>,
     pub launches: BTreeMap<LaunchKind, Sum>,
-    pub timeline: Vec<TimedLaunch>,
     pub counts: BTreeMap<Pc, InstructionCounts>,
 }
 
@@ -39,6 +38,7 @@ pub struct Sum {
     pub launches: u64,
     pub durations: BTreeMap<Option<Stretch>, u64>,
     pub starts: Option<Starts>,
+    pub timeline: Vec<Launch>,
 }
 
 impl Process {
@@ -57,7 +57,6 @@ impl Process {
             GpuFrame::Samples(samples) => observed.samples.push(samples),
             GpuFrame::StretchLost(stretch) => _ = observed.lost.insert(stretch),
             GpuFrame::Launches(launches) => observed.add_launches(launches),
-            GpuFrame::Timeline(launches) => observed.timeline.extend(launches),
             GpuFrame::Counts(launches, counts) => {
                 observed.add_launches(launches);
                 for PcCounts(pc, counts) in counts {
@@ -78,6 +77,7 @@ impl Observed {
             launches,
             durations,
             starts,
+            timeline,
         } in all
         {
             let crowded = self.launches.len() >= MAX_KINDS && !self.launches.contains_key(&kind);
@@ -86,6 +86,7 @@ impl Observed {
             }
             let sum = self.launches.entry(kind).or_default();
             sum.launches = sum.launches.saturating_add(launches);
+            sum.timeline.extend(timeline);
             if let Some(starts) = starts {
                 starts.add_to(&mut sum.starts);
             }

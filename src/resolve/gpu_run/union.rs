@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::super::gpu_code::GpuCode;
 use super::super::names::demangle;
-use super::doubt::Doubt;
 use super::process::Process;
+use super::warning::GpuRunWarning;
 use super::windows;
 use crate::profile::gpu::{
-    Geometry, GpuCounts, GpuDevice, GpuTiming, InstructionCounts, KernelLaunches, PcSamples,
-    Resources, SampleWindow, Starts, TimelineEntry,
+    Geometry, GpuCounts, GpuDevice, GpuTiming, InstructionCounts, KernelLaunches, Launch,
+    PcSamples, Resources, SampleWindow, Starts,
 };
 use crate::profile::{FunctionId, Site, StackId, StackTable};
 use crate::recording::gpu::{LaunchKind, Pc, Samples};
@@ -34,7 +34,7 @@ pub struct Union {
     kernel_indices: HashMap<KernelKey, usize>,
     reasons: Vec<String>,
     pieces: Vec<SampleWindow>,
-    timeline: Vec<TimelineEntry>,
+    timeline: Vec<Launch>,
     counts: BTreeMap<Site, InstructionCounts>,
 }
 
@@ -95,12 +95,16 @@ impl Union {
             entries: HashMap::new(),
         };
         let observed = &process.observed;
-        let mut indices = HashMap::new();
         for (kind, sum) in &observed.launches {
             let Some(index) = self.kernel(kind, &mut names) else {
                 continue;
             };
-            indices.insert(kind, index as u32);
+            self.timeline
+                .extend(sum.timeline.iter().map(|launch| Launch {
+                    kernel: index as u32,
+                    start: launch.start.since(started),
+                    ..launch.clone()
+                }));
             let (kernel, (duration, unsampled)) =
                 (&mut self.kernels[index], observed.durations(sum));
             kernel.launches = kernel.launches.saturating_add(sum.launches);
@@ -112,15 +116,6 @@ impl Union {
                 Starts { first, last }.add_to(&mut kernel.starts);
             }
         }
-        self.timeline
-            .extend(observed.timeline.iter().filter_map(|launch| {
-                Some(TimelineEntry {
-                    kernel: *indices.get(&launch.kind)?,
-                    stream: launch.stream,
-                    start: launch.start.since(started),
-                    duration: launch.duration,
-                })
-            }));
         for samples in observed
             .samples
             .iter()
@@ -234,7 +229,7 @@ impl Union {
         !self.pieces.is_empty()
     }
 
-    pub fn into_timing(mut self, doubts: &mut Vec<Doubt>) -> GpuTiming {
+    pub fn into_timing(mut self, warnings: &mut Vec<GpuRunWarning>) -> GpuTiming {
         let sum = |time: fn(&KernelLaunches) -> Nanos| -> f64 {
             self.kernels
                 .iter()
@@ -243,7 +238,7 @@ impl Union {
         };
         let unsampled = sum(|it| it.unsampled) / sum(|it| it.duration.unwrap_or_default());
         if unsampled > TOLERATED_UNSAMPLED && self.has_samples() {
-            doubts.push(Doubt::Unsampled(unsampled));
+            warnings.push(GpuRunWarning::Unsampled(unsampled));
         }
         let mut devices = Vec::new();
         for (
@@ -258,7 +253,7 @@ impl Union {
             if clocked.1 > 0.0 {
                 nominal.clock_ghz = clocked.0 / clocked.1;
             } else if self.pieces.iter().any(|piece| piece.device == index) {
-                doubts.push(Doubt::NominalClock(nominal.clock_ghz));
+                warnings.push(GpuRunWarning::NominalClock(nominal.clock_ghz));
             }
             devices.push(nominal);
         }

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use crate::catalog::cpu::CpuQuantity;
 use crate::catalog::{Kind, Metric, Unit};
 use crate::profile::Device;
-use crate::profile::watch::{Launch, Series};
-use crate::recording::watch::{Counter, Kernel, Samples, Source, WatchFrame, active_cycles};
+use crate::profile::gpu::Launch;
+use crate::profile::watch::Series;
+use crate::recording::watch::{Counter, Samples, Source, WatchFrame, active_cycles};
 use crate::resolve::names::demangle;
 use crate::units::Nanos;
 use crate::warning::Warning;
@@ -21,7 +22,7 @@ pub enum Event {
     /// Within a series they come in order, and do not overlap.
     Value(Value),
     KernelName(String),
-    Kernel(Launch),
+    Launch(Launch),
     Warning(Warning),
 }
 
@@ -91,11 +92,9 @@ impl Decoder {
                 self.named_kernels += 1;
                 emit(Event::KernelName(demangle(&name)));
             }
-            WatchFrame::Kernels(kernels) => {
-                let launches = kernels
-                    .iter()
-                    .filter_map(|kernel| self.launch(file, kernel));
-                launches.map(Event::Kernel).for_each(emit);
+            WatchFrame::Launches(launches) => {
+                let launches = launches.into_iter().filter_map(|it| self.launch(file, it));
+                launches.map(Event::Launch).for_each(emit);
             }
             WatchFrame::Warning(warning) => emit(Event::Warning(warning)),
             WatchFrame::Finished(id) => {
@@ -164,13 +163,11 @@ impl Decoder {
         self.sources.insert((file, source.id), decoding);
     }
 
-    fn launch(&self, file: usize, kernel: &Kernel) -> Option<Launch> {
+    fn launch(&self, file: usize, launch: Launch) -> Option<Launch> {
         Some(Launch {
-            name: *self.kernel_names.get(&file)?.get(kernel.name as usize)?,
-            gpu: kernel.gpu,
-            stream: kernel.stream,
-            start: kernel.start.since(self.origin),
-            duration: kernel.end.since(kernel.start),
+            kernel: *self.kernel_names.get(&file)?.get(launch.kernel as usize)?,
+            start: launch.start.since(self.origin),
+            ..launch
         })
     }
 }

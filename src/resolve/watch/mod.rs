@@ -31,10 +31,10 @@ pub fn resolve(folder: &RunFolder, run: &mut Run) -> Result<()> {
             value,
         }) => tracks[series].add(start, end, value),
         Event::KernelName(name) => watch.kernel_names.push(name),
-        Event::Kernel(launch) => {
+        Event::Launch(launch) => {
             launches += 1;
             if launches <= LIMIT {
-                watch.kernels.push(launch);
+                watch.launches.push(launch);
             }
         }
         Event::Warning(warning) => warnings.push(warning),
@@ -76,7 +76,7 @@ pub fn resolve(folder: &RunFolder, run: &mut Run) -> Result<()> {
     watch
         .series
         .sort_by_key(|series| (series.device, series.index));
-    watch.kernels.sort_by_key(|launch| launch.start);
+    watch.launches.sort_by_key(|launch| launch.start);
     run.watch = Some(watch).filter(|watch| *watch != Watch::default());
     Ok(())
 }

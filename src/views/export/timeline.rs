@@ -59,7 +59,7 @@ impl Timeline {
         if let Some(timing) = &run.gpu_timing {
             for entry in &timing.timeline {
                 if let Some(kernel) = timing.kernels.get(entry.kernel as usize) {
-                    let lane = stream(kernel.device, entry.stream);
+                    let lane = stream(kernel.device, entry.queue.stream);
                     builder.add(lane, entry.start, entry.duration, &kernel.name);
                 }
             }
@@ -111,9 +111,19 @@ impl Builder {
     fn add_trace(&mut self, trace: &ProcessTrace, name_process: bool) {
         let owner = name_process.then(|| format!("process {}, ", trace.process.pid));
         let owner = owner.unwrap_or_default();
-        for it in &trace.activities {
-            let lane = owner.clone() + &stream(it.queue.device, it.queue.stream);
-            self.add(lane, it.start, it.duration, trace.name(it.name));
+        let launches = trace
+            .launches
+            .iter()
+            .map(|it| (it.queue, it.start, it.duration, it.kernel));
+        let transfers = trace
+            .transfers
+            .iter()
+            .map(|it| (it.queue, it.start, it.duration, it.name));
+        let mut activities = Vec::from_iter(launches.chain(transfers));
+        activities.sort_by_key(|it| it.1);
+        for (queue, start, duration, name) in activities {
+            let lane = owner.clone() + &stream(queue.device, queue.stream);
+            self.add(lane, start, duration, trace.name(name));
         }
         for call in &trace.calls {
             let lane = format!("{owner}API calls of thread {}", call.thread);
@@ -122,9 +132,14 @@ impl Builder {
     }
 
     fn add_watch(&mut self, watch: &Watch) {
-        for it in &watch.kernels {
-            if let Some(name) = watch.kernel_names.get(it.name as usize) {
-                self.add(stream(it.gpu, it.stream), it.start, it.duration, name);
+        for it in &watch.launches {
+            if let Some(name) = watch.kernel_names.get(it.kernel as usize) {
+                self.add(
+                    stream(it.queue.device, it.queue.stream),
+                    it.start,
+                    it.duration,
+                    name,
+                );
             }
         }
         for series in &watch.series {

@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use super::grid::{Cell, Column, Grid, cut};
 use super::{Layout, Speaker, device_label, values};
 use crate::catalog::{Kind, Metric, Unit};
-use crate::profile::gpu_counters::{GpuCounters, MeasuredLaunch, MeasuredProcess};
+use crate::profile::gpu::Launch;
+use crate::profile::gpu_counters::{GpuCounters, MeasuredProcess};
 use crate::views::format::printable;
 
 /// What nvprof printed for a value that it did not get.
@@ -29,23 +30,21 @@ pub struct Asked {
 }
 
 impl Asked {
-    fn covers(&self, launch: &MeasuredLaunch) -> bool {
-        launch
-            .scopes
-            .iter()
-            .any(|scope| self.scopes.contains(scope))
+    fn covers(&self, launch: &Launch) -> bool {
+        let mut scopes = launch.counters.iter().flat_map(|it| &it.scopes);
+        scopes.any(|scope| self.scopes.contains(scope))
     }
 
-    fn value(&self, launch: &MeasuredLaunch) -> Option<f64> {
-        let counter = |name: &str| launch.values.get(name).copied();
+    fn value(&self, launch: &Launch) -> Option<f64> {
+        let counter = |name: &str| launch.counter(name);
         self.metric
             .evaluate(counter)
             .filter(|_| self.covers(launch))
     }
 
     /// An Nsight name without a rollup is shown as the counter that stood in for it.
-    fn shown(&self, launch: &MeasuredLaunch) -> (&str, Unit) {
-        match self.metric.formula(|name| launch.values.contains_key(name)) {
+    fn shown(&self, launch: &Launch) -> (&str, Unit) {
+        match self.metric.formula(|name| launch.counter(name).is_some()) {
             Some(formula) if self.metric.description.is_empty() => {
                 (formula.text(), Unit::of_counter(formula.text()))
             }
@@ -58,7 +57,7 @@ impl Asked {
 pub struct Kernel<'a> {
     device: u32,
     pub symbol: &'a str,
-    pub launches: Vec<&'a MeasuredLaunch>,
+    pub launches: Vec<&'a Launch>,
 }
 
 impl Kernel<'_> {
@@ -73,7 +72,7 @@ impl Kernel<'_> {
 /// One process's counters, arranged for printing.
 pub struct Readings<'a> {
     process: &'a MeasuredProcess,
-    launches: Vec<&'a MeasuredLaunch>,
+    launches: &'a [Launch],
     pub asked: Vec<Asked>,
     /// By device, then in the order of first launch.
     pub kernels: Vec<Kernel<'a>>,
@@ -81,15 +80,12 @@ pub struct Readings<'a> {
 
 impl<'a> Readings<'a> {
     pub fn new(counters: &'a GpuCounters, process: usize) -> Self {
-        let launches = counters.launches.iter();
-        let launches: Vec<_> = launches
-            .filter(|it| it.process as usize == process)
-            .collect();
+        let process = &counters.processes[process];
         Readings {
-            process: &counters.processes[process],
+            process,
             asked: asked(counters),
-            kernels: kernels(&launches),
-            launches,
+            kernels: kernels(process),
+            launches: &process.launches,
         }
     }
 
@@ -253,14 +249,14 @@ impl<'a> Readings<'a> {
         if csv {
             grid.units(out)?;
         }
-        for launch in &self.launches {
+        for launch in self.launches {
             let fit = |text: String, width| Cell::Text(if csv { text } else { cut(&text, width) });
             let mut cells = vec![fit(
                 device_label(&self.process.devices, launch.queue.device),
                 15,
             )];
             cells.extend([launch.queue.context, launch.queue.stream].map(Cell::text));
-            cells.push(fit(layout.kernel_name(&launch.symbol), 20));
+            cells.push(fit(layout.kernel_name(self.process.symbol(launch)), 20));
             cells.extend(csv.then(|| Cell::figure(launch.correlation)));
             cells.extend(measured.iter().zip(&shown).map(|(asked, &(_, unit))| {
                 match asked.value(launch) {
@@ -316,10 +312,10 @@ fn asked(counters: &GpuCounters) -> Vec<Asked> {
     list
 }
 
-fn kernels<'a>(launches: &[&'a MeasuredLaunch]) -> Vec<Kernel<'a>> {
+fn kernels(process: &MeasuredProcess) -> Vec<Kernel<'_>> {
     let (mut kernels, mut indices) = (Vec::<Kernel>::new(), BTreeMap::new());
-    for &launch in launches {
-        let (device, symbol) = (launch.queue.device, launch.symbol.as_str());
+    for launch in &process.launches {
+        let (device, symbol) = (launch.queue.device, process.symbol(launch));
         let index = *indices.entry((device, symbol)).or_insert(kernels.len());
         if index == kernels.len() {
             kernels.push(Kernel {

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use super::grid::{Cell, Column, Grid, cut};
 use super::values::{self, GB, KB, Times};
 use super::{Layout, Names, device_label};
-use crate::profile::gpu_counters::{Activity, Memory, ProcessTrace, Work};
+use crate::profile::gpu::{Geometry, Launch};
+use crate::profile::gpu_counters::{Memory, ProcessTrace, Transfer};
 use crate::units::Nanos;
 
 const DEVICE_WIDTH: usize = 15;
@@ -16,35 +17,58 @@ DSMem: Dynamic shared memory of each block.
 SrcMemType: The kind of memory that is read or set.
 DstMemType: The kind of memory that a copy writes.";
 
-/// An activity, or without one an API call.
 struct Entry<'a> {
     start: Nanos,
     duration: Nanos,
     name: u32,
     correlation: u32,
-    activity: Option<&'a Activity>,
+    subject: Subject<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Subject<'a> {
+    Call,
+    Launch(&'a Launch),
+    Transfer(&'a Transfer),
 }
 
 fn entries<'a>(trace: &'a ProcessTrace, layout: &Layout) -> Vec<Entry<'a>> {
-    let entry = |start, duration, name, correlation, activity| Entry {
-        start,
-        duration,
-        name,
-        correlation,
-        activity,
-    };
     let mut entries = Vec::new();
+    let mut add = |start, duration, name, correlation, subject| {
+        entries.push(Entry {
+            start,
+            duration,
+            name,
+            correlation,
+            subject,
+        });
+    };
     for it in trace.calls.iter().filter(|_| layout.api_trace) {
-        entries.push(entry(it.start, it.duration, it.name, it.correlation, None));
-    }
-    for it in trace.activities.iter().filter(|_| layout.gpu_trace) {
-        entries.push(entry(
+        add(
             it.start,
             it.duration,
             it.name,
             it.correlation,
-            Some(it),
-        ));
+            Subject::Call,
+        );
+    }
+    for it in trace.launches.iter().filter(|_| layout.gpu_trace) {
+        add(
+            it.start,
+            it.duration,
+            it.kernel,
+            it.correlation,
+            Subject::Launch(it),
+        );
+    }
+    for it in trace.transfers.iter().filter(|_| layout.gpu_trace) {
+        add(
+            it.start,
+            it.duration,
+            it.name,
+            it.correlation,
+            Subject::Transfer(it),
+        );
     }
     entries.sort_by_key(|entry| entry.start);
     entries
@@ -79,14 +103,10 @@ pub fn write(
     }
     for entry in &entries {
         let mut cells = vec![starts.cell(entry.start), durations.cell(entry.duration)];
-        cells.extend(
-            entry
-                .activity
-                .map_or_else(|| blanks.clone(), |it| gpu_cells(it, trace, csv)),
-        );
+        cells.extend(gpu_cells(entry.subject, trace, csv).unwrap_or_else(|| blanks.clone()));
         let (name, id) = (names.get(entry.name), entry.correlation);
-        cells.extend(match entry.activity.map(|activity| activity.work) {
-            Some(Work::Kernel { .. }) if !csv => vec![Cell::Text(format!("{name} [{id}]"))],
+        cells.extend(match entry.subject {
+            Subject::Launch(_) if !csv => vec![Cell::Text(format!("{name} [{id}]"))],
             _ => vec![Cell::text(name), Cell::figure(id)],
         });
         grid.row(out, cells)?;
@@ -134,52 +154,47 @@ fn gpu_columns(layout: &Layout) -> Vec<Column> {
     columns
 }
 
-fn gpu_cells(activity: &Activity, trace: &ProcessTrace, csv: bool) -> Vec<Cell> {
-    let mut cells = kernel_cells(activity.work, csv);
-    cells.extend(transfer_cells(activity, csv));
-    let device = device_label(&trace.devices, activity.queue.device);
+fn gpu_cells(subject: Subject, trace: &ProcessTrace, csv: bool) -> Option<Vec<Cell>> {
+    let (mut cells, transfer, queue) = match subject {
+        Subject::Call => return None,
+        Subject::Launch(it) => (kernel_cells(it, csv), [const { Cell::Absent }; 4], it.queue),
+        Subject::Transfer(it) => {
+            let blanks = vec![Cell::Absent; if csv { 9 } else { 5 }];
+            (blanks, transfer_cells(it, csv), it.queue)
+        }
+    };
+    cells.extend(transfer);
+    let device = device_label(&trace.devices, queue.device);
     cells.push(Cell::Text(if csv {
         device
     } else {
         cut(&device, DEVICE_WIDTH)
     }));
-    cells.extend([activity.queue.context, activity.queue.stream].map(Cell::text));
-    cells
+    cells.extend([queue.context, queue.stream].map(Cell::text));
+    Some(cells)
 }
 
-fn kernel_cells(work: Work, csv: bool) -> Vec<Cell> {
-    let Work::Kernel {
-        grid,
-        block,
-        registers,
-        static_shared_bytes,
-        dynamic_shared_bytes,
-    } = work
-    else {
-        return vec![Cell::Absent; if csv { 9 } else { 5 }];
-    };
+fn kernel_cells(launch: &Launch, csv: bool) -> Vec<Cell> {
+    let Geometry { grid, block } = launch.geometry;
     let mut cells: Vec<_> = match csv {
         true => grid.into_iter().chain(block).map(Cell::figure).collect(),
         false => [grid, block]
             .map(|[x, y, z]| Cell::Figure(format!("({x} {y} {z})")))
             .into(),
     };
-    cells.push(Cell::figure(registers));
-    cells.extend([static_shared_bytes, dynamic_shared_bytes].map(|bytes| size(bytes.into(), csv)));
+    let (resources, dynamic) = (
+        launch.resources.unwrap_or_default(),
+        launch.dynamic_shared_bytes,
+    );
+    cells.push(Cell::figure(resources.registers_per_thread));
+    let fixed = resources.shared_bytes_per_block.saturating_sub(dynamic);
+    cells.extend([fixed, dynamic].map(|bytes| size(bytes.into(), csv)));
     cells
 }
 
-fn transfer_cells(activity: &Activity, csv: bool) -> [Cell; 4] {
-    let (bytes, source, destination) = match activity.work {
-        Work::Kernel { .. } => return [const { Cell::Absent }; 4],
-        Work::Copy {
-            bytes,
-            source,
-            destination,
-        } => (bytes, source, memory(destination)),
-        Work::Set { bytes, memory } => (bytes, memory, Cell::Absent),
-    };
-    let throughput = match 1e9 * bytes as f64 / activity.duration.as_f64() {
+fn transfer_cells(transfer: &Transfer, csv: bool) -> [Cell; 4] {
+    let bytes = transfer.bytes;
+    let throughput = match 1e9 * bytes as f64 / transfer.duration.as_f64() {
         rate if !rate.is_finite() => Cell::Absent,
         rate if csv => Cell::Figure(format!("{:.6}", rate / GB)),
         rate => Cell::Figure(values::throughput(rate)),
@@ -187,8 +202,8 @@ fn transfer_cells(activity: &Activity, csv: bool) -> [Cell; 4] {
     [
         size(bytes as f64, csv),
         throughput,
-        memory(source),
-        destination,
+        memory(transfer.source),
+        transfer.destination.map_or(Cell::Absent, memory),
     ]
 }
 

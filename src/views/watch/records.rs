@@ -111,10 +111,14 @@ impl Live for Records {
                 );
             }
             Event::KernelName(name) => self.kernel_names.push(self.quoted(&name)),
-            Event::Kernel(launch) => {
-                let name = &self.kernel_names[launch.name as usize];
-                let around =
-                    self.around("kernel", &device_name(Device::Gpu, launch.gpu), name, None);
+            Event::Launch(launch) => {
+                let name = &self.kernel_names[launch.kernel as usize];
+                let around = self.around(
+                    "kernel",
+                    &device_name(Device::Gpu, launch.queue.device),
+                    name,
+                    None,
+                );
                 let end = Nanos(launch.start.0.saturating_add(launch.duration.0));
                 record(
                     &mut self.line,

@@ -42,13 +42,13 @@ pub fn summary(out: &mut dyn Write, screen: Screen, watch: &Watch) -> io::Result
     let width = table.room_for_last(screen).min(WIDEST_STRIP);
     table.set_last(watch.series.iter().map(|series| strip(series, end, width)));
     table.write(out, screen)?;
-    if !watch.kernels.is_empty() {
+    if !watch.launches.is_empty() {
         let ns = watch
-            .kernels
+            .launches
             .iter()
             .map(|launch| launch.duration.as_f64())
             .sum();
-        let kernels = plural(watch.kernels.len(), "kernel run");
+        let kernels = plural(watch.launches.len(), "kernel run");
         writeln!(out, "{kernels} took {}.", Unit::Auto.duration(ns))?;
     }
     Ok(())

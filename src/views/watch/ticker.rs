@@ -122,8 +122,8 @@ impl Live for Ticker {
                 sum.add(series, it.end.since(it.start), it.value);
             }
             Event::KernelName(name) => self.kernel_names.push(name),
-            Event::Kernel(it) => {
-                *self.kernel_ns.entry(it.name).or_default() += it.duration.as_f64()
+            Event::Launch(it) => {
+                *self.kernel_ns.entry(it.kernel).or_default() += it.duration.as_f64()
             }
             Event::Warning(warning) => self.screen.warnings(out, &[warning])?,
         }

@@ -1,4 +1,4 @@
-// The state that the mock's two halves share. It is one library that stands for both the driver
+// The state that the mock's parts share. It is one library that stands for both the driver
 // and CUPTI, and that keeps the rules on which real CUPTI fails silently.
 //
 // Block b of a kernel runs SM_CYCLES_PER_BLOCK cycles: a quarter issuing at offset 0, and the rest
@@ -13,7 +13,9 @@
 #pragma once
 #include <cupti.h>
 #include <cupti_pcsampling.h>
+#include <cupti_profiler_host.h>
 
+#include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <map>
@@ -24,26 +26,38 @@
 
 constexpr uint64_t SM_CYCLES_PER_BLOCK = 1 << 20;
 
+// The callback of a function that the headers do not have yet.
+constexpr uint32_t RECAPTURE_ID = CUPTI_DRIVER_TRACE_CBID_SIZE;
+
 struct CUmod_st {
   std::string cubin;
   uint64_t crc;
+  // From 1, in the order of loading.
+  int number;
 };
 struct CUfunc_st {
   CUmodule module;
   std::string name;
+  bool patched = false, known = false;
+  unsigned required_cluster = 0;
 };
 struct Work {
   CUfunction function;
   unsigned blocks, threads;
-  // A graph's kernel is sampled only if the sampler was enabled at the graph's first launch.
-  enum { DIRECT, NEW, KNOWN, HIDDEN } standing = DIRECT;
+  // A graph's kernel is sampled only if the sampler was enabled at the graph's first launch. One in
+  // a body is sampled only once the host has launched it, and keeps the form that it had.
+  enum { DIRECT, NEW, KNOWN, HIDDEN, BODY, PATCHED_BODY } standing = DIRECT;
+  unsigned cluster = 0;
 };
-struct CUgraphNode_st : Work {};
+struct CUgraphNode_st : Work {
+  CUgraphNodeType type = CU_GRAPH_NODE_TYPE_KERNEL;
+  CUgraph inner = nullptr;
+};
 struct CUgraph_st {
   std::vector<CUgraphNode> nodes;
 };
 struct CUgraphExec_st {
-  std::vector<Work> work;
+  std::map<CUgraphNode, std::vector<Work>> work;
 };
 struct CUstream_st {
   CUgraph capture = nullptr;
@@ -55,8 +69,35 @@ uint64_t crc_of(const void* bytes, size_t size);
 void notify(CUpti_CallbackDomain domain, uint32_t id, const void* data);
 // Has the GPU run one kernel.
 void execute(Work& work, uint32_t correlation);
-// Shows the PM sampler that kernel.
+// Shows that kernel to the PM sampler, and to the range profiler.
 void count_over_time(const Work& work);
+void count_in_range(const Work& work);
+// Returns whether the image is the range profiler's.
+bool evaluate_range(CUpti_Profiler_Host_EvaluateToGpuValues_Params* p);
+void record_call(uint32_t id, uint32_t correlation);
+void record_copy(size_t bytes, uint32_t correlation);
+
+inline CUctx_st context;
+inline std::atomic<uint32_t> correlations;
+// The stream whose kernel runs until the next launch of `other`.
+inline std::atomic<CUstream> spinning;
+
+// Runs `body` between the two callbacks of a call.
+template <class Params, class Body>
+CUresult traced(uint32_t id, Params params, const char* symbol, Body body) {
+  CUresult result = CUDA_SUCCESS;
+  CUpti_CallbackData data{CUPTI_API_ENTER, "", &params, &result, symbol, &context, 1, nullptr, ++correlations};
+  notify(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+  body(data.correlationId);
+  record_call(id, data.correlationId);
+  data.callbackSite = CUPTI_API_EXIT;
+  notify(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+  return result;
+}
+#define TRACED(name, body, ...) \
+  return traced(CUPTI_DRIVER_TRACE_CBID_##name, name##_params{__VA_ARGS__}, symbol, [&](uint32_t correlation) { body; })
+#define GIVE(place, value) return *place = value, CUDA_SUCCESS
+inline const char* const symbol = nullptr;
 
 inline long setting(const char* name) { return getenv(name) ? atol(getenv(name)) : -1; }
 

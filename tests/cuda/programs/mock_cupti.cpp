@@ -1,4 +1,4 @@
-// CUPTI's half of the mock.
+// The mock's CUPTI: callbacks, activity records, PC sampling and SASS metrics.
 #include <cupti_profiler_target.h>
 #include <cupti_sass_metrics.h>
 #include <cupti_target.h>
@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "mock.h"
 
@@ -18,13 +19,12 @@ struct State {
   std::recursive_mutex lock;
   CUpti_CallbackFunc subscriber;
   std::set<std::pair<int, uint32_t>> enabled;
-  std::set<int> domains;
   long launches;
 
   CUpti_BuffersCallbackRequestFunc request;
   CUpti_BuffersCallbackCompleteFunc complete;
   CUpti_TimestampCallbackFunc clock;
-  bool tracing;
+  std::set<int> kinds;
   std::vector<CUpti_ActivityKernel9> records;
 
   bool sampler_enabled, switchable, sampling, overflowed, stopped_safely;
@@ -80,27 +80,67 @@ void notify(CUpti_CallbackDomain domain, uint32_t id, const void* data) {
   if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) the.counting = false;
 }
 
+// Patches a kernel as CUPTI does, and ends the program where that would.
+static void patch(const Work& work) {
+  static thread_local bool had_turn;
+  CUfunction function = work.function;
+  auto die = [](const char* reason) { fprintf(stderr, "%s\n", reason), _exit(70); };
+  if (work.standing == Work::BODY && function->patched) die("illegal instruction in a body");
+  if (function->required_cluster && function->required_cluster != work.cluster) die("invalid cluster size");
+  if (!the.counting || work.standing >= Work::BODY) return;
+  bool patches = the.enabled.count({CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_PROFILED});
+  if (!patches && std::exchange(had_turn, true)) return;
+  if (spinning && !function->patched) die("deadlock");
+  if (work.standing != Work::DIRECT && work.cluster != function->required_cluster) die("illegal instruction without clusters");
+  function->patched = true;
+}
+
+// A record of a microsecond, in room that would hold a kernel's.
+template <class Record>
+static Record& add_record(CUpti_ActivityKind kind, uint32_t correlation) {
+  if (the.records.size() == 1000) cuptiActivityFlushAll(0);
+  auto& record = reinterpret_cast<Record&>(the.records.emplace_back());
+  record.kind = kind, record.correlationId = correlation;
+  record.start = the.clock(), record.end = record.start + 1000;
+  return record;
+}
+
 void execute(Work& work, uint32_t correlation) {
   std::lock_guard guard(the.lock);
+  if (work.standing == Work::NEW) work.standing = the.sampler_enabled ? Work::KNOWN : Work::HIDDEN;
+  work.function->known |= the.sampler_enabled && work.standing < Work::HIDDEN;
+  patch(work);
+  if (work.function->name == "other") spinning = nullptr;
   long launch = the.launches++;
   count_over_time(work);
-  if (work.standing == Work::NEW) work.standing = the.sampler_enabled ? Work::KNOWN : Work::HIDDEN;
-  bool seen = work.standing != Work::HIDDEN && launch != setting("MOCK_UNSAMPLED");
+  count_in_range(work);
+  bool in_body = work.standing >= Work::BODY;
+  bool seen = (in_body ? work.function->known : work.standing != Work::HIDDEN) && launch != setting("MOCK_UNSAMPLED");
   if (the.sampling && seen) the.samples[work.function] += work.blocks * SM_CYCLES_PER_BLOCK >> the.period;
   the.overflowed |= the.sampling && launch == setting("MOCK_OVERFLOW");
-  bool patched = launch == 0 || the.domains.count(CUPTI_CB_DOMAIN_RESOURCE);
-  if (the.counting && patched && !the.tracing) the.warps[work.function] += work.blocks * work.threads / 32;
-  if (!the.tracing || launch == setting("MOCK_DROP_RECORD")) return;
-  CUpti_ActivityKernel9 record{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
-  record.start = the.clock();
+  bool tracing = the.kinds.count(CUPTI_ACTIVITY_KIND_KERNEL) || the.kinds.count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+  if (the.counting && work.function->patched && !tracing) the.warps[work.function] += work.blocks * work.threads / 32;
+  if (!tracing || launch == setting("MOCK_DROP_RECORD")) return;
+  auto& record = add_record<CUpti_ActivityKernel9>(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, in_body ? 0 : correlation);
   record.end = record.start + std::max(1000L, setting("MOCK_LAUNCH_NS"));
   if (setting("MOCK_FAULT") == 1) record.start = record.end = 0;
   record.gridX = work.blocks, record.blockX = work.threads;
   record.gridY = record.gridZ = record.blockY = record.blockZ = 1;
-  record.correlationId = correlation;
+  record.registersPerThread = 24, record.staticSharedMemory = 128;
   record.name = work.function->name.c_str();
-  the.records.push_back(record);
-  if (the.records.size() == 1000) cuptiActivityFlushAll(0);
+}
+
+void record_call(uint32_t id, uint32_t correlation) {
+  std::lock_guard guard(the.lock);
+  if (the.kinds.count(CUPTI_ACTIVITY_KIND_DRIVER)) add_record<CUpti_ActivityAPI>(CUPTI_ACTIVITY_KIND_DRIVER, correlation).cbid = id;
+}
+
+void record_copy(size_t bytes, uint32_t correlation) {
+  std::lock_guard guard(the.lock);
+  if (!the.kinds.count(CUPTI_ACTIVITY_KIND_MEMCPY)) return;
+  auto& record = add_record<CUpti_ActivityMemcpy5>(CUPTI_ACTIVITY_KIND_MEMCPY, correlation);
+  record.bytes = bytes, record.copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD;
+  record.srcKind = CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE, record.dstKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
 }
 
 bool mock_has_overflowed() {
@@ -132,7 +172,7 @@ MOCK(cuptiGetVersion, (uint32_t* version), *version = CUPTI_API_VERSION)
 MOCK(cuptiSubscribe, (CUpti_SubscriberHandle*, CUpti_CallbackFunc callback, void*), the.subscriber = callback)
 MOCK(cuptiEnableCallback, (uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, uint32_t id),
      if (on) the.enabled.insert({domain, id}); else the.enabled.erase({domain, id}))
-MOCK(cuptiEnableDomain, (uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain domain), the.domains.insert(domain);
+MOCK(cuptiEnableDomain, (uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain domain),
      for (uint32_t id = 0; id < CUPTI_DRIVER_TRACE_CBID_SIZE; id++) the.enabled.insert({domain, id}))
 MOCK(cuptiGetDeviceId, (CUcontext, uint32_t* device), *device = 0)
 MOCK(cuptiGetCubinCrc, (CUpti_GetCubinCrcParams* p), p->cubinCrc = crc_of(p->cubin, p->cubinSize))
@@ -142,15 +182,17 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t id, const char**
   if (id == CUPTI_DRIVER_TRACE_CBID_##function) return *name = #function, CUPTI_SUCCESS;
   NAMED(cuCtxSynchronize) NAMED(cuProfilerStart) NAMED(cuProfilerStop) NAMED(cuModuleLoad) NAMED(cuModuleUnload)
   NAMED(cuLaunchKernel) NAMED(cuStreamBeginCapture_v2) NAMED(cuStreamEndCapture)
-  NAMED(cuGraphInstantiateWithFlags) NAMED(cuGraphLaunch) NAMED(cuMemAlloc_v2)
+  NAMED(cuGraphInstantiateWithFlags) NAMED(cuGraphLaunch) NAMED(cuMemAlloc_v2) NAMED(cuMemcpyHtoD_v2)
+  NAMED(cuGraphAddNode_v2) NAMED(cuGraphExecNodeSetParams) NAMED(cuGraphExecChildGraphNodeSetParams)
+  if (id == RECAPTURE_ID) return *name = "cuStreamBeginRecaptureToGraph", CUPTI_SUCCESS;
   return CUPTI_ERROR_INVALID_PARAMETER;
 }
 
 MOCK(cuptiActivityRegisterCallbacks, (CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCallbackCompleteFunc complete),
      the.request = request, the.complete = complete)
 MOCK(cuptiActivityRegisterTimestampCallback, (CUpti_TimestampCallbackFunc clock), the.clock = clock)
-MOCK(cuptiActivityEnable, (CUpti_ActivityKind), the.tracing = true)
-MOCK(cuptiActivityDisable, (CUpti_ActivityKind), the.tracing = false)
+MOCK(cuptiActivityEnable, (CUpti_ActivityKind kind), the.kinds.insert(kind))
+MOCK(cuptiActivityDisable, (CUpti_ActivityKind kind), the.kinds.erase(kind))
 MOCK(cuptiActivityGetNumDroppedRecords, (CUcontext, uint32_t, size_t* dropped), *dropped = 0)
 MOCK(cuptiActivityFlushAll, (uint32_t), {
   uint8_t* buffer;

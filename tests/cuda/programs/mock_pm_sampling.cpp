@@ -5,7 +5,6 @@
 //   - the samples that wait when the image gets full lose their timestamps
 // MOCK_OVERFLOW_SAMPLE=n makes the hardware's buffer overflow at sample n, which ends sampling.
 #include <cupti_pmsampling.h>
-#include <cupti_profiler_host.h>
 #include <time.h>
 
 #include "mock.h"
@@ -92,4 +91,4 @@ MOCK(cuptiProfilerHostGetConfigImage, (CUpti_Profiler_Host_GetConfigImage_Params
 MOCK(cuptiProfilerHostGetNumOfPasses, (CUpti_Profiler_Host_GetNumOfPasses_Params* p), p->numOfPasses = 1)
 MOCK(cuptiProfilerHostGetMetricProperties, (CUpti_Profiler_Host_GetMetricProperties_Params* p), p->pDimUnit = "warp")
 MOCK(cuptiProfilerHostEvaluateToGpuValues, (CUpti_Profiler_Host_EvaluateToGpuValues_Params* p),
-     std::fill_n(p->pMetricValues, p->numMetrics, the.image.at(p->rangeIndex).value))
+     if (!evaluate_range(p)) std::fill_n(p->pMetricValues, p->numMetrics, the.image.at(p->rangeIndex).value))

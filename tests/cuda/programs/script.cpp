@@ -17,6 +17,9 @@
 
 extern "C" CUresult cuProfilerStart();
 extern "C" CUresult cuProfilerStop();
+extern "C" CUresult cuStreamBeginRecaptureToGraph(CUstream);
+void mock_use_clusters(unsigned);
+void mock_spin(CUstream);
 bool mock_has_overflowed();
 bool mock_reports_every_call();
 bool mock_stopped_safely();
@@ -28,17 +31,19 @@ static std::vector<std::string> cubins;
 static size_t module;
 static CUstream stream;
 static CUgraphExec executable;
+static CUgraphNode first_node;
 static nvtxRangeId_t range;
 
-static void launch(const std::string& name) {
+static CUfunction find(const std::string& name) {
   static std::mutex lock;
   static std::map<std::pair<CUmodule, std::string>, CUfunction> functions;
-  lock.lock();
+  std::lock_guard guard(lock);
   CUfunction& function = functions[{modules[module], name}];
   if (!function) cuModuleGetFunction(&function, modules[module], name.c_str());
-  lock.unlock();
-  cuLaunchKernel(function, 4, 1, 1, 64, 1, 1, 0, stream, nullptr, nullptr);
+  return function;
 }
+
+static void launch(const std::string& name) { cuLaunchKernel(find(name), 4, 1, 1, 64, 1, 1, 0, stream, nullptr, nullptr); }
 
 static void in_threads(const std::string& kernel) {
   std::vector<std::thread> all;
@@ -54,10 +59,34 @@ static void push_registered(const std::string& name) {
   nvtxDomainRangePushEx(domain, &attributes);
 }
 
-static void end_capture() {
+static CUgraph end_capture() {
   CUgraph graph;
   cuStreamEndCapture(stream, &graph);
+  return graph;
+}
+
+// A graph of one node, which holds what was captured.
+static CUgraph around(CUgraphNodeType type) {
+  CUgraph graph;
+  CUgraphNodeParams params{type};
+  params.graph.graph = end_capture();
+  cuGraphCreate(&graph, 0);
+  cuGraphAddNode(&first_node, graph, nullptr, nullptr, 0, &params);
+  return graph;
+}
+
+static void instantiate(CUgraph graph) {
+  size_t count;
+  CUgraphNode nodes[16];
+  cuGraphGetNodes(graph, nodes, &count);
+  first_node = nodes[0];
   cuGraphInstantiate(&executable, graph, 0);
+}
+
+static void set_node(const std::string& kernel) {
+  CUgraphNodeParams params{CU_GRAPH_NODE_TYPE_KERNEL};
+  params.kernel = {nullptr, 4, 1, 1, 64, 1, 1, 0, nullptr, nullptr, CUkernel(find(kernel))};
+  cuGraphExecNodeSetParams(executable, first_node, &params);
 }
 
 static void print_memory() {
@@ -87,7 +116,17 @@ static void act(const std::string& verb, const std::string& object) {
   else if (verb == "reset") cuDevicePrimaryCtxReset(0), cuDevicePrimaryCtxRetain(nullptr, 0);
   else if (verb == "threads") in_threads(object);
   else if (verb == "capture") cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
-  else if (verb == "instantiate") end_capture();
+  else if (verb == "recapture") cuStreamBeginRecaptureToGraph(stream);
+  else if (verb == "instantiate") instantiate(end_capture());
+  else if (verb == "nest") instantiate(around(CU_GRAPH_NODE_TYPE_GRAPH));
+  else if (verb == "loop") instantiate(around(CU_GRAPH_NODE_TYPE_CONDITIONAL));
+  else if (verb == "set-child") cuGraphExecChildGraphNodeSetParams(executable, first_node, end_capture());
+  else if (verb == "set-node") set_node(object);
+  else if (verb == "cluster") mock_use_clusters(stoi(object));
+  else if (verb == "spin") launch(object), mock_spin(stream);
+  else if (verb == "new-stream") cuStreamCreate(&stream, 0);
+  else if (verb == "legacy") cuLaunch(find(object));
+  else if (verb == "copy") cuMemcpyHtoD(0, nullptr, 4096);
   else if (verb == "graph") cuGraphLaunch(executable, stream);
   else if (verb == "start") cuProfilerStart();
   else if (verb == "stop") cuProfilerStop();

@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::ffi::c_char;
 
-use crate::callbacks::{CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API};
 use crate::cupti::{self, bindings};
-use crate::recording::gpu_counters::{Memory, Queue, Work};
+use crate::recording::gpu::{Geometry, Launch, Queue, Resources};
+use crate::recording::gpu_counters::{ApiCall, Memory, Transfer};
+use crate::subscription::{self, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API};
+use crate::units::Nanos;
 
 bindings! {
     library CUPTI, headers ["cupti.h"];
@@ -52,7 +54,6 @@ bindings! {
             correlationId: u32,
         }
     }
-    functions { cuptiGetCallbackName(domain: u32, id: u32, name: *mut *const c_char); }
 }
 
 /// By `CUpti_ActivityMemcpyKind`.
@@ -70,24 +71,12 @@ const COPIES: [&str; 11] = [
     "[CUDA memcpy PtoP]",
 ];
 
-/// Times are on the monotonic clock, and 0 where CUPTI has none.
-pub struct Record<'a> {
-    pub start: u64,
-    pub end: u64,
-    pub correlation: u32,
-    pub subject: Subject<'a>,
-}
-
-pub enum Subject<'a> {
-    Gpu {
-        name: Cow<'a, str>,
-        queue: Queue,
-        work: Work,
-    },
-    Call {
-        function: Function,
-        thread: u32,
-    },
+/// The number of its name is left at 0. Times are on the monotonic clock, and 0 if CUPTI has none.
+pub enum Record<'a> {
+    /// With the kernel's mangled name.
+    Launch(Cow<'a, str>, Launch),
+    Transfer(&'static str, Transfer),
+    Call(Function, ApiCall),
 }
 
 /// A function of the runtime or the driver.
@@ -100,14 +89,9 @@ pub struct Function {
 impl Function {
     /// As the program's source has it: `cudaMemcpy` for CUPTI's `cudaMemcpy_ptds_v7000`.
     pub fn name(self) -> String {
-        let mut name = std::ptr::null();
-        // SAFETY: the pointer is valid for the call, and gets a static string.
-        let name = unsafe {
-            cuptiGetCallbackName(self.domain, self.id, &mut name).map(|()| cupti::text(name))
-        };
-        match name {
-            Ok(name) => name.split('_').next().unwrap_or_default().to_owned(),
-            Err(_) => format!("API function {}", self.id),
+        match subscription::function_name(self.domain, self.id) {
+            Some(name) => name.split('_').next().unwrap_or_default().to_owned(),
+            None => format!("API function {}", self.id),
         }
     }
 }
@@ -115,20 +99,20 @@ impl Function {
 /// # Safety
 ///
 /// `record` is one of CUPTI's, and lives for `'a`.
-pub unsafe fn decode<'a>(record: *const u32) -> Option<Record<'a>> {
+pub(super) unsafe fn decode<'a>(record: *const u32) -> Option<Record<'a>> {
     // SAFETY: a record starts with its kind, which decides its type.
     unsafe {
         Some(match *record {
             CUPTI_ACTIVITY_KIND_KERNEL | CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => {
                 let record = &*record.cast::<CUpti_ActivityKernel9>();
-                kernel(record, cupti::text(record.name))
+                Record::Launch(cupti::text(record.name), launch(record))
             }
-            CUPTI_ACTIVITY_KIND_MEMCPY => copy(&*record.cast()),
+            CUPTI_ACTIVITY_KIND_MEMCPY => copy(&*record.cast(), None),
             // It differs from other copies only in where its correlation id is.
-            CUPTI_ACTIVITY_KIND_MEMCPY2 => Record {
-                correlation: (*record.cast::<CUpti_ActivityMemcpyPtoP4>()).correlationId,
-                ..copy(&*record.cast())
-            },
+            CUPTI_ACTIVITY_KIND_MEMCPY2 => {
+                let correlation = (*record.cast::<CUpti_ActivityMemcpyPtoP4>()).correlationId;
+                copy(&*record.cast(), Some(correlation))
+            }
             CUPTI_ACTIVITY_KIND_MEMSET => set(&*record.cast()),
             CUPTI_ACTIVITY_KIND_RUNTIME => call(&*record.cast(), CUPTI_CB_DOMAIN_RUNTIME_API),
             CUPTI_ACTIVITY_KIND_DRIVER => call(&*record.cast(), CUPTI_CB_DOMAIN_DRIVER_API),
@@ -137,65 +121,88 @@ pub unsafe fn decode<'a>(record: *const u32) -> Option<Record<'a>> {
     }
 }
 
-/// The fields that all the GPU's records have, under the same names and at different offsets.
-macro_rules! on_gpu {
-    ($record:ident, $name:expr, $work:expr) => {
-        Record {
-            start: $record.start,
-            end: $record.end,
-            correlation: $record.correlationId,
-            subject: Subject::Gpu {
-                name: $name,
-                queue: Queue {
-                    device: $record.deviceId,
-                    context: $record.contextId,
-                    stream: $record.streamId,
-                },
-                work: $work,
-            },
+/// The start and the duration.
+fn times(start: u64, end: u64) -> (Nanos, Nanos) {
+    match start == 0 || end < start {
+        true => (Nanos(0), Nanos(0)),
+        false => (Nanos(start), Nanos(end - start)),
+    }
+}
+
+/// All the GPU's records have these fields, at different offsets.
+macro_rules! queue {
+    ($record:ident) => {
+        Queue {
+            device: $record.deviceId,
+            context: $record.contextId,
+            stream: $record.streamId,
         }
     };
 }
 
-fn kernel<'a>(record: &CUpti_ActivityKernel9, name: Cow<'a, str>) -> Record<'a> {
-    let work = Work::Kernel {
-        grid: [record.gridX, record.gridY, record.gridZ],
-        block: [record.blockX, record.blockY, record.blockZ],
-        registers: record.registersPerThread.into(),
-        static_shared_bytes: record.staticSharedMemory,
+fn launch(record: &CUpti_ActivityKernel9) -> Launch {
+    let (start, duration) = times(record.start, record.end);
+    Launch {
+        kernel: 0,
+        geometry: Geometry {
+            grid: [record.gridX, record.gridY, record.gridZ],
+            block: [record.blockX, record.blockY, record.blockZ],
+        },
+        resources: Some(Resources {
+            registers_per_thread: record.registersPerThread.into(),
+            shared_bytes_per_block: record.staticSharedMemory + record.dynamicSharedMemory,
+            local_bytes_per_thread: record.localMemoryPerThread,
+        }),
         dynamic_shared_bytes: record.dynamicSharedMemory,
-    };
-    on_gpu!(record, name, work)
+        queue: queue!(record),
+        correlation: record.correlationId,
+        start,
+        duration,
+        counters: None,
+    }
 }
 
-fn copy(record: &CUpti_ActivityMemcpy5) -> Record<'static> {
-    let name = *COPIES
-        .get(usize::from(record.copyKind))
-        .unwrap_or(&COPIES[0]);
-    let work = Work::Copy {
+fn copy(record: &CUpti_ActivityMemcpy5, correlation: Option<u32>) -> Record<'static> {
+    let (start, duration) = times(record.start, record.end);
+    let transfer = Transfer {
+        name: 0,
+        start,
+        duration,
+        queue: queue!(record),
+        correlation: correlation.unwrap_or(record.correlationId),
         bytes: record.bytes,
         source: memory(record.srcKind.into()),
-        destination: memory(record.dstKind.into()),
+        destination: Some(memory(record.dstKind.into())),
     };
-    on_gpu!(record, name.into(), work)
+    let name = COPIES.get(usize::from(record.copyKind));
+    Record::Transfer(name.unwrap_or(&COPIES[0]), transfer)
 }
 
 fn set(record: &CUpti_ActivityMemset4) -> Record<'static> {
-    let (bytes, memory) = (record.bytes, memory(record.memoryKind));
-    on_gpu!(record, "[CUDA memset]".into(), Work::Set { bytes, memory })
+    let (start, duration) = times(record.start, record.end);
+    let transfer = Transfer {
+        name: 0,
+        start,
+        duration,
+        queue: queue!(record),
+        correlation: record.correlationId,
+        bytes: record.bytes,
+        source: memory(record.memoryKind),
+        destination: None,
+    };
+    Record::Transfer("[CUDA memset]", transfer)
 }
 
 fn call(record: &CUpti_ActivityAPI, domain: u32) -> Record<'static> {
-    let (id, thread) = (record.cbid, record.threadId);
-    Record {
-        start: record.start,
-        end: record.end,
+    let ((start, duration), id) = (times(record.start, record.end), record.cbid);
+    let call = ApiCall {
+        name: 0,
+        start,
+        duration,
+        thread: record.threadId,
         correlation: record.correlationId,
-        subject: Subject::Call {
-            function: Function { domain, id },
-            thread,
-        },
-    }
+    };
+    Record::Call(Function { domain, id }, call)
 }
 
 fn memory(kind: u16) -> Memory {

@@ -3,17 +3,19 @@
 use std::collections::HashMap;
 use std::mem::take;
 
-use super::records::{Function, Record, Subject};
+use crate::activity::{Function, Record};
 use crate::driver;
+use crate::launch::cubins;
 use crate::recording::frames::FrameWriter;
+use crate::recording::gpu::Launch;
 use crate::recording::gpu_counters::{
-    Activity, ApiCall, CudaProcess, Detail, Request, Total, TraceFrame,
+    ApiCall, CudaProcess, Detail, Request, Total, TraceFrame, Transfer,
 };
 use crate::session::Session;
 use crate::units::Nanos;
 use crate::warning::Warning;
 
-pub struct Ledger {
+pub struct TraceWriter {
     session: &'static Session,
     request: Request,
     file: FrameWriter<TraceFrame>,
@@ -25,13 +27,14 @@ pub struct Ledger {
     /// The rest is what has come since the last save.
     frames: Vec<TraceFrame>,
     totals: HashMap<(Option<u32>, u32), Total>,
-    activities: Vec<Activity>,
+    launches: Vec<Launch>,
+    transfers: Vec<Transfer>,
     calls: Vec<ApiCall>,
 }
 
-impl Ledger {
+impl TraceWriter {
     pub fn new(session: &'static Session, request: Request) -> Result<Self, Warning> {
-        let mut ledger = Ledger {
+        let mut writer = TraceWriter {
             session,
             request,
             file: session.writer()?,
@@ -41,11 +44,12 @@ impl Ledger {
             lost: 0,
             frames: vec![TraceFrame::Process(CudaProcess::current())],
             totals: HashMap::new(),
-            activities: Vec::new(),
+            launches: Vec::new(),
+            transfers: Vec::new(),
             calls: Vec::new(),
         };
-        ledger.save();
-        Ok(ledger)
+        writer.save();
+        Ok(writer)
     }
 
     pub fn name_device(&mut self, index: u32) {
@@ -54,41 +58,43 @@ impl Ledger {
             .extend(name.map(|name| TraceFrame::Device { index, name }));
     }
 
-    pub fn add(&mut self, record: Record) {
-        if record.start == 0 || record.end < record.start {
-            self.lost += u64::from(matches!(record.subject, Subject::Gpu { .. }));
-            return;
-        }
-        let start = Nanos(record.start);
-        let (duration, correlation) = (Nanos(record.end - record.start), record.correlation);
-        match record.subject {
-            Subject::Gpu { name, queue, work } => {
-                let name = self.intern(&name);
-                self.count(name, Some(queue.device), duration);
-                if self.request.gpu == Detail::Each {
-                    self.activities.push(Activity {
-                        name,
-                        start,
-                        duration,
-                        queue,
-                        correlation,
-                        work,
-                    });
-                }
+    pub fn receive(&mut self, records: &mut dyn Iterator<Item = Record>) {
+        records.for_each(|record| self.add(record));
+        self.save();
+    }
+
+    fn add(&mut self, record: Record) {
+        let each = self.request.gpu == Detail::Each;
+        match record {
+            Record::Launch(_, Launch { start, .. })
+            | Record::Transfer(_, Transfer { start, .. })
+                if start == Nanos(0) =>
+            {
+                self.lost += 1
             }
-            Subject::Call { .. } if start >= self.calls_end => {}
-            Subject::Call { function, thread } => {
-                let name = self.intern_function(function);
-                self.count(name, None, duration);
-                if self.request.runtime_calls.max(self.request.driver_calls) == Detail::Each {
-                    self.calls.push(ApiCall {
-                        name,
-                        start,
-                        duration,
-                        thread,
-                        correlation,
-                    });
+            Record::Launch(symbol, mut launch) => {
+                if !self.names.contains_key(&*symbol) {
+                    cubins::defining(&symbol, None).inspect(|it| it.note_wanted_kernel(&symbol));
                 }
+                launch.kernel = self.intern(&symbol);
+                self.count(launch.kernel, Some(launch.queue.device), launch.duration);
+                self.launches.extend(each.then_some(launch));
+            }
+            Record::Transfer(name, mut transfer) => {
+                transfer.name = self.intern(name);
+                self.count(
+                    transfer.name,
+                    Some(transfer.queue.device),
+                    transfer.duration,
+                );
+                self.transfers.extend(each.then_some(transfer));
+            }
+            Record::Call(_, call) if call.start == Nanos(0) || call.start >= self.calls_end => {}
+            Record::Call(function, mut call) => {
+                call.name = self.intern_function(function);
+                self.count(call.name, None, call.duration);
+                let detail = self.request.runtime_calls.max(self.request.driver_calls);
+                self.calls.extend((detail == Detail::Each).then_some(call));
             }
         }
     }
@@ -129,13 +135,14 @@ impl Ledger {
         self.calls_end = crate::process::now();
     }
 
-    pub fn save(&mut self) {
+    fn save(&mut self) {
         let mut frames = take(&mut self.frames);
         if !self.totals.is_empty() {
             frames.push(TraceFrame::Totals(
                 self.totals.drain().map(|(_, total)| total).collect(),
             ));
-            frames.push(TraceFrame::Activities(take(&mut self.activities)));
+            frames.push(TraceFrame::Launches(take(&mut self.launches)));
+            frames.push(TraceFrame::Transfers(take(&mut self.transfers)));
             frames.push(TraceFrame::Calls(take(&mut self.calls)));
         }
         let pushed = frames.iter().try_for_each(|frame| self.file.push(frame));

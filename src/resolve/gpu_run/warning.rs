@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::warning::Warning;
 
-pub enum Doubt {
+pub enum GpuRunWarning {
     /// This many processes ended without saying that they had written everything.
     TailLost(usize),
     /// This share of the kernels' time has no samples.
@@ -17,10 +17,10 @@ pub enum Doubt {
     NothingSelected,
 }
 
-impl From<Doubt> for Warning {
-    fn from(doubt: Doubt) -> Self {
-        match doubt {
-            Doubt::TailLost(processes) => Warning::new(
+impl From<GpuRunWarning> for Warning {
+    fn from(warning: GpuRunWarning) -> Self {
+        match warning {
+            GpuRunWarning::TailLost(processes) => Warning::new(
                 "gpu-tail-lost",
                 format!(
                     "The last launches of {processes} process(es) are missing: it was killed, \
@@ -28,21 +28,22 @@ impl From<Doubt> for Warning {
                      the program wait for its kernels and exit."
                 ),
             ),
-            Doubt::Unsampled(share) => Warning::new(
+            GpuRunWarning::Unsampled(share) => Warning::new(
                 "gpu-partly-sampled",
                 format!(
                     "{:.0}% of the kernels' time has no samples, because the sampler overflowed, \
-                     failed or was taken. A kernel's costs are scaled up from its other launches.",
+                     failed or was taken, or cannot see into a conditional graph. A kernel's costs \
+                     are scaled up from its other launches, if any were sampled.",
                     share * 100.0
                 ),
             ),
-            Doubt::Silent => Warning::new(
+            GpuRunWarning::Silent => Warning::new(
                 "gpu-no-samples",
                 "Kernels ran, but CUPTI gave no samples of them, so they have durations and no \
                  costs. CUPTI may be too old for the driver: set CYCLEMAP_CUPTI to one of the \
                  CUDA version that nvidia-smi shows.",
             ),
-            Doubt::SilentKernels(names) => Warning::new(
+            GpuRunWarning::SilentKernels(names) => Warning::new(
                 "gpu-no-samples",
                 format!(
                     "CUPTI gave no samples of {} kernel(s), such as {:.80}, so they have durations \
@@ -52,7 +53,7 @@ impl From<Doubt> for Warning {
                     names.first().map_or("", String::as_str)
                 ),
             ),
-            Doubt::NominalClock(gigahertz) => Warning::new(
+            GpuRunWarning::NominalClock(gigahertz) => Warning::new(
                 "gpu-clock-nominal",
                 format!(
                     "The SM clock could not be read, so the nominal {gigahertz:.2} GHz is used. \
@@ -60,7 +61,7 @@ impl From<Doubt> for Warning {
                      that nvidia-smi works here: it uses the same library, libnvidia-ml.so.1."
                 ),
             ),
-            Doubt::NothingSelected => Warning::new(
+            GpuRunWarning::NothingSelected => Warning::new(
                 "no-launch-selected",
                 "The program launched kernels, but none was observed. Check --kernels, --nvtx, \
                  --launch-skip and --delay, and where the program calls cudaProfilerStart.",

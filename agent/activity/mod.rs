@@ -1,57 +1,28 @@
 //! CUPTI's activity records: lends it buffers, and hands each record on as they come back.
 
-use std::ffi::c_char;
+mod records;
+
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::cupti::{self, Error, bindings};
 use crate::driver::Handle;
 use crate::process;
+pub use records::*;
 
 type Requested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 type Completed = unsafe extern "C" fn(Handle, u32, *mut u8, usize, usize);
 
 bindings! {
     library CUPTI, headers ["cupti.h"];
-    constants {
-        CUPTI_ACTIVITY_FLAG_FLUSH_FORCED: u32 = 1;
-        CUPTI_ACTIVITY_KIND_KERNEL: u32 = 3;
-        CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: u32 = 10;
-    }
-    prefixes {
-        CUpti_Activity { kind: u32 }
-        // Later versions of the record only add fields.
-        CUpti_ActivityKernel9 {
-            kind: u32,
-            cacheConfig: u8,
-            sharedMemoryConfig: u8,
-            registersPerThread: u16,
-            partitionedGlobalCacheRequested: u32,
-            partitionedGlobalCacheExecuted: u32,
-            start: u64,
-            end: u64,
-            completed: u64,
-            deviceId: u32,
-            contextId: u32,
-            streamId: u32,
-            gridX: u32, gridY: u32, gridZ: u32,
-            blockX: u32, blockY: u32, blockZ: u32,
-            staticSharedMemory: u32,
-            dynamicSharedMemory: u32,
-            localMemoryPerThread: u32,
-            localMemoryTotal: u32,
-            correlationId: u32,
-            gridId: i64,
-            name: *const c_char,
-        }
-    }
+    constants { CUPTI_ACTIVITY_FLAG_FLUSH_FORCED: u32 = 1; }
     functions {
         cuptiActivityRegisterCallbacks(requested: Requested, completed: Completed);
         cuptiActivityRegisterTimestampCallback(clock: extern "C" fn() -> u64);
         cuptiActivityEnable(kind: u32);
         cuptiActivityDisable(kind: u32);
         cuptiActivityFlushAll(flags: u32);
-        cuptiActivityGetNextRecord(buffer: *mut u8, valid: usize, record: *mut *const CUpti_Activity);
+        cuptiActivityGetNextRecord(buffer: *mut u8, valid: usize, record: *mut *const u32);
         cuptiActivityGetNumDroppedRecords(context: Handle, stream: u32, dropped: *mut usize);
     }
 }
@@ -59,8 +30,8 @@ bindings! {
 /// About 5,000 kernels.
 const BUFFER_BYTES: usize = 1 << 20;
 
-/// Gets the records of one buffer, on any thread. Each is the start of a record of its kind.
-type Sink = Box<dyn Fn(&mut dyn Iterator<Item = *const CUpti_Activity>) + Send + Sync>;
+/// Gets the records of one buffer, on any thread.
+type Sink = Box<dyn Fn(&mut dyn Iterator<Item = Record>) + Send + Sync>;
 
 static SINK: OnceLock<Sink> = OnceLock::new();
 static DROPPED: AtomicU64 = AtomicU64::new(0);
@@ -103,20 +74,6 @@ pub fn flush(forced: bool) -> Result<(), Error> {
     }
 }
 
-/// The record as a kernel's, if it is one.
-///
-/// # Safety
-///
-/// `record` is the start of a record that outlives the result.
-pub unsafe fn as_kernel<'a>(record: *const CUpti_Activity) -> Option<&'a CUpti_ActivityKernel9> {
-    let kinds = [
-        CUPTI_ACTIVITY_KIND_KERNEL,
-        CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
-    ];
-    // SAFETY: the caller vouches for the pointer, and the kind tells the type.
-    unsafe { kinds.contains(&(*record).kind).then(|| &*record.cast()) }
-}
-
 /// How many records CUPTI has had no room for.
 pub fn dropped() -> u64 {
     DROPPED.load(Ordering::Relaxed)
@@ -139,12 +96,12 @@ unsafe extern "C" fn completed(
 ) {
     process::shielded(|| {
         let (mut record, mut dropped) = (std::ptr::null(), 0);
-        let mut records = std::iter::from_fn(|| {
-            // SAFETY: `valid` bytes of the buffer hold records, and `record` is null or one of them.
-            unsafe { cuptiActivityGetNextRecord(buffer, valid, &mut record) }.ok()?;
-            Some(record)
+        // SAFETY: `valid` bytes of the buffer hold records, and `record` is null or one of them.
+        let records = std::iter::from_fn(|| unsafe {
+            cuptiActivityGetNextRecord(buffer, valid, &mut record).ok()?;
+            Some(decode(record))
         });
-        SINK.get().inspect(|sink| sink(&mut records));
+        SINK.get().inspect(|sink| sink(&mut records.flatten()));
         // SAFETY: the pointer is valid for the call.
         let _ = unsafe { cuptiActivityGetNumDroppedRecords(context, stream, &mut dropped) };
         DROPPED.fetch_add(dropped as u64, Ordering::Relaxed);
