@@ -181,8 +181,7 @@ impl State {
             None if streams::others_were_busy(context, stream) => PATIENCE.0,
             None => PATIENCE.1,
         };
-        let is_settled = || launch::capturing() || streams::is_idle(context);
-        process::wait_until(patience.clamp(PATIENCE.0, PATIENCE.1), is_settled) || {
+        streams::settles(context, patience.clamp(PATIENCE.0, PATIENCE.1)) || {
             self.freeze(
                 context,
                 "a running kernel seems to wait for a later one, whose patching would wait for it",

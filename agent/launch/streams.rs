@@ -114,3 +114,8 @@ pub fn wait_for_launches(context: Context) {
 pub fn becomes_idle(context: Context, patience: Duration) -> bool {
     wait_until(patience, || is_idle(context))
 }
+
+/// The same, but it does not wait during a capture, when no stream may be asked.
+pub fn settles(context: Context, patience: Duration) -> bool {
+    wait_until(patience, || capturing() || is_idle(context))
+}

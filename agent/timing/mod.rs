@@ -176,16 +176,17 @@ impl Sampled {
         let _undisturbed;
         let mut sampling = lock(&self.sampling);
         if self.on.load(Relaxed) != on {
-            launch::wait_for_launches(self.context);
+            // A running kernel may be waiting for the one in hand.
+            let is_free = on && !self.is_selective.load(Relaxed);
+            let patience = streams::PATIENCE * if is_free { 1 } else { 30 };
+            streams::settles(self.context, patience);
             _undisturbed = SignalsHeld::begin();
-            if on && !self.is_selective.load(Relaxed) {
+            if is_free {
                 sampling.switch(on);
             } else {
                 gate::closed(|| {
                     // Other threads may have launched since.
-                    if !launch::capturing() {
-                        streams::becomes_idle(self.context, streams::PATIENCE);
-                    }
+                    streams::settles(self.context, streams::PATIENCE);
                     sampling.switch(on);
                 });
             }

@@ -189,8 +189,7 @@ impl Sampling {
 
     /// Waits a while for the context to fall idle, and then goes on at a longer period.
     pub fn change_period(&mut self) {
-        let is_settled = || streams::capturing() || streams::is_idle(self.context);
-        let is_settled = process::wait_until(streams::PATIENCE, is_settled);
+        let is_settled = streams::settles(self.context, streams::PATIENCE);
         if streams::capturing() {
             return;
         }
