@@ -7,25 +7,25 @@
 #[path = "../common/mod.rs"]
 pub mod common;
 
-pub mod activity;
-pub mod callbacks;
-pub mod counting;
-pub mod driver;
-pub mod exits;
-pub mod gate;
-pub mod imports;
-pub mod launch;
-pub mod mode;
-pub mod nvtx;
-pub mod pm_sampling;
-pub mod process;
-pub mod ranges;
-pub mod recorder;
-pub mod rivals;
-pub mod session;
-pub mod subscription;
-pub mod timing;
-pub mod trace;
+mod activity;
+mod callbacks;
+mod counting;
+mod driver;
+mod exits;
+mod gate;
+mod imports;
+mod launch;
+mod mode;
+mod nvtx;
+mod pm_sampling;
+mod process;
+mod ranges;
+mod recorder;
+mod rivals;
+mod session;
+mod subscription;
+mod timing;
+mod trace;
 
 use common::cupti::host as cupti_host;
 use common::{cupti, recording, units, warning};

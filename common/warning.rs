@@ -1,6 +1,6 @@
-//! A doubt about a measurement, in the form that is stored and shown.
+//! What may be wrong with a measurement, in the form that is stored and shown.
 //!
-//! Each part of the program keeps its own enum of doubts and converts it to a [`Warning`].
+//! Each part of the program keeps its own enum of warnings and converts it to a [`Warning`].
 
 use std::collections::BTreeMap;
 

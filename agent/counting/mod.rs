@@ -4,6 +4,7 @@
 //! Launches are taken from the callbacks instead.
 
 mod patching;
+mod safety;
 mod sass_metrics;
 
 use std::collections::HashMap;
@@ -11,10 +12,10 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::cupti::Error;
-use crate::driver::{Context, Handle};
+use crate::driver::Context;
 use crate::exits;
 use crate::launch::graphs::Node;
-use crate::launch::{self, KernelLaunch, LaunchCall, filter, streams};
+use crate::launch::{self, LaunchCall, streams};
 use crate::mode::Mode;
 use crate::process::{self, lock};
 use crate::recorder::{Cadence, KindKey, Recorder};
@@ -26,10 +27,6 @@ use sass_metrics::Metrics;
 
 /// Counts are read no more often than this, since reading takes time for every patched instruction.
 const LEAST_INTERVAL: Duration = Duration::from_secs(5);
-/// Patched kernels take up to so many times as long.
-const SLOWDOWN: u32 = 400;
-/// The shortest and the longest wait for kernels that may be waiting for the launch in hand.
-const PATIENCE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
 struct Counting {
     state: Mutex<State>,
@@ -169,40 +166,6 @@ impl State {
         Ok(())
     }
 
-    /// Waits for the running kernels, unless they seem to wait for this thread: they are still there
-    /// when patched kernels would long have ended. Patching is then frozen.
-    fn settles(&mut self, context: Context, stream: Handle) -> bool {
-        if launch::capturing() || streams::is_idle(context) {
-            return true;
-        }
-        let patience = match self.session.settings.expected_kernel_time {
-            _ if patching::is_frozen() => PATIENCE.0,
-            Some(time) => Duration::from_nanos(time.0).saturating_mul(SLOWDOWN),
-            None if streams::others_were_busy(context, stream) => PATIENCE.0,
-            None => PATIENCE.1,
-        };
-        streams::settles(context, patience.clamp(PATIENCE.0, PATIENCE.1)) || {
-            self.freeze(
-                context,
-                "a running kernel seems to wait for a later one, whose patching would wait for it",
-            );
-            false
-        }
-    }
-
-    fn freeze(&mut self, context: Context, reason: &str) {
-        let message = format!(
-            "Kernels that had not run yet were left uncounted, because {reason}. Their executions \
-             are estimated from the samples."
-        );
-        self.session
-            .warn(Warning::new("gpu-counting-stopped", message));
-        self.attempt(context, |this, context| {
-            patching::freeze()?;
-            this.counted(context).patches.spare_launch()
-        });
-    }
-
     /// Whether the counts are on for launches that the filter leaves out, or off for chosen ones.
     fn must_switch(&mut self, launch: &LaunchCall) -> bool {
         let counted = self.counted(launch.context);
@@ -229,48 +192,6 @@ impl State {
             }
             self.counted(context).unwanted = !launch.selected;
         }
-    }
-
-    /// Whether the launch patches a kernel, or may need its functions to itself.
-    fn must_be_alone(&mut self, launch: &LaunchCall) -> bool {
-        let counted = self.counted(launch.context);
-        let has_clusters = launch.kernels.iter().any(|it| it.cluster != [0; 3]);
-        counted.metrics.is_some()
-            && (has_clusters || !counted.patches.new_among(&launch.kernels).is_empty())
-    }
-
-    /// Sees to it that the patching of this launch does no harm, or that there is none.
-    fn make_safe(&mut self, launch: &LaunchCall) -> Clusters {
-        let context = launch.context;
-        let patches = &self.counted(context).patches;
-        let new = patches.new_among(&launch.kernels);
-        if let Some(held) = new.iter().find(|it| patches.is_pinned(it)) {
-            let name = filter::demangled(&held.kernel.symbol);
-            let reason = format!(
-                "the GPU launches {name} by itself too, and would not survive its patching"
-            );
-            self.freeze(context, &reason);
-        } else if !new.is_empty() {
-            self.settles(context, launch.stream);
-        }
-        let clusters = self.clusters(context, &launch.kernels);
-        if clusters.require(true).is_err() {
-            self.freeze(
-                context,
-                "CUPTI would launch a graph's kernel without its clusters",
-            );
-        }
-        clusters
-    }
-
-    fn clusters(&mut self, context: Context, kernels: &[KernelLaunch]) -> Clusters {
-        Clusters::of(kernels).unwrap_or_else(|launch| {
-            let name = filter::demangled(&launch.kernel.symbol);
-            let reason =
-                format!("a graph gives {name} two shapes of cluster, which CUPTI would drop");
-            self.freeze(context, &reason);
-            Clusters::default()
-        })
     }
 
     fn all_contexts(&self) -> Vec<Context> {

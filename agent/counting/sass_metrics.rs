@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char};
 
 use crate::cupti::{self, Error, bindings};
-use crate::cupti_host;
+use crate::cupti_host::{self, call};
 use crate::driver::{Context, Handle};
 use crate::recording::gpu::InstructionCounts;
 
@@ -103,13 +103,11 @@ impl Metrics {
     pub fn configure(device: u32, executions_only: bool) -> Result<Self, Error> {
         let chip = CString::new(cupti_host::chip_name(device)?).unwrap_or_default();
         let mut found = METRICS.iter().map(|&(name, field)| {
-            let mut params = CUpti_SassMetrics_GetProperties_Params {
-                pChipName: chip.as_ptr(),
-                pMetricName: name.as_ptr(),
-                ..Default::default()
-            };
+            let (chip, name) = (chip.as_ptr(), name.as_ptr());
             // SAFETY: both names end with a NUL.
-            unsafe { cuptiSassMetricsGetProperties(&mut params) }?;
+            let params = unsafe {
+                call!(cuptiSassMetricsGetProperties, pChipName: chip, pMetricName: name)
+            }?;
             Ok((params.metric.metricId, field))
         });
         let mut metrics = Vec::from_iter(found.next().transpose()?);
@@ -122,26 +120,21 @@ impl Metrics {
             outputGranularity: CUPTI_SASS_METRICS_OUTPUT_GRANULARITY_GPU,
         };
         let mut configs: Vec<_> = metrics.iter().map(config).collect();
-        let mut params = CUpti_SassMetricsSetConfig_Params {
-            numOfMetricConfig: configs.len(),
-            pConfigs: configs.as_mut_ptr(),
-            deviceIndex: device,
-            ..Default::default()
-        };
         // SAFETY: the parameters describe the vector.
-        unsafe { cuptiSassMetricsSetConfig(&mut params) }?;
+        unsafe {
+            call!(
+                cuptiSassMetricsSetConfig, numOfMetricConfig: configs.len(),
+                pConfigs: configs.as_mut_ptr(), deviceIndex: device,
+            )
+        }?;
         Ok(Metrics(metrics))
     }
 
     /// Hands over the counts since the last time. The context must be idle.
     pub fn flush(&self, context: Context, mut visit: impl FnMut(Record)) -> Result<(), Error> {
         let ctx = context.handle;
-        let mut sizes = CUpti_SassMetricsGetDataProperties_Params {
-            ctx,
-            ..Default::default()
-        };
         // SAFETY: the parameters are valid for the call.
-        unsafe { cuptiSassMetricsGetDataProperties(&mut sizes) }?;
+        let sizes = unsafe { call!(cuptiSassMetricsGetDataProperties, ctx: ctx) }?;
         let (count, instances) = (sizes.numOfPatchedInstructionRecords, sizes.numOfInstances);
         if count == 0 || instances == 0 {
             return Ok(());
@@ -152,15 +145,13 @@ impl Metrics {
             ..Default::default()
         };
         let mut records: Vec<_> = values.chunks_mut(instances).map(record).collect();
-        let mut params = CUpti_SassMetricsFlushData_Params {
-            ctx,
-            numOfPatchedInstructionRecords: count,
-            numOfInstances: instances,
-            pMetricsData: records.as_mut_ptr(),
-            ..Default::default()
-        };
         // SAFETY: there is room for that many records, each with that many values.
-        unsafe { cuptiSassMetricsFlushData(&mut params) }?;
+        unsafe {
+            call!(
+                cuptiSassMetricsFlushData, ctx: ctx, numOfPatchedInstructionRecords: count,
+                numOfInstances: instances, pMetricsData: records.as_mut_ptr(),
+            )
+        }?;
         let filled = records.iter().zip(values.chunks(instances));
         for (record, values) in filled.filter(|it| !it.0.functionName.is_null()) {
             visit(Record {
@@ -187,20 +178,11 @@ impl Metrics {
 
 /// From here on, each kernel is patched as it is first launched.
 pub fn enable(context: Context) -> Result<(), Error> {
-    let mut params = CUpti_SassMetricsEnable_Params {
-        ctx: context.handle,
-        enableLazyPatching: 1,
-        ..Default::default()
-    };
     // SAFETY: the parameters are valid for the call.
-    unsafe { cuptiSassMetricsEnable(&mut params) }
+    unsafe { call!(cuptiSassMetricsEnable, ctx: context.handle, enableLazyPatching: 1) }.map(drop)
 }
 
 pub fn disable(context: Context) -> Result<(), Error> {
-    let mut params = CUpti_SassMetricsDisable_Params {
-        ctx: context.handle,
-        ..Default::default()
-    };
     // SAFETY: the parameters are valid for the call.
-    unsafe { cuptiSassMetricsDisable(&mut params) }
+    unsafe { call!(cuptiSassMetricsDisable, ctx: context.handle) }.map(drop)
 }

@@ -93,14 +93,7 @@ impl Sampler {
         let interval = request.interval.clamp(Nanos(1), LONGEST_INTERVAL);
         let evaluators = Evaluators::new(new_host, &names, interval)?;
         // SAFETY: the parameters hold no pointers.
-        let enabled = unsafe {
-            call!(
-                cuptiPmSamplingEnable,
-                CUpti_PmSampling_Enable_Params {
-                    deviceIndex: device as usize
-                }
-            )
-        }?;
+        let enabled = unsafe { call!(cuptiPmSamplingEnable, deviceIndex: device as usize) }?;
         let mut sampler = Sampler {
             object: enabled.pPmSamplingObject,
             evaluators,
@@ -130,33 +123,19 @@ impl Sampler {
         // SAFETY: the object is enabled, and the configuration and the names outlive it.
         unsafe {
             call!(
-                cuptiPmSamplingSetConfig,
-                CUpti_PmSampling_SetConfig_Params {
-                    pPmSamplingObject: self.object,
-                    configSize: self.config.len(),
-                    pConfig: self.config.as_ptr(),
-                    samplingInterval: interval_ns,
-                    triggerMode: trigger,
-                    hardwareBufferSize: BUFFER_BYTES,
-                }
+                cuptiPmSamplingSetConfig, pPmSamplingObject: self.object,
+                configSize: self.config.len(), pConfig: self.config.as_ptr(),
+                samplingInterval: interval_ns, triggerMode: trigger,
+                hardwareBufferSize: BUFFER_BYTES,
             )?;
             let sized = call!(
-                cuptiPmSamplingGetCounterDataSize,
-                CUpti_PmSampling_GetCounterDataSize_Params {
-                    pPmSamplingObject: self.object,
-                    pMetricNames: names.as_ptr(),
-                    numMetrics: names.len(),
-                    maxSamples: self.capacity as u32,
-                }
+                cuptiPmSamplingGetCounterDataSize, pPmSamplingObject: self.object,
+                pMetricNames: names.as_ptr(), numMetrics: names.len(),
+                maxSamples: self.capacity as u32,
             )?;
             self.image = vec![0; sized.counterDataSize];
             self.clear_image()?;
-            call!(
-                cuptiPmSamplingStart,
-                CUpti_PmSampling_Start_Params {
-                    pPmSamplingObject: self.object
-                }
-            )?;
+            call!(cuptiPmSamplingStart, pPmSamplingObject: self.object)?;
         }
         Ok(())
     }
@@ -165,12 +144,8 @@ impl Sampler {
         // SAFETY: the object is enabled, and the image has that size.
         let cleared = unsafe {
             call!(
-                cuptiPmSamplingCounterDataImageInitialize,
-                CUpti_PmSampling_CounterDataImage_Initialize_Params {
-                    pPmSamplingObject: self.object,
-                    counterDataSize: self.image.len(),
-                    pCounterData: self.image.as_mut_ptr(),
-                }
+                cuptiPmSamplingCounterDataImageInitialize, pPmSamplingObject: self.object,
+                counterDataSize: self.image.len(), pCounterData: self.image.as_mut_ptr(),
             )
         };
         cleared.map(drop)
@@ -237,11 +212,8 @@ impl Sampler {
         // SAFETY: the image has that size.
         let info = unsafe {
             call!(
-                cuptiPmSamplingGetCounterDataInfo,
-                CUpti_PmSampling_GetCounterDataInfo_Params {
-                    pCounterDataImage: self.image.as_ptr(),
-                    counterDataImageSize: self.image.len(),
-                }
+                cuptiPmSamplingGetCounterDataInfo, pCounterDataImage: self.image.as_ptr(),
+                counterDataImageSize: self.image.len(),
             )
         }?;
         Ok(Decoded {
@@ -260,13 +232,9 @@ impl Sampler {
             // SAFETY: the object is enabled, and the image has that size and that sample.
             let sample = unsafe {
                 call!(
-                    cuptiPmSamplingCounterDataGetSampleInfo,
-                    CUpti_PmSampling_CounterData_GetSampleInfo_Params {
-                        pPmSamplingObject: self.object,
-                        pCounterDataImage: self.image.as_ptr(),
-                        counterDataImageSize: self.image.len(),
-                        sampleIndex: index,
-                    }
+                    cuptiPmSamplingCounterDataGetSampleInfo, pPmSamplingObject: self.object,
+                    pCounterDataImage: self.image.as_ptr(),
+                    counterDataImageSize: self.image.len(), sampleIndex: index,
                 )
             }?;
             let (start, end) = (Nanos(sample.startTimestamp), Nanos(sample.endTimestamp));
@@ -286,18 +254,8 @@ impl Drop for Sampler {
     fn drop(&mut self) {
         // SAFETY: the object is ours, and is not used again.
         unsafe {
-            let _ = call!(
-                cuptiPmSamplingStop,
-                CUpti_PmSampling_Stop_Params {
-                    pPmSamplingObject: self.object
-                }
-            );
-            let _ = call!(
-                cuptiPmSamplingDisable,
-                CUpti_PmSampling_Disable_Params {
-                    pPmSamplingObject: self.object
-                }
-            );
+            let _ = call!(cuptiPmSamplingStop, pPmSamplingObject: self.object);
+            let _ = call!(cuptiPmSamplingDisable, pPmSamplingObject: self.object);
         }
     }
 }

@@ -70,14 +70,7 @@ pub struct RangeProfiler {
 impl RangeProfiler {
     pub fn enable(context: Context, set: &CounterSet) -> Result<Self, Error> {
         // SAFETY: CUPTI checks the context.
-        let out = unsafe {
-            call!(
-                cuptiRangeProfilerEnable,
-                CUpti_RangeProfiler_Enable_Params {
-                    ctx: context.handle
-                }
-            )
-        }?;
+        let out = unsafe { call!(cuptiRangeProfilerEnable, ctx: context.handle) }?;
         let mut profiler = RangeProfiler {
             object: out.pRangeProfilerObject,
             names: set.names.clone(),
@@ -96,15 +89,7 @@ impl RangeProfiler {
     pub fn start(&mut self) -> Result<(), Error> {
         self.clear_image()?;
         // SAFETY: the object is ours.
-        unsafe {
-            call!(
-                cuptiRangeProfilerStart,
-                CUpti_RangeProfiler_Start_Params {
-                    pRangeProfilerObject: self.object
-                }
-            )
-        }
-        .map(drop)
+        unsafe { call!(cuptiRangeProfilerStart, pRangeProfilerObject: self.object) }.map(drop)
     }
 
     fn configure(&mut self, set: &CounterSet) -> Result<(), Error> {
@@ -112,14 +97,9 @@ impl RangeProfiler {
         // SAFETY: the object is ours, and there are that many names.
         let size = unsafe {
             call!(
-                cuptiRangeProfilerGetCounterDataSize,
-                CUpti_RangeProfiler_GetCounterDataSize_Params {
-                    pRangeProfilerObject: self.object,
-                    pMetricNames: names.as_ptr(),
-                    numMetrics: names.len(),
-                    maxNumOfRanges: RANGES,
-                    maxNumRangeTreeNodes: RANGES as u32,
-                }
+                cuptiRangeProfilerGetCounterDataSize, pRangeProfilerObject: self.object,
+                pMetricNames: names.as_ptr(), numMetrics: names.len(), maxNumOfRanges: RANGES,
+                maxNumRangeTreeNodes: RANGES as u32,
             )
         }?
         .counterDataSize;
@@ -128,20 +108,12 @@ impl RangeProfiler {
         // SAFETY: the object is ours, and both buffers have those sizes and live on in `self`.
         unsafe {
             call!(
-                cuptiRangeProfilerSetConfig,
-                CUpti_RangeProfiler_SetConfig_Params {
-                    pRangeProfilerObject: self.object,
-                    configSize: self.config.len(),
-                    pConfig: self.config.as_ptr(),
-                    counterDataImageSize: self.image.len(),
-                    pCounterDataImage: self.image.as_mut_ptr(),
-                    range: CUPTI_AutoRange,
-                    replayMode: CUPTI_KernelReplay,
-                    maxRangesPerPass: RANGES,
-                    numNestingLevels: 1,
-                    minNestingLevel: 1,
-                    targetNestingLevel: 1,
-                }
+                cuptiRangeProfilerSetConfig, pRangeProfilerObject: self.object,
+                configSize: self.config.len(), pConfig: self.config.as_ptr(),
+                counterDataImageSize: self.image.len(),
+                pCounterDataImage: self.image.as_mut_ptr(), range: CUPTI_AutoRange,
+                replayMode: CUPTI_KernelReplay, maxRangesPerPass: RANGES, numNestingLevels: 1,
+                minNestingLevel: 1, targetNestingLevel: 1,
             )
         }
         .map(drop)
@@ -151,12 +123,8 @@ impl RangeProfiler {
         // SAFETY: the object is ours, and the image has that size.
         unsafe {
             call!(
-                cuptiRangeProfilerCounterDataImageInitialize,
-                CUpti_RangeProfiler_CounterDataImage_Initialize_Params {
-                    pRangeProfilerObject: self.object,
-                    counterDataSize: self.image.len(),
-                    pCounterData: self.image.as_mut_ptr(),
-                }
+                cuptiRangeProfilerCounterDataImageInitialize, pRangeProfilerObject: self.object,
+                counterDataSize: self.image.len(), pCounterData: self.image.as_mut_ptr(),
             )
         }
         .map(drop)
@@ -167,24 +135,11 @@ impl RangeProfiler {
         let object = self.object;
         // SAFETY: the object is ours, and the image has that size.
         let (decoded, info) = unsafe {
-            call!(
-                cuptiRangeProfilerStop,
-                CUpti_RangeProfiler_Stop_Params {
-                    pRangeProfilerObject: object
-                }
-            )?;
-            let decoded = call!(
-                cuptiRangeProfilerDecodeData,
-                CUpti_RangeProfiler_DecodeData_Params {
-                    pRangeProfilerObject: object
-                }
-            )?;
+            call!(cuptiRangeProfilerStop, pRangeProfilerObject: object)?;
+            let decoded = call!(cuptiRangeProfilerDecodeData, pRangeProfilerObject: object)?;
             let info = call!(
-                cuptiRangeProfilerGetCounterDataInfo,
-                CUpti_RangeProfiler_GetCounterDataInfo_Params {
-                    pCounterDataImage: self.image.as_ptr(),
-                    counterDataImageSize: self.image.len(),
-                }
+                cuptiRangeProfilerGetCounterDataInfo, pCounterDataImage: self.image.as_ptr(),
+                counterDataImageSize: self.image.len(),
             )?;
             (decoded, info)
         };
@@ -196,13 +151,6 @@ impl RangeProfiler {
 impl Drop for RangeProfiler {
     fn drop(&mut self) {
         // SAFETY: the object is ours, and is not used again.
-        let _ = unsafe {
-            call!(
-                cuptiRangeProfilerDisable,
-                CUpti_RangeProfiler_Disable_Params {
-                    pRangeProfilerObject: self.object
-                }
-            )
-        };
+        let _ = unsafe { call!(cuptiRangeProfilerDisable, pRangeProfilerObject: self.object) };
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::cupti::{self, Error, bindings};
+use crate::cupti_host::call;
 use crate::driver::Handle;
 use crate::process::lock;
 
@@ -83,13 +84,6 @@ bindings! {
     }
 }
 
-/// Calls a function of the sampler with its context and the given fields.
-macro_rules! call {
-    ($function:ident, $params:ident { ctx: $context:expr $(, $field:ident: $value:expr)* }) => {
-        $function(&mut $params { ctx: $context, $($field: $value,)* ..Default::default() })
-    };
-}
-
 const REASON_PREFIX: &str = "smsp__pcsamp_warps_issue_stalled_";
 /// PCs that fit the buffer in which CUPTI leaves its last records. It discards the rest.
 const LAST_PCS: usize = 1 << 17;
@@ -157,12 +151,7 @@ impl PcSampler {
     /// Enables the sampler. It waits for [`Self::start`].
     pub fn enable(context: Handle, rates: Rates) -> Result<Self, Error> {
         // SAFETY: the parameters are valid for the call.
-        unsafe {
-            call!(
-                cuptiPCSamplingEnable,
-                CUpti_PCSamplingEnableParams { ctx: context }
-            )
-        }?;
+        unsafe { call!(cuptiPCSamplingEnable, ctx: context) }?;
         let mut sampler = PcSampler {
             context,
             rates,
@@ -232,14 +221,11 @@ impl PcSampler {
         // SAFETY: each attribute has the value that its type needs, and the buffer outlives the sampling.
         unsafe {
             call!(
-                cuptiPCSamplingSetConfigurationAttribute,
-                CUpti_PCSamplingConfigurationInfoParams {
-                    ctx: self.context,
-                    numAttributes: all.len(),
-                    pPCSamplingConfigurationInfo: all.as_mut_ptr()
-                }
+                cuptiPCSamplingSetConfigurationAttribute, ctx: self.context,
+                numAttributes: all.len(), pPCSamplingConfigurationInfo: all.as_mut_ptr(),
             )
         }
+        .map(drop)
     }
 
     /// The sampler must be stopped and drained.
@@ -248,23 +234,13 @@ impl PcSampler {
             self.set(&rates.attributes())?;
         }
         // SAFETY: the parameters are valid for the call.
-        unsafe {
-            call!(
-                cuptiPCSamplingStart,
-                CUpti_PCSamplingStartParams { ctx: self.context }
-            )
-        }
+        unsafe { call!(cuptiPCSamplingStart, ctx: self.context) }.map(drop)
     }
 
     /// Stops, and hands over all that is left.
     pub fn stop(&mut self, tally: &mut Tally, visit: Visit) -> Result<(), Error> {
         // SAFETY: the parameters are valid for the call.
-        unsafe {
-            call!(
-                cuptiPCSamplingStop,
-                CUpti_PCSamplingStopParams { ctx: self.context }
-            )
-        }?;
+        unsafe { call!(cuptiPCSamplingStop, ctx: self.context) }?;
         self.fetch(usize::MAX, tally, visit)
     }
 
@@ -278,11 +254,8 @@ impl PcSampler {
             // SAFETY: the buffer has room for the PCs and reasons that it announces.
             let outcome = unsafe {
                 call!(
-                    cuptiPCSamplingGetData,
-                    CUpti_PCSamplingGetDataParams {
-                        ctx: self.context,
-                        pcSamplingData: self.drained.data()
-                    }
+                    cuptiPCSamplingGetData, ctx: self.context,
+                    pcSamplingData: self.drained.data(),
                 )
             };
             let (pcs, _) = self.drained.empty_into(tally, visit);
@@ -301,12 +274,7 @@ impl PcSampler {
 
     fn release(mut self, tally: &mut Tally, visit: Visit) -> Result<(), Error> {
         // SAFETY: the parameters are valid for the call.
-        let outcome = unsafe {
-            call!(
-                cuptiPCSamplingDisable,
-                CUpti_PCSamplingDisableParams { ctx: self.context }
-            )
-        };
+        let outcome = unsafe { call!(cuptiPCSamplingDisable, ctx: self.context) };
         let (pcs, remaining) = self.last.empty_into(tally, visit);
         tally.overflowed |= pcs == LAST_PCS && remaining > 0;
         retire(self);
@@ -324,41 +292,28 @@ fn retire(sampler: PcSampler) {
 }
 
 /// Notes an overflow, which is no failure. Returns whether there was none.
-fn check(outcome: Result<(), Error>, tally: &mut Tally) -> Result<bool, Error> {
+fn check<T>(outcome: Result<T, Error>, tally: &mut Tally) -> Result<bool, Error> {
     match outcome {
         Err(error) if error.status == Some(CUPTI_ERROR_OUT_OF_MEMORY) => {
             tally.overflowed = true;
             Ok(false)
         }
-        other => other.map(|()| true),
+        other => other.map(|_| true),
     }
 }
 
 fn list_reasons(context: Handle) -> Result<Vec<(u32, String)>, Error> {
     let mut count = 0;
     // SAFETY: the pointer is valid for the call.
-    unsafe {
-        call!(
-            cuptiPCSamplingGetNumStallReasons,
-            CUpti_PCSamplingGetNumStallReasonsParams {
-                ctx: context,
-                numStallReasons: &mut count
-            }
-        )
-    }?;
+    unsafe { call!(cuptiPCSamplingGetNumStallReasons, ctx: context, numStallReasons: &mut count) }?;
     let mut indices = vec![0; count];
     let mut buffers = vec![[0; CUPTI_STALL_REASON_STRING_SIZE + 1]; count];
     let mut names: Vec<_> = buffers.iter_mut().map(|name| name.as_mut_ptr()).collect();
     // SAFETY: there are `count` indices and names, and the last byte of a name is never written.
     unsafe {
         call!(
-            cuptiPCSamplingGetStallReasons,
-            CUpti_PCSamplingGetStallReasonsParams {
-                ctx: context,
-                numStallReasons: count,
-                stallReasonIndex: indices.as_mut_ptr(),
-                stallReasons: names.as_mut_ptr()
-            }
+            cuptiPCSamplingGetStallReasons, ctx: context, numStallReasons: count,
+            stallReasonIndex: indices.as_mut_ptr(), stallReasons: names.as_mut_ptr(),
         )?;
         let names = names.iter().map(|&name| cupti::text(name).into_owned());
         Ok(indices.into_iter().zip(names).collect())

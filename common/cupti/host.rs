@@ -85,12 +85,6 @@ bindings! {
 /// Calls a function that takes a structure of parameters, with the fields given and the rest
 /// zero, and gives back the structure as the function left it. It is as `unsafe` as the function.
 macro_rules! call {
-    ($function:ident, $params:ident { $($field:ident: $value:expr),* $(,)? }) => {{
-        #[allow(clippy::needless_update)]
-        let mut params = $params { $($field: $value,)* ..Default::default() };
-        $function(&mut params).map(|()| params)
-    }};
-    // The function's signature names the structure.
     ($function:ident $(, $field:ident: $value:expr)* $(,)?) => {{
         fn zeroed<P: Default, R>(_: unsafe fn(*mut P) -> R) -> P {
             P::default()
@@ -114,12 +108,7 @@ pub fn chip_name(device: u32) -> Result<String, Error> {
     initialize()?;
     // SAFETY: CUPTI gives a string that it keeps.
     unsafe {
-        let out = call!(
-            cuptiDeviceGetChipName,
-            CUpti_Device_GetChipName_Params {
-                deviceIndex: device as usize,
-            }
-        )?;
+        let out = call!(cuptiDeviceGetChipName, deviceIndex: device as usize)?;
         Ok(text(out.pChipName).into_owned())
     }
 }
@@ -131,12 +120,8 @@ pub fn counter_availability(context: usize) -> Result<Vec<u8>, Error> {
         // SAFETY: the image is null or has that size, and CUPTI checks the context.
         let out = unsafe {
             call!(
-                cuptiProfilerGetCounterAvailability,
-                CUpti_Profiler_GetCounterAvailability_Params {
-                    ctx: context,
-                    counterAvailabilityImageSize: size,
-                    pCounterAvailabilityImage: image,
-                }
+                cuptiProfilerGetCounterAvailability, ctx: context,
+                counterAvailabilityImageSize: size, pCounterAvailabilityImage: image,
             )
         };
         Ok(out?.counterAvailabilityImageSize)
@@ -156,10 +141,7 @@ pub fn sized_then_filled(
 pub fn chips() -> Result<Vec<String>, Error> {
     // SAFETY: CUPTI gives that many strings, which it keeps.
     unsafe {
-        let out = call!(
-            cuptiProfilerHostGetSupportedChips,
-            CUpti_Profiler_Host_GetSupportedChips_Params {}
-        )?;
+        let out = call!(cuptiProfilerHostGetSupportedChips)?;
         Ok(strings(out.ppChipNames, out.numChips))
     }
 }
@@ -255,12 +237,8 @@ impl Host {
         // SAFETY: the name is valid for the call, and the image for the object's life.
         let out = unsafe {
             call!(
-                cuptiProfilerHostInitialize,
-                CUpti_Profiler_Host_Initialize_Params {
-                    profilerType: profiler as u32,
-                    pChipName: name.as_ptr(),
-                    pCounterAvailabilityImage: image,
-                }
+                cuptiProfilerHostInitialize, profilerType: profiler as u32,
+                pChipName: name.as_ptr(), pCounterAvailabilityImage: image,
             )
         }?;
         let object = out.pHostObject;
@@ -279,11 +257,8 @@ impl Host {
             // SAFETY: the object is alive, and CUPTI gives that many strings.
             let names = unsafe {
                 let out = call!(
-                    cuptiProfilerHostGetBaseMetrics,
-                    CUpti_Profiler_Host_GetBaseMetrics_Params {
-                        pHostObject: self.object,
-                        metricType: kind as u32,
-                    }
+                    cuptiProfilerHostGetBaseMetrics, pHostObject: self.object,
+                    metricType: kind as u32,
                 )?;
                 strings(out.ppMetricNames, out.numMetrics)
             };
@@ -299,12 +274,8 @@ impl Host {
         // SAFETY: the object and the name are alive, and CUPTI gives that many strings.
         unsafe {
             let out = call!(
-                cuptiProfilerHostGetSubMetrics,
-                CUpti_Profiler_Host_GetSubMetrics_Params {
-                    pHostObject: self.object,
-                    metricType: kind as u32,
-                    pMetricName: name.as_ptr(),
-                }
+                cuptiProfilerHostGetSubMetrics, pHostObject: self.object,
+                metricType: kind as u32, pMetricName: name.as_ptr(),
             )?;
             Ok(strings(out.ppSubMetrics, out.numOfSubmetrics))
         }
@@ -325,11 +296,8 @@ impl Host {
         // SAFETY: the object and the name are alive, and CUPTI gives strings or null.
         unsafe {
             let out = call!(
-                cuptiProfilerHostGetMetricProperties,
-                CUpti_Profiler_Host_GetMetricProperties_Params {
-                    pHostObject: self.object,
-                    pMetricName: name.as_ptr(),
-                }
+                cuptiProfilerHostGetMetricProperties, pHostObject: self.object,
+                pMetricName: name.as_ptr(),
             )?;
             Ok(Properties {
                 description: text(out.pDescription).into_owned(),
@@ -356,27 +324,14 @@ impl Host {
         // SAFETY: the object and the names are alive, and the image has the size given.
         unsafe {
             call!(
-                cuptiProfilerHostConfigAddMetrics,
-                CUpti_Profiler_Host_ConfigAddMetrics_Params {
-                    pHostObject: scratch.object,
-                    ppMetricNames: names.pointers.as_ptr(),
-                    numMetrics: names.pointers.len(),
-                }
+                cuptiProfilerHostConfigAddMetrics, pHostObject: scratch.object,
+                ppMetricNames: names.pointers.as_ptr(), numMetrics: names.pointers.len(),
             )?;
-            let out = call!(
-                cuptiProfilerHostGetConfigImageSize,
-                CUpti_Profiler_Host_GetConfigImageSize_Params {
-                    pHostObject: scratch.object,
-                }
-            )?;
+            let out = call!(cuptiProfilerHostGetConfigImageSize, pHostObject: scratch.object)?;
             let mut image = vec![0; out.configImageSize];
             call!(
-                cuptiProfilerHostGetConfigImage,
-                CUpti_Profiler_Host_GetConfigImage_Params {
-                    pHostObject: scratch.object,
-                    configImageSize: image.len(),
-                    pConfigImage: image.as_mut_ptr(),
-                }
+                cuptiProfilerHostGetConfigImage, pHostObject: scratch.object,
+                configImageSize: image.len(), pConfigImage: image.as_mut_ptr(),
             )?;
             Ok(image)
         }
@@ -388,11 +343,8 @@ impl Host {
         // SAFETY: CUPTI made the image, which has that size.
         let out = unsafe {
             call!(
-                cuptiProfilerHostGetNumOfPasses,
-                CUpti_Profiler_Host_GetNumOfPasses_Params {
-                    configImageSize: image.len(),
-                    pConfigImage: image.as_ptr(),
-                }
+                cuptiProfilerHostGetNumOfPasses, configImageSize: image.len(),
+                pConfigImage: image.as_ptr(),
             )
         };
         Ok(out?.numOfPasses)
@@ -410,16 +362,10 @@ impl Host {
         // SAFETY: the object is alive, and the image, the names and the values have those sizes.
         let out = unsafe {
             call!(
-                cuptiProfilerHostEvaluateToGpuValues,
-                CUpti_Profiler_Host_EvaluateToGpuValues_Params {
-                    pHostObject: self.object,
-                    pCounterDataImage: image.as_ptr(),
-                    counterDataImageSize: image.len(),
-                    rangeIndex: index,
-                    ppMetricNames: names.pointers.as_ptr(),
-                    numMetrics: values.len(),
-                    pMetricValues: values.as_mut_ptr(),
-                }
+                cuptiProfilerHostEvaluateToGpuValues, pHostObject: self.object,
+                pCounterDataImage: image.as_ptr(), counterDataImageSize: image.len(),
+                rangeIndex: index, ppMetricNames: names.pointers.as_ptr(),
+                numMetrics: values.len(), pMetricValues: values.as_mut_ptr(),
             )
         };
         out.map(drop)
@@ -430,13 +376,8 @@ impl Host {
         // SAFETY: the image has that size, and CUPTI gives a string that is ours to free.
         unsafe {
             let out = call!(
-                cuptiProfilerHostGetRangeName,
-                CUpti_Profiler_Host_GetRangeName_Params {
-                    pCounterDataImage: image.as_ptr(),
-                    counterDataImageSize: image.len(),
-                    rangeIndex: index,
-                    delimiter: c"/".as_ptr(),
-                }
+                cuptiProfilerHostGetRangeName, pCounterDataImage: image.as_ptr(),
+                counterDataImageSize: image.len(), rangeIndex: index, delimiter: c"/".as_ptr(),
             )?;
             let name = text(out.pRangeName).into_owned();
             libc::free(out.pRangeName.cast_mut().cast());
@@ -448,13 +389,6 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         // SAFETY: the object is ours, and is not used again.
-        let _ = unsafe {
-            call!(
-                cuptiProfilerHostDeinitialize,
-                CUpti_Profiler_Host_Deinitialize_Params {
-                    pHostObject: self.object,
-                }
-            )
-        };
+        let _ = unsafe { call!(cuptiProfilerHostDeinitialize, pHostObject: self.object) };
     }
 }

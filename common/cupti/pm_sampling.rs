@@ -67,12 +67,8 @@ pub fn availability(device: u32) -> Result<Vec<u8>, Error> {
         // SAFETY: the image is null or has that size.
         let out = unsafe {
             call!(
-                cuptiPmSamplingGetCounterAvailability,
-                CUpti_PmSampling_GetCounterAvailability_Params {
-                    deviceIndex: device as usize,
-                    counterAvailabilityImageSize: size,
-                    pCounterAvailabilityImage: image,
-                }
+                cuptiPmSamplingGetCounterAvailability, deviceIndex: device as usize,
+                counterAvailabilityImageSize: size, pCounterAvailabilityImage: image,
             )
         };
         Ok(out?.counterAvailabilityImageSize)

@@ -15,7 +15,7 @@ use super::frames::Stream;
 use crate::common::units::Nanos;
 use crate::common::warning::Warning;
 
-/// A doubt that the agent has, in any pass.
+/// From any pass.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AgentWarning(pub Warning);
 
