@@ -40,11 +40,8 @@ pub fn doubts(jobs: &[Job], selection: &Selection) -> Vec<Warning> {
     if selection.rank.is_none() {
         doubts.extend(missing_ranks(jobs));
     }
-    doubts.extend(
-        [Pass::Time, Pass::Count]
-            .into_iter()
-            .filter_map(|pass| missing(jobs, pass)),
-    );
+    doubts.extend(missing(jobs, Pass::Time));
+    doubts.extend(missing(jobs, Pass::Count));
     doubts.into_iter().map(Warning::from).collect()
 }
 
@@ -59,10 +56,8 @@ fn endings(job: &Job) -> Vec<Doubt> {
     };
     // Runs that ended alike, in whichever pass, have one cause.
     let mut outcomes = BTreeSet::new();
-    let set_aside = job
-        .set_aside
-        .iter()
-        .filter(|it| outcomes.insert(outcome(it)));
+    let is_new = |run: &&&Run| outcomes.insert(outcome(run));
+    let set_aside = job.set_aside.iter().filter(is_new);
     let set_aside = set_aside.map(|run| match &run.end {
         Some(end) if !end.interrupted => Doubt::EndedDifferently {
             pass: run.start.pass,
@@ -141,14 +136,19 @@ fn missing(jobs: &[Job], pass: Pass) -> Option<Doubt> {
     })
 }
 
-fn list(ranks: &[u32]) -> String {
-    const SHOWN: usize = 8;
-    let shown: Vec<_> = ranks.iter().take(SHOWN).map(u32::to_string).collect();
-    match ranks.len() {
-        1 => format!("rank {}", shown[0]),
-        ..=SHOWN => format!("ranks {}", shown.join(", ")),
-        all => format!("ranks {} and {} more", shown.join(", "), all - SHOWN),
+/// The first few of some names, and how many more there are.
+pub fn first_few(names: impl ExactSizeIterator<Item = String>, shown: usize) -> String {
+    let more = names.len().saturating_sub(shown);
+    let list = Vec::from_iter(names.take(shown)).join(", ");
+    match more {
+        0 => list,
+        _ => format!("{list} and {more} more"),
     }
+}
+
+fn list(ranks: &[u32]) -> String {
+    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+    format!("{noun} {}", first_few(ranks.iter().map(u32::to_string), 8))
 }
 
 impl From<Doubt> for Warning {

@@ -7,7 +7,7 @@ use super::subroutines::Subroutines;
 use super::widening::Widening;
 use super::{By, CostModel, Group, Inlined, LoopShape, Row};
 use crate::profile::sass::Op;
-use crate::profile::{Device, Flow, Function, FunctionId, Instruction, Site, SourceFrame};
+use crate::profile::{Device, Flow, Function, FunctionId, Instruction, SourceFrame};
 use crate::units::Address;
 
 pub struct Grouping<'a, 'p> {
@@ -25,7 +25,7 @@ impl<'p> Grouping<'_, 'p> {
     pub fn rows_within(&self, by: By, part: Option<&Inlined<'p>>) -> Vec<Row<'p>> {
         let ran = self.model.addresses(self.id);
         let is_inside = |address| part.is_none_or(|it| it.frame_at(address).is_some());
-        let inside = || Vec::from_iter(ran.iter().copied().filter(|&it| is_inside(it)));
+        let inside = || ran.iter().copied().filter(|&it| is_inside(it));
         match (by, part) {
             (By::Function, None) => vec![self.row(by, self.first_frame(), ran, self.calls())],
             (By::Function, Some(part)) => self.inlined_rows(part, &ran),
@@ -46,10 +46,7 @@ impl<'p> Grouping<'_, 'p> {
                     .collect()
             }
             (By::Line | By::CallingLine, _) => self.line_rows(by, inside(), part),
-            (By::Instruction, _) => inside()
-                .into_iter()
-                .map(|it| self.instruction_row(it))
-                .collect(),
+            (By::Instruction, _) => Vec::from_iter(inside().map(|it| self.instruction_row(it))),
         }
     }
 
@@ -104,24 +101,13 @@ impl<'p> Grouping<'_, 'p> {
     fn instruction_row(&self, address: Address) -> Row<'p> {
         let instruction = self.function.instruction(address);
         let frame = instruction.and_then(|it| self.function.shown_frame(it));
-        let row = self.row(
-            By::Instruction,
-            frame,
-            vec![address],
-            self.executions(address),
-        );
+        let executions = self.executions(address);
+        let row = self.row(By::Instruction, frame, vec![address], executions);
         Row { instruction, ..row }
     }
 
-    fn site(&self, address: Address) -> Site {
-        Site {
-            function: self.id,
-            address,
-        }
-    }
-
     fn executions(&self, address: Address) -> Option<f64> {
-        self.model.executions(self.site(address))
+        self.model.executions(self.id.at(address))
     }
 
     /// Where the function itself begins, whatever was inlined at its entry.
@@ -144,7 +130,7 @@ impl<'p> Grouping<'_, 'p> {
     /// How often control went from an instruction to one of its successors.
     fn traversals(&self, from: &Instruction, to: Address) -> Option<f64> {
         let executions = self.executions(from.address)?;
-        let taken = || self.model.taken(self.site(from.address));
+        let taken = || self.model.taken(self.id.at(from.address));
         match from.flow {
             _ if executions == 0.0 => Some(0.0),
             Flow::Next | Flow::Jump(_) | Flow::Call(_) => Some(executions),
@@ -171,12 +157,8 @@ impl<'p> Grouping<'_, 'p> {
             return None;
         }
         let without_calls = subroutines.is_some_and(|it| it.complete(&mut addresses));
-        let along = |edges: &[usize]| -> Option<f64> {
-            edges
-                .iter()
-                .map(|&from| self.traversals(&code[from], header))
-                .sum()
-        };
+        let to_header = |&from: &usize| self.traversals(&code[from], header);
+        let along = |edges: &[usize]| edges.iter().map(to_header).sum::<Option<f64>>();
         let entries = shape.entrances.as_deref().and_then(along);
         let entries = entries.or_else(|| Some(iterations? - along(&shape.latches)?));
         let trip_count = iterations.zip(entries.filter(|&entries| entries > 0.0));
@@ -199,32 +181,28 @@ impl<'p> Grouping<'_, 'p> {
     fn line_rows(
         &self,
         by: By,
-        addresses: Vec<Address>,
+        addresses: impl Iterator<Item = Address>,
         part: Option<&Inlined<'p>>,
     ) -> Vec<Row<'p>> {
         let mut lines = BTreeMap::<_, Vec<_>>::new();
         for address in addresses {
-            let frame =
-                self.function
-                    .instruction(address)
-                    .and_then(|instruction| match (by, part) {
-                        (By::CallingLine, Some(part)) => part.frame(instruction),
-                        (By::CallingLine, None) => self.function.chain(instruction).last(),
-                        _ => self.function.shown_frame(instruction),
-                    });
+            let instruction = self.function.instruction(address);
+            let frame = instruction.and_then(|instruction| match (by, part) {
+                (By::CallingLine, Some(part)) => part.frame(instruction),
+                (By::CallingLine, None) => self.function.chain(instruction).last(),
+                _ => self.function.shown_frame(instruction),
+            });
             let place = frame.map(|frame| (frame.file.as_deref(), frame.line));
-            lines
-                .entry(place.unwrap_or_default())
-                .or_default()
-                .push((address, frame));
+            let members = lines.entry(place.unwrap_or_default()).or_default();
+            members.push((address, frame));
         }
         let widening = Widening::of(self.function);
         let row = |members: Vec<(Address, Option<&'p SourceFrame>)>| {
             let frame = members[0].1;
-            let has_line = frame.is_some_and(|frame| frame.line.is_some());
-            let executions = has_line
-                .then(|| self.line_executions(by, &members))
-                .flatten();
+
+            let executions = frame
+                .and_then(|it| it.line)
+                .and_then(|_| self.line_executions(by, &members));
             let addresses: Vec<_> = members.iter().map(|member| member.0).collect();
             let row = self.row(by, frame, addresses, executions);
             let index = |&address: &Address| self.function.index_of(address);

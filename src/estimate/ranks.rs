@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Job;
+use super::cpu::cpu_ns;
 use super::spread::mean;
 use crate::profile::{Pass, Run};
 
@@ -38,8 +39,7 @@ pub fn times(jobs: &[Job]) -> Vec<RankTime> {
         entry.rank = rank.index;
         entry.host.clone_from(&job.runs[0].start.host);
         let add = |sum: &mut Option<f64>, figure: fn(&Run) -> Option<f64>| {
-            let timed = job.runs.iter().filter(|run| run.start.pass == Pass::Time);
-            let figures: Vec<_> = timed.filter_map(|run| figure(run)).collect();
+            let figures: Vec<_> = job.of_pass(Pass::Time).filter_map(figure).collect();
             if !figures.is_empty() {
                 *sum = Some(sum.unwrap_or(0.0) + mean(&figures));
             }
@@ -47,11 +47,7 @@ pub fn times(jobs: &[Job]) -> Vec<RankTime> {
         add(&mut entry.wall_ns, |run| {
             Some(run.end.as_ref()?.wall.as_f64())
         });
-        add(&mut entry.cpu_ns, |run| {
-            run.end
-                .as_ref()
-                .map(|end| end.user.as_f64() + end.system.as_f64())
-        });
+        add(&mut entry.cpu_ns, cpu_ns);
         add(&mut entry.gpu_ns, |run| {
             let kernels = run.gpu_timing.as_ref()?.kernels.iter();
             kernels.map(|kernel| Some(kernel.duration?.as_f64())).sum()

@@ -40,19 +40,8 @@ impl Selection {
 impl<'p> Job<'p> {
     fn new(mut runs: Vec<&'p Run>) -> Self {
         // How a run ended, unless it was stopped at an arbitrary point.
-        let ending = |run: &Run| {
-            run.end
-                .as_ref()
-                .filter(|end| !end.interrupted)
-                .map(|end| end.exit)
-        };
-        runs.sort_by_key(|run| {
-            (
-                run.start.pass,
-                ending(run).is_none(),
-                run.start.started_unix,
-            )
-        });
+        let ending = |run: &Run| Some(run.end.as_ref().filter(|end| !end.interrupted)?.exit);
+        runs.sort_by_key(|it| (it.start.pass, ending(it).is_none(), it.start.started_unix));
         let first = runs[0];
         let (runs, set_aside) = runs.into_iter().partition(|run| {
             let is_divided = matches!(run.start.pass, Pass::Time | Pass::Count | Pass::Calibrate);
@@ -67,11 +56,13 @@ impl<'p> Job<'p> {
         self.runs.first()?.start.rank
     }
 
+    pub fn of_pass(&self, pass: Pass) -> impl Iterator<Item = &'p Run> {
+        let runs = self.runs.iter().copied();
+        runs.filter(move |run| run.start.pass == pass)
+    }
+
     /// How many runs of a pass it has.
     pub fn count(&self, pass: Pass) -> usize {
-        self.runs
-            .iter()
-            .filter(|run| run.start.pass == pass)
-            .count()
+        self.of_pass(pass).count()
     }
 }

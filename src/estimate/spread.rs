@@ -63,6 +63,11 @@ pub fn student95(freedom: usize) -> f64 {
     })
 }
 
+/// Adds figures to those of the same repeats, as far as both have them.
+pub fn add_to(sums: &mut [f64], values: impl IntoIterator<Item = f64>) {
+    sums.iter_mut().zip(values).for_each(|(sum, it)| *sum += it);
+}
+
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len().max(1) as f64
 }

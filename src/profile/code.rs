@@ -28,6 +28,11 @@ impl FunctionId {
         use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
         FunctionId(xxh3_64_with_seed(within, xxh3_64(module_key.as_bytes())))
     }
+
+    pub fn at(self, address: Address) -> Site {
+        let function = self;
+        Site { function, address }
+    }
 }
 
 /// One instruction of one function: what every observation is keyed by.

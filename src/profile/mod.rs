@@ -91,6 +91,12 @@ pub struct Source {
 }
 
 impl Profile {
+    pub fn instruction(&self, site: Site) -> Option<&Instruction> {
+        self.functions
+            .get(&site.function)?
+            .instruction(site.address)
+    }
+
     /// The text of a line, counted from 1.
     pub fn source_line(&self, file: &str, line: u32) -> Option<&str> {
         let index = usize::try_from(line).ok()?.checked_sub(1)?;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::counts::Counted;
 use super::tallies::Tallies;
 use crate::profile::x86::{Role, X86};
-use crate::profile::{Flow, Function, FunctionId, Site};
+use crate::profile::{Flow, Function, FunctionId};
 use crate::units::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -138,13 +138,7 @@ impl Evidence {
         counted: Option<&Counted>,
         tallies: &Tallies,
     ) -> Self {
-        let samples = |address| {
-            let cell = tallies.cell(Site {
-                function: id,
-                address,
-            });
-            cell.map_or(0.0, |tally| tally.samples as f64)
-        };
+        let samples = |address| tallies.samples_at(id.at(address));
         let mut evidence = Evidence::default();
         let code = function.instructions.iter().enumerate();
         for (index, instruction) in code.filter(|(_, it)| X86::of(it).spins) {
@@ -164,7 +158,7 @@ impl Evidence {
             };
         }
         evidence.instructions = counted.map_or(0.0, |it| it.instructions);
-        evidence.samples = tallies.cells_of(id).map(|(_, it)| it.samples as f64).sum();
+        evidence.samples = tallies.of_function(id).samples as f64;
         evidence
     }
 

@@ -1,5 +1,7 @@
 //! Decides, function by function, whether the timing runs and the counting run did the same work.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Withheld;
@@ -79,11 +81,10 @@ impl Agreement {
 
     /// The reason that holds for an instruction, though perhaps not for all of its function.
     pub fn withheld_at(&self, site: Site) -> Option<Withheld> {
-        let in_loop = self
-            .deadline_loops
-            .contains(&site)
-            .then_some(Withheld::Deadline);
-        in_loop.or(self.withheld(site.function))
+        let in_loop = self.deadline_loops.contains(&site);
+        in_loop
+            .then_some(Withheld::Deadline)
+            .or(self.withheld(site.function))
     }
 }
 
@@ -107,9 +108,9 @@ fn serving_spin(job: &JobModel) -> FxHashSet<FunctionId> {
 fn may_lack_samples(job: &JobModel, id: FunctionId) -> bool {
     const NOTABLE_SHARE: f64 = 0.03;
     let missed = job.missed_samples();
-    let own = job.tallies.cells_of(id).map(|(_, it)| it.samples as f64);
+    let own = || job.tallies.of_function(id).samples as f64;
     let is_notable = missed > NOTABLE_SHARE * job.total.samples as f64;
-    missed > own.sum::<f64>() * if is_notable { TOLERATED } else { 1.0 }
+    missed > own() * if is_notable { TOLERATED } else { 1.0 }
 }
 
 fn differs(job: &JobModel, id: FunctionId, function: &Function) -> bool {
@@ -123,7 +124,7 @@ fn differs(job: &JobModel, id: FunctionId, function: &Function) -> bool {
             stray += landing.samples;
         }
     }
-    let tally = Tally::sum(job.tallies.cells_of(id).map(|(_, tally)| tally));
+    let tally = job.tallies.of_function(id);
     stray > STRAY_SAMPLES * all
         || counted.spread > STEADY
         || is_too_fast(job, counted, &tally)
@@ -140,11 +141,8 @@ fn is_too_slow(job: &JobModel, tally: &Tally) -> Option<bool> {
     let each = gauge.by_run(tally).into_iter().map(|ns| ns / per_sample);
     let most = Estimate::poisson(each.clone().reduce(f64::max)?).low - SPARE_SAMPLES;
     let least = Estimate::poisson(each.reduce(f64::min)?).high;
-    let longest_run = job
-        .runs
-        .iter()
-        .filter_map(|it| cpu_ns(it.run))
-        .fold(0.0, f64::max);
+    let runs = job.runs.iter().filter_map(|it| cpu_ns(it.run));
+    let longest_run = runs.fold(0.0, f64::max);
     let outlasts = |counting| (most * per_sample).min(longest_run) > MOST_SLOWDOWN * counting;
     Some(most > MOST_SLOWDOWN * least || job.counting_ns.is_some_and(outlasts))
 }
@@ -169,28 +167,21 @@ fn changed_binaries(job: &JobModel) -> Vec<String> {
     });
     let counted = job.counts.iter().map(|(id, _)| id).collect();
     let mut first_seen = FxHashMap::<&str, FxHashSet<&str>>::default();
-    let mut changed = Vec::new();
+    let mut changed = BTreeSet::new();
     for functions in std::iter::once(counted).chain(sampled) {
         let mut seen = FxHashMap::<&str, FxHashSet<&str>>::default();
-        for function in functions
+        let known = functions
             .iter()
-            .filter_map(|id| job.profile.functions.get(id))
-        {
-            if let Some(path) = &function.module.path {
-                seen.entry(path).or_default().insert(&function.module.key);
+            .filter_map(|id| job.profile.functions.get(id));
+        for module in known.map(|function| &function.module) {
+            if let Some(path) = &module.path {
+                seen.entry(path).or_default().insert(&module.key);
             }
         }
         for (path, keys) in seen {
-            if first_seen
-                .entry(path)
-                .or_insert_with(|| keys.clone())
-                .is_disjoint(&keys)
-            {
-                changed.push(path.to_owned());
-            }
+            let first = first_seen.entry(path).or_insert_with(|| keys.clone());
+            changed.extend(first.is_disjoint(&keys).then_some(path));
         }
     }
-    changed.sort();
-    changed.dedup();
-    changed
+    changed.into_iter().map(str::to_owned).collect()
 }

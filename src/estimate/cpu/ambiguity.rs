@@ -4,12 +4,6 @@ use rustc_hash::FxHashMap;
 
 use crate::profile::Site;
 
-/// The samples that landed in one place, and the share of them that each cause got.
-pub struct Split {
-    pub samples: f64,
-    pub shares: Vec<(Site, f64)>,
-}
-
 #[derive(Default)]
 pub struct Ambiguities {
     samples: Vec<f64>,
@@ -18,15 +12,13 @@ pub struct Ambiguities {
 }
 
 impl Ambiguities {
-    pub fn new(splits: impl Iterator<Item = Split>) -> Self {
-        let mut all = Ambiguities::default();
-        for (index, split) in splits.enumerate() {
-            all.samples.push(split.samples);
-            for (site, share) in split.shares {
-                all.shares.entry(site).or_default().push((index, share));
-            }
+    /// Adds the samples that landed in one place, and the share of them that each cause got.
+    pub fn add(&mut self, samples: f64, shares: impl Iterator<Item = (Site, f64)>) {
+        for (site, share) in shares {
+            let splits = self.shares.entry(site).or_default();
+            splits.push((self.samples.len(), share));
         }
-        all
+        self.samples.push(samples);
     }
 
     /// By how many samples a row may be off. With a share `p` of a split, that is `2p(1 − p)` of

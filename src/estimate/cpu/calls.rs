@@ -46,21 +46,12 @@ impl<'p> Targets<'p> {
                 by_symbol.entry(symbol).or_default().push(id);
             }
         }
-        let entries = |id| counts.of(id).map_or(0.0, |it| it.executions(0));
         let stubs = functions().filter_map(|(id, stub)| {
             let named = by_symbol.get(stub.symbol.as_ref()?.strip_suffix("@plt")?);
             // An `IFUNC` has the name too, but runs only once, to pick the real function.
-            let mut possible = named
-                .into_iter()
-                .flatten()
-                .filter(|&&it| entries(it) >= entries(id));
-            Some((
-                id,
-                possible
-                    .next()
-                    .copied()
-                    .filter(|_| possible.next().is_none()),
-            ))
+            let ran_enough = |&it: &FunctionId| counts.entries(it) >= counts.entries(id);
+            let mut possible = named.into_iter().flatten().copied().filter(ran_enough);
+            Some((id, possible.next().filter(|_| possible.next().is_none())))
         });
         let entry =
             |(id, function): (_, &'p Function)| ((&*function.module.key, function.entry), id);
@@ -103,20 +94,14 @@ impl<'p> Targets<'p> {
         for (id, counted) in counts.iter() {
             let caller = &self.profile.functions[&id];
             for (index, instruction) in caller.instructions.iter().enumerate() {
-                let (target, times) = match instruction.flow {
-                    Flow::Call(Some(target)) => (target, counted.executions(index)),
-                    Flow::Jump(to) | Flow::Branch(to) if caller.index_of(to).is_some() => continue,
-                    Flow::Jump(target) => (target, counted.executions(index)),
-                    Flow::Branch(target) => (target, counted.taken(index).unwrap_or(0.0)),
+                let target = match instruction.flow {
+                    Flow::Call(Some(target)) => target,
+                    Flow::Jump(to) | Flow::Branch(to) if caller.index_of(to).is_none() => to,
                     _ => continue,
                 };
-                let site = Site {
-                    function: id,
-                    address: instruction.address,
-                };
-                if times > 0.0 {
-                    let place = (&*caller.module.key, target);
-                    transfers.entry(place).or_default().push((site, times));
+                if let Some(times) = counted.transfers(index).filter(|&times| times > 0.0) {
+                    let sites = transfers.entry((&*caller.module.key, target)).or_default();
+                    sites.push((id.at(instruction.address), times));
                 }
             }
         }
@@ -162,16 +147,14 @@ pub fn counted(job: &JobModel) -> FxHashMap<(Site, FunctionId), f64> {
     let (direct, linked): (Vec<_>, Vec<_>) = transfers.partition(|it| known(&it.0).is_some());
     let (sampled, mut beneath) = (sampled(job), FxHashMap::<Site, Vec<_>>::default());
     for (&(site, callee), tally) in &sampled {
-        beneath
-            .entry(site)
-            .or_default()
-            .push((tally.samples, callee));
+        let callees = beneath.entry(site).or_default();
+        callees.push((tally.samples, callee));
     }
     let (mut calls, mut explained) = (FxHashMap::default(), FxHashMap::<_, f64>::default());
     for (place, sites) in direct.into_iter().chain(linked) {
         let times: f64 = sites.iter().map(|&(_, times)| times).sum();
         let has_room = |id: &FunctionId| {
-            let entries = job.counts.of(*id).map_or(0.0, |it| it.executions(0));
+            let entries = job.counts.entries(*id);
             !targets.stubs.contains_key(id) && entries - explained.get(id).unwrap_or(&0.0) >= times
         };
         let seen = sites
@@ -189,10 +172,8 @@ pub fn counted(job: &JobModel) -> FxHashMap<(Site, FunctionId), f64> {
     let mut indirect = FxHashMap::<FunctionId, Vec<_>>::default();
     for (&site, callees) in &beneath {
         if let ([(_, callee)], Some(times)) = (&callees[..], indirect_executions(job, site)) {
-            indirect
-                .entry(*callee)
-                .or_default()
-                .push(((site, *callee), times));
+            let sites = indirect.entry(*callee).or_default();
+            sites.push(((site, *callee), times));
         }
     }
     for (callee, sites) in indirect {

@@ -4,19 +4,17 @@ use super::noise::{JobSum, Tally};
 use super::part::Part;
 use super::{Activity, CpuDetail, CpuModel, Withheld};
 use crate::estimate::interval::sampling;
+use crate::estimate::spread::add_to;
 use crate::estimate::{By, CostModel, Costs, Estimate, Group};
-use crate::profile::x86::Role;
+use crate::profile::x86::{Role, X86};
 use crate::profile::{Flow, Function, Site};
 
 /// The share of a row from which it is marked as mispredicted, or as a system call.
 const NOTABLE: f64 = 0.25;
 
 pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
-    let indices = group
-        .addresses
-        .iter()
-        .filter_map(|&it| function.index_of(it));
-    let indices: Vec<_> = indices.collect();
+    let index = |&address| function.index_of(address);
+    let indices = Vec::from_iter(group.addresses.iter().filter_map(index));
     let part = |job| Part::new(job, function, group, &indices);
     let parts: Vec<_> = model.jobs_of(group.function).map(part).collect();
     let timed: Vec<_> = parts.iter().filter(|it| !it.job.runs.is_empty()).collect();
@@ -24,10 +22,7 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
     let exact = parts.iter().all(Part::is_exact);
     // A count of zero beside samples only says that the counting run went another way.
     let is_credible = |&count: &f64| count > 0.0 || (exact && samples == 0);
-    let instructions = parts
-        .iter()
-        .map(|part| part.instructions)
-        .sum::<Option<f64>>();
+    let instructions: Option<f64> = parts.iter().map(|it| it.instructions).sum();
     let instructions = instructions.filter(|count| !parts.is_empty() && is_credible(count));
     let executions = group.executions.filter(|_| instructions.is_some());
     let executions = executions.filter(|&count| count > 0.0 || exact);
@@ -40,11 +35,7 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
         Some(allow_for_estimated_counts(ratio, &parts))
     };
     let inclusive = JobSum::of(timed.iter().map(|it| it.inclusive()));
-    let steady_callees = || {
-        parts
-            .iter()
-            .all(|it| it.job.inclusive().is_steady(group.function))
-    };
+    let has_steady_callees = |part: &Part| part.job.inclusive().is_steady(group.function);
     Costs {
         executions: executions.map(|count| count.round() as u64),
         instructions: instructions.map(|count| count.round() as u64),
@@ -57,7 +48,8 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
         cpi: per(cycles, instructions),
         time_by_run_ns: time_by_run(model, &timed).unwrap_or_default(),
         cpu: CpuDetail {
-            inclusive_ns_per_call: per(inclusive, executions).filter(|_| steady_callees()),
+            inclusive_ns_per_call: per(inclusive, executions)
+                .filter(|_| parts.iter().all(has_steady_callees)),
             taken_ratio: taken_ratio(model, function, group),
             ..detail(&parts, samples, time, withheld)
         },
@@ -83,13 +75,10 @@ fn allow_for_estimated_counts(ratio: Estimate, parts: &[Part]) -> Estimate {
 
 /// As many runs as every timed job has.
 fn time_by_run(model: &CpuModel, timed: &[&Part]) -> Option<Vec<f64>> {
-    let repeats = model.jobs.iter().map(|job| job.runs.len());
-    let mut sums = vec![0.0; repeats.filter(|&runs| runs > 0).min()?];
+    let mut sums = vec![0.0; model.timed_jobs().map(|job| job.runs.len()).min()?];
     for part in timed {
         let times = part.job.nanoseconds.as_ref()?.by_run(&part.tally);
-        sums.iter_mut()
-            .zip(times)
-            .for_each(|(sum, time)| *sum += time);
+        add_to(&mut sums, times);
     }
     Some(sums)
 }
@@ -100,8 +89,7 @@ fn taken_ratio(model: &CpuModel, function: &Function, group: &Group) -> Option<f
     };
     let is_branch = matches!(function.instruction(address)?.flow, Flow::Branch(_));
     let executions = group.executions.filter(|&count| is_branch && count > 0.0)?;
-    let function = group.function;
-    Some(model.taken(Site { function, address })? / executions)
+    Some(model.taken(group.function.at(address))? / executions)
 }
 
 fn detail(
@@ -117,6 +105,11 @@ fn detail(
         chosen.sum::<f64>() / samples.max(1) as f64
     };
     let mostly = |&it: &Activity| share(&|part, site| part.job.activity(site) == Some(it)) > 0.5;
+    let enters_kernel = |part: &Part, site| {
+        let instruction = part.job.profile.instruction(site);
+        instruction.is_some_and(|it| X86::of(it).role == Role::SystemCall)
+    };
+    let activities = [Activity::Spin, Activity::Overhead, Activity::Profiler];
     let mispredicts = parts.iter().filter_map(Part::mispredict_ns);
     let mispredict_ns = mispredicts.reduce(|sum, more| sum + more);
     CpuDetail {
@@ -124,12 +117,9 @@ fn detail(
         inferred: mispredict_ns
             .zip(time)
             .is_some_and(|(ns, all)| ns >= NOTABLE * all.value.max(all.high / 2.0)),
-        system_call: share(&|part, site| part.x86(site).role == Role::SystemCall) >= NOTABLE,
+        system_call: share(&enters_kernel) >= NOTABLE,
         vector_bits: parts.iter().filter_map(Part::vector_bits).max(),
-        activity: match [Activity::Spin, Activity::Overhead, Activity::Profiler]
-            .into_iter()
-            .find(mostly)
-        {
+        activity: match activities.into_iter().find(mostly) {
             Some(Activity::Overhead) if withheld == Some(Withheld::BusyWaiting) => None,
             activity => activity,
         },

@@ -108,6 +108,11 @@ impl<'p> Counts<'p> {
         self.functions.iter().map(|(&id, counted)| (id, counted))
     }
 
+    /// How often a function's first instruction ran.
+    pub fn entries(&self, function: FunctionId) -> f64 {
+        self.of(function).map_or(0.0, |it| it.executions(0))
+    }
+
     /// Whether they come from a run of their own.
     pub fn are_counted(&self) -> bool {
         matches!(self.origin, Origin::Counted | Origin::Incomplete)
@@ -204,17 +209,21 @@ impl<'p> Counted<'p> {
             .then(|| taken().min(self.executions(index)))
     }
 
+    /// How often a jump, a branch or a call went to its target.
+    pub fn transfers(&self, index: usize) -> Option<f64> {
+        match self.function.instructions[index].flow {
+            Flow::Branch(_) => self.taken(index),
+            _ => Some(self.executions(index)),
+        }
+    }
+
     /// How often the function was entered from outside.
     pub fn calls(&self) -> Option<f64> {
         let (code, entry) = (&self.function.instructions, self.function.entry);
-        let repeats = code
-            .iter()
-            .enumerate()
-            .filter_map(|(index, it)| match it.flow {
-                Flow::Jump(target) if target == entry => Some(Some(self.executions(index))),
-                Flow::Branch(target) if target == entry => Some(self.taken(index)),
-                _ => None,
-            });
+        let jumps_back = |&index: &usize| matches!(code[index].flow, Flow::Jump(to) | Flow::Branch(to) if to == entry);
+        let repeats = (0..code.len())
+            .filter(jumps_back)
+            .map(|it| self.transfers(it));
         let entries = code.first().map(|_| self.executions(0))?;
         Some((entries - repeats.sum::<Option<f64>>()?).max(0.0))
     }

@@ -23,20 +23,15 @@ impl Deadlines {
         let mut deadlines = Deadlines::default();
         for (id, counted) in job.counts.iter() {
             let function = &job.profile.functions[&id];
-            let entry = Site {
-                function: id,
-                address: function.entry,
-            };
+
             // A threading runtime runs the program's tasks while it waits for its timeout.
-            if job.activity(entry).is_some() {
+            if job.activity(id.at(function.entry)).is_some() {
                 continue;
             }
             let blocks = ended_by_clock(function, counted).flat_map(|it| it.body);
             let instructions = blocks.flat_map(|block| &function.instructions[block]);
-            deadlines.loops.extend(instructions.map(|it| Site {
-                function: id,
-                address: it.address,
-            }));
+            let sites = instructions.map(|it| id.at(it.address));
+            deadlines.loops.extend(sites);
         }
         if !deadlines.loops.is_empty() {
             deadlines.add_sampled_callees(job);
@@ -70,9 +65,9 @@ impl Deadlines {
                     *calls.entry(callee).or_default() += times;
                 }
             }
-            let all_calls = |id| job.counts.of(id).map_or(0.0, |it| it.executions(0));
+
             calls.retain(|&id, &mut times| {
-                times > TOLERATED * all_calls(id) && !self.callees.contains(&id)
+                times > TOLERATED * job.counts.entries(id) && !self.callees.contains(&id)
             });
             if calls.is_empty() {
                 return;

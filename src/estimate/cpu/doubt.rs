@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::counts::Origin;
 use super::job::JobModel;
 use super::{Activity, CpuModel, Withheld};
+use crate::estimate::coverage::first_few;
 use crate::profile::{CodeKind, Function, FunctionId};
 use crate::warning::Warning;
 
@@ -46,8 +47,7 @@ pub fn all(model: &CpuModel) -> Vec<Doubt> {
     doubts.extend(of_reason(Withheld::Jit).map(Doubt::Jit));
     if model.has_stacks() {
         let short = model
-            .jobs
-            .iter()
+            .timed_jobs()
             .map(|job| job.inclusive().incomplete.samples as f64);
         let share = short.sum::<f64>() / total;
         doubts.extend((share >= HINDERING).then_some(Doubt::ShortStacks { share }));
@@ -114,12 +114,8 @@ fn without_lines(model: &CpuModel, installed: bool) -> Census {
     };
     let mut census = Census::new();
     for (site, tally) in model.jobs.iter().flat_map(|job| job.tallies.cells()) {
-        if let Some(function) = model
-            .profile
-            .functions
-            .get(&site.function)
-            .filter(lacks_lines)
-        {
+        let function = model.profile.functions.get(&site.function);
+        if let Some(function) = function.filter(lacks_lines) {
             *census.entry(function.module.name.to_string()).or_default() += tally.samples as f64;
         }
     }
@@ -140,19 +136,12 @@ impl std::fmt::Display for Affected {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         const SHOWN: usize = 3;
         const LONGEST_NAME: usize = 60;
-        for (position, name) in self.names.iter().take(SHOWN).enumerate() {
-            let separator = if position > 0 { ", " } else { "" };
-            let ellipsis = if name.chars().count() > LONGEST_NAME {
-                "…"
-            } else {
-                ""
-            };
-            write!(f, "{separator}{name:.LONGEST_NAME$}{ellipsis}")?;
-        }
-        if self.names.len() > SHOWN {
-            write!(f, " and {} more", self.names.len() - SHOWN)?;
-        }
-        write!(f, " ({:.0}% of the profile)", 100.0 * self.share)
+        let names = self.names.iter().map(|name| match name.chars().count() {
+            ..=LONGEST_NAME => name.clone(),
+            _ => format!("{name:.LONGEST_NAME$}…"),
+        });
+        let names = first_few(names, SHOWN);
+        write!(f, "{names} ({:.0}% of the profile)", 100.0 * self.share)
     }
 }
 

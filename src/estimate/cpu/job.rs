@@ -166,8 +166,7 @@ impl<'p> JobModel<'p> {
             false => (0.0, mean(&errors)),
         };
         let cells: Vec<_> = self.tallies.cells().map(|(_, tally)| tally).collect();
-        let tally_of = |&id| Tally::sum(self.tallies.cells_of(id).map(|(_, tally)| tally));
-        let functions: Vec<_> = self.landed.keys().map(tally_of).collect();
+        let functions = Vec::from_iter(self.landed.keys().map(|&id| self.tallies.of_function(id)));
         let rows = [&cells[..], &functions.iter().collect::<Vec<_>>()];
         let gauge = |calibration| Gauge::new(calibration, &self.total, rows);
         let nanoseconds = self.calibration(TimedRun::ns_per_weight, ns_error);
@@ -194,12 +193,11 @@ impl<'p> JobModel<'p> {
         }
         let sampled_ns = sum(&|run| run.weight() * run.ns_per_weight().unwrap_or(0.0));
         let interrupts = sum(&|run| run.interrupts_ns().unwrap_or(0.0)) / sampled_ns.max(1.0);
+        let unsampled = self.unsampled_share().unwrap_or(0.0);
         Some(Calibration {
             per_weight,
             error: clock_error.hypot(INTERRUPT_COST * interrupts.min(1.0)),
-            shortfall: self
-                .unsampled_share()
-                .map_or(0.0, |share| share / (1.0 - share)),
+            shortfall: unsampled / (1.0 - unsampled),
             per_sample,
         })
     }
@@ -250,7 +248,7 @@ impl<'p> JobModel<'p> {
         let Some(call) = call.filter(|&call| self.activity(call) == Some(Activity::Spin)) else {
             return false;
         };
-        let instruction = self.profile.functions[&call.function].instruction(call.address);
+        let instruction = self.profile.instruction(call);
         self.activity(site).is_some()
             || instruction.is_some_and(|it| X86::of(it).role == Role::ClockRead)
     }
@@ -268,6 +266,11 @@ impl<'p> JobModel<'p> {
         self.functions
             .get(&function)
             .is_some_and(Activities::may_spin)
+    }
+
+    /// The time of some samples in the mean run.
+    pub fn ns(&self, tally: &Tally) -> Option<f64> {
+        Some(self.nanoseconds.as_ref()?.value(tally))
     }
 
     pub fn inclusive(&self) -> &Inclusive {
@@ -302,10 +305,7 @@ fn timed_runs<'p>(runs: &[&'p Run], &selection: &Selection) -> Vec<TimedRun<'p>>
 }
 
 fn counts<'p>(profile: &'p Profile, runs: &[&'p Run], timed: &[TimedRun]) -> Counts<'p> {
-    let counted: Vec<_> = runs
-        .iter()
-        .filter_map(|run| run.cpu_counts.as_ref())
-        .collect();
+    let counted = Vec::from_iter(runs.iter().filter_map(|run| run.cpu_counts.as_ref()));
     let counted_something = counted.iter().any(|counts| !counts.functions.is_empty());
     match counted_something {
         true => Counts::counted(profile, &counted),
@@ -332,16 +332,12 @@ fn functions<'p>(
     counts: &Counts,
     tallies: &Tallies,
 ) -> FxHashMap<FunctionId, Activities<'p>> {
-    let ran = counts
-        .iter()
-        .filter(|(_, counted)| counted.instructions > 0.0);
+    let ran = counts.iter().filter(|it| it.1.instructions > 0.0);
     let mut ids: FxHashSet<_> = ran.map(|(id, _)| id).collect();
     tallies.for_each_stack(|stack, _, _| ids.extend(stack.iter().map(|site| site.function)));
     let described = |id| {
-        Some((
-            id,
-            Activities::of(id, profile.functions.get(&id)?, counts.of(id), tallies),
-        ))
+        let function = profile.functions.get(&id)?;
+        Some((id, Activities::of(id, function, counts.of(id), tallies)))
     };
     ids.into_iter().filter_map(described).collect()
 }

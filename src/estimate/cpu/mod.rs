@@ -34,6 +34,7 @@ use rayon::prelude::*;
 pub use activity::Activity;
 pub use calls::Call;
 pub use detail::{CpuDetail, Withheld};
+pub(super) use job::cpu_ns;
 pub use relatives::{Direction, Family, Relative};
 pub use stacks::{Frame, Stack};
 pub use summary::{Accounting, Summary, ThreadSummary, UserTime};
@@ -57,6 +58,10 @@ impl<'p> CpuModel<'p> {
             profile,
             jobs: jobs.par_iter().filter_map(model).collect(),
         }
+    }
+
+    fn timed_jobs(&self) -> impl Iterator<Item = &JobModel<'p>> + Clone {
+        self.jobs.iter().filter(|job| !job.runs.is_empty())
     }
 
     /// The jobs in which a function ran.

@@ -23,7 +23,7 @@ use crate::estimate::allowances::cpu::{
     AUTOCORRELATION, POOL_FREEDOM, USUAL_FREEDOM, USUAL_SPREAD,
 };
 use crate::estimate::interval::{Errors, HalfWidth, Z95, allowance, between_runs, sampling};
-use crate::estimate::spread::{Spread, mean, median};
+use crate::estimate::spread::{Spread, add_to, mean, median};
 
 /// Samples, with their weight in each *replicate*: each run, or each window of an only run.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -55,11 +55,9 @@ impl Tally {
 impl AddAssign<&Tally> for Tally {
     fn add_assign(&mut self, other: &Tally) {
         self.samples = self.samples.saturating_add(other.samples);
-        self.weights
-            .resize(self.weights.len().max(other.weights.len()), 0.0);
-        for (sum, weight) in self.weights.iter_mut().zip(&other.weights) {
-            *sum += weight;
-        }
+        let replicates = self.weights.len().max(other.weights.len());
+        self.weights.resize(replicates, 0.0);
+        add_to(&mut self.weights, other.weights.iter().copied());
     }
 }
 

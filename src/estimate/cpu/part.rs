@@ -71,25 +71,13 @@ impl<'a, 'p> Part<'a, 'p> {
     }
 
     fn sites(&self) -> impl Iterator<Item = Site> {
-        let function = self.group.function;
-        self.group
-            .addresses
-            .iter()
-            .map(move |&address| Site { function, address })
+        let addresses = self.group.addresses.iter();
+        addresses.map(|&address| self.group.function.at(address))
     }
 
     fn site(&self, index: usize) -> Site {
-        Site {
-            function: self.group.function,
-            address: self.function.instructions[index].address,
-        }
-    }
-
-    pub fn x86(&self, site: Site) -> X86 {
-        self.function
-            .instruction(site.address)
-            .map(X86::of)
-            .unwrap_or_default()
+        let address = self.function.instructions[index].address;
+        self.group.function.at(address)
     }
 
     pub fn samples_where(&self, wanted: impl Fn(Site) -> bool) -> f64 {
@@ -160,12 +148,8 @@ impl<'a, 'p> Part<'a, 'p> {
     /// The samples that [`SKID_CYCLES`] on each of some executions come to.
     fn slipping_samples(&self, executions: f64) -> f64 {
         let from_time = || Some(self.job.nanoseconds.as_ref()?.quantum() * USUAL_GHZ);
-        let per_sample = self
-            .job
-            .cycles
-            .as_ref()
-            .map(Gauge::quantum)
-            .or_else(from_time);
+        let from_cycles = self.job.cycles.as_ref().map(Gauge::quantum);
+        let per_sample = from_cycles.or_else(from_time);
         per_sample.map_or(0.0, |cycles| SKID_CYCLES * executions / cycles.max(1.0))
     }
 
@@ -185,12 +169,7 @@ impl<'a, 'p> Part<'a, 'p> {
     /// of each stretch of its instructions. A stretch cannot have got more than it has, nor missed
     /// more than its neighbours have.
     fn skid_at_edges(&self) -> (f64, f64) {
-        let samples = |index| {
-            self.job
-                .tallies
-                .cell(self.site(index))
-                .map_or(0.0, |it| it.samples as f64)
-        };
+        let samples = |index| self.job.tallies.samples_at(self.site(index));
         let (mut loss, mut gain) = (0.0_f64, 0.0_f64);
         for stretch in self.indices.chunk_by(|&a, &b| a + 1 == b) {
             let (first, after) = (stretch[0], stretch[stretch.len() - 1] + 1);
@@ -219,17 +198,9 @@ impl<'a, 'p> Part<'a, 'p> {
     }
 
     pub fn mispredict_ns(&self) -> Option<f64> {
-        let inferred = Tally::sum(
-            self.cells
-                .iter()
-                .filter_map(|it| self.job.tallies.inferred(it.0)),
-        );
-        let gauge = self
-            .job
-            .nanoseconds
-            .as_ref()
-            .filter(|_| inferred.samples > 0)?;
-        Some(gauge.value(&inferred))
+        let sites = self.cells.iter().map(|cell| cell.0);
+        let inferred = Tally::sum(sites.filter_map(|it| self.job.tallies.inferred(it)));
+        (inferred.samples > 0).then(|| self.job.ns(&inferred))?
     }
 
     /// The widest vectors, if a notable share of the row's instructions computes on vectors.

@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ambiguity::{Ambiguities, Split};
+use super::ambiguity::Ambiguities;
 use super::calls::Targets;
 use super::counts::{Counted, Counts, containing};
 use super::edges::{Edges, Source};
@@ -110,11 +110,8 @@ impl<'a> Skid<'a> {
     /// Hands out `count` samples that landed on a site, with `caller` next on their stack.
     pub fn shift(&mut self, site: Site, caller: Option<Site>, count: u64) -> Vec<(Cause, u64)> {
         let function = self.profile.functions.get(&site.function);
-        let caller = caller.filter(|_| {
-            function
-                .and_then(|it| containing(it, site.address))
-                .is_some_and(|index| index <= 1)
-        });
+        let index = || containing(function?, site.address);
+        let caller = caller.filter(|_| index().is_some_and(|index| index <= 1));
         if !self.candidates.contains_key(&(site, caller)) {
             let candidates = self.weigh(site, caller);
             self.candidates.insert((site, caller), (candidates, 0));
@@ -125,16 +122,12 @@ impl<'a> Skid<'a> {
     }
 
     pub fn ambiguities(&self) -> Ambiguities {
-        let shared = self.candidates.values().filter(|it| it.0.len() > 1);
-        Ambiguities::new(shared.map(|(candidates, total)| {
-            Split {
-                samples: *total as f64,
-                shares: candidates
-                    .iter()
-                    .map(|it| (it.cause.site, it.share))
-                    .collect(),
-            }
-        }))
+        let mut all = Ambiguities::default();
+        for (candidates, total) in self.candidates.values().filter(|it| it.0.len() > 1) {
+            let shares = candidates.iter().map(|it| (it.cause.site, it.share));
+            all.add(*total as f64, shares);
+        }
+        all
     }
 
     fn weigh(&mut self, site: Site, caller: Option<Site>) -> Vec<Candidate> {
@@ -163,7 +156,7 @@ impl<'a> Skid<'a> {
             Rc::new((edges, mispredicts))
         });
         let (edges, mispredicts) = &*Rc::clone(graph);
-        let here = |index: usize| site_of(site.function, &function.instructions[index]);
+        let here = |index: usize| site.function.at(function.instructions[index].address);
         let inferred = |site, step| Cause {
             site,
             step,
@@ -191,14 +184,10 @@ impl<'a> Skid<'a> {
             let mut shares = elsewhere.unwrap_or_default();
             let rest = 1.0 - shares.iter().map(|&(_, share)| share).sum::<f64>();
             shares.extend((rest > 1e-9).then_some((same_stack(keeper), rest)));
-            causes.extend(
-                shares
-                    .into_iter()
-                    .map(|(cause, share)| (cause, weight * share)),
-            );
+            causes.extend(shares.iter().map(|&(cause, share)| (cause, weight * share)));
         }
-        let faults = self.faulted_share(site, edges.most_without_faults(index));
-        if faults > 0.0 {
+        let most = edges.most_without_faults(index);
+        if let Some(faults) = most.and_then(|most| self.faulted_share(site, most)) {
             let others: f64 = causes.iter().map(|&(_, weight)| weight).sum();
             causes.push((same_stack(site), others * faults / (1.0 - faults)));
         }
@@ -206,20 +195,11 @@ impl<'a> Skid<'a> {
     }
 
     /// The share of what landed on a site that is beyond `most` cycles, if that is not by chance.
-    fn faulted_share(&self, site: Site, most: Option<f64>) -> f64 {
-        let landed = self.landed.get(&site.function);
-        match (landed.and_then(|it| it.get(&site.address)), most) {
-            (Some(landing), Some(most)) if most > 0.0 => {
-                let surely = Estimate::poisson(landing.samples).low / landing.samples;
-                let is_beyond = landing.samples >= 4.0 && landing.cycles * surely > most;
-                if is_beyond {
-                    1.0 - most / landing.cycles
-                } else {
-                    0.0
-                }
-            }
-            _ => 0.0,
-        }
+    fn faulted_share(&self, site: Site, most: f64) -> Option<f64> {
+        let landing = self.landed.get(&site.function)?.get(&site.address)?;
+        let surely = Estimate::poisson(landing.samples).low / landing.samples;
+        let is_beyond = most > 0.0 && landing.samples >= 4.0 && landing.cycles * surely > most;
+        is_beyond.then(|| 1.0 - most / landing.cycles)
     }
 
     fn counted(&self, id: FunctionId) -> Option<&'a Counted<'a>> {
@@ -235,9 +215,7 @@ impl<'a> Skid<'a> {
         let (function, counted) = (self.profile.functions.get(&id)?, self.counted(id)?);
         let code = function.instructions.iter().enumerate();
         let ran = code.filter(|&(index, it)| counted.executions(index) > 0.0 && wanted(it));
-        let ran: Vec<_> = ran
-            .map(|(at, it)| (site_of(id, it), counted.executions(at)))
-            .collect();
+        let ran = Vec::from_iter(ran.map(|(at, it)| (id.at(it.address), counted.executions(at))));
         let total: f64 = ran.iter().map(|&(_, executions)| executions).sum();
         let shares = ran.into_iter().map(|(site, times)| (site, times / total));
         (total > 0.0).then(|| shares.collect())
@@ -256,10 +234,10 @@ impl<'a> Skid<'a> {
         let Some(call) = caller else {
             return self.counted_entrances(entry);
         };
-        let calling = self.profile.functions.get(&call.function)?;
+
         let called = self.targets.called_from(call);
         let Some(between) = called.filter(|&it| it != entry.function) else {
-            let flow = &calling.instruction(call.address)?.flow;
+            let flow = &self.profile.instruction(call)?.flow;
             return (*flow != Flow::Next).then(|| vec![(Cause::new(call, Step::Out), 1.0)]);
         };
         let function = self.profile.functions.get(&between)?;
@@ -269,12 +247,9 @@ impl<'a> Skid<'a> {
     }
 
     fn may_jump_to(&self, function: &Function, instruction: &Instruction, entry: Site) -> bool {
-        let is_stub = function
-            .symbol
-            .as_ref()
-            .is_some_and(|it| it.ends_with("@plt"));
+        let symbol = function.symbol.as_deref().unwrap_or_default();
         match instruction.flow {
-            Flow::IndirectJump(_) => is_stub,
+            Flow::IndirectJump(_) => symbol.ends_with("@plt"),
             Flow::Jump(target) => self.targets.at(function, target) == Some(entry.function),
             _ => false,
         }
@@ -307,13 +282,6 @@ impl Cause {
 
 pub fn same_stack(site: Site) -> Cause {
     Cause::new(site, Step::Same)
-}
-
-fn site_of(function: FunctionId, instruction: &Instruction) -> Site {
-    Site {
-        function,
-        address: instruction.address,
-    }
 }
 
 /// The largest-remainder method, with the remainders carried from one call to the next.

@@ -100,11 +100,7 @@ impl<'p> Frame<'p> {
 impl CpuModel<'_> {
     /// Whether every timing run sampled call stacks.
     pub fn has_stacks(&self) -> bool {
-        let mut timed = self
-            .jobs
-            .iter()
-            .filter(|job| !job.runs.is_empty())
-            .peekable();
+        let mut timed = self.timed_jobs().peekable();
         timed.peek().is_some() && timed.all(|job| job.tallies.has_stacks)
     }
 
@@ -115,7 +111,7 @@ impl CpuModel<'_> {
                 site: key.site,
                 callers: key.caller.map(|id| (&job.tallies.callers, id)),
                 samples: tally.samples,
-                time_ns: job.nanoseconds.as_ref().map(|gauge| gauge.value(tally)),
+                time_ns: job.ns(tally),
             })
         });
         stacks.collect()

@@ -73,11 +73,7 @@ const ACTIVITIES: [Option<Activity>; 3] = [None, Some(Activity::Spin), Some(Acti
 impl CpuModel<'_> {
     /// `None` when nothing was timed on the CPU.
     pub fn summary(&self) -> Option<Summary> {
-        let jobs: Vec<_> = self
-            .jobs
-            .iter()
-            .filter(|job| !job.runs.is_empty())
-            .collect();
+        let jobs = Vec::from_iter(self.timed_jobs());
         let sum = |of: &dyn Fn(&TimedRun) -> Option<f64>| -> Option<f64> {
             jobs.iter().map(|job| mean_of(job, of)).sum()
         };
@@ -86,6 +82,12 @@ impl CpuModel<'_> {
         let mut threads: Vec<_> = jobs.iter().flat_map(|job| threads(job)).collect();
         let busy = |it: &ThreadSummary| it.accounting.user_ns.unwrap_or(0.0);
         threads.sort_by(|a, b| busy(b).total_cmp(&busy(a)));
+        let interrupts = sum(&|run| {
+            let selected: f64 = run.samples().map(|it| it.count as f64).sum();
+            Some(run.timing.interrupt_cost_ns? * selected)
+        });
+        let is_injected = |job: &JobModel, it| job.activity_for(it) == Some(Activity::Profiler);
+        let injected = time_where(&jobs, is_injected);
         Some(Summary {
             timing_runs: jobs.iter().map(|job| job.runs.len()).min()?,
             accounting: Accounting {
@@ -95,13 +97,7 @@ impl CpuModel<'_> {
                 waiting_ns: sum(&|run| accounting(run).waiting_ns),
             },
             user: user_time(&jobs),
-            profiler_ns: sum(&|run| {
-                let selected: f64 = run.samples().map(|it| it.count as f64).sum();
-                Some(run.timing.interrupt_cost_ns? * selected)
-            })
-            .map(|interrupts| {
-                interrupts + jobs.iter().filter_map(|job| injected_ns(job)).sum::<f64>()
-            }),
+            profiler_ns: interrupts.map(|ns| ns + injected),
             samples,
             complete_stacks: (self.has_stacks() && samples > 0)
                 .then(|| 1.0 - incomplete() as f64 / samples as f64),
@@ -116,15 +112,16 @@ fn mean_of(job: &JobModel, of: &dyn Fn(&TimedRun) -> Option<f64>) -> Option<f64>
     (!known.is_empty()).then(|| mean(&known))
 }
 
-fn injected_ns(job: &JobModel) -> Option<f64> {
-    let cells = job.tallies.by_purpose.iter();
-    let injected =
-        cells.filter(|&(&purpose, _)| job.activity_for(purpose) == Some(Activity::Profiler));
-    Some(
-        job.nanoseconds
-            .as_ref()?
-            .value(&Tally::sum(injected.map(|(_, tally)| tally))),
-    )
+fn time_where(jobs: &[&JobModel], wanted: impl Fn(&JobModel, Purpose) -> bool) -> f64 {
+    let of_job = |job: &&JobModel| {
+        let cells = job
+            .tallies
+            .by_purpose
+            .iter()
+            .filter(|it| wanted(job, *it.0));
+        job.ns(&Tally::sum(cells.map(|(_, tally)| tally)))
+    };
+    jobs.iter().filter_map(of_job).sum()
 }
 
 /// Ranks run side by side, so the slowest counts. Jobs without a rank follow each other.
@@ -139,12 +136,7 @@ fn wall_ns(jobs: &[&JobModel]) -> Option<f64> {
 }
 
 fn accounting(run: &TimedRun) -> Accounting {
-    let threads: Vec<_> = run
-        .timing
-        .threads
-        .iter()
-        .filter(|it| run.selects(it))
-        .collect();
+    let threads = Vec::from_iter(run.timing.threads.iter().filter(|it| run.selects(it)));
     let of_threads = thread_accounting(&threads);
     let Some(end) = run.run.end.as_ref().filter(|_| run.is_whole()) else {
         return of_threads;
@@ -162,10 +154,7 @@ fn accounting(run: &TimedRun) -> Accounting {
     let lived = match threads[..] {
         [] => Some(wall),
         [only] if only.threads <= 1 => Some(wall),
-        _ => threads
-            .iter()
-            .map(|it| it.lifetime.map(Nanos::as_f64))
-            .sum(),
+        _ => threads.iter().map(|it| Some(it.lifetime?.as_f64())).sum(),
     };
     Accounting {
         wall_ns: Some(wall),
@@ -212,7 +201,11 @@ fn user_time(jobs: &[&JobModel]) -> UserTime {
         .iter()
         .map(|job| (job, split(job, Some(&job.tallies.by_purpose))));
     let splits = Vec::from_iter(splits);
-    let unread_ns: f64 = jobs.iter().filter_map(|job| unread_time(job)).sum();
+    // Code that could not be read passes for effective, but may be of any kind.
+    let unread_ns = time_where(jobs, |job, (site, _)| {
+        let function = job.profile.functions.get(&site.function);
+        function.is_none_or(|function| function.kind == CodeKind::Unknown)
+    });
     let sum = |part: usize, below, above| {
         let terms = splits
             .iter()
@@ -224,18 +217,6 @@ fn user_time(jobs: &[&JobModel]) -> UserTime {
         spin_ns: sum(1, 0.0, unread_ns),
         threading_overhead_ns: sum(2, 0.0, unread_ns),
     }
-}
-
-/// The time in code that could not be read, which passes for effective but may be of any kind.
-fn unread_time(job: &JobModel) -> Option<f64> {
-    let mut unread = Tally::default();
-    for (&(site, _), tally) in &job.tallies.by_purpose {
-        let function = job.profile.functions.get(&site.function);
-        if function.is_none_or(|function| function.kind == CodeKind::Unknown) {
-            unread += tally;
-        }
-    }
-    Some(job.nanoseconds.as_ref()?.value(&unread))
 }
 
 fn threads(job: &JobModel) -> Vec<ThreadSummary> {
@@ -260,8 +241,5 @@ fn threads(job: &JobModel) -> Vec<ThreadSummary> {
         }
     };
     let threads = (0..).zip(&run.timing.threads);
-    threads
-        .filter(|(_, it)| run.selects(it))
-        .map(summary)
-        .collect()
+    Vec::from_iter(threads.filter(|it| run.selects(it.1)).map(summary))
 }

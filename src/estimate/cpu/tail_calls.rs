@@ -81,17 +81,14 @@ impl<'a> TailCalls<'a> {
         let counted = self.counts.of(id).filter(|_| self.counts.are_counted());
         let mut jumps = Vec::new();
         for (index, instruction) in function.instructions.iter().enumerate() {
-            let times = match instruction.flow {
-                Flow::Jump(to) | Flow::Branch(to) if function.index_of(to).is_some() => continue,
-                Flow::Branch(_) => counted.and_then(|it| it.taken(index)),
-                Flow::Jump(_) | Flow::IndirectJump(_) => counted.map(|it| it.executions(index)),
-                _ => continue,
+            let may_leave = match instruction.flow {
+                Flow::Jump(to) | Flow::Branch(to) => function.index_of(to).is_none(),
+                ref flow => matches!(flow, Flow::IndirectJump(_)),
             };
-            let site = Site {
-                function: id,
-                address: instruction.address,
-            };
-            jumps.push((times.unwrap_or(1.0), (site, &instruction.flow)));
+            if may_leave {
+                let times = counted.and_then(|it| it.transfers(index)).unwrap_or(1.0);
+                jumps.push((times, (id.at(instruction.address), &instruction.flow)));
+            }
         }
         jumps.retain(|jump| jump.0 > 0.0);
         jumps.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -58,14 +58,8 @@ impl Tallies {
         targets: &Targets,
     ) -> Self {
         let guesses = skid::guesses(profile, counts, landed);
-        let mut skid = Skid::new(
-            profile,
-            counts,
-            &guesses,
-            landed,
-            targets,
-            varying_calls(profile, runs),
-        );
+        let varying = varying_calls(profile, runs);
+        let mut skid = Skid::new(profile, counts, &guesses, landed, targets, varying);
         let mut tail_calls = TailCalls::new(profile, counts, targets);
         let mut tallies = Tallies {
             has_stacks: !runs.is_empty() && runs.iter().all(TimedRun::has_stacks),
@@ -135,16 +129,14 @@ impl Tallies {
 
     fn served(&mut self, profile: &Profile, node: Node) -> Option<Site> {
         for id in self.callers.ids().skip(self.errands.len()) {
-            let errand = self
-                .callers
-                .innermost_call(Some(id))
-                .and_then(|(site, caller)| {
-                    let function = profile.functions.get(&site.function);
-                    let call = function.and_then(|it| it.instruction(site.address));
-                    let reads = call.is_some_and(|it| X86::of(it).role == Role::ClockRead);
-                    let outer = caller.and_then(|caller| self.errands[caller.0 as usize]);
-                    outer.or((reads || function.is_some_and(is_profiler)).then_some(site))
-                });
+            let call = self.callers.innermost_call(Some(id));
+            let errand = call.and_then(|(site, caller)| {
+                let function = profile.functions.get(&site.function);
+                let call = function.and_then(|it| it.instruction(site.address));
+                let reads = call.is_some_and(|it| X86::of(it).role == Role::ClockRead);
+                let outer = caller.and_then(|caller| self.errands[caller.0 as usize]);
+                outer.or((reads || function.is_some_and(is_profiler)).then_some(site))
+            });
             self.errands.push(errand);
         }
         self.errands[node?.0 as usize].or(self.callers.calls(node).next())
@@ -194,12 +186,17 @@ impl Tallies {
 
     /// A function's instructions that were given samples, sorted.
     pub fn cells_of(&self, function: FunctionId) -> impl Iterator<Item = (Address, &Tally)> {
-        let [first, last] = [0, u64::MAX].map(|address| Site {
-            function,
-            address: Address(address),
-        });
+        let [first, last] = [0, u64::MAX].map(|it| function.at(Address(it)));
         let cells = self.cells.range(first..=last);
         cells.map(|(site, tally)| (site.address, tally))
+    }
+
+    pub fn of_function(&self, function: FunctionId) -> Tally {
+        Tally::sum(self.cells_of(function).map(|(_, tally)| tally))
+    }
+
+    pub fn samples_at(&self, site: Site) -> f64 {
+        self.cell(site).map_or(0.0, |tally| tally.samples as f64)
     }
 
     pub fn inferred(&self, site: Site) -> Option<&Tally> {
@@ -255,15 +252,13 @@ fn varying_calls(profile: &Profile, runs: &[TimedRun]) -> FxHashSet<Site> {
         let all: f64 = callees.values().sum();
         callees.values().all(|&samples| samples < NEARLY_ALL * all)
     });
-    let is_indirect = |site: &Site| {
-        let function = profile.functions.get(&site.function);
-        let call = function.and_then(|it| it.instruction(site.address));
-        call.is_some_and(|call| call.flow == Flow::Call(None))
+    let is_indirect = |&site: &Site| {
+        profile
+            .instruction(site)
+            .is_some_and(|it| it.flow == Flow::Call(None))
     };
-    varying
-        .map(|(site, _)| instruction_start(profile, site))
-        .filter(is_indirect)
-        .collect()
+    let calls = varying.map(|(site, _)| instruction_start(profile, site));
+    calls.filter(is_indirect).collect()
 }
 
 /// The start of the instruction that a site lies in. A caller's site is inside its call.
@@ -271,8 +266,5 @@ fn instruction_start(profile: &Profile, site: Site) -> Site {
     let function = profile.functions.get(&site.function);
     let start =
         function.and_then(|it| Some(it.instructions[containing(it, site.address)?].address));
-    Site {
-        address: start.unwrap_or(site.address),
-        ..site
-    }
+    site.function.at(start.unwrap_or(site.address))
 }

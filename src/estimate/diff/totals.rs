@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::series::Series;
 use super::significance::{Outcome, Pair, judge_total};
+use crate::estimate::spread::add_to;
 use crate::estimate::{Estimate, Job, Row};
 use crate::profile::{Device, Pass, Run};
 
@@ -108,9 +109,7 @@ pub fn durations(rows: &[Row]) -> Series {
 
 pub fn add_runs(sums: &mut Vec<f64>, times: &[f64]) {
     sums.resize(sums.len().max(times.len()), 0.0);
-    for (sum, time) in sums.iter_mut().zip(times) {
-        *sum += time;
-    }
+    add_to(sums, times.iter().copied());
 }
 
 fn unsampled(by_run_ns: Vec<f64>) -> Series {
@@ -132,10 +131,7 @@ fn over_jobs(
     combine: impl Fn(f64, f64) -> f64,
     measure: impl Fn(&Run) -> Option<f64>,
 ) -> Vec<f64> {
-    let of_job = |job: &Job| -> Vec<f64> {
-        let timed = job.runs.iter().filter(|run| run.start.pass == Pass::Time);
-        timed.filter_map(|run| measure(run)).collect()
-    };
+    let of_job = |job: &Job| Vec::from_iter(job.of_pass(Pass::Time).filter_map(&measure));
     let join = |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| combine(*a, b)).collect();
     let jobs = jobs.iter().map(of_job).filter(|runs| !runs.is_empty());
     jobs.reduce(join).unwrap_or_default()

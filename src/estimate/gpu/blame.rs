@@ -192,8 +192,8 @@ impl<'a> Blame<'a> {
             self.graph.sass(at).waits_for | awaited(at) | self.graph.before(at).map_or(0, awaited);
         let mut found = Vec::new();
         for bit in (0..6)
-            .map(|it| 1 << it)
-            .filter(|bit| scoreboards & bit != 0)
+            .map(|it| scoreboards & 1 << it)
+            .filter(|&bit| bit != 0)
         {
             found.extend(self.search(at, |sass| Step {
                 weight: f64::from(sass.write_scoreboard & bit != 0)
@@ -220,13 +220,12 @@ impl<'a> Blame<'a> {
     }
 
     /// Divides a weight among accesses that are served in order, by the work of each.
-    fn by_work(&self, weight: f64, mut accesses: Suspects) -> Suspects {
+    fn by_work(&self, weight: f64, accesses: Suspects) -> impl Iterator<Item = (usize, f64)> {
+        let work = |&(index, share): &(usize, f64)| share * self.queues.passes(index);
+        let total: f64 = accesses.iter().map(work).sum();
         accesses
-            .iter_mut()
-            .for_each(|it| it.1 *= self.queues.passes(it.0));
-        let total: f64 = accesses.iter().map(|it| it.1).sum();
-        accesses.iter_mut().for_each(|it| it.1 *= weight / total);
-        accesses
+            .into_iter()
+            .map(move |it| (it.0, work(&it) * (weight / total)))
     }
 
     /// Shared memory serves a warp in order, so of several loads only the last needs a scoreboard.
@@ -382,8 +381,6 @@ fn normalised(mut suspects: Suspects, fallback: usize) -> Suspects {
     if suspects.is_empty() {
         return vec![(fallback, 1.0)];
     }
+    suspects.iter_mut().for_each(|suspect| suspect.1 /= total);
     suspects
-        .into_iter()
-        .map(|(index, weight)| (index, weight / total))
-        .collect()
 }

@@ -3,30 +3,27 @@
 use std::collections::BTreeMap;
 
 use super::counts::Trust;
+use super::function::Charge;
 use super::intervals::Portion;
 use super::pools::Pool;
 use super::{GpuDetail, Part};
 use crate::estimate::allowances::gpu::PHASE_SPREAD;
 use crate::estimate::interval::{Errors, HalfWidth, Z95, allowance, sampling};
+use crate::estimate::spread::add_to;
 use crate::estimate::{By, Costs, Estimate, Group};
 
 /// A count estimated from fewer `selected` samples than this is not worth showing.
 const FEWEST_ISSUES: f64 = 3.0;
 
-pub fn costs(parts: &[Part], group: &Group) -> Costs {
-    let instructions = parts
-        .iter()
-        .map(Part::instructions)
-        .sum::<Option<f64>>()
-        .filter(|_| !parts.is_empty());
-    let countable = parts
-        .iter()
-        .any(|part| part.leading_pool(group).is_some_and(is_known));
-    let executions = group.executions.filter(|_| countable);
-    let charges = parts
-        .iter()
-        .flat_map(|part| part.members.iter().map(|&it| &part.model.charges[it]));
+/// `runs` is how many every sampled job has.
+pub fn costs(parts: &[Part], group: &Group, runs: usize) -> Costs {
+    let instructions: Option<f64> = parts.iter().map(Part::instructions).sum();
+    let instructions = instructions.filter(|_| !parts.is_empty());
+    let is_countable = |part: &Part| part.leading_pool(group).is_some_and(is_known);
+    let executions = group.executions.filter(|_| parts.iter().any(is_countable));
+    let charges = parts.iter().flat_map(Part::charges);
     let mut costs = Costs {
+        time_by_run_ns: vec![0.0; runs],
         executions: executions.map(|count| count.round() as u64),
         instructions: instructions.map(|count| count.round() as u64),
         exact: instructions.is_some() && parts.iter().all(Part::is_exact),
@@ -38,10 +35,11 @@ pub fn costs(parts: &[Part], group: &Group) -> Costs {
         .iter()
         .filter_map(|part| Some((part, Portion::new(part.model, &part.members)?)))
         .collect();
-    costs.time_ns = Estimate::sum(
-        portions.iter().map(|it| it.1.time_ns()),
-        Errors::Independent,
-    );
+    let times = portions.iter().map(|it| it.1.time_ns());
+    costs.time_ns = Estimate::sum(times, Errors::Independent);
+    for (_, portion) in &portions {
+        add_to(&mut costs.time_by_run_ns, portion.ns_by_run());
+    }
     // Time from some jobs must not be divided by counts from all.
     if portions.len() == parts.len() {
         add_ratios(&mut costs, &portions, group, executions, instructions);
@@ -74,19 +72,16 @@ fn add_ratios(
     let time = costs.time_ns.zip(error);
     costs.ns_per_execution = time.and_then(|(time, error)| time.with_factor(error).per(executions));
     costs.stalls = executions.filter(|&count| count > 0.0).map(|count| {
-        let mut stalls = BTreeMap::<&str, f64>::new();
+        let mut stalls = BTreeMap::<String, f64>::new();
         for (Part { model, members }, _) in portions {
             for &index in members {
                 for (reason, cycles) in &model.charges[index].by_reason {
-                    *stalls.entry(reason).or_default() +=
+                    *stalls.entry((*reason).to_owned()).or_default() +=
                         cycles * model.pool(index).scale.value / count;
                 }
             }
         }
         stalls
-            .into_iter()
-            .map(|(reason, cycles)| (reason.to_owned(), cycles))
-            .collect()
     });
 }
 
@@ -97,6 +92,10 @@ fn is_known(pool: &Pool) -> bool {
 impl Part<'_> {
     fn pools(&self) -> impl Iterator<Item = &Pool> + Clone {
         self.members.iter().map(|&index| self.model.pool(index))
+    }
+
+    fn charges(&self) -> impl Iterator<Item = &Charge<'_>> {
+        self.members.iter().map(|&index| &self.model.charges[index])
     }
 
     fn is_exact(&self) -> bool {
@@ -120,26 +119,19 @@ impl Part<'_> {
     /// The pool whose count stands for the row's.
     fn leading_pool(&self, group: &Group) -> Option<&Pool> {
         let distance = |pool: &&Pool| (pool.executions - group.executions.unwrap_or(0.0)).abs();
+        let mut pools = self.pools();
         match group.by {
-            By::Function => self.pools().next(),
-            By::Loop => self
-                .pools()
-                .min_by(|a, b| distance(a).total_cmp(&distance(b))),
-            _ => self
-                .pools()
-                .max_by(|a, b| a.executions.total_cmp(&b.executions)),
+            By::Function => pools.next(),
+            By::Loop => pools.min_by(|a, b| distance(a).total_cmp(&distance(b))),
+            _ => pools.max_by(|a, b| a.executions.total_cmp(&b.executions)),
         }
     }
 
     /// The share of the row's time that is in instructions whose counts are estimates.
     fn estimated_share(&self) -> f64 {
-        let cycles = |&index: &usize| self.model.charges[index].cycles;
-        let estimated = self
-            .members
-            .iter()
-            .filter(|&&it| !self.model.pool(it).exact);
-        let all: f64 = self.members.iter().map(cycles).sum();
-        estimated.map(cycles).sum::<f64>() / all.max(f64::MIN_POSITIVE)
+        let all: f64 = self.charges().map(|charge| charge.cycles).sum();
+        let estimated = self.charges().zip(self.pools()).filter(|it| !it.1.exact);
+        estimated.map(|it| it.0.cycles).sum::<f64>() / all.max(f64::MIN_POSITIVE)
     }
 
     /// What the row's count adds to the error of a latency.

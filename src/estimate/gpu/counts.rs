@@ -85,20 +85,9 @@ pub fn best_runs<'a, 'p>(
     traced: bool,
 ) -> (Trust, Vec<&'a Counted<'p>>) {
     let verdict = |counted: &Counted| judge(counted, timed_warps, traced);
-    let best = observed
-        .counted
-        .iter()
-        .map(verdict)
-        .min()
-        .unwrap_or(Trust::NotCounted);
-    (
-        best,
-        observed
-            .counted
-            .iter()
-            .filter(|it| verdict(it) == best)
-            .collect(),
-    )
+    let runs = observed.counted.iter();
+    let best = runs.clone().map(verdict).min().unwrap_or(Trust::NotCounted);
+    (best, runs.filter(|it| verdict(it) == best).collect())
 }
 
 /// One instruction's counts in the mean counting run.

@@ -142,10 +142,8 @@ fn links(
     for Part { model, members } in parts {
         for (others, whole) in members.iter().map(|&index| side(&model.charges[index])) {
             total += whole;
-            for (&other, part) in others
-                .iter()
-                .filter(|(it, _)| members.binary_search(it).is_err())
-            {
+            let is_outside = |&(it, _): &(&usize, _)| members.binary_search(it).is_err();
+            for (&other, part) in others.iter().filter(is_outside) {
                 *cycles.entry(model.graph.code[other].address).or_default() += part;
             }
         }
@@ -154,9 +152,7 @@ fn links(
         address,
         share: cycles / total,
     });
-    let mut links: Vec<_> = links
-        .filter(|link| link.share >= LEAST_LINK_SHARE)
-        .collect();
+    let mut links = Vec::from_iter(links.filter(|link| link.share >= LEAST_LINK_SHARE));
     links.sort_by(|a, b| b.share.total_cmp(&a.share));
     links.truncate(MOST_LINKS);
     links

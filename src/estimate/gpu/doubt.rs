@@ -6,6 +6,7 @@ use super::counts::Trust;
 use super::function::FunctionModel;
 use super::observed::duration_ns;
 use super::{GpuModel, JobModel};
+use crate::estimate::coverage::first_few;
 use crate::profile::Function;
 use crate::profile::sass::Op;
 use crate::warning::Warning;
@@ -38,7 +39,7 @@ impl GpuModel<'_> {
                 let timed_ns = job.data.functions[id].over_launches(duration_ns);
                 let weight = match &model.clock {
                     _ if timed_ns > 0.0 => timed_ns / job.data.timings.len() as f64,
-                    Some(clock) => model.pool_cycles.iter().sum::<f64>() * clock.ns_per_cycle[0],
+                    Some(clock) => model.sm_cycles() * clock.ns_per_cycle[0],
                     None if job.data.timings.is_empty() => {
                         model.counts.iter().map(|it| it.warps).sum()
                     }
@@ -46,11 +47,8 @@ impl GpuModel<'_> {
                 };
                 all += weight;
                 for doubt in doubts_about(function, model, job) {
-                    *affected
-                        .entry(doubt)
-                        .or_default()
-                        .entry(function.label())
-                        .or_default() += weight;
+                    let weights = affected.entry(doubt).or_default();
+                    *weights.entry(function.label()).or_default() += weight;
                 }
             }
         }
@@ -70,37 +68,19 @@ fn doubts_about(function: &Function, model: &FunctionModel, job: &JobModel) -> B
     let sampled = model.pool_cycles.iter().any(|&cycles| cycles > 0.0);
     let contradicted = (0..model.charges.len()).any(|it| !model.pool(it).exact && model.ran(it));
     let uncalibrated = !job.measurements.is_empty() && model.calibration.is_none();
-    let candidates = [
-        (
-            model.trust != Trust::NotCounted || sampled,
-            Doubt::Counts(model.trust),
-        ),
-        (
-            model.trust == Trust::Exact && contradicted,
-            Doubt::PartlyContradicted,
-        ),
-        (
-            undecoded,
-            Doubt::UncheckedArchitecture(function.module.architecture.to_string()),
-        ),
-        (
-            model.clock.as_ref().is_some_and(|it| it.is_oversampled),
-            Doubt::Oversampled,
-        ),
-        (uncalibrated && sampled, Doubt::NotCalibrated),
-        (
-            sampled && model.calls_out() && !job.has_sampled_callees(),
-            Doubt::CalleesUnsampled,
-        ),
-        (
-            first.is_some() && function.frames.is_empty(),
-            Doubt::NoLines,
-        ),
+    let is_oversampled = model.clock.as_ref().is_some_and(|it| it.is_oversampled);
+    let lacks_callees = sampled && model.calls_out() && !job.has_sampled_callees();
+    let architecture = || function.module.architecture.to_string();
+    let doubts = [
+        (model.trust != Trust::NotCounted || sampled).then_some(Doubt::Counts(model.trust)),
+        (model.trust == Trust::Exact && contradicted).then_some(Doubt::PartlyContradicted),
+        undecoded.then(|| Doubt::UncheckedArchitecture(architecture())),
+        is_oversampled.then_some(Doubt::Oversampled),
+        (uncalibrated && sampled).then_some(Doubt::NotCalibrated),
+        lacks_callees.then_some(Doubt::CalleesUnsampled),
+        (first.is_some() && function.frames.is_empty()).then_some(Doubt::NoLines),
     ];
-    candidates
-        .into_iter()
-        .filter_map(|(holds, doubt)| holds.then_some(doubt))
-        .collect()
+    doubts.into_iter().flatten().collect()
 }
 
 /// The heaviest names, without their parameters, and if long without their namespaces and templates.
@@ -121,16 +101,7 @@ fn listed(weights: BTreeMap<String, f64>) -> String {
             None => name.to_owned(),
         }
     };
-    let list = names
-        .iter()
-        .take(NAMED)
-        .map(short)
-        .collect::<Vec<_>>()
-        .join(", ");
-    match names.len().saturating_sub(NAMED) {
-        0 => list,
-        more => format!("{list} and {more} more"),
-    }
+    first_few(names.iter().map(short), NAMED)
 }
 
 impl Doubt {

@@ -61,6 +61,31 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// One about a whole kernel.
+    pub(super) fn new(
+        id: FunctionId,
+        kernel: String,
+        share: f64,
+        ns: f64,
+        kind: FindingKind,
+    ) -> Self {
+        Finding {
+            function: id,
+            kernel,
+            module: None,
+            variant: None,
+            file: None,
+            line: None,
+            address: None,
+            share,
+            idle_share: None,
+            time_ns: ns,
+            duration_ns: ns,
+            waste: None,
+            kind,
+        }
+    }
+
     /// Whether its kernel ran only as one of an autotuner's trials.
     pub fn has_lost(&self) -> bool {
         self.variant.as_deref().is_some_and(Variant::has_lost)
@@ -170,10 +195,8 @@ impl GpuModel<'_> {
         };
         let subjects: Vec<_> = self.functions().into_iter().filter_map(subject).collect();
         let kernels = self.kernels();
-        let traced: f64 = kernels
-            .iter()
-            .filter_map(|it| Some(it.duration_ns?.value))
-            .sum();
+        let traced = kernels.iter().filter_map(|it| it.duration_ns);
+        let traced: f64 = traced.map(|it| it.value).sum();
         let least =
             LEAST_OVERALL_SHARE * traced.max(subjects.iter().map(|it| it.duration_ns).sum());
         let mut findings: Vec<_> = kernels.iter().filter_map(small_grid).collect();
@@ -183,12 +206,8 @@ impl GpuModel<'_> {
             charges.fold(0, |sum, it| it.samples.saturating_add(sum)) >= FEWEST_SAMPLES
         };
         findings.extend(kernels.iter().filter(is_sampled).filter_map(idle_sms));
-        findings.extend(
-            subjects
-                .iter()
-                .filter(|it| it.duration_ns > least)
-                .flat_map(Subject::findings),
-        );
+        let weighty = subjects.iter().filter(|it| it.duration_ns > least);
+        findings.extend(weighty.flat_map(Subject::findings));
         findings.retain(|it| it.is_notable() && it.duration_ns >= least);
         for finding in &mut findings {
             let kernel = kernels.iter().find(|it| it.function == finding.function);
@@ -221,15 +240,13 @@ impl GpuModel<'_> {
 
 impl Subject<'_, '_> {
     fn findings(&self) -> Vec<Finding> {
-        let by = if self.function.frames.is_empty() {
-            By::Instruction
-        } else {
-            By::Line
-        };
+        let (model, id, function) = (self.gpu, self.id, self.function);
+        let has_lines = !function.frames.is_empty();
+        let by = if has_lines { By::Line } else { By::Instruction };
         let rows = Grouping {
-            model: self.gpu,
-            id: self.id,
-            function: self.function,
+            model,
+            id,
+            function,
         }
         .rows(by);
         let is_clogged = |memory: &&Memory| {
@@ -239,10 +256,8 @@ impl Subject<'_, '_> {
         let clogged = MEMORIES.iter().filter(is_clogged);
         let explained = Vec::from_iter(clogged.flat_map(|it| it.queueing).copied());
         let on_rows = rows.iter().filter_map(|row| {
-            MEMORIES
-                .iter()
-                .find_map(|it| self.waste(row, it))
-                .or_else(|| self.stall(row, &explained))
+            let waste = MEMORIES.iter().find_map(|it| self.waste(row, it));
+            waste.or_else(|| self.stall(row, &explained))
         });
         on_rows
             .chain(self.divergence())
@@ -256,22 +271,13 @@ impl Subject<'_, '_> {
         let address = addresses.iter().copied().max_by_key(cost);
         let frame =
             address.and_then(|it| self.function.shown_frame(self.function.instruction(it)?));
+        let share = time_ns / self.time_ns;
         Finding {
-            function: self.id,
-            kernel: self.function.label(),
-            module: None,
-            variant: None,
-            file: frame
-                .and_then(|frame| frame.file.as_deref())
-                .map(str::to_owned),
+            file: frame.and_then(|it| it.file.as_deref()).map(str::to_owned),
             line: frame.and_then(|frame| frame.line),
             address,
-            share: time_ns / self.time_ns,
-            idle_share: None,
-            time_ns,
-            duration_ns: self.duration_ns * time_ns / self.time_ns,
-            waste: None,
-            kind,
+            duration_ns: self.duration_ns * share,
+            ..Finding::new(self.id, self.function.label(), share, time_ns, kind)
         }
     }
 
@@ -304,7 +310,7 @@ impl Subject<'_, '_> {
             .filter(|it| memory.stalls.contains(it.0))
             .map(|it| it.1)
             .sum();
-        let at_stake = used / all * stalled / model.pool_cycles.iter().sum::<f64>();
+        let at_stake = used / all * stalled / model.sm_cycles();
         let holds_up_others =
             used / all >= LEAST_TRAFFIC_SHARE && at_stake >= LEAST_SHARE.max(2.0 * finding.share);
         if holds_up_others {
@@ -351,7 +357,7 @@ impl Subject<'_, '_> {
         let model = self.gpu.models(self.id).next()?;
         let counts = model.counts.iter().zip(&*model.graph.code);
         let (branch, node) = counts.max_by_key(|(it, _)| it.divergent_branches.to_bits())?;
-        let ns_per_cycle = self.time_ns / model.pool_cycles.iter().sum::<f64>();
+        let ns_per_cycle = self.time_ns / model.sm_cycles();
         let narrow = || {
             let all = model.counts.iter().zip(&model.charges).enumerate();
             all.filter(|(index, _)| !FOR_ONE_THREAD.contains(&model.graph.op(*index)))

@@ -199,11 +199,7 @@ impl<'p> FunctionModel<'p> {
     }
 
     fn charge(&mut self, samples: &[Sample<'p>], slices: usize) {
-        let executions: Vec<_> = self
-            .pool_of
-            .iter()
-            .map(|&it| self.pools[it].executions)
-            .collect();
+        let executions = Vec::from_iter(self.pool_of.iter().map(|&it| self.pools[it].executions));
         let counted = f64::from(self.trust == Trust::Exact);
         let leaving = executions.iter().zip(&self.counts);
         let departures: Vec<_> = leaving
@@ -251,6 +247,10 @@ impl<'p> FunctionModel<'p> {
         }
     }
 
+    pub fn sm_cycles(&self) -> f64 {
+        self.pool_cycles.iter().sum()
+    }
+
     pub fn warp_cycles(&self) -> f64 {
         let pools = self.pools.iter().zip(&self.pool_cycles);
         pools.map(|(pool, cycles)| pool.scale.value * cycles).sum()
@@ -258,11 +258,8 @@ impl<'p> FunctionModel<'p> {
 
     /// Scales warp time so that the function's CPI is the hardware's.
     fn calibrate(&mut self, mut calibration: Calibration) {
-        let instructions: f64 = self
-            .pools
-            .iter()
-            .map(|it| it.executions * it.members.len() as f64)
-            .sum();
+        let of_pool = |pool: &Pool| pool.executions * pool.members.len() as f64;
+        let instructions: f64 = self.pools.iter().map(of_pool).sum();
         let factor = calibration.cpi * instructions / self.warp_cycles();
         if factor.is_normal() {
             self.pools
@@ -293,13 +290,10 @@ fn choose_pools(evidence: &Evidence, trust: Trust, counts: &[MeanCounts]) -> (Tr
 
 /// The share of the `selected` samples that are in pools without an exact count.
 fn contradicted_share(pools: &[Pool]) -> f64 {
-    let inexact: f64 = pools
-        .iter()
-        .filter(|it| !it.exact)
-        .map(|it| it.issues)
-        .sum();
+    let issues = |exact| pools.iter().filter(move |it| it.exact == exact);
+    let [exact, inexact] = [true, false].map(|it| issues(it).map(|it| it.issues).sum::<f64>());
     // A handful of samples says too little.
-    inexact / (pools.iter().map(|it| it.issues).sum::<f64>() + 10.0)
+    inexact / (exact + inexact + 10.0)
 }
 
 /// The instruction that a `selected` sample saw issue is the one before its address.
@@ -348,11 +342,8 @@ fn code<'p>(function: Option<&'p Function>, observed: &Observed) -> Cow<'p, [Ins
 impl Clock {
     fn of(observed: &Observed, job: &JobData) -> Option<Self> {
         let (device, coarsest) = job.coarsest_sampling()?;
-        let device = observed
-            .launches
-            .iter()
-            .find_map(|it| it.device)
-            .unwrap_or(device);
+        let own = observed.launches.iter().find_map(|it| it.device);
+        let device = own.unwrap_or(device);
         let duration = observed.over_launches(duration_ns);
         let all_lost = duration > 0.0 && observed.over_launches(sampled_duration_ns) == 0.0;
         if all_lost && observed.samples.is_empty() {
@@ -364,10 +355,7 @@ impl Clock {
             cycles[sample.slice] += sample.cycles;
             squares += sample.cycles * sample.cycles / sample.count as f64;
         }
-        let (all_cycles, all_ns) = (
-            cycles.iter().sum::<f64>(),
-            observed.sampled_ns.iter().sum::<f64>(),
-        );
+        let [all_cycles, all_ns] = [&cycles, &observed.sampled_ns].map(|it| it.iter().sum::<f64>());
         // By chance the samples can come to more than the kernel took, which the trace knows.
         let runs = job.timings.len();
         let cap = if duration > 0.0 {
@@ -382,14 +370,8 @@ impl Clock {
         };
         let rate =
             |(ns, &cycles): (&f64, &f64)| cap * if cycles > 0.0 { ns / cycles } else { usual };
-        let in_run = |run| -> f64 {
-            observed
-                .launches
-                .iter()
-                .filter(|it| it.run == run)
-                .map(|it| duration_ns(it.of))
-                .sum()
-        };
+        let launches_in = |run| observed.launches.iter().filter(move |it| it.run == run);
+        let in_run = |run| -> f64 { launches_in(run).map(|it| duration_ns(it.of)).sum() };
         let coverage = |run: usize| RunCoverage {
             sampled: observed.coverage[run],
             missed: (1.0 - observed.coverage[run]) * in_run(run) * runs as f64 / duration.max(1.0),

@@ -31,19 +31,7 @@ pub fn idle_sms(kernel: &Kernel) -> Option<Finding> {
 
 /// Other kernels may use the SMs that a concurrent one leaves.
 fn about_kernel(kernel: &Kernel, idle_ns: f64, kind: FindingKind) -> Option<Finding> {
-    (idle_ns > 0.0 && !kernel.concurrent).then_some(Finding {
-        function: kernel.function,
-        kernel: kernel.name.clone(),
-        module: None,
-        variant: None,
-        file: None,
-        line: None,
-        address: None,
-        share: idle_ns / kernel.duration_ns?.value,
-        idle_share: None,
-        time_ns: idle_ns,
-        duration_ns: idle_ns,
-        waste: None,
-        kind,
-    })
+    let share = idle_ns / kernel.duration_ns?.value;
+    let finding = Finding::new(kernel.function, kernel.name.clone(), share, idle_ns, kind);
+    (idle_ns > 0.0 && !kernel.concurrent).then_some(finding)
 }

@@ -20,7 +20,7 @@ use super::function::{Charge, Clock, FunctionModel};
 use crate::estimate::Estimate;
 use crate::estimate::allowances::gpu::*;
 use crate::estimate::interval::{HalfWidth, Z95, allowance, between_runs, sampling};
-use crate::estimate::spread::Spread;
+use crate::estimate::spread::{Spread, add_to};
 
 /// Some instructions of one function in one job.
 pub struct Portion<'a> {
@@ -41,10 +41,7 @@ impl<'a> Portion<'a> {
         for &index in members {
             let charge = &model.charges[index];
             *by_pool.entry(model.pool_of[index]).or_default() += charge.cycles;
-            by_slice
-                .iter_mut()
-                .zip(&charge.by_slice)
-                .for_each(|(sum, cycles)| *sum += cycles);
+            add_to(&mut by_slice, charge.by_slice.iter().copied());
         }
         let cycles = by_slice.iter().sum();
         Some(Portion {
@@ -214,10 +211,9 @@ impl<'a> Portion<'a> {
     /// same samples, so only the larger of the two is taken.
     fn scale_error(&self, calibrated: bool, count: HalfWidth) -> HalfWidth {
         let model = self.model;
-        let all: f64 = if calibrated {
-            model.pool_cycles.iter().sum()
-        } else {
-            f64::INFINITY
+        let all = match calibrated {
+            true => model.sm_cycles(),
+            false => f64::INFINITY,
         };
         let term = |(pool, share): (usize, f64)| {
             (share - model.pool_cycles[pool] / all).powi(2) * model.pools[pool].scale.variance
@@ -255,16 +251,13 @@ impl<'a> Portion<'a> {
         let mut variance = self.poisson_variance() + self.aliasing();
         for (pool, share) in self.shares() {
             let issues = &self.model.pool_issues[pool];
-            let basis = if self.model.pools[pool].issues > 0.0 {
-                issues
-            } else {
-                &self.by_slice
-            };
+            let has_issues = self.model.pools[pool].issues > 0.0;
+            let basis = if has_issues { issues } else { &self.by_slice };
             let total: f64 = basis.iter().sum();
-            expected
-                .iter_mut()
-                .zip(basis)
-                .for_each(|(sum, it)| *sum += self.cycles * share * it / total);
+            add_to(
+                &mut expected,
+                basis.iter().map(|it| self.cycles * share * it / total),
+            );
             variance += share * share / self.model.pools[pool].issues.max(1.0);
         }
         unexplained(self.by_slice.iter().copied().zip(expected), variance)
@@ -278,15 +271,10 @@ impl FunctionModel<'_> {
             return WORST_BIAS;
         };
         let gap = (residency.most / self.resident.value).ln().abs();
-        let unseen = self
-            .resident
-            .variance
-            .sqrt()
-            .min(UNSEEN_UNEVENNESS * residency.crowding());
+        let crowding = residency.crowding();
+        let unseen = f64::min(self.resident.variance.sqrt(), UNSEEN_UNEVENNESS * crowding);
         // Warps that drain issue nothing, so the samples cannot tell how many they are.
-        let unevenness = gap
-            .hypot(unseen)
-            .hypot(self.draining * residency.crowding());
+        let unevenness = gap.hypot(unseen).hypot(self.draining * crowding);
         let ramps = match self.trust {
             Trust::Exact => COUNTED_RAMPS * residency.ramps(),
             _ => residency.ramps(),

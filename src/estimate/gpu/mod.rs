@@ -39,7 +39,7 @@ pub use occupancy::{Limit, Occupancy};
 pub use variants::{Variant, rank_ns};
 
 use super::{CostModel, Costs, Estimate, Group, Job, Selection};
-use crate::profile::{FunctionId, Profile, Site};
+use crate::profile::{FunctionId, Profile, Run, Site};
 use crate::units::Address;
 use crate::warning::Warning;
 use calibration::Measurements;
@@ -47,7 +47,7 @@ use concurrency::Concurrency;
 use counts::Trust;
 use durations::Division;
 use function::{Context, FunctionModel};
-use intervals::Portion;
+
 use observed::{JobData, Observed};
 use occupancy::Residency;
 
@@ -78,11 +78,8 @@ struct Part<'a> {
 
 impl<'p> GpuModel<'p> {
     pub fn new(profile: &'p Profile, jobs: &[Job<'p>], selection: &Selection) -> Self {
-        let uses_gpu = |job: &&Job| {
-            job.runs
-                .iter()
-                .any(|it| it.gpu_timing.is_some() || it.gpu_counts.is_some())
-        };
+        let on_gpu = |run: &&Run| run.gpu_timing.is_some() || run.gpu_counts.is_some();
+        let uses_gpu = |job: &&Job| job.runs.iter().any(on_gpu);
         let narrowed = selection.process.is_some() || selection.thread.is_some();
         let kept = jobs.iter().filter(uses_gpu).filter(|_| !narrowed);
         let models = Vec::from_iter(kept.map(|job| JobModel::new(profile, job)));
@@ -109,31 +106,13 @@ impl<'p> GpuModel<'p> {
         site: Site,
         figure: impl Fn(&FunctionModel, usize) -> Option<f64>,
     ) -> Option<f64> {
-        let of = |model: &FunctionModel| {
-            model
-                .graph
-                .index_of(site.address)
-                .map_or(Some(0.0), |it| figure(model, it))
+        let of = |model: &FunctionModel| match model.graph.index_of(site.address) {
+            Some(index) => figure(model, index),
+            None => Some(0.0),
         };
         self.models(site.function)
             .map(of)
             .reduce(|a, b| Some(a? + b?))?
-    }
-
-    /// The time in each run that every sampled job has.
-    fn time_by_run_ns(&self, parts: &[Part]) -> Vec<f64> {
-        let sampled = self.jobs.iter().filter(|job| job.data.slices > 0);
-        let mut times = vec![0.0; sampled.map(|job| job.data.timings.len()).min().unwrap_or(0)];
-        for portion in parts
-            .iter()
-            .filter_map(|part| Portion::new(part.model, &part.members))
-        {
-            times
-                .iter_mut()
-                .zip(portion.ns_by_run())
-                .for_each(|(sum, ns)| *sum += ns);
-        }
-        times
     }
 }
 
@@ -174,25 +153,18 @@ impl<'p> JobModel<'p> {
             }
             models.insert(id, model);
         }
-        let launches: Vec<_> = callers
-            .iter()
-            .flat_map(|id| data.functions[id].launches.iter().copied())
-            .collect();
+        let launches = callers.iter().flat_map(|id| &data.functions[id].launches);
+        let launches = Vec::from_iter(launches.copied());
+        let trusts = callers.iter().map(|id| models[id].trust);
         let context = Context {
             job: &data,
             residency: Residency::of(&launches, Concurrency::Unknown),
             calibration: None,
-            callers: callers
-                .iter()
-                .map(|id| models[id].trust)
-                .max()
-                .unwrap_or(Trust::Exact),
+            callers: trusts.max().unwrap_or(Trust::Exact),
         };
         for &(id, observed) in &called {
-            models.insert(
-                *id,
-                FunctionModel::new(profile.functions.get(id), observed, &context),
-            );
+            let function = profile.functions.get(id);
+            models.insert(*id, FunctionModel::new(function, observed, &context));
         }
         let callees = Vec::from_iter(called.into_iter().map(|(&id, _)| id));
         JobModel {
@@ -238,15 +210,14 @@ impl CostModel for GpuModel<'_> {
     }
 
     fn costs(&self, group: &Group) -> Costs {
-        let parts: Vec<_> = self
-            .models(group.function)
-            .map(|model| Part {
-                model,
-                members: model.members(group.addresses),
-            })
-            .collect();
-        let mut costs = costs::costs(&parts, group);
-        costs.time_by_run_ns = self.time_by_run_ns(&parts);
+        let part = |model| Part {
+            model,
+            members: model.members(group.addresses),
+        };
+        let parts = Vec::from_iter(self.models(group.function).map(part));
+        let sampled = self.jobs.iter().filter(|job| job.data.slices > 0);
+        let runs = sampled.map(|job| job.data.timings.len()).min().unwrap_or(0);
+        let mut costs = costs::costs(&parts, group, runs);
         costs.gpu.variant = self.variants.get(&group.function).cloned();
         self.add_duration(group, &mut costs);
         costs

@@ -65,22 +65,15 @@ pub struct JobData<'p> {
 
 impl<'p> JobData<'p> {
     pub fn of(job: &Job<'p>) -> Self {
-        let mut timings: Vec<_> = job
-            .runs
-            .iter()
-            .filter_map(|run| run.gpu_timing.as_ref())
-            .collect();
+        let runs = job.runs.iter();
+        let mut timings = Vec::from_iter(runs.clone().filter_map(|run| run.gpu_timing.as_ref()));
         let slices = match timings.iter().filter(|timing| is_sampled(timing)).count() {
             0 => 0,
             1 => SLICES_OF_ONE_RUN,
             runs => runs,
         };
         timings.retain(|timing| slices == 0 || is_sampled(timing));
-        let counts = job
-            .runs
-            .iter()
-            .filter_map(|run| run.gpu_counts.as_ref())
-            .collect();
+        let counts = runs.filter_map(|run| run.gpu_counts.as_ref()).collect();
         let mut data = JobData {
             runs: job.runs.clone(),
             timings,
