@@ -53,13 +53,13 @@ pub mod gpu {
     /// Samples weigh a moment by its SMs and not by its warps, which biases a latency. This is for
     /// long kernels that fill their SMs evenly. All of `known_latency.cu` is within 3% on the H100.
     pub const EVEN_BIAS: f64 = 0.03;
-    /// More for each unit of `ln(most resident warps ÷ measured resident warps)`. Judgement, left as it
-    /// was by the fitting kernels.
+    /// More for each unit of `ln(most resident warps ÷ measured resident warps)`. Judgement, checked
+    /// on the fitting kernels.
     pub const BIAS_PER_UNEVENNESS: f64 = 0.7;
     /// The unevenness of a crowded SM, when no counts show the resident warps. Fitting kernels.
     pub const UNSEEN_UNEVENNESS: f64 = 0.15;
-    /// Warps are resident but unsampled for about this long in each launch. Judgement, left as it
-    /// was by the fitting kernels.
+    /// Warps are resident but unsampled for about this long in each launch. Judgement, checked
+    /// on the fitting kernels.
     pub const LAUNCH_EDGE_NS: f64 = 1500.0;
     /// A full SM takes about this long to fill and to empty. Fitting kernels.
     pub const RAMP_NS: f64 = 4500.0;
@@ -95,8 +95,8 @@ pub mod gpu {
     pub const CONCURRENT_SPREAD: f64 = 0.7;
     /// How crowded other kernels make an SM, where 32 warps of its own count as 1. Judgement.
     pub const CONCURRENT_CROWDING: f64 = 1.2;
-    /// The standard deviation around that of the code which each warp runs once, since it runs while the SM fills
-    /// and empties. Judgement.
+    /// The standard deviation of the resident warps around those of the code that each warp runs
+    /// once, which it does while the SM fills and empties. Judgement.
     pub const ANCHOR_SPREAD: f64 = 0.2;
     /// The same for a small part of a kernel around the whole's. Sized on the H100, on the public
     /// kernels whose `--once` intervals `bench/gpu_accuracy.py` judges.

@@ -7,10 +7,10 @@ use rayon::prelude::*;
 use regex_lite::Regex;
 
 use super::cpu::CpuModel;
+use super::diff::Measure;
 use super::gpu::GpuModel;
 use super::grouping::Grouping;
-use super::loops;
-use super::{By, CostModel, Inlined, Job, Row, Selection, coverage};
+use super::{By, CostModel, Estimate, Inlined, Job, Row, Selection, coverage, loops};
 use crate::profile::flow::FlowGraph;
 use crate::profile::{Device, Function, FunctionId, Profile, Run};
 use crate::warning::{self, OUTPUT_DIFFERS, Warning};
@@ -156,12 +156,17 @@ impl<'p> Analysis<'p> {
     pub fn loop_depths(&self, function: &Function) -> Vec<u32> {
         let mut depths = vec![0; function.instructions.len()];
         for found in loops::find(&FlowGraph::new(&function.instructions)) {
-            found
-                .body
-                .into_iter()
-                .for_each(|block| depths[block].fill(found.depth));
+            for block in found.body {
+                depths[block].fill(found.depth);
+            }
         }
         depths
+    }
+
+    /// One of the whole program's times. `functions` are all the function rows.
+    pub fn total(&self, measure: Measure, functions: &[Row]) -> Option<Estimate> {
+        let series = measure.series(&self.jobs, functions);
+        (series.runs() > 0).then(|| series.estimate())
     }
 
     /// The runs that the figures are from.
@@ -176,17 +181,17 @@ impl<'p> Analysis<'p> {
         }
     }
 
-    /// The doubts that are worth a reader's time.
+    /// The warnings that are worth a reader's time.
     pub fn warnings(&self) -> Vec<Warning> {
         let mut warnings = self.all_warnings();
         warnings.retain(|warning| warning.code != OUTPUT_DIFFERS);
         warnings
     }
 
-    /// Every doubt about these figures, each once.
+    /// Every warning about these figures, each once.
     pub fn all_warnings(&self) -> Vec<Warning> {
         let of_runs = self.runs().map(|run| &run.warnings[..]);
-        let mut warnings = coverage::doubts(&self.jobs, &self.selection);
+        let mut warnings = coverage::warnings(&self.jobs, &self.selection);
         warnings.extend(warning::once_for_all_runs(of_runs));
         warnings.extend(self.gpu.warnings());
         warnings.extend(self.cpu.warnings());

@@ -1,4 +1,4 @@
-//! Doubts about the runs as a whole: how they ended, and which ranks and passes are missing.
+//! Warnings about the runs as a whole: how they ended, and which ranks and passes are missing.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use super::{Job, Selection};
 use crate::profile::{Exit, Pass, Run};
 use crate::warning::Warning;
 
-enum Doubt {
+enum RunsWarning {
     Crashed(Exit),
     Interrupted,
     Unfinished,
@@ -35,37 +35,39 @@ enum Suspect {
     Either,
 }
 
-pub fn doubts(jobs: &[Job], selection: &Selection) -> Vec<Warning> {
-    let mut doubts: Vec<_> = jobs.iter().flat_map(endings).collect();
+pub fn warnings(jobs: &[Job], selection: &Selection) -> Vec<Warning> {
+    let mut warnings: Vec<_> = jobs.iter().flat_map(endings).collect();
     if selection.rank.is_none() {
-        doubts.extend(missing_ranks(jobs));
+        warnings.extend(missing_ranks(jobs));
     }
-    doubts.extend(missing(jobs, Pass::Time));
-    doubts.extend(missing(jobs, Pass::Count));
-    doubts.into_iter().map(Warning::from).collect()
+    warnings.extend(missing(jobs, Pass::Time));
+    warnings.extend(missing(jobs, Pass::Count));
+    warnings.into_iter().map(Warning::from).collect()
 }
 
-fn endings(job: &Job) -> Vec<Doubt> {
+fn endings(job: &Job) -> Vec<RunsWarning> {
     let Some(first) = job.runs.first() else {
         return Vec::new();
     };
     let ending = match &first.end {
-        None => (!first.start.imported).then_some(Doubt::Unfinished),
-        Some(end) if end.interrupted && end.exit != Exit::Detached => Some(Doubt::Interrupted),
-        Some(end) => matches!(end.exit, Exit::Signal(_)).then_some(Doubt::Crashed(end.exit)),
+        None => (!first.start.imported).then_some(RunsWarning::Unfinished),
+        Some(end) if end.interrupted && end.exit != Exit::Detached => {
+            Some(RunsWarning::Interrupted)
+        }
+        Some(end) => matches!(end.exit, Exit::Signal(_)).then_some(RunsWarning::Crashed(end.exit)),
     };
     // Runs that ended alike, in whichever pass, have one cause.
     let mut outcomes = BTreeSet::new();
     let is_new = |run: &&&Run| outcomes.insert(outcome(run));
     let set_aside = job.set_aside.iter().filter(is_new);
     let set_aside = set_aside.map(|run| match &run.end {
-        Some(end) if !end.interrupted => Doubt::EndedDifferently {
+        Some(end) if !end.interrupted => RunsWarning::EndedDifferently {
             pass: run.start.pass,
             outcome: outcome(run),
             expected: outcome(first),
             suspect: suspect(job, run.start.pass, end.exit),
         },
-        _ => Doubt::Stopped(run.start.pass),
+        _ => RunsWarning::Stopped(run.start.pass),
     });
     ending.into_iter().chain(set_aside).collect()
 }
@@ -110,7 +112,7 @@ fn outcome(run: &Run) -> String {
     }
 }
 
-fn missing_ranks(jobs: &[Job]) -> Option<Doubt> {
+fn missing_ranks(jobs: &[Job]) -> Option<RunsWarning> {
     const MAX_RANKS: u32 = 1 << 24;
     let ranks = || jobs.iter().filter_map(Job::rank);
     let size = ranks()
@@ -120,19 +122,19 @@ fn missing_ranks(jobs: &[Job]) -> Option<Doubt> {
     let missing: Vec<_> = (0..size.min(MAX_RANKS))
         .filter(|it| !present.contains(it))
         .collect();
-    (!missing.is_empty()).then_some(Doubt::MissingRanks { missing, size })
+    (!missing.is_empty()).then_some(RunsWarning::MissingRanks { missing, size })
 }
 
 /// A pass that some jobs have and others lack.
-fn missing(jobs: &[Job], pass: Pass) -> Option<Doubt> {
+fn missing(jobs: &[Job], pass: Pass) -> Option<RunsWarning> {
     let (with, without): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| job.count(pass) > 0);
     if with.is_empty() || without.is_empty() {
         return None;
     }
     let ranks = without.iter().map(|job| Some(job.rank()?.index));
     Some(match ranks.collect() {
-        Some(ranks) => Doubt::MissingPass { pass, ranks },
-        None => Doubt::Unpaired,
+        Some(ranks) => RunsWarning::MissingPass { pass, ranks },
+        None => RunsWarning::Unpaired,
     })
 }
 
@@ -151,22 +153,22 @@ fn list(ranks: &[u32]) -> String {
     format!("{noun} {}", first_few(ranks.iter().map(u32::to_string), 8))
 }
 
-impl From<Doubt> for Warning {
-    fn from(doubt: Doubt) -> Self {
+impl From<RunsWarning> for Warning {
+    fn from(warning: RunsWarning) -> Self {
         let so_far = "The figures cover what it did until then.";
-        match doubt {
-            Doubt::Crashed(exit) => {
+        match warning {
+            RunsWarning::Crashed(exit) => {
                 Warning::new("program-crashed", format!("The program {exit}. {so_far}"))
             }
-            Doubt::Interrupted => Warning::new(
+            RunsWarning::Interrupted => Warning::new(
                 "interrupted",
                 format!("The program was interrupted. {so_far}"),
             ),
-            Doubt::Unfinished => Warning::new(
+            RunsWarning::Unfinished => Warning::new(
                 "run-unfinished",
                 format!("The recording stops before the program's end. {so_far}"),
             ),
-            Doubt::EndedDifferently {
+            RunsWarning::EndedDifferently {
                 pass,
                 outcome,
                 expected,
@@ -179,21 +181,21 @@ impl From<Doubt> for Warning {
                     suspect.advice()
                 ),
             ),
-            Doubt::Stopped(pass) => Warning::new(
+            RunsWarning::Stopped(pass) => Warning::new(
                 "runs-differ",
                 format!(
                     "A {} run was stopped before its end, so it is left out.",
                     pass.name()
                 ),
             ),
-            Doubt::MissingRanks { missing, size } => Warning::new(
+            RunsWarning::MissingRanks { missing, size } => Warning::new(
                 "missing-rank",
                 format!(
                     "Of {size} ranks, there is no recording of {}. Merge the folders of all hosts.",
                     list(&missing)
                 ),
             ),
-            Doubt::MissingPass { pass, ranks } => Warning::new(
+            RunsWarning::MissingPass { pass, ranks } => Warning::new(
                 "missing-pass",
                 format!(
                     "The {0} pass is missing for {1}. Add it with `cyclemap record --pass {0}`.",
@@ -201,7 +203,7 @@ impl From<Doubt> for Warning {
                     list(&ranks)
                 ),
             ),
-            Doubt::Unpaired => Warning::new(
+            RunsWarning::Unpaired => Warning::new(
                 "missing-pass",
                 "Some commands were timed and not counted, or counted and not timed. Record both \
                  passes with the very same command line.",

@@ -88,7 +88,7 @@ fn number(text: &str) -> Option<i64> {
     }
     let text = text.trim_start_matches('+');
     match text.strip_prefix("0x") {
-        Some(digits) => Some(u64::from_str_radix(digits, 16).ok()? as u32 as i32).map(i64::from),
+        Some(digits) => Some((u64::from_str_radix(digits, 16).ok()? as i32).into()),
         None => text.parse().ok(),
     }
 }

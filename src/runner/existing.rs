@@ -91,7 +91,7 @@ pub fn merge(
         observer.notice(Notice::Duplicates(duplicates));
     }
     let all = Selection::default();
-    observer.warnings(coverage::doubts(&all.jobs(&profile), &all));
+    observer.warnings(coverage::warnings(&all.jobs(&profile), &all));
     profile
         .warnings
         .retain(|it| sources::WARNINGS.contains(&it.code.as_str()));

@@ -14,7 +14,6 @@ mod costs;
 mod counts;
 mod deadlines;
 mod detail;
-mod doubt;
 mod edges;
 mod job;
 mod mispredict;
@@ -26,6 +25,7 @@ mod stacks;
 mod summary;
 mod tail_calls;
 mod tallies;
+mod warning;
 
 use std::collections::BTreeSet;
 
@@ -124,6 +124,6 @@ impl CostModel for CpuModel<'_> {
     }
 
     fn warnings(&self) -> Vec<Warning> {
-        doubt::all(self).into_iter().map(Warning::from).collect()
+        warning::all(self).into_iter().map(Warning::from).collect()
     }
 }

@@ -75,12 +75,15 @@ struct Sum {
     inlined: bool,
 }
 
+/// A module, and a name in it.
+type Key<'p> = (Arc<str>, Cow<'p, str>);
+
 struct Names<'p, 'f> {
     profile: &'p Profile,
     wanted: &'f dyn Fn(&str) -> bool,
     /// Each module and name, and whether it is wanted.
-    names: Vec<((Arc<str>, Cow<'p, str>), bool)>,
-    indices: FxHashMap<(Arc<str>, Cow<'p, str>), Name>,
+    names: Vec<(Key<'p>, bool)>,
+    indices: FxHashMap<Key<'p>, Name>,
     /// The names at each frame of a stack, innermost first.
     at: FxHashMap<StackFrame, Vec<Name>>,
 }

@@ -13,7 +13,6 @@ mod concurrency;
 mod costs;
 mod counts;
 mod detail;
-mod doubt;
 mod durations;
 mod equivalence;
 mod findings;
@@ -27,6 +26,7 @@ mod pools;
 mod queues;
 mod traffic;
 mod variants;
+mod warning;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -229,6 +229,9 @@ impl CostModel for GpuModel<'_> {
                 "GPU work is not kept by process or thread, so this selection leaves it out.";
             Warning::new("gpu-not-selected", message)
         });
-        left_out.into_iter().chain(self.doubts()).collect()
+        left_out
+            .into_iter()
+            .chain(self.function_warnings())
+            .collect()
     }
 }

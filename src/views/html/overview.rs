@@ -43,10 +43,9 @@ pub struct KernelCard {
 
 pub fn facts(analysis: &Analysis, functions: &[Row]) -> Vec<Fact> {
     let time = |measure: Measure| {
-        let series = measure.series(&analysis.jobs, functions);
-        (series.runs() > 0).then(|| Fact {
+        Some(Fact {
             label: measure_name(measure),
-            value: Unit::Auto.time(Some(series.estimate())),
+            value: Unit::Auto.time(Some(analysis.total(measure, functions)?)),
             note: match measure {
                 Measure::CpuTime => "user and system, of all threads",
                 Measure::KernelTime => "the sum over all launches",

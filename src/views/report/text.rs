@@ -1,4 +1,4 @@
-//! The report for people: what was run, the tables, how to read them, and the doubts.
+//! The report for people: what was run, the tables, how to read them, and the warnings.
 
 use std::io::{self, Write};
 

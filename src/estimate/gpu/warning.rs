@@ -17,7 +17,7 @@ const LONGEST_NAME: usize = 60;
 const LEAST_WITHOUT_LINES: f64 = 0.05;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Doubt {
+enum GpuWarning {
     Counts(Trust),
     PartlyContradicted,
     Oversampled,
@@ -28,8 +28,8 @@ enum Doubt {
 }
 
 impl GpuModel<'_> {
-    pub(super) fn doubts(&self) -> Vec<Warning> {
-        let mut affected = BTreeMap::<Doubt, BTreeMap<String, f64>>::new();
+    pub(super) fn function_warnings(&self) -> Vec<Warning> {
+        let mut affected = BTreeMap::<GpuWarning, BTreeMap<String, f64>>::new();
         let mut all = 0.0;
         for job in &self.jobs {
             for (id, model) in &job.models {
@@ -46,23 +46,28 @@ impl GpuModel<'_> {
                     None => 0.0,
                 };
                 all += weight;
-                for doubt in doubts_about(function, model, job) {
-                    let weights = affected.entry(doubt).or_default();
+                for kind in warnings_about(function, model, job) {
+                    let weights = affected.entry(kind).or_default();
                     *weights.entry(function.label()).or_default() += weight;
                 }
             }
         }
-        affected.retain(|doubt, weights| {
-            *doubt != Doubt::NoLines || weights.values().sum::<f64>() > LEAST_WITHOUT_LINES * all
+        affected.retain(|kind, weights| {
+            *kind != GpuWarning::NoLines
+                || weights.values().sum::<f64>() > LEAST_WITHOUT_LINES * all
         });
         affected
             .into_iter()
-            .filter_map(|(doubt, weights)| doubt.warning(&listed(weights)))
+            .filter_map(|(kind, weights)| kind.about(&listed(weights)))
             .collect()
     }
 }
 
-fn doubts_about(function: &Function, model: &FunctionModel, job: &JobModel) -> BTreeSet<Doubt> {
+fn warnings_about(
+    function: &Function,
+    model: &FunctionModel,
+    job: &JobModel,
+) -> BTreeSet<GpuWarning> {
     let first = function.instructions.first();
     let undecoded = first.is_some_and(|it| it.is(Op::Undecoded));
     let sampled = model.pool_cycles.iter().any(|&cycles| cycles > 0.0);
@@ -71,16 +76,16 @@ fn doubts_about(function: &Function, model: &FunctionModel, job: &JobModel) -> B
     let is_oversampled = model.clock.as_ref().is_some_and(|it| it.is_oversampled);
     let lacks_callees = sampled && model.calls_out() && !job.has_sampled_callees();
     let architecture = || function.module.architecture.to_string();
-    let doubts = [
-        (model.trust != Trust::NotCounted || sampled).then_some(Doubt::Counts(model.trust)),
-        (model.trust == Trust::Exact && contradicted).then_some(Doubt::PartlyContradicted),
-        undecoded.then(|| Doubt::UncheckedArchitecture(architecture())),
-        is_oversampled.then_some(Doubt::Oversampled),
-        (uncalibrated && sampled).then_some(Doubt::NotCalibrated),
-        lacks_callees.then_some(Doubt::CalleesUnsampled),
-        (first.is_some() && function.frames.is_empty()).then_some(Doubt::NoLines),
+    let warnings = [
+        (model.trust != Trust::NotCounted || sampled).then_some(GpuWarning::Counts(model.trust)),
+        (model.trust == Trust::Exact && contradicted).then_some(GpuWarning::PartlyContradicted),
+        undecoded.then(|| GpuWarning::UncheckedArchitecture(architecture())),
+        is_oversampled.then_some(GpuWarning::Oversampled),
+        (uncalibrated && sampled).then_some(GpuWarning::NotCalibrated),
+        lacks_callees.then_some(GpuWarning::CalleesUnsampled),
+        (first.is_some() && function.frames.is_empty()).then_some(GpuWarning::NoLines),
     ];
-    doubts.into_iter().flatten().collect()
+    warnings.into_iter().flatten().collect()
 }
 
 /// The heaviest names, without their parameters, and if long without their namespaces and templates.
@@ -104,46 +109,46 @@ fn listed(weights: BTreeMap<String, f64>) -> String {
     first_few(names.iter().map(short), NAMED)
 }
 
-impl Doubt {
-    fn warning(&self, names: &str) -> Option<Warning> {
+impl GpuWarning {
+    fn about(&self, names: &str) -> Option<Warning> {
         const ESTIMATED: &str = "Counts there are estimated from samples, and marked as not exact";
         let (code, message) = match self {
-            Doubt::Counts(Trust::Exact) => return None,
-            Doubt::Counts(Trust::NotCounted) => (
+            GpuWarning::Counts(Trust::Exact) => return None,
+            GpuWarning::Counts(Trust::NotCounted) => (
                 "gpu-counts-estimated",
                 "With no counting run, GPU counts are estimated from samples and marked as not \
                  exact. An instruction's latency hardly depends on them."
                     .to_owned(),
             ),
-            Doubt::Counts(Trust::LeftOut) => (
+            GpuWarning::Counts(Trust::LeftOut) => (
                 "kernel-uncounted",
                 format!(
                     "The counting run has no complete counts for {names}: CUPTI cannot patch some \
                      kernels, or that run did not launch them. {ESTIMATED}."
                 ),
             ),
-            Doubt::Counts(Trust::LaunchesDiffer) => (
+            GpuWarning::Counts(Trust::LaunchesDiffer) => (
                 "runs-differ",
                 format!(
                     "The runs launched {names} differently, as happens with autotuning. \
                      {ESTIMATED}. Leave the warm-up out with --nvtx or --launch-skip, or use --once."
                 ),
             ),
-            Doubt::Counts(Trust::WorkDiffers) => (
+            GpuWarning::Counts(Trust::WorkDiffers) => (
                 "runs-differ",
                 format!(
                     "The samples of {names} contradict the counts, so the runs did different \
                      work. {ESTIMATED}. Give every run the same input, or use --once."
                 ),
             ),
-            Doubt::PartlyContradicted => (
+            GpuWarning::PartlyContradicted => (
                 "gpu-busy-wait",
                 format!(
                     "Parts of {names} ran more or less often when counted than when timed, as \
                      busy-waiting does. {ESTIMATED}."
                 ),
             ),
-            Doubt::Oversampled => (
+            GpuWarning::Oversampled => (
                 "gpu-samples-exceed",
                 format!(
                     "The samples of {names} come to more than the launches took, so some belong \
@@ -151,7 +156,7 @@ impl Doubt {
                      Times there are scaled down to the duration, and estimated counts are too high."
                 ),
             ),
-            Doubt::UncheckedArchitecture(architecture) => (
+            GpuWarning::UncheckedArchitecture(architecture) => (
                 "unchecked-architecture",
                 format!(
                     "cyclemap does not know the encoding of {architecture}, so in {names} stalls \
@@ -159,14 +164,14 @@ impl Doubt {
                      its first use."
                 ),
             ),
-            Doubt::NotCalibrated => (
+            GpuWarning::NotCalibrated => (
                 "not-calibrated",
                 format!(
                     "The calibration run did not measure {names} apart from other code, or not \
                      with the same geometries. Latencies there keep their wider intervals."
                 ),
             ),
-            Doubt::CalleesUnsampled => (
+            GpuWarning::CalleesUnsampled => (
                 "callees-unsampled",
                 format!(
                     "No samples came from the functions that {names} called. They were very \
@@ -174,7 +179,7 @@ impl Doubt {
                      and in no row."
                 ),
             ),
-            Doubt::NoLines => (
+            GpuWarning::NoLines => (
                 "no-line-info",
                 format!(
                     "No source lines for {names}. Build your own kernels with -lineinfo (NVRTC and \

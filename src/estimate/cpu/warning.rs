@@ -1,4 +1,4 @@
-//! The doubts about a profile's CPU figures, with what to do about each.
+//! The warnings about a profile's CPU figures, with what to do about each.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +9,12 @@ use crate::estimate::coverage::first_few;
 use crate::profile::{CodeKind, Function, FunctionId};
 use crate::warning::Warning;
 
-/// A doubt that concerns less than this share of the samples is shown only on its rows.
+/// A warning that concerns less than this share of the samples is shown only on its rows.
 const WORTH_A_WARNING: f64 = 0.01;
 /// The share of the samples from which missing lines or short stacks get in the user's way.
 const HINDERING: f64 = 0.1;
 
-pub enum Doubt {
+pub enum CpuWarning {
     RunsDiffer(Affected),
     BusyWaiting(Affected),
     Deadline(Affected),
@@ -36,38 +36,38 @@ pub struct Affected {
 /// The samples of each name.
 type Census = BTreeMap<String, f64>;
 
-pub fn all(model: &CpuModel) -> Vec<Doubt> {
-    let mut doubts: Vec<_> = model.jobs.iter().flat_map(of_job).collect();
+pub fn all(model: &CpuModel) -> Vec<CpuWarning> {
+    let mut warnings: Vec<_> = model.jobs.iter().flat_map(of_job).collect();
     let total: f64 = model.jobs.iter().map(|job| job.total.samples as f64).sum();
     let affected = |census, least| Affected::of(census, total).filter(|it| it.share >= least);
     let of_reason = |reason| affected(withheld(model, reason), WORTH_A_WARNING);
-    doubts.extend(of_reason(Withheld::RunsDiffer).map(Doubt::RunsDiffer));
-    doubts.extend(of_reason(Withheld::BusyWaiting).map(Doubt::BusyWaiting));
-    doubts.extend(of_reason(Withheld::Deadline).map(Doubt::Deadline));
-    doubts.extend(of_reason(Withheld::Jit).map(Doubt::Jit));
+    warnings.extend(of_reason(Withheld::RunsDiffer).map(CpuWarning::RunsDiffer));
+    warnings.extend(of_reason(Withheld::BusyWaiting).map(CpuWarning::BusyWaiting));
+    warnings.extend(of_reason(Withheld::Deadline).map(CpuWarning::Deadline));
+    warnings.extend(of_reason(Withheld::Jit).map(CpuWarning::Jit));
     if model.has_stacks() {
         let short = model
             .timed_jobs()
             .map(|job| job.inclusive().incomplete.samples as f64);
         let share = short.sum::<f64>() / total;
-        doubts.extend((share >= HINDERING).then_some(Doubt::ShortStacks { share }));
+        warnings.extend((share >= HINDERING).then_some(CpuWarning::ShortStacks { share }));
     }
     for installed in [false, true] {
         let modules = affected(without_lines(model, installed), HINDERING);
-        doubts.extend(modules.map(|modules| Doubt::NoLines { modules, installed }));
+        warnings.extend(modules.map(|modules| CpuWarning::NoLines { modules, installed }));
     }
-    doubts
+    warnings
 }
 
-fn of_job(job: &JobModel) -> Vec<Doubt> {
+fn of_job(job: &JobModel) -> Vec<CpuWarning> {
     let changed = job.agreement.changed_binaries.iter().cloned();
     let of_counts = match job.counts.origin {
-        Origin::Incomplete => Some(Doubt::CountsIncomplete),
-        Origin::Sampled => Some(Doubt::CountsEstimated),
+        Origin::Incomplete => Some(CpuWarning::CountsIncomplete),
+        Origin::Sampled => Some(CpuWarning::CountsEstimated),
         Origin::Absent | Origin::Counted => None,
     };
-    let other_span = (!job.other_spans.is_empty()).then_some(Doubt::OtherSpan);
-    let changed = changed.map(Doubt::BinaryChanged);
+    let other_span = (!job.other_spans.is_empty()).then_some(CpuWarning::OtherSpan);
+    let changed = changed.map(CpuWarning::BinaryChanged);
     changed.chain(of_counts).chain(other_span).collect()
 }
 
@@ -145,10 +145,10 @@ impl std::fmt::Display for Affected {
     }
 }
 
-impl From<Doubt> for Warning {
-    fn from(doubt: Doubt) -> Self {
-        let (code, message) = match doubt {
-            Doubt::RunsDiffer(functions) => (
+impl From<CpuWarning> for Warning {
+    fn from(warning: CpuWarning) -> Self {
+        let (code, message) = match warning {
+            CpuWarning::RunsDiffer(functions) => (
                 "runs-differ",
                 format!(
                     "The timing and counting runs did different work in {functions}, so costs \
@@ -156,14 +156,14 @@ impl From<Doubt> for Warning {
                      restore them with --prepare CMD."
                 ),
             ),
-            Doubt::BusyWaiting(functions) => (
+            CpuWarning::BusyWaiting(functions) => (
                 "busy-waiting",
                 format!(
                     "Threads wait on the CPU in {functions}. How often such a loop runs depends \
                      on speed, so its time is shown and its costs per execution are withheld."
                 ),
             ),
-            Doubt::Deadline(functions) => (
+            CpuWarning::Deadline(functions) => (
                 "runs-differ",
                 format!(
                     "The clock decides how much work is done in {functions}. A counting run is \
@@ -171,40 +171,40 @@ impl From<Doubt> for Warning {
                      program a fixed number of iterations."
                 ),
             ),
-            Doubt::Jit(functions) => (
+            CpuWarning::Jit(functions) => (
                 "jit-code",
                 format!(
                     "Generated code differs from run to run, so costs per execution are withheld \
                      for {functions}. It is named if the runtime writes /tmp/perf-PID.map."
                 ),
             ),
-            Doubt::BinaryChanged(path) => (
+            CpuWarning::BinaryChanged(path) => (
                 "binary-changed",
                 format!(
                     "{path} was not the same in every run, so its costs per execution are \
                      withheld, and its times are spread over its builds. Profile again."
                 ),
             ),
-            Doubt::CountsIncomplete => (
+            CpuWarning::CountsIncomplete => (
                 "counts-incomplete",
                 "Not every process was counted from its start. The counts are lower bounds, and \
                  costs per execution are withheld."
                     .to_owned(),
             ),
-            Doubt::CountsEstimated => (
+            CpuWarning::CountsEstimated => (
                 "counts-estimated",
                 "CPU counts are estimated from samples of retired instructions. A counting run \
                  gives exact ones."
                     .to_owned(),
             ),
-            Doubt::OtherSpan => (
+            CpuWarning::OtherSpan => (
                 "span-differs",
                 "Some runs cover another part of the program's life than the timed one, and are \
                  left out. Counts are divided into time only for whole runs, without --delay or \
                  --duration."
                     .to_owned(),
             ),
-            Doubt::ShortStacks { share } => (
+            CpuWarning::ShortStacks { share } => (
                 "stacks-incomplete",
                 format!(
                     "{:.0}% of the call stacks stop short, so inclusive times may read low. The \
@@ -212,7 +212,7 @@ impl From<Doubt> for Warning {
                     100.0 * share
                 ),
             ),
-            Doubt::NoLines { modules, installed } => (
+            CpuWarning::NoLines { modules, installed } => (
                 "no-line-info",
                 format!(
                     "There are no source lines for {modules}. {}",
