@@ -7,7 +7,7 @@ import json
 import re
 import sys
 
-from gpu import PROGRAMS, REPOSITORY, GpuTest, Json
+from gpu import PROGRAMS, REPOSITORY, GpuTest, Json, Word
 
 QUEUEING = REPOSITORY / "tests/gpu_costs/programs/queueing.cu"
 
@@ -34,15 +34,17 @@ class Ranking(GpuTest):
         self.assert_near(first, second, 0.1)
         self.assertNotIn("runs-differ", report.warnings())
 
-    def test_the_autotuners_choice_comes_first(self) -> None:
+    def test_the_autotuners_choice_comes_first_and_each_variant_is_calibrated(self) -> None:
         if importlib.util.find_spec("triton") is None:
             self.skipTest("it needs triton")
         flags = ["--rate", "10", "--no-stacks"]
-        report = self.profile(flags, [sys.executable, PROGRAMS / "autotuned.py"], ["time"])
+        command: list[Word] = [sys.executable, PROGRAMS / "autotuned.py"]
+        report = self.profile(flags, command, ["time", "calibrate"])
         rows = self.rows("function")
         outcomes = [row["variant"]["autotuning"] for row in rows if row["function"] == "double"]
         self.assertEqual(outcomes, ["won", "lost", "lost"])
         self.assertEqual(rows[0]["variant"]["block"], [int(report.stdout), 1, 1])
+        self.assertEqual([it["calibrated"] for it in report.kernels("double")], [True] * 3)
 
     def test_barriers_and_queues_are_blamed_on_their_causes(self) -> None:
         self.profile([], [self.build(QUEUEING)])
