@@ -67,18 +67,9 @@ struct Counts<'a> {
 impl Counts<'_> {
     fn add_binary(&mut self, counts: &BinaryCounts, warnings: &mut Vec<Warning>) {
         let binary = self.code.binary(&counts.binary, warnings);
-        let mut steps: Vec<_> = counts
-            .steps
-            .iter()
-            .map(|(&offset, &step)| (offset, step))
-            .collect();
-        steps.sort_unstable();
-        let mut executions = 0_i64;
-        for (&(start, step), &(end, _)) in steps.iter().zip(steps.iter().skip(1)) {
-            executions = executions.wrapping_add(step);
-            if executions > 0 {
-                self.add_range(binary, start, end, executions.unsigned_abs());
-            }
+        let steps = counts.steps.iter().map(|(&at, &step)| (at, step.into()));
+        for (start, end, executions) in stretches(steps.collect()) {
+            self.add_range(binary, start, end, executions);
         }
         for (&offset, &taken) in &counts.taken {
             let (site, _) = self.code.locate(binary, offset);
@@ -154,18 +145,21 @@ fn normalise(function: &mut FunctionCounts) {
         let executions = i128::from(range.executions);
         [(range.start, executions), (range.end, -executions)]
     });
-    let mut edges: Vec<_> = edges.collect();
-    edges.sort_unstable();
-    let mut executions = 0;
-    for (&(start, step), &(end, _)) in edges.iter().zip(edges.iter().skip(1)) {
-        executions += step;
-        if executions > 0 && start < end {
-            let executions = executions.try_into().unwrap_or(u64::MAX);
-            function.ranges.push(CountedRange {
-                start,
-                end,
-                executions,
-            });
-        }
-    }
+    let range = |(start, end, executions)| CountedRange {
+        start,
+        end,
+        executions,
+    };
+    function.ranges = stretches(edges.collect()).map(range).collect();
+}
+
+/// The start, end and level of each stretch in which the steps so far add up to more than zero.
+fn stretches<T: Copy + Ord>(mut steps: Vec<(T, i128)>) -> impl Iterator<Item = (T, T, u64)> {
+    steps.sort_unstable();
+    let mut level = 0;
+    (1..steps.len()).filter_map(move |next| {
+        let ((start, step), (end, _)) = (steps[next - 1], steps[next]);
+        level += step;
+        (level > 0 && start < end).then(|| (start, end, level.try_into().unwrap_or(u64::MAX)))
+    })
 }

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use indexmap::IndexSet;
+
 use super::encoding::{CHECKED_ARCHITECTURES, Transfer, Word};
 use super::lines::{Lines, routine_name};
 use crate::profile::sass::{INSTRUCTION_BYTES, Sass};
@@ -115,8 +117,9 @@ impl Section<'_> {
                 instruction.frame = Some(frame);
             }
         }
-        open_library(&mut frames.list);
-        frames.list
+        let mut frames = Vec::from_iter(frames.list);
+        open_library(&mut frames);
+        frames
     }
 }
 
@@ -174,8 +177,7 @@ fn calling_frames(instructions: &[Instruction]) -> HashMap<u64, Option<u32>> {
 
 #[derive(Default)]
 struct Frames {
-    list: Vec<SourceFrame>,
-    indices: HashMap<SourceFrame, u32>,
+    list: IndexSet<SourceFrame>,
     by_position: HashMap<u32, u32>,
 }
 
@@ -195,9 +197,6 @@ impl Frames {
     }
 
     fn intern(&mut self, frame: SourceFrame) -> u32 {
-        *self.indices.entry(frame).or_insert_with_key(|frame| {
-            self.list.push(frame.clone());
-            self.list.len() as u32 - 1
-        })
+        self.list.insert_full(frame).0 as u32
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 
+use super::quantity::{self, EVENTS, Event, Quantity};
 use super::stacks;
 use crate::estimate::cpu::Call;
 use crate::estimate::{Analysis, By, Row};
@@ -14,43 +15,13 @@ use crate::views::format::printable;
 /// What the format calls a file that is not known.
 const NO_FILE: &str = "???";
 
-#[derive(Clone, Copy, PartialEq)]
-enum Quantity {
-    Time,
-    Instructions,
-    /// Only where they cannot be turned into time.
-    Samples,
-    Duration,
-}
-
-type Event = (Device, Quantity, &'static str, &'static str);
-
-const EVENTS: [Event; 7] = [
-    (Device::Gpu, Quantity::Time, "GpuNs", "Kernel time (ns)"),
-    (
-        Device::Gpu,
-        Quantity::Instructions,
-        "WarpIr",
-        "Warp instructions",
-    ),
-    (Device::Gpu, Quantity::Samples, "GpuSamples", "GPU samples"),
-    (Device::Cpu, Quantity::Time, "CpuNs", "CPU time (ns)"),
-    (Device::Cpu, Quantity::Instructions, "Ir", "Instructions"),
-    (Device::Cpu, Quantity::Samples, "CpuSamples", "CPU samples"),
-    (
-        Device::Gpu,
-        Quantity::Duration,
-        "GpuDurationNs",
-        "Kernel duration (ns)",
-    ),
-];
-
 fn cost(&(device, quantity, ..): &Event, row: &Row) -> Option<u64> {
     match quantity {
         _ if row.function.device != device => None,
         Quantity::Time => row.costs.time_ns.map(|time| time.value.round() as u64),
         Quantity::Duration => row.costs.gpu.duration_ns.map(|it| it.value.round() as u64),
         Quantity::Instructions => row.costs.instructions,
+        // They are given only where they cannot be turned into time.
         Quantity::Samples if row.costs.time_ns.is_some() => None,
         Quantity::Samples => Some(row.costs.samples).filter(|&samples| samples > 0),
     }
@@ -70,15 +41,8 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             *total = costs.chain(*total).reduce(u64::saturating_add);
         }
     }
-    let known = totals
-        .into_iter()
-        .filter_map(|(event, total)| Some((event, total?.to_string())));
-    let (events, totals): (Vec<_>, Vec<_>) = known.unzip();
-    if events.is_empty() {
-        return Err(io::Error::other(
-            "the profile has no samples and no counts; try --to perfetto",
-        ));
-    }
+    let events = quantity::known(|event| totals.iter().any(|it| it.0 == *event && it.1.is_some()))?;
+    let totals = Vec::from_iter(totals.iter().filter_map(|it| Some(it.1?.to_string())));
     write_header(analysis, &events, &totals, out)?;
 
     let mut body = Body {
@@ -121,26 +85,18 @@ fn write_header(
 ) -> io::Result<()> {
     writeln!(out, "# callgrind format\nversion: 1\ncreator: cyclemap")?;
     if let Some(job) = analysis.jobs.first() {
-        writeln!(
-            out,
-            "cmd: {}",
-            printable(&shell_line(&job.runs[0].start.command))
-        )?;
+        let command = shell_line(&job.runs[0].start.command);
+        writeln!(out, "cmd: {}", printable(&command))?;
     }
     for warning in analysis.warnings() {
         writeln!(out, "desc: Warning: {}", printable(&warning.message))?;
     }
     writeln!(out, "positions: instr line")?;
-    for (.., name, description) in events {
+    for (.., [_, name, description]) in events {
         writeln!(out, "# {name}: {description}")?;
     }
-    let names: Vec<&str> = events.iter().map(|event| event.2).collect();
-    writeln!(
-        out,
-        "events: {}\nsummary: {}",
-        names.join(" "),
-        totals.join(" ")
-    )
+    let names = Vec::from_iter(events.iter().map(|(.., [_, name, _])| *name)).join(" ");
+    writeln!(out, "events: {names}\nsummary: {}", totals.join(" "))
 }
 
 struct Body<'o, 'p> {

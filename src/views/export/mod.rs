@@ -5,5 +5,6 @@ pub mod callgrind;
 pub mod parquet;
 pub mod perfetto;
 pub mod pprof;
+mod quantity;
 pub mod stacks;
 pub mod timeline;

@@ -6,13 +6,16 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use indexmap::{IndexMap, IndexSet};
 use prost::Message;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::quantity::{self, Event, Quantity};
 use super::stacks;
 use crate::estimate::cpu::{Frame, Stack};
 use crate::estimate::{Analysis, By};
 use crate::profile::{self, Device, Module, Site, StackFrame};
+use crate::warning::Warning;
 
 #[derive(Message)]
 struct Profile {
@@ -95,44 +98,11 @@ struct Function {
     filename: u64,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Quantity {
-    Time,
-    Instructions,
-    Samples,
-    Duration,
-}
-
-/// The values that a sample can have, in order, with their names and units.
-const VALUES: [((Device, Quantity), &str, &str); 7] = [
-    ((Device::Gpu, Quantity::Time), "gpu_time", "nanoseconds"),
-    (
-        (Device::Gpu, Quantity::Instructions),
-        "gpu_instructions",
-        "count",
-    ),
-    ((Device::Gpu, Quantity::Samples), "gpu_samples", "count"),
-    ((Device::Cpu, Quantity::Time), "cpu_time", "nanoseconds"),
-    (
-        (Device::Cpu, Quantity::Instructions),
-        "cpu_instructions",
-        "count",
-    ),
-    ((Device::Cpu, Quantity::Samples), "cpu_samples", "count"),
-    (
-        (Device::Gpu, Quantity::Duration),
-        "gpu_duration",
-        "nanoseconds",
-    ),
-];
-
 pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     let functions = analysis.rows(By::Function);
     let sampled = [Device::Gpu, Device::Cpu].map(|device| (device, stacks::of(analysis, device)));
     let durations = stacks::by_duration(analysis, Device::Gpu);
-    // A value that nothing has is left out, so that it cannot read as zero.
-    let mut values = VALUES.to_vec();
-    values.retain(|&((device, quantity), ..)| {
+    let events = quantity::known(|&(device, quantity, _)| {
         let own = sampled.iter().filter(|it| it.0 == device);
         let mut stacks = own.flat_map(|it| &it.1);
         let mut rows = functions.iter().filter(|it| it.function.device == device);
@@ -142,144 +112,93 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             Quantity::Samples => stacks.next().is_some(),
             Quantity::Duration => !durations.is_empty(),
         }
-    });
-    if values.is_empty() {
-        return Err(io::Error::other(
-            "the profile has no samples and no counts; try --to perfetto",
-        ));
-    }
-
-    let mut builder = Builder::new(analysis.profile);
-    for &((_, quantity), name, unit) in &values {
-        let (kind, unit) = (builder.string(name), builder.string(unit));
-        builder.message.sample_type.push(ValueType { kind, unit });
-        if builder.message.default_sample_type == 0 || quantity == Quantity::Duration {
-            builder.message.default_sample_type = kind;
-        }
-    }
-    for warning in analysis.warnings() {
-        let comment = builder.string(&warning.message);
-        builder.message.comment.push(comment);
-    }
+    })?;
+    let mut builder = Builder::new(analysis.profile, events);
     if let Some(hottest) = functions.first() {
         // pprof names a profile after its first mapping.
         builder.mapping(&hottest.function.module);
     }
-    let sample = |location_id, device, own: &[(Quantity, u64)]| {
-        let value = |&(key, ..): &(_, _, _)| own.iter().find(|it| (device, it.0) == key);
-        let value = values.iter().map(value);
-        let value = value.map(|it| it.map_or(0, |it| it.1.min(i64::MAX as u64) as i64));
-        let value = value.collect();
-        Sample { location_id, value }
-    };
-    let time = |stack: &Stack| stack.time_ns.unwrap_or(0.0).round() as u64;
     for (device, stacks) in sampled {
-        for stack in stacks {
-            let own = [
-                (Quantity::Time, time(&stack)),
-                (Quantity::Samples, stack.samples),
-            ];
-            let locations = builder.stack(&stack);
-            builder.message.sample.push(sample(locations, device, &own));
-        }
+        (stacks.iter()).for_each(|it| builder.stack(it, device, Quantity::Time));
     }
-    for stack in durations {
-        let (own, locations) = ([(Quantity::Duration, time(&stack))], builder.stack(&stack));
-        builder
-            .message
-            .sample
-            .push(sample(locations, Device::Gpu, &own));
-    }
+    (durations.iter()).for_each(|it| builder.stack(it, Device::Gpu, Quantity::Duration));
     let mut gzip = GzEncoder::new(out, Compression::fast());
     for (_, rows) in analysis.rows_in_batches(&functions, By::Instruction) {
         for row in &rows {
             if let (Some(count @ 1..), &[address]) = (row.costs.instructions, &row.addresses[..]) {
                 let function = row.id;
-                let location = Vec::from_iter(
-                    builder.location(&StackFrame::Native(Site { function, address })),
-                );
-                let own = [(Quantity::Instructions, count)];
-                builder
-                    .message
-                    .sample
-                    .push(sample(location, row.function.device, &own));
+                let location = builder.location(&StackFrame::Native(Site { function, address }));
+                let values = [(Quantity::Instructions, count)];
+                builder.sample(Vec::from_iter(location), row.function.device, &values);
             }
         }
         gzip.write_all(&std::mem::take(&mut builder.message).encode_to_vec())?;
     }
-    gzip.write_all(&builder.message.encode_to_vec())?;
+    gzip.write_all(&builder.finish(&analysis.warnings()).encode_to_vec())?;
     gzip.try_finish()
 }
 
 /// Gives each string, module, function and instruction one id.
 struct Builder<'p> {
     profile: &'p profile::Profile,
-    /// What has not been written yet.
+    events: Vec<Event>,
+    /// The samples and locations that have not been written yet.
     message: Profile,
-    strings: FxHashMap<String, u64>,
-    mappings: FxHashMap<&'p str, u64>,
-    functions: FxHashMap<(u64, u64), u64>,
+    strings: IndexSet<String, FxBuildHasher>,
+    /// The name of each build id.
+    mappings: IndexMap<u64, u64, FxBuildHasher>,
+    /// Each name and file.
+    functions: IndexSet<(u64, u64), FxBuildHasher>,
     /// Those on stacks. Each of the others is asked for once.
     locations: FxHashMap<StackFrame, u64>,
     last_location: u64,
 }
 
 impl<'p> Builder<'p> {
-    fn new(profile: &'p profile::Profile) -> Self {
-        let mut builder = Builder {
+    fn new(profile: &'p profile::Profile, events: Vec<Event>) -> Self {
+        Builder {
             profile,
+            events,
             message: Profile::default(),
-            strings: FxHashMap::default(),
-            mappings: FxHashMap::default(),
-            functions: FxHashMap::default(),
+            // The format requires the empty string first.
+            strings: IndexSet::from_iter([String::new()]),
+            mappings: IndexMap::default(),
+            functions: IndexSet::default(),
             locations: FxHashMap::default(),
             last_location: 0,
-        };
-        // The format requires the empty string first.
-        builder.string("");
-        builder
+        }
     }
 
     fn string(&mut self, text: &str) -> u64 {
-        self.strings.get(text).copied().unwrap_or_else(|| {
-            let index = self.strings.len() as u64;
-            self.strings.insert(text.to_owned(), index);
-            self.message.string_table.push(text.to_owned());
-            index
-        })
+        let known = self.strings.get_index_of(text);
+        known.unwrap_or_else(|| self.strings.insert_full(text.to_owned()).0) as u64
     }
 
-    fn mapping(&mut self, module: &'p Module) -> u64 {
-        let (filename, build_id) = (self.string(&module.name), self.string(&module.key));
-        let id = self.mappings.len() as u64 + 1;
-        *self.mappings.entry(&module.key).or_insert_with(|| {
-            self.message.mapping.push(Mapping {
-                id,
-                memory_limit: i64::MAX as u64,
-                filename,
-                build_id,
-                has_functions: true,
-            });
-            id
-        })
+    fn mapping(&mut self, module: &Module) -> u64 {
+        let (build_id, name) = (self.string(&module.key), self.string(&module.name));
+        self.mappings.insert_full(build_id, name).0 as u64 + 1
     }
 
-    fn function(&mut self, name: &str, file: &str) -> u64 {
-        let (name, filename) = (self.string(name), self.string(file));
-        let id = self.functions.len() as u64 + 1;
-        *self.functions.entry((name, filename)).or_insert_with(|| {
-            self.message.function.push(Function { id, name, filename });
-            id
-        })
+    fn sample(&mut self, location_id: Vec<u64>, device: Device, values: &[(Quantity, u64)]) {
+        let value = Vec::from_iter(self.events.iter().map(|event| {
+            let own = values
+                .iter()
+                .find(|it| (device, it.0) == (event.0, event.1));
+            own.map_or(0, |it| it.1.min(i64::MAX as u64) as i64)
+        }));
+        self.message.sample.push(Sample { location_id, value });
     }
 
-    fn stack(&mut self, stack: &Stack) -> Vec<u64> {
-        let remembered = |frame| {
+    /// Its samples go with its time, and not with its duration.
+    fn stack(&mut self, stack: &Stack, device: Device, quantity: Quantity) {
+        let locations = Vec::from_iter(stack.frames().filter_map(|frame| {
             let id = self.location(&frame)?;
-            self.locations.insert(frame, id);
-            Some(id)
-        };
-        stack.frames().filter_map(remembered).collect()
+            Some(*self.locations.entry(frame).or_insert(id))
+        }));
+        let time = stack.time_ns.unwrap_or(0.0).round() as u64;
+        let samples = stack.samples * u64::from(quantity == Quantity::Time);
+        let values = [(quantity, time), (Quantity::Samples, samples)];
+        self.sample(locations, device, &values);
     }
 
     fn location(&mut self, frame: &StackFrame) -> Option<u64> {
@@ -288,13 +207,14 @@ impl<'p> Builder<'p> {
         }
         let mut location = Location::default();
         if let Some(site) = frame.site() {
-            let function = self.profile.functions.get(&site.function)?;
-            (location.mapping_id, location.address) =
-                (self.mapping(&function.module), site.address.0);
+            location.mapping_id = self.mapping(&self.profile.functions.get(&site.function)?.module);
+            location.address = site.address.0;
         }
         for frame in Frame::all_at(self.profile, frame) {
+            let file = frame.file.as_deref().unwrap_or_default();
+            let function = (self.string(&frame.name), self.string(file));
             location.line.push(Line {
-                function_id: self.function(&frame.name, frame.file.as_deref().unwrap_or_default()),
+                function_id: self.functions.insert_full(function).0 as u64 + 1,
                 line: frame.line.unwrap_or(0).into(),
             });
         }
@@ -302,5 +222,32 @@ impl<'p> Builder<'p> {
         location.id = self.last_location;
         self.message.location.push(location);
         Some(self.last_location)
+    }
+
+    /// The last piece.
+    fn finish(mut self, warnings: &[Warning]) -> Profile {
+        let mut message = std::mem::take(&mut self.message);
+        message.comment = warnings.iter().map(|it| self.string(&it.message)).collect();
+        for (_, quantity, [name, ..]) in std::mem::take(&mut self.events) {
+            let is_time = matches!(quantity, Quantity::Time | Quantity::Duration);
+            let unit = if is_time { "nanoseconds" } else { "count" };
+            let (kind, unit) = (self.string(name), self.string(unit));
+            message.sample_type.push(ValueType { kind, unit });
+            if message.default_sample_type == 0 || quantity == Quantity::Duration {
+                message.default_sample_type = kind;
+            }
+        }
+        let mapping = |(id, (build_id, filename))| Mapping {
+            id,
+            memory_limit: i64::MAX as u64,
+            filename,
+            build_id,
+            has_functions: true,
+        };
+        let function = |(id, (name, filename))| Function { id, name, filename };
+        message.mapping = (1..).zip(self.mappings).map(mapping).collect();
+        message.function = (1..).zip(self.functions).map(function).collect();
+        message.string_table.extend(self.strings);
+        message
     }
 }

@@ -13,13 +13,11 @@ use parquet::schema::types::Type;
 use crate::estimate::Estimate;
 
 pub type Output<'o> = &'o mut (dyn Write + Send);
-pub type Columns = Vec<(String, Values)>;
+type Values = Box<dyn FnOnce(&mut SerializedColumnWriter) -> Result<usize>>;
 
-pub enum Values {
-    Text(Vec<Option<ByteArray>>),
-    Integer(Vec<Option<i64>>),
-    Real(Vec<Option<f64>>),
-    Flag(Vec<Option<bool>>),
+pub struct Columns {
+    rows: usize,
+    all: Vec<(String, Physical, Values)>,
 }
 
 /// A table under construction, with a row for each item.
@@ -30,44 +28,48 @@ pub struct Batch<'i, T> {
 
 impl<'i, T> Batch<'i, T> {
     pub fn new(items: &'i [T]) -> Self {
-        Batch {
-            items,
-            columns: Vec::new(),
-        }
+        let (rows, all) = (items.len(), Vec::new());
+        let columns = Columns { rows, all };
+        Batch { items, columns }
     }
 
-    fn with(mut self, name: &str, values: Values) -> Self {
-        self.columns.push((name.to_owned(), values));
+    fn with<D: DataType>(mut self, name: &str, of: impl FnMut(&'i T) -> Option<D::T>) -> Self {
+        let mut definition_levels = Vec::with_capacity(self.items.len());
+        let values = self.items.iter().map(of);
+        let values = values.inspect(|value| definition_levels.push(value.is_some().into()));
+        let present = Vec::from_iter(values.flatten());
+        let write: Values = Box::new(move |column| {
+            let column = column.typed::<D>();
+            column.write_batch(&present, Some(&definition_levels), None)
+        });
+        let column = (name.to_owned(), D::get_physical_type(), write);
+        self.columns.all.push(column);
         self
     }
 
     pub fn text<S: AsRef<str>>(self, name: &str, of: impl Fn(&'i T) -> Option<S>) -> Self {
         // Neighbours mostly have the same text, and then share it.
         let mut last = ByteArray::from("");
-        let values = self.items.iter().map(|item| {
+        self.with::<ByteArrayType>(name, |item| {
             let text = of(item)?;
             if last.data() != text.as_ref().as_bytes() {
                 last = text.as_ref().into();
             }
             Some(last.clone())
-        });
-        self.with(name, Values::Text(values.collect()))
+        })
     }
 
     /// A number that does not fit 63 bits becomes null.
     pub fn integer<N: TryInto<i64>>(self, name: &str, of: impl Fn(&'i T) -> Option<N>) -> Self {
-        let values = self.items.iter().map(|item| of(item)?.try_into().ok());
-        self.with(name, Values::Integer(values.collect()))
+        self.with::<Int64Type>(name, |item| of(item)?.try_into().ok())
     }
 
     pub fn real(self, name: &str, of: impl Fn(&'i T) -> Option<f64>) -> Self {
-        let values = self.items.iter().map(of).collect();
-        self.with(name, Values::Real(values))
+        self.with::<DoubleType>(name, of)
     }
 
     pub fn flag(self, name: &str, of: impl Fn(&'i T) -> Option<bool>) -> Self {
-        let values = self.items.iter().map(of).collect();
-        self.with(name, Values::Flag(values))
+        self.with::<BoolType>(name, of)
     }
 
     pub fn estimate(self, name: &str, of: impl Fn(&'i T) -> Option<Estimate>) -> Self {
@@ -85,72 +87,40 @@ pub struct TableFile<'o> {
 
 impl<'o> TableFile<'o> {
     pub fn new(out: Output<'o>) -> Self {
-        TableFile {
-            out: Some(out),
-            writer: None,
-        }
+        let (out, writer) = (Some(out), None);
+        TableFile { out, writer }
     }
 
     pub fn append(&mut self, columns: Columns) -> Result<()> {
         if let Some(out) = self.out.take() {
             self.writer = Some(writer_for(&columns, out)?);
         }
-        let is_empty = matches!(&columns[0].1, Values::Text(jobs) if jobs.is_empty());
-        let Some(writer) = self.writer.as_mut().filter(|_| !is_empty) else {
+        let Some(writer) = self.writer.as_mut().filter(|_| columns.rows > 0) else {
             return Ok(());
         };
         let mut group = writer.next_row_group()?;
-        for (_, values) in columns {
-            let Some(column) = group.next_column()? else {
-                break;
-            };
-            match values {
-                Values::Text(values) => write_column::<ByteArrayType>(column, values)?,
-                Values::Integer(values) => write_column::<Int64Type>(column, values)?,
-                Values::Real(values) => write_column::<DoubleType>(column, values)?,
-                Values::Flag(values) => write_column::<BoolType>(column, values)?,
+        for (.., write) in columns.all {
+            if let Some(mut column) = group.next_column()? {
+                write(&mut column)?;
+                column.close()?;
             }
         }
         group.close().map(drop)
     }
 
     pub fn finish(self) -> Result<()> {
-        self.writer
-            .map_or(Ok(()), |writer| writer.close().map(drop))
+        self.writer.map_or(Ok(()), |it| it.close().map(drop))
     }
 }
 
 fn writer_for<'o>(columns: &Columns, out: Output<'o>) -> Result<SerializedFileWriter<Output<'o>>> {
-    let field = |(name, values): &(String, Values)| {
-        let (physical, logical) = match values {
-            Values::Text(_) => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
-            Values::Integer(_) => (Physical::INT64, None),
-            Values::Real(_) => (Physical::DOUBLE, None),
-            Values::Flag(_) => (Physical::BOOLEAN, None),
-        };
+    let fields = columns.all.iter().map(|&(ref name, physical, _)| {
+        let logical = (physical == Physical::BYTE_ARRAY).then_some(LogicalType::String);
         let field = Type::primitive_type_builder(name, physical).with_logical_type(logical);
-        field
-            .with_repetition(Repetition::OPTIONAL)
-            .build()
-            .map(Arc::new)
-    };
-    let fields = columns.iter().map(field).collect::<Result<_>>()?;
-    let schema = Type::group_type_builder("cyclemap")
-        .with_fields(fields)
-        .build()?;
+        Ok(field.with_repetition(Repetition::OPTIONAL).build()?.into())
+    });
+    let schema = Type::group_type_builder("cyclemap").with_fields(fields.collect::<Result<_>>()?);
     let zstd = Compression::ZSTD(ZstdLevel::default());
     let properties = WriterProperties::builder().set_compression(zstd).build();
-    SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties))
-}
-
-fn write_column<D: DataType>(
-    mut column: SerializedColumnWriter,
-    values: Vec<Option<D::T>>,
-) -> Result<()> {
-    let definition_levels: Vec<i16> = values.iter().map(|value| value.is_some().into()).collect();
-    let present: Vec<D::T> = values.into_iter().flatten().collect();
-    column
-        .typed::<D>()
-        .write_batch(&present, Some(&definition_levels), None)?;
-    column.close()
+    SerializedFileWriter::new(out, Arc::new(schema.build()?), Arc::new(properties))
 }

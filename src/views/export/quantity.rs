@@ -1,0 +1,38 @@
+//! What pprof's and Callgrind's formats give for each place in the code.
+
+use std::io;
+
+use crate::profile::Device::{self, Cpu, Gpu};
+use Quantity::{Duration, Instructions, Samples, Time};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Quantity {
+    Time,
+    Instructions,
+    Samples,
+    Duration,
+}
+
+/// With its name in pprof, and its name and description in Callgrind.
+pub type Event = (Device, Quantity, [&'static str; 3]);
+
+#[rustfmt::skip]
+pub const EVENTS: [Event; 7] = [
+    (Gpu, Time, ["gpu_time", "GpuNs", "Kernel time (ns)"]),
+    (Gpu, Instructions, ["gpu_instructions", "WarpIr", "Warp instructions"]),
+    (Gpu, Samples, ["gpu_samples", "GpuSamples", "GPU samples"]),
+    (Cpu, Time, ["cpu_time", "CpuNs", "CPU time (ns)"]),
+    (Cpu, Instructions, ["cpu_instructions", "Ir", "Instructions"]),
+    (Cpu, Samples, ["cpu_samples", "CpuSamples", "CPU samples"]),
+    (Gpu, Duration, ["gpu_duration", "GpuDurationNs", "Kernel duration (ns)"]),
+];
+
+/// An event that nothing has is left out, so that it cannot read as zero.
+pub fn known(is_known: impl FnMut(&Event) -> bool) -> io::Result<Vec<Event>> {
+    const NONE: &str = "the profile has no samples and no counts; try --to perfetto";
+    let known = Vec::from_iter(EVENTS.into_iter().filter(is_known));
+    match known.is_empty() {
+        true => Err(io::Error::other(NONE)),
+        false => Ok(known),
+    }
+}
