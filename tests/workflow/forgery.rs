@@ -126,8 +126,17 @@ fn forge_profile(profile: &mut Profile, edit: &Edit) {
     }
 }
 
-/// Edits one frame of a recording's file, and gives it the right checksum.
 fn forge_frame(file: &Path, edit: &Edit) {
+    edit_frames(file, |payloads| {
+        if !payloads.is_empty() {
+            let payload = edit.path[edit.path.len() - 1].get_mut(payloads);
+            *payload = edited(payload, edit);
+        }
+    });
+}
+
+/// Edits the frames of a recording's file, and gives them the right checksums.
+pub fn edit_frames(file: &Path, edit: impl FnOnce(&mut [Vec<u8>])) {
     let bytes = fs::read(file).unwrap();
     let (header, mut rest) = bytes.split_at(16);
     let mut payloads = Vec::new();
@@ -136,10 +145,7 @@ fn forge_frame(file: &Path, edit: &Edit) {
         payloads.push(payload.to_vec());
         rest = after;
     }
-    if !payloads.is_empty() {
-        let payload = edit.path[edit.path.len() - 1].get_mut(&mut payloads);
-        *payload = edited(payload, edit);
-    }
+    edit(&mut payloads);
     let mut forged = header.to_vec();
     for payload in payloads {
         forged.extend((payload.len() as u32).to_le_bytes());
@@ -149,7 +155,7 @@ fn forge_frame(file: &Path, edit: &Edit) {
     fs::write(file, forged).unwrap();
 }
 
-fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
+pub fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();

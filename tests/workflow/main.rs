@@ -7,6 +7,7 @@ mod damage;
 mod disks;
 mod endings;
 mod forgery;
+mod formats;
 mod harm;
 mod hidden;
 mod layers;
