@@ -38,8 +38,8 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
         writeln!(out)?;
         watch::summary(out, screen, watch)?;
     }
-    let functions = report.analysis.rows(By::Function).into_iter();
-    let (gpu, cpu): (Vec<_>, Vec<_>) = functions.partition(|it| it.function.device == Device::Gpu);
+    let functions = |device| report.analysis.rows_where(By::Function, |it| it.device == device);
+    let [gpu, cpu] = [Device::Gpu, Device::Cpu].map(functions);
     let cpu_is_aside = !gpu.is_empty();
     let cpu_limits = if cpu_is_aside { SIDE } else { MAIN };
     let mut shown = Vec::new();
