@@ -1,5 +1,6 @@
 //! The one way from a profile to costs, which every view takes.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Mutex, PoisonError};
 
@@ -16,7 +17,7 @@ use crate::profile::{Device, Function, FunctionId, Profile, Run};
 use crate::warning::{self, OUTPUT_DIFFERS, Warning};
 
 /// About so many instructions have their rows in memory at once, for a view that can do with that.
-const BATCH_INSTRUCTIONS: usize = 50_000;
+const BATCH_INSTRUCTIONS: usize = 20_000;
 
 pub struct Analysis<'p> {
     pub profile: &'p Profile,
@@ -108,12 +109,14 @@ impl<'p> Analysis<'p> {
         (first(rows), count)
     }
 
-    /// The rows inside these function rows, a few functions at a time. Each batch is sorted.
-    pub fn rows_in_batches<'f>(
+    /// Visits a few of these function rows at a time, with the rows inside each, which are not
+    /// sorted. The next batch is made meanwhile.
+    pub fn in_batches<E>(
         &self,
-        functions: &'f [Row<'p>],
+        functions: &[Row<'p>],
         by: By,
-    ) -> impl Iterator<Item = (&'f [Row<'p>], Vec<Row<'p>>)> {
+        mut visit: impl FnMut(&[Row<'p>], &[Vec<Row<'p>>]) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut instructions = 0;
         let batches = functions.chunk_by(move |function, _| {
             instructions += function.addresses.len();
@@ -121,13 +124,17 @@ impl<'p> Analysis<'p> {
             instructions *= usize::from(has_room);
             has_room
         });
-        batches.map(move |batch| {
+        let (mut ready, mut rows) = (&functions[..0], Vec::new());
+        for batch in batches {
             let rows_of = |function: &Row| self.unsorted_rows(function.id, by, None);
-            (
-                batch,
-                sorted(batch.par_iter().flat_map_iter(rows_of).collect()),
-            )
-        })
+            let mut next = Vec::new();
+            rayon::in_place_scope(|scope| {
+                scope.spawn(|_| next = batch.par_iter().map(rows_of).collect());
+                visit(ready, &std::mem::take(&mut rows))
+            })?;
+            (ready, rows) = (batch, next);
+        }
+        visit(ready, &rows)
     }
 
     /// The rows inside a function's row, the most time first.
@@ -202,9 +209,11 @@ impl<'p> Analysis<'p> {
     }
 }
 
-fn sorted(mut rows: Vec<Row>) -> Vec<Row> {
+/// The most time first.
+pub fn sorted<'p, R: Borrow<Row<'p>>>(mut rows: Vec<R>) -> Vec<R> {
     // The bits of floats that are not negative sort as the floats do.
     rows.sort_by_cached_key(|row| {
+        let row: &Row = row.borrow();
         let size = (
             row.rank_ns().abs().to_bits(),
             row.costs.samples,

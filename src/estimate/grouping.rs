@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rayon::prelude::*;
+
 use super::loops::Loop;
 use super::subroutines::Subroutines;
 use super::widening::Widening;
@@ -9,6 +11,8 @@ use super::{By, CostModel, Group, Inlined, LoopShape, Row};
 use crate::profile::sass::Op;
 use crate::profile::{Device, Flow, Function, FunctionId, Instruction, SourceFrame};
 use crate::units::Address;
+
+const ROWS_PER_TASK: usize = 200;
 
 pub struct Grouping<'a, 'p> {
     pub model: &'a dyn CostModel,
@@ -46,7 +50,11 @@ impl<'p> Grouping<'_, 'p> {
                     .collect()
             }
             (By::Line | By::CallingLine, _) => self.line_rows(by, inside(), part),
-            (By::Instruction, _) => Vec::from_iter(inside().map(|it| self.instruction_row(it))),
+            (By::Instruction, _) => Vec::from_iter(inside())
+                .into_par_iter()
+                .with_min_len(ROWS_PER_TASK)
+                .map(|it| self.instruction_row(it))
+                .collect(),
         }
     }
 
@@ -120,7 +128,7 @@ impl<'p> Grouping<'_, 'p> {
     /// How often the entry ran, less the times that a loop led back to it.
     fn calls(&self) -> Option<f64> {
         let entry = self.function.entry;
-        let jumps_back = self.function.instructions.iter().filter(
+        let jumps_back = self.function.landmarks().map(|it| it.1).filter(
             |it| matches!(it.flow, Flow::Jump(target) | Flow::Branch(target) if target == entry),
         );
         let repeats: Option<f64> = jumps_back.map(|from| self.traversals(from, entry)).sum();

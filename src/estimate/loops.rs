@@ -94,7 +94,7 @@ fn block_graph(flow: &FlowGraph, blocks: &[Range<usize>]) -> (DiGraph<(), ()>, N
         graph.add_node(());
     }
     for last in blocks.iter().map(|block| block.end - 1) {
-        let dispatches = flow.code[last].flow == Flow::IndirectJump(Vec::new());
+        let dispatches = matches!(&flow.code[last].flow, Flow::IndirectJump(to) if to.is_empty());
         let next = flow
             .steps(last)
             .map(node_of)
@@ -160,7 +160,7 @@ mod tests {
 
     #[test]
     fn the_cases_of_a_switch_belong_to_its_loop() {
-        let switch = Flow::IndirectJump(Vec::new());
+        let switch = Flow::IndirectJump(Default::default());
         assert_eq!(
             loops_of(&[Next, switch, jump(1), jump(1), Leave]),
             [(1, 1, vec![1, 2, 3])]

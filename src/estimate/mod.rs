@@ -21,7 +21,7 @@ mod stride;
 mod subroutines;
 mod widening;
 
-pub use analysis::Analysis;
+pub use analysis::{Analysis, sorted};
 pub use inlined::Inlined;
 pub use interval::Estimate;
 pub use model::{CostModel, Group};

@@ -15,7 +15,7 @@ pub struct Group<'a> {
     pub executions: Option<f64>,
 }
 
-pub trait CostModel {
+pub trait CostModel: Sync {
     /// The functions that ran, drew a sample, or were on a sampled stack.
     fn functions(&self) -> Vec<FunctionId>;
 

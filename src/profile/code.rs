@@ -1,12 +1,12 @@
 //! The code that a profile covers, in one shape for both devices.
 
 use std::num::NonZeroU64;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
 use super::sass::{Op, Sass};
-use super::x86::X86;
+use super::x86::{Role, X86};
 use super::{Disassembly, columns};
 use crate::recording::bulk;
 use crate::units::Address;
@@ -83,6 +83,18 @@ pub struct Function {
     /// The tree of inlined calls that [`Instruction::frame`] points into.
     #[serde(with = "bulk")]
     pub frames: Vec<SourceFrame>,
+    #[serde(skip)]
+    pub(crate) landmarks: Landmarks,
+}
+
+/// What [`Function::landmarks`] found. It follows from the code, so it makes no difference.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Landmarks(OnceLock<Box<[u32]>>);
+
+impl PartialEq for Landmarks {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -111,7 +123,8 @@ pub enum Flow {
     /// To the target or to the next instruction.
     Branch(Address),
     /// To one of these targets, or to anywhere when none is known.
-    IndirectJump(Vec<Address>),
+    /// They are behind a pointer to keep instructions small.
+    IndirectJump(Arc<Vec<Address>>),
     /// To a callee, if it is known, and then back to the next instruction. For a call into
     /// another module through the GOT, it is the address of the slot.
     Call(Option<Address>),
@@ -171,6 +184,7 @@ impl Function {
             instructions: Vec::new(),
             disassembly: Disassembly::default(),
             frames: Vec::new(),
+            landmarks: Landmarks::default(),
         }
     }
 
@@ -183,6 +197,30 @@ impl Function {
     pub fn instruction(&self, address: Address) -> Option<&Instruction> {
         self.index_of(address)
             .map(|index| &self.instructions[index])
+    }
+
+    /// The few instructions that every job must look at, with their indices: those that lead to the
+    /// entry, spin, have to do with the clock, or compute on vectors. The code is searched once.
+    pub fn landmarks(&self) -> impl Iterator<Item = (usize, &Instruction)> + Clone {
+        let is_landmark = |&index: &u32| {
+            let instruction = &self.instructions[index as usize];
+            let X86 {
+                role,
+                vector_bits,
+                spins,
+                ..
+            } = X86::of(instruction);
+            let enters = matches!(instruction.flow,
+                Flow::Jump(to) | Flow::Branch(to) | Flow::Call(Some(to)) if to == self.entry);
+            enters || spins || vector_bits > 0 || matches!(role, Role::ClockRead | Role::ClockTest)
+        };
+        let find = || {
+            (0..self.instructions.len() as u32)
+                .filter(is_landmark)
+                .collect()
+        };
+        let indices = self.landmarks.0.get_or_init(find).iter();
+        indices.filter_map(|&it| Some((it as usize, self.instructions.get(it as usize)?)))
     }
 
     /// An instruction's disassembly, if a disassembler was at hand.

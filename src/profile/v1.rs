@@ -219,15 +219,13 @@ impl From<Function> for super::Function {
         let mut instructions = Vec::from_iter(old.instructions.into_iter().map(instruction));
         instructions.shrink_to_fit();
         super::Function {
-            device: old.device,
-            kind: old.kind,
-            module: old.module,
             name: old.name,
             symbol: old.symbol,
             entry: old.entry,
             instructions,
             disassembly,
             frames: old.frames,
+            ..super::Function::new(old.device, old.kind, old.module)
         }
     }
 }

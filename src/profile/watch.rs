@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Device;
 use super::gpu::Launch;
+use crate::recording::bulk;
 use crate::units::Nanos;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,6 +14,7 @@ pub struct Watch {
     /// Demangled.
     pub kernel_names: Vec<String>,
     /// Sorted by start. Their devices are numbered like [`Series::index`].
+    #[serde(with = "bulk")]
     pub launches: Vec<Launch>,
 }
 

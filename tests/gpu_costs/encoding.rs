@@ -76,7 +76,7 @@ fn expected_flow(text: &str) -> Flow {
                 .next()
                 .unwrap();
             let targets: BTreeSet<_> = list.split(',').map(|it| hex(it).unwrap()).collect();
-            Flow::IndirectJump(targets.into_iter().collect())
+            Flow::IndirectJump(Vec::from_iter(targets).into())
         }
         "CALL" if guarded && full.contains("REL") => Flow::Branch(target()),
         "CALL" => Flow::Call(hex(operands)),

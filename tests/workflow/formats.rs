@@ -53,7 +53,9 @@ fn the_samples_of_both_formats_hold_the_same() {
     assert!(resolved(&["tests/workflow/fixtures/format-2-recordings"]) == runs);
     // The others name code that is not in the profile.
     let has_no_code = |run: &Run| run.gpu_counters.is_some() || run.watch.is_some();
-    first.runs.extend(runs.into_iter().filter(|it| has_no_code(&it.1)));
+    first
+        .runs
+        .extend(runs.into_iter().filter(|it| has_no_code(&it.1)));
 
     let second = store::load(&repository("tests/workflow/fixtures/format-2.cyclemap")).unwrap();
     assert!(second.runs == first.runs && second.sources == first.sources);
@@ -61,7 +63,11 @@ fn the_samples_of_both_formats_hold_the_same() {
     for (old, new) in first.functions.values().zip(second.functions.values()) {
         assert_eq!((&old.name, &old.module), (&new.name, &new.module));
         assert!(old.instructions == new.instructions && old.frames == new.frames);
-        assert!(old.instructions.iter().all(|it| old.text(it) == new.text(it)));
+        assert!(
+            old.instructions
+                .iter()
+                .all(|it| old.text(it) == new.text(it))
+        );
     }
 }
 
@@ -82,7 +88,9 @@ fn declared(source: &str) -> Vec<String> {
             depth == 0 && (mark == '}' || mark == ';')
         });
         for group in group.captures_iter(&rest[..=end.unwrap()]) {
-            let fields = field.captures_iter(&group[2]).map(|it| format!("{} ", &it[1]));
+            let fields = field
+                .captures_iter(&group[2])
+                .map(|it| format!("{} ", &it[1]));
             layouts.push(format!("{}: {}", &group[1], String::from_iter(fields)));
         }
     }
@@ -124,7 +132,9 @@ fn edit_runs(sandbox: &Sandbox, edit: impl Fn(&mut Value)) {
         }
     }
     let sum = checksum.digest().to_le_bytes();
-    database.execute("UPDATE meta SET value = ?1", [&sum[..]]).unwrap();
+    database
+        .execute("UPDATE meta SET value = ?1", [&sum[..]])
+        .unwrap();
 }
 
 /// Applies `edit` to every value in a message.
@@ -161,7 +171,10 @@ fn assert_called_newer(sandbox: &Sandbox, command: &[&str]) {
     let output = sandbox.cyclemap(command).output().unwrap();
     let said = stderr(&output);
     assert_eq!(output.status.code(), Some(1));
-    assert!(said.contains("made by a newer cyclemap") && said.contains("Guess"), "{said}");
+    assert!(
+        said.contains("made by a newer cyclemap") && said.contains("Guess"),
+        "{said}"
+    );
     assert!(!said.contains("damaged"), "{said}");
 }
 
@@ -179,11 +192,22 @@ fn a_profile_may_gain_fields_and_is_newer_with_a_variant() {
 
 #[test]
 fn a_recording_may_gain_fields_and_is_newer_with_a_variant() {
-    let (sandbox, sample) = (Sandbox::default(), "tests/workflow/fixtures/format-2-recordings");
-    succeed(sandbox.command("cp").arg("-r").arg(repository(sample)).arg("runs"));
+    let (sandbox, sample) = (
+        Sandbox::default(),
+        "tests/workflow/fixtures/format-2-recordings",
+    );
+    succeed(
+        sandbox
+            .command("cp")
+            .arg("-r")
+            .arg(repository(sample))
+            .arg("runs"),
+    );
     let edit_all = |edit: fn(&mut Value)| {
         for file in files(&sandbox.path("runs"), "frames") {
-            edit_frames(&file, |all| all.iter_mut().for_each(|it| *it = changed(it, &edit)));
+            edit_frames(&file, |all| {
+                all.iter_mut().for_each(|it| *it = changed(it, &edit))
+            });
         }
     };
     edit_all(add_field_and_reorder);
@@ -195,9 +219,21 @@ fn a_recording_may_gain_fields_and_is_newer_with_a_variant() {
 #[test]
 fn any_code_is_stored_as_it_is() {
     let profile = store::load(&repository(PROFILES[0])).unwrap();
-    let flows = vec![Flow::Next, Flow::Leave, Flow::Call(None), Flow::Branch(Address(u64::MAX))];
+    let flows = vec![
+        Flow::Next,
+        Flow::Leave,
+        Flow::Call(None),
+        Flow::Branch(Address(u64::MAX)),
+    ];
     let position = (prop::option::of(0..3u32), 0..2u16);
-    let parts = (0..2u64, 1..16u8, prop::sample::select(flows), position, any::<bool>(), "[^\0]+");
+    let parts = (
+        0..2u64,
+        1..16u8,
+        prop::sample::select(flows),
+        position,
+        any::<bool>(),
+        "[^\0]+",
+    );
     proptest!(seeded(200), |(parts in prop::collection::vec(parts, 0..40))| {
         let mut function = profile.functions.values().next().unwrap().clone();
         function.instructions.clear();

@@ -140,7 +140,7 @@ impl Evidence {
     ) -> Self {
         let samples = |address| tallies.samples_at(id.at(address));
         let mut evidence = Evidence::default();
-        let code = function.instructions.iter().enumerate();
+        let code = function.landmarks();
         for (index, instruction) in code.filter(|(_, it)| X86::of(it).spins) {
             let executions = counted.map_or(0.0, |it| it.executions(index));
             evidence.passes = evidence.passes.max(executions);

@@ -136,7 +136,7 @@ fn differs(job: &JobModel, id: FunctionId, function: &Function) -> bool {
 fn is_too_slow(job: &JobModel, tally: &Tally) -> Option<bool> {
     /// Poisson's bounds are widened, since thousands of functions are asked.
     const SPARE_SAMPLES: f64 = 3.0;
-    let gauge = job.nanoseconds.as_ref()?;
+    let gauge = job.nanoseconds.as_ref().filter(|_| tally.samples > 0)?;
     let per_sample = gauge.quantum() * job.runs.len() as f64;
     let each = gauge.by_run(tally).into_iter().map(|ns| ns / per_sample);
     let most = Estimate::poisson(each.clone().reduce(f64::max)?).low - SPARE_SAMPLES;

@@ -36,14 +36,20 @@ pub struct Targets<'p> {
 
 impl<'p> Targets<'p> {
     pub fn among(profile: &'p Profile, counts: &Counts, ids: FxHashSet<FunctionId>) -> Self {
-        let functions = || {
-            ids.iter()
-                .filter_map(|id| Some((*id, profile.functions.get(id)?)))
-        };
-        let mut by_symbol = FxHashMap::<&str, Vec<FunctionId>>::default();
+        let known = ids
+            .iter()
+            .filter_map(|id| Some((*id, profile.functions.get(id)?)));
+        let known = Vec::from_iter(known);
+        let functions = || known.iter().copied();
+        let imports = functions().filter_map(|(_, it)| it.symbol.as_ref()?.strip_suffix("@plt"));
+        let mut by_symbol = FxHashMap::from_iter(imports.map(|it| (it, Vec::new())));
         for (id, function) in functions() {
-            if let Some(symbol) = &function.symbol {
-                by_symbol.entry(symbol).or_default().push(id);
+            if let Some(named) = function
+                .symbol
+                .as_deref()
+                .and_then(|it| by_symbol.get_mut(it))
+            {
+                named.push(id);
             }
         }
         let stubs = functions().filter_map(|(id, stub)| {
@@ -89,14 +95,15 @@ impl<'p> Targets<'p> {
     }
 
     /// The direct calls and jumps that left a function, with how often, by where they went.
-    fn transfers(&self, counts: &Counts) -> BTreeMap<Place<'p>, Vec<(Site, f64)>> {
-        let mut transfers = BTreeMap::<_, Vec<_>>::new();
+    fn transfers(&self, counts: &Counts) -> FxHashMap<Place<'p>, Vec<(Site, f64)>> {
+        let mut transfers = FxHashMap::<_, Vec<_>>::default();
         for (id, counted) in counts.iter() {
             let caller = &self.profile.functions[&id];
+            let end = caller.instructions.last().map_or(Address(0), |it| it.end());
             for (index, instruction) in caller.instructions.iter().enumerate() {
                 let target = match instruction.flow {
                     Flow::Call(Some(target)) => target,
-                    Flow::Jump(to) | Flow::Branch(to) if caller.index_of(to).is_none() => to,
+                    Flow::Jump(to) | Flow::Branch(to) if !(caller.entry..end).contains(&to) => to,
                     _ => continue,
                 };
                 if let Some(times) = counted.transfers(index).filter(|&times| times > 0.0) {
@@ -143,7 +150,7 @@ impl CpuModel<'_> {
 pub fn counted(job: &JobModel) -> FxHashMap<(Site, FunctionId), f64> {
     let targets = &job.targets;
     let known = |place: &Place| targets.behind_stub(*targets.by_entry.get(place)?);
-    let transfers = targets.transfers(&job.counts).into_iter();
+    let transfers = BTreeMap::from_iter(targets.transfers(&job.counts)).into_iter();
     let (direct, linked): (Vec<_>, Vec<_>) = transfers.partition(|it| known(&it.0).is_some());
     let (sampled, mut beneath) = (sampled(job), FxHashMap::<Site, Vec<_>>::default());
     for (&(site, callee), tally) in &sampled {

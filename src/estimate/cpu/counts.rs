@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::estimate::spread::mean;
@@ -32,7 +33,7 @@ pub struct Counts<'p> {
 ///
 /// Exact counts are looked up in the profile: a job of many ranks has no room for copies.
 pub struct Counted<'p> {
-    function: &'p Function,
+    pub function: &'p Function,
     /// By counting run. Empty where counts are estimated.
     runs: Box<[Option<&'p FunctionCounts>]>,
     estimated: Option<Box<Estimated>>,
@@ -57,14 +58,14 @@ impl<'p> Counts<'p> {
     pub fn counted(profile: &'p Profile, runs: &[&'p CpuCounts]) -> Self {
         let complete = runs.iter().any(|run| run.complete);
         let runs: Vec<_> = runs.iter().filter(|run| run.complete == complete).collect();
-        let mut functions = FxHashMap::default();
-        for &id in runs.iter().flat_map(|run| run.functions.keys()) {
-            if let Some(function) = profile.functions.get(&id) {
-                let each = runs.iter().map(|run| run.functions.get(&id));
-                let mean = || Counted::mean(function, each.collect());
-                functions.entry(id).or_insert_with(mean);
-            }
-        }
+        let mut ids = Vec::from_iter(runs.iter().flat_map(|run| run.functions.keys()));
+        ids.sort();
+        ids.dedup();
+        let counted = ids.into_par_iter().with_min_len(1000).filter_map(|id| {
+            let each = runs.iter().map(|run| run.functions.get(id)).collect();
+            Some((*id, Counted::mean(profile.functions.get(id)?, each)))
+        });
+        let functions = counted.collect();
         let origin = match complete {
             true => Origin::Counted,
             false => Origin::Incomplete,
@@ -128,6 +129,8 @@ impl<'p> Counted<'p> {
             let placed = ranges.map(|(range, executions)| range.len() as f64 * executions as f64);
             placed.fold(unplaced(run), |sum, more| sum + more)
         }));
+        // While the code is in the cache, and on this thread.
+        let _ = function.landmarks();
         let most = totals.iter().copied().fold(1.0, f64::max);
         Counted {
             function,
@@ -220,10 +223,10 @@ impl<'p> Counted<'p> {
     /// How often the function was entered from outside.
     pub fn calls(&self) -> Option<f64> {
         let (code, entry) = (&self.function.instructions, self.function.entry);
-        let jumps_back = |&index: &usize| matches!(code[index].flow, Flow::Jump(to) | Flow::Branch(to) if to == entry);
-        let repeats = (0..code.len())
-            .filter(jumps_back)
-            .map(|it| self.transfers(it));
+        let is_back =
+            |flow: &Flow| matches!(*flow, Flow::Jump(to) | Flow::Branch(to) if to == entry);
+        let jumps_back = self.function.landmarks().filter(|it| is_back(&it.1.flow));
+        let repeats = jumps_back.map(|(index, _)| self.transfers(index));
         let entries = code.first().map(|_| self.executions(0))?;
         Some((entries - repeats.sum::<Option<f64>>()?).max(0.0))
     }

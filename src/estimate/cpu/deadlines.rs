@@ -22,8 +22,7 @@ impl Deadlines {
     pub fn of(job: &JobModel) -> Self {
         let mut deadlines = Deadlines::default();
         for (id, counted) in job.counts.iter() {
-            let function = &job.profile.functions[&id];
-
+            let function = counted.function;
             // A threading runtime runs the program's tasks while it waits for its timeout.
             if job.activity(id.at(function.entry)).is_some() {
                 continue;
@@ -81,9 +80,8 @@ impl Deadlines {
 /// timeout that never came does not count.
 fn ended_by_clock(function: &Function, counted: &Counted) -> impl Iterator<Item = Loop> {
     let with_role = |role| -> Vec<usize> {
-        let indices = 0..function.instructions.len();
-        let has_role = |&index: &usize| X86::of(&function.instructions[index]).role == role;
-        indices.filter(has_role).collect()
+        let found = function.landmarks().filter(|it| X86::of(it.1).role == role);
+        found.map(|(index, _)| index).collect()
     };
     let tests = with_role(Role::ClockTest);
     let mut found = Vec::new();

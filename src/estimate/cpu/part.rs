@@ -1,5 +1,7 @@
 //! One job's part of a row: its samples, its counts, and the error that skid leaves at its edges.
 
+use std::borrow::Cow;
+
 use super::agreement::TOLERATED;
 use super::counts::{Counted, Origin};
 use super::job::{JobModel, USUAL_GHZ};
@@ -50,10 +52,18 @@ impl<'a, 'p> Part<'a, 'p> {
             ambiguous: 0.0,
         };
         // Most code ran and drew no sample.
-        let is_sampled = job.tallies.cells_of(group.function).next().is_some();
+        let is_sampled = job.tallies.is_sampled(group.function);
         if is_sampled {
             let cell = |site| Some((site, job.tallies.cell(site)?));
-            part.cells = part.sites().filter_map(cell).collect();
+            part.cells = match group.by {
+                By::Function => {
+                    let cells = job.tallies.cells_of(group.function);
+                    cells
+                        .map(|(address, tally)| (group.function.at(address), tally))
+                        .collect()
+                }
+                _ => part.sites().filter_map(cell).collect(),
+            };
             part.tally = Tally::sum(part.cells.iter().map(|it| it.1));
         }
         part.instructions = part.counted.map(|counted| match group.by {
@@ -66,7 +76,7 @@ impl<'a, 'p> Part<'a, 'p> {
             By::Line | By::CallingLine | By::Instruction if is_sampled => part.skid_at_edges(),
             _ => (0.0, 0.0),
         };
-        part.ambiguous = job.tallies.ambiguities.of(part.sites());
+        part.ambiguous = job.tallies.ambiguities.of(group.function, group.addresses);
         part
     }
 
@@ -159,8 +169,11 @@ impl<'a, 'p> Part<'a, 'p> {
             return 0.0;
         };
         let recursive = Flow::Call(Some(self.function.entry));
-        let recursions =
-            self.executions_where(|it| self.function.instructions[it].flow == recursive);
+        let recursions = self
+            .function
+            .landmarks()
+            .filter(|it| it.1.flow == recursive);
+        let recursions: f64 = recursions.map(|it| counted.executions(it.0)).sum();
         let calls = counted.calls().unwrap_or(0.0);
         self.slipping_samples((calls - recursions).max(0.0))
     }
@@ -207,8 +220,13 @@ impl<'a, 'p> Part<'a, 'p> {
     pub fn vector_bits(&self) -> Option<u16> {
         let bits = |index: usize| X86::of(&self.function.instructions[index]).vector_bits;
         let executions = |&index: &usize| self.counted.map_or(1.0, |it| it.executions(index));
-        let vectors = self
-            .indices
+        let mut candidates = Cow::from(self.indices);
+        if self.group.by == By::Function {
+            let landmarks = self.function.landmarks().map(|(index, _)| index);
+            let ran = landmarks.filter(|index| self.indices.binary_search(index).is_ok());
+            candidates = ran.collect();
+        }
+        let vectors = candidates
             .iter()
             .filter(|&it| bits(*it) > 0 && executions(it) > 0.0);
         let widest = vectors.clone().map(|&it| bits(it)).max()?;

@@ -18,6 +18,8 @@ pub struct TailCalls<'a> {
     profile: &'a Profile,
     counts: &'a Counts<'a>,
     targets: &'a Targets<'a>,
+    /// The function that each call names.
+    called: FxHashMap<Site, Option<FunctionId>>,
     /// By the function that was called and the one on the stack.
     chains: FxHashMap<(FunctionId, FunctionId), Vec<Site>>,
 }
@@ -28,13 +30,18 @@ impl<'a> TailCalls<'a> {
             profile,
             counts,
             targets,
+            called: FxHashMap::default(),
             chains: FxHashMap::default(),
         }
     }
 
     /// The jumps that led from a call to the function beneath it, outermost first.
     pub fn between(&mut self, call: Site, callee: FunctionId) -> Vec<Site> {
-        let called = self.targets.called_from(call).filter(|&it| it != callee);
+        let called = self
+            .called
+            .entry(call)
+            .or_insert_with(|| self.targets.called_from(call));
+        let called = called.filter(|&it| it != callee);
         let called = called.and_then(|it| self.targets.behind_stub(it));
         let Some(called) = called.filter(|&it| it != callee) else {
             return Vec::new();

@@ -39,7 +39,7 @@ pub struct Tallies {
     /// The same for each thread of the last run, by its index.
     pub by_thread: BTreeMap<u32, BTreeMap<Purpose, Tally>>,
     pub ambiguities: Ambiguities,
-    cells: BTreeMap<Site, Tally>,
+    cells: FxHashMap<FunctionId, BTreeMap<Address, Tally>>,
     /// The part of each branch's samples that was inferred to be mispredictions.
     inferred: FxHashMap<Site, Tally>,
     pub stacks: BTreeMap<StackKey, Tally>,
@@ -47,6 +47,8 @@ pub struct Tallies {
     pub callers: StackTable,
     /// For each node: the outermost call up to it that reads the clock or is in the profiler.
     errands: Vec<Option<Site>>,
+    /// For each call that was asked about: where its instruction starts, and whether it is one such.
+    calls: FxHashMap<Site, (Site, bool)>,
 }
 
 impl Tallies {
@@ -109,7 +111,8 @@ impl Tallies {
             match frame {
                 Some(&StackFrame::Native(call)) => {
                     let caller = self.leading_to(call, node, tails);
-                    node = self.node(instruction_start(profile, call), caller);
+                    let (start, _) = self.call(profile, call);
+                    node = self.node(start, caller);
                 }
                 Some(frame) => node = Some(self.callers.push(node, frame.clone())),
                 None => {}
@@ -131,15 +134,24 @@ impl Tallies {
         for id in self.callers.ids().skip(self.errands.len()) {
             let call = self.callers.innermost_call(Some(id));
             let errand = call.and_then(|(site, caller)| {
-                let function = profile.functions.get(&site.function);
-                let call = function.and_then(|it| it.instruction(site.address));
-                let reads = call.is_some_and(|it| X86::of(it).role == Role::ClockRead);
                 let outer = caller.and_then(|caller| self.errands[caller.0 as usize]);
-                outer.or((reads || function.is_some_and(is_profiler)).then_some(site))
+                outer.or_else(|| self.call(profile, site).1.then_some(site))
             });
             self.errands.push(errand);
         }
         self.errands[node?.0 as usize].or(self.callers.calls(node).next())
+    }
+
+    fn call(&mut self, profile: &Profile, site: Site) -> (Site, bool) {
+        *self.calls.entry(site).or_insert_with(|| {
+            let function = profile.functions.get(&site.function);
+            let call = function.and_then(|it| it.instruction(site.address));
+            let reads = call.is_some_and(|it| X86::of(it).role == Role::ClockRead);
+            (
+                instruction_start(profile, site),
+                reads || function.is_some_and(is_profiler),
+            )
+        })
     }
 
     fn node(&mut self, site: Site, caller: Node) -> Node {
@@ -169,26 +181,36 @@ impl Tallies {
             complete: self.has_stacks && samples.stack_complete,
         };
         add(self.stacks.entry(key).or_default());
-        add(self.cells.entry(cause.site).or_default());
+        let cells = self.cells.entry(cause.site.function).or_default();
+        add(cells.entry(cause.site.address).or_default());
         if cause.inferred {
             add(self.inferred.entry(cause.site).or_default());
         }
         caller
     }
 
+    /// Sorted.
     pub fn cells(&self) -> impl Iterator<Item = (Site, &Tally)> {
-        self.cells.iter().map(|(&site, tally)| (site, tally))
+        let mut functions = Vec::from_iter(self.cells.keys().copied());
+        functions.sort_unstable();
+        functions.into_iter().flat_map(|function| {
+            let cells = self.cells_of(function);
+            cells.map(move |(address, tally)| (function.at(address), tally))
+        })
     }
 
     pub fn cell(&self, site: Site) -> Option<&Tally> {
-        self.cells.get(&site)
+        self.cells.get(&site.function)?.get(&site.address)
+    }
+
+    pub fn is_sampled(&self, function: FunctionId) -> bool {
+        self.cells.contains_key(&function)
     }
 
     /// A function's instructions that were given samples, sorted.
     pub fn cells_of(&self, function: FunctionId) -> impl Iterator<Item = (Address, &Tally)> {
-        let [first, last] = [0, u64::MAX].map(|it| function.at(Address(it)));
-        let cells = self.cells.range(first..=last);
-        cells.map(|(site, tally)| (site.address, tally))
+        let cells = self.cells.get(&function).into_iter().flatten();
+        cells.map(|(&address, tally)| (address, tally))
     }
 
     pub fn of_function(&self, function: FunctionId) -> Tally {

@@ -158,7 +158,7 @@ fn flow(decoded: &iced_x86::Instruction) -> Flow {
         (FlowControl::ConditionalBranch | FlowControl::XbeginXabortXend, Some(target)) => {
             Flow::Branch(target)
         }
-        (FlowControl::IndirectBranch, _) => Flow::IndirectJump(Vec::new()),
+        (FlowControl::IndirectBranch, _) => Flow::IndirectJump(Default::default()),
         (FlowControl::Call, Some(_)) | (FlowControl::IndirectCall, _) => Flow::Call(target),
         (FlowControl::Return | FlowControl::Exception, _) => Flow::Leave,
         _ if matches!(decoded.mnemonic(), Mnemonic::Int3 | Mnemonic::Hlt) => Flow::Leave,

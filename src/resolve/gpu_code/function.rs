@@ -63,7 +63,7 @@ impl Section<'_> {
                 }
                 targets.sort_unstable();
                 targets.dedup();
-                Flow::IndirectJump(targets.into_iter().map(Address).collect())
+                Flow::IndirectJump(Arc::new(targets.into_iter().map(Address).collect()))
             }
             Transfer::Leave if conditional => Flow::MaybeLeave,
             Transfer::Leave => Flow::Leave,

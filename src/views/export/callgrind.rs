@@ -7,7 +7,7 @@ use super::quantity::{self, EVENTS, Event, Quantity};
 use super::stacks;
 use crate::estimate::cpu::Call;
 use crate::estimate::{Analysis, By, Row};
-use crate::profile::{Device, Function, FunctionId};
+use crate::profile::{Device, Function};
 use crate::text::shell_line;
 use crate::units::Address;
 use crate::views::format::printable;
@@ -34,13 +34,19 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     // Their instructions have rows already, if they were counted.
     (unsampled.iter_mut()).for_each(|row| row.costs.instructions = None);
     let mut totals = EVENTS.map(|event| (event, None::<u64>));
-    let batches = || analysis.rows_in_batches(&functions, By::Instruction);
-    for rows in batches().map(|it| it.1).chain([unsampled.clone()]) {
-        for (event, total) in &mut totals {
-            let costs = rows.iter().filter_map(|row| cost(event, row));
-            *total = costs.chain(*total).reduce(u64::saturating_add);
+    let mut add = |_: &[Row], rows: &[Vec<Row>]| {
+        for row in rows.iter().flatten() {
+            for (event, total) in &mut totals {
+                *total = cost(event, row)
+                    .into_iter()
+                    .chain(*total)
+                    .reduce(u64::saturating_add);
+            }
         }
-    }
+        io::Result::Ok(())
+    };
+    analysis.in_batches(&functions, By::Instruction, &mut add)?;
+    add(&[], std::slice::from_ref(&unsampled))?;
     let events = quantity::known(|event| totals.iter().any(|it| it.0 == *event && it.1.is_some()))?;
     let totals = Vec::from_iter(totals.iter().filter_map(|it| Some(it.1?.to_string())));
     write_header(analysis, &events, &totals, out)?;
@@ -52,29 +58,25 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         file: "",
     };
     let calls = analysis.cpu.calls();
-    for (batch, rows) in batches() {
-        let mut rows = Vec::from_iter(rows.iter().chain(&unsampled));
-        rows.sort_by_key(|row| (row.id, row.addresses.first()));
-        for &Row { id, function, .. } in batch {
-            let own = with_id(&rows, id, |row| row.id);
-            let calls = with_id(&calls, id, |call| call.site.function);
-            if !own.is_empty() || !calls.is_empty() {
+    analysis.in_batches(&functions, By::Instruction, |batch, rows| {
+        for (&Row { id, function, .. }, rows) in batch.iter().zip(rows) {
+            let whole = unsampled.iter().filter(|row| row.id == id);
+            let mut rows = Vec::from_iter(rows.iter().chain(whole));
+            rows.sort_by_key(|row| row.addresses.first());
+            let later = &calls[calls.partition_point(|it| it.site.function < id)..];
+            let calls = &later[..later.partition_point(|it| it.site.function == id)];
+            if !rows.is_empty() || !calls.is_empty() {
                 body.start(function)?;
             }
-            own.iter().try_for_each(|row| body.instruction(row))?;
+            rows.iter().try_for_each(|row| body.instruction(row))?;
             for call in calls {
                 if let Some(callee) = analysis.profile.functions.get(&call.callee) {
                     body.call(function, call, callee)?;
                 }
             }
         }
-    }
-    Ok(())
-}
-
-/// One function's part of a list that is sorted by function.
-fn with_id<T>(all: &[T], id: FunctionId, id_of: impl Fn(&T) -> FunctionId) -> &[T] {
-    &all[all.partition_point(|it| id_of(it) < id)..all.partition_point(|it| id_of(it) <= id)]
+        Ok(())
+    })
 }
 
 fn write_header(

@@ -13,7 +13,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::quantity::{self, Event, Quantity};
 use super::stacks;
 use crate::estimate::cpu::{Frame, Stack};
-use crate::estimate::{Analysis, By};
+use crate::estimate::{Analysis, By, Row};
 use crate::profile::{self, Device, Module, Site, StackFrame};
 use crate::warning::Warning;
 
@@ -68,7 +68,7 @@ struct Mapping {
     has_functions: bool,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Location {
     #[prost(uint64, tag = "1")]
     id: u64,
@@ -80,7 +80,7 @@ struct Location {
     line: Vec<Line>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Line {
     #[prost(uint64, tag = "1")]
     function_id: u64,
@@ -123,17 +123,10 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     }
     (durations.iter()).for_each(|it| builder.stack(it, Device::Gpu, Quantity::Duration));
     let mut gzip = GzEncoder::new(out, Compression::fast());
-    for (_, rows) in analysis.rows_in_batches(&functions, By::Instruction) {
-        for row in &rows {
-            if let (Some(count @ 1..), &[address]) = (row.costs.instructions, &row.addresses[..]) {
-                let function = row.id;
-                let location = builder.location(&StackFrame::Native(Site { function, address }));
-                let values = [(Quantity::Instructions, count)];
-                builder.sample(Vec::from_iter(location), row.function.device, &values);
-            }
-        }
-        gzip.write_all(&std::mem::take(&mut builder.message).encode_to_vec())?;
-    }
+    analysis.in_batches(&functions, By::Instruction, |_, rows| {
+        rows.iter().for_each(|rows| builder.counts(rows));
+        gzip.write_all(&std::mem::take(&mut builder.message).encode_to_vec())
+    })?;
     gzip.write_all(&builder.finish(&analysis.warnings()).encode_to_vec())?;
     gzip.try_finish()
 }
@@ -192,8 +185,10 @@ impl<'p> Builder<'p> {
     /// Its samples go with its time, and not with its duration.
     fn stack(&mut self, stack: &Stack, device: Device, quantity: Quantity) {
         let locations = Vec::from_iter(stack.frames().filter_map(|frame| {
-            let id = self.location(&frame)?;
-            Some(*self.locations.entry(frame).or_insert(id))
+            self.locations.get(&frame).copied().or_else(|| {
+                let id = self.location(&frame).map(|it| self.add(it))?;
+                Some(*self.locations.entry(frame).or_insert(id))
+            })
         }));
         let time = stack.time_ns.unwrap_or(0.0).round() as u64;
         let samples = stack.samples * u64::from(quantity == Quantity::Time);
@@ -201,10 +196,36 @@ impl<'p> Builder<'p> {
         self.sample(locations, device, &values);
     }
 
-    fn location(&mut self, frame: &StackFrame) -> Option<u64> {
-        if let Some(&id) = self.locations.get(frame) {
-            return Some(id);
+    /// Of one function's instructions. Neighbours on the same line share all but their address.
+    fn counts(&mut self, rows: &[Row]) {
+        let mut last = None::<(Option<u32>, Location)>;
+        for row in rows {
+            let (Some(count @ 1..), &[address]) = (row.costs.instructions, &row.addresses[..])
+            else {
+                continue;
+            };
+            let (function, source) = (row.id, row.instruction.and_then(|it| it.frame));
+            let frame = StackFrame::Native(Site { function, address });
+            let id = self.locations.get(&frame).copied().or_else(|| {
+                let like = last.take().filter(|it| it.0 == source).map(|it| it.1);
+                let like = like.or_else(|| self.location(&frame))?;
+                let (_, like) = last.insert((source, like));
+                like.address = address.0;
+                Some(self.add(like.clone()))
+            });
+            let values = [(Quantity::Instructions, count)];
+            self.sample(Vec::from_iter(id), row.function.device, &values);
         }
+    }
+
+    fn add(&mut self, location: Location) -> u64 {
+        self.last_location += 1;
+        let id = self.last_location;
+        self.message.location.push(Location { id, ..location });
+        id
+    }
+
+    fn location(&mut self, frame: &StackFrame) -> Option<Location> {
         let mut location = Location::default();
         if let Some(site) = frame.site() {
             location.mapping_id = self.mapping(&self.profile.functions.get(&site.function)?.module);
@@ -218,10 +239,7 @@ impl<'p> Builder<'p> {
                 line: frame.line.unwrap_or(0).into(),
             });
         }
-        self.last_location += 1;
-        location.id = self.last_location;
-        self.message.location.push(location);
-        Some(self.last_location)
+        Some(location)
     }
 
     /// The last piece.

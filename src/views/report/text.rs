@@ -38,7 +38,11 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
         writeln!(out)?;
         watch::summary(out, screen, watch)?;
     }
-    let functions = |device| report.analysis.rows_where(By::Function, |it| it.device == device);
+    let functions = |device| {
+        report
+            .analysis
+            .rows_where(By::Function, |it| it.device == device)
+    };
     let [gpu, cpu] = [Device::Gpu, Device::Cpu].map(functions);
     let cpu_is_aside = !gpu.is_empty();
     let cpu_limits = if cpu_is_aside { SIDE } else { MAIN };

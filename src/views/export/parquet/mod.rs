@@ -10,7 +10,7 @@ use parquet::errors::Result;
 use self::batch::{Batch, Columns, Output, TableFile};
 use super::timeline::Timeline;
 
-use crate::estimate::{Analysis, By, Job, Row};
+use crate::estimate::{Analysis, By, Job, Row, sorted};
 use crate::profile::Run;
 use crate::text::shell_line;
 use crate::views::columns::stalls;
@@ -39,17 +39,16 @@ pub fn write<'o, 'p>(
     for analysis in analyses {
         let (job, functions) = (&analysis.jobs[0], analysis.rows(By::Function));
         for (name, by) in ROW_TABLES {
-            // A table has its columns even if it has no rows.
-            let batches = analysis.rows_in_batches(&functions, by).map(|it| it.1);
-            for rows in batches.chain(functions.is_empty().then(Vec::new)) {
-                append(
-                    name,
-                    of_rows(job, &rows, &[NAMING, COSTS], |row| row).columns,
-                )?;
+            analysis.in_batches(&functions, by, |_, rows| {
+                let rows = sorted(rows.iter().flatten().collect());
                 if by == By::Instruction {
                     append("stalls", reasons(job, &rows))?;
                 }
-            }
+                append(
+                    name,
+                    of_rows(job, &rows, &[NAMING, COSTS], |row| row).columns,
+                )
+            })?;
         }
         append("runs", runs(job))?;
         let timelines = job
@@ -93,10 +92,10 @@ fn of_rows<'i, 'p: 'i, T>(
     fields::of(PARQUET, lists).fold(of_job(job, items), add)
 }
 
-fn reasons(job: &Job, rows: &[Row]) -> Columns {
+fn reasons(job: &Job, rows: &[&Row]) -> Columns {
     let items = rows
         .iter()
-        .flat_map(|row| stalls(row).into_iter().map(move |it| (row, it)));
+        .flat_map(|&row| stalls(row).into_iter().map(move |it| (row, it)));
     let items = Vec::from_iter(items);
     of_rows(job, &items, &[NAMING], |item| item.0)
         .text("reason", |(_, (reason, _))| Some(reason))
