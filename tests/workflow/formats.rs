@@ -99,7 +99,7 @@ fn declared(source: &str) -> Vec<String> {
 
 #[test]
 fn types_that_are_read_by_position_keep_their_order() {
-    let folders = ["src/profile", "src/recording", "common/recording"];
+    let folders = ["src/profile", "src/recording", "common"];
     let sources = folders.iter().flat_map(|it| files(&repository(it), "rs"));
     let layouts = Vec::from_iter(sources.flat_map(|it| declared(&fs::read_to_string(it).unwrap())));
     let released = include_str!("fixtures/positional.txt").lines();
