@@ -76,6 +76,10 @@ pub fn estimate(estimate: Option<Estimate>) -> String {
     // One digit of the error is enough, unless it is a 1 or a 2, where rounding would distort it.
     let leading = reach / 10f64.powf(reach.log10().floor());
     let decimals = decimals_for(reach, if leading < 3.0 { 2 } else { 1 });
+    let decimals = match is_lopsided(estimate) {
+        true => decimals.max(decimals_for(estimate.value, 1)),
+        false => decimals,
+    };
     let error = fixed(round_up(reach, decimals), decimals);
     let value = fixed(estimate.value, decimals);
     if is_lopsided(estimate) {
@@ -376,6 +380,7 @@ mod tests {
         assert_eq!(shown(1.0, 0.03, 5.57), "<5.6");
         assert_eq!(shown(12.8, 12.2, 23.1), "13 +11/−1");
         assert_eq!(shown(7.0, 6.6, 17.5), "7 +11/−1");
+        assert_eq!(shown(20.0, 17.0, 612.0), "20 +600/−10");
         assert_eq!(estimate(None), UNKNOWN);
         assert_eq!(brief_estimate(figure(902e5, 712e5, 1092e5)), "90M ±19M");
         assert_eq!(brief_estimate(figure(2040.0, 1950.0, 2130.0)), "2,040 ±90");

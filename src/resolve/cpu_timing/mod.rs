@@ -206,7 +206,7 @@ fn problems<'a>(scale: &Scale<'a>, survey: &Survey, run: &Run) -> Vec<TimingWarn
     let brief = survey.census.unsampled(period_ns);
     if survey.elsewhere.as_f64() > NOTABLE_PERIODS * period_ns {
         problems.push(TimingWarning::OtherCores(survey.elsewhere.as_f64()));
-    } else if brief.threads > 1 && brief.share > NOTABLE_SHARE {
+    } else if brief.missed_ns > NOTABLE_PERIODS * period_ns && brief.share > NOTABLE_SHARE {
         problems.push(TimingWarning::BriefThreads { brief, period_ns });
     } else if let Some(share) = scale.poor_coverage(run) {
         let traced = scale.event.source == Source::Tracer;
