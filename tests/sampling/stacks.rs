@@ -111,3 +111,19 @@ fn stacks_go_through_nodes_generated_code() {
         );
     }
 }
+
+#[test]
+fn stacks_go_through_the_jvms_interpreter_and_compiled_loops() {
+    let Some(rig) = rig_with("javac") else {
+        return;
+    };
+    let source = support::repository("tests/sampling/programs/Spin.java");
+    support::succeed(rig.sandbox.command("javac").args(["-d", "."]).arg(source));
+    for (mode, laps) in [("-Xint", "50000000"), ("-Xmixed", "400000000")] {
+        let _ = std::fs::remove_dir_all(rig.sandbox.path("runs"));
+        let (timed, _) = rig.time(&["--rate", "100", "--", "java", mode, "Spin", laps]);
+        let whole = timed.timing().samples.iter().filter(|it| it.stack_complete);
+        let (whole, all) = (whole.map(|it| it.count).sum::<u64>(), timed.count());
+        assert!(3 * whole > 2 * all, "{mode}: {whole} of {all}");
+    }
+}

@@ -205,7 +205,9 @@ impl Code<'_> {
                 false => Step::Stuck,
             };
         }
-        if by_frame_pointer && matches!((&step, here), (Step::Caller, Place::Generated { .. })) {
+        let is_generated = |place| matches!(place, Place::Generated { .. });
+        let stays_generated = is_generated(here) && is_generated(self.place(walk.address().0));
+        if by_frame_pointer && stays_generated && matches!(step, Step::Caller) {
             walk.restore_senders_stack();
         }
         step

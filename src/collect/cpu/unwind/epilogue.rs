@@ -95,7 +95,33 @@ pub fn rule(
             _ => {}
         }
     }
-    tail_call
+    tail_call.or_else(|| (!jumps_leave).then(|| by_hotspots_prologue(start, code))?)
+}
+
+/// A method that HotSpot compiled in the middle of a loop may have no return at all. Its frame has
+/// one size throughout, which the nearest prologue before it gives:
+///
+/// ```text
+/// mov [rsp - (a few pages)], eax
+/// push rbp
+/// mov rbp, rsp    ; only with -XX:+PreserveFramePointer
+/// sub rsp, size
+/// ```
+fn by_hotspots_prologue(
+    address: u64,
+    mut code: impl FnMut(u64) -> Option<[u8; LONGEST_INSTRUCTION]>,
+) -> Option<Rule> {
+    const LONGEST_METHOD: u64 = 32 << 10;
+    let is_start = |bytes: &[u8]| matches!(bytes, [0x89, 0x84, 0x24, 0, _, _, 0xff, 0x55, ..]);
+    let earlier = (address.saturating_sub(LONGEST_METHOD)..address).rev();
+    let mut earlier = earlier.map_while(|at| Some((at, code(at)?)));
+    let (start, _) = earlier.find(|it| is_start(&it.1))?;
+    let bytes = code(start + 8)?;
+    let mut next = Decoder::new(64, &bytes, 0).into_iter().take(2);
+    let sub =
+        next.find(|it| (it.mnemonic(), it.op0_register()) == (Mnemonic::Sub, Register::RSP))?;
+    let frame = Recipe::RegisterPlus(SP as u16, i64::from(sub.try_immediate(1).ok()? as u16) + 16);
+    Some(Rule::inferred(frame, Recipe::AtFramePlus(-16)))
 }
 
 /// Go starts each goroutine with a return address after the first instruction of `runtime.goexit`,
