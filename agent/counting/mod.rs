@@ -81,8 +81,12 @@ impl State {
         {
             self.session
                 .warn(error.warning("Exact counts are missing for some or all kernels"));
-            *self.counted(context) = Counted {
+            let counted = self.counted(context);
+            // Launches in flight must still give their kernels' shapes back.
+            *counted = Counted {
                 failed: true,
+                in_flight: counted.in_flight,
+                alone: counted.alone.take(),
                 ..Counted::default()
             };
         }

@@ -28,8 +28,8 @@ impl Conditionals {
         }
     }
 
-    /// The last one before `start` that has this kernel. A body's copies are kernels too, which
-    /// none has.
+    /// The last launch called before `start` whose bodies have this kernel. The kernels that do a
+    /// body's copies are in no body, and go to the last launch of all.
     pub fn launch_of(&self, symbol: &str, start: Nanos) -> Option<&LaunchCall> {
         // A chosen launch follows a start of the sampler, which outlasts the clocks' disagreement.
         let slack = |call: &LaunchCall| if call.selected { SLACK_NS } else { 0 };

@@ -17,8 +17,7 @@ const LAST_RESORT: u32 = 23;
 const DECODED_PER_NS: f64 = 0.017;
 /// Samples to aim for in a run whose work is known.
 const PLANNED: f64 = 6e6;
-/// After so many samples the period lengthens, long before a backlog can fill the buffer.
-pub const ENOUGH: u64 = 25_000_000;
+const ENOUGH: u64 = 25_000_000;
 
 pub fn first(device: &GpuDevice, expected_kernel_time: Option<Nanos>) -> u32 {
     match expected_kernel_time {
@@ -34,6 +33,15 @@ pub fn first(device: &GpuDevice, expected_kernel_time: Option<Nanos>) -> u32 {
 /// The shortest period that CUPTI keeps up with while every SM is busy: 2^14 on an H100.
 fn sustainable(device: &GpuDevice) -> u32 {
     within_limits((sm_cycles_per_ns(device) / DECODED_PER_NS).log2().ceil())
+}
+
+/// After so many samples the period lengthens. A backlog must not have time to fill the buffer.
+pub fn enough(may_be_behind: bool) -> u64 {
+    if may_be_behind {
+        PLANNED as u64
+    } else {
+        ENOUGH
+    }
 }
 
 pub fn after_overflow(exponent: u32) -> u32 {

@@ -183,7 +183,8 @@ impl Sampling {
     }
 
     pub fn wants_change(&self) -> bool {
-        let has_enough = self.exponent < period::COARSEST && self.tally.decoded > period::ENOUGH;
+        let enough = period::enough(self.backlog.can_be_large());
+        let has_enough = self.exponent < period::COARSEST && self.tally.decoded > enough;
         (self.tally.overflowed || has_enough) && !self.failed && process::now() >= self.next_try
     }
 

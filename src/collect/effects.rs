@@ -53,7 +53,7 @@ pub enum Harm {
     Made(PathBuf),
     #[error("a repeat would {} {}, and was ended just before that", .0, near(.1))]
     Prevented(Verb, PathBuf),
-    #[error("a repeat would write over {}, which is too large to copy, or cannot be read", near(.0))]
+    #[error("a repeat would write over {}, which could not be put back as it is", near(.0))]
     NoCopy(PathBuf),
     #[error("it does not let cyclemap see which files it changes")]
     Unreadable,
@@ -87,7 +87,8 @@ impl Harm {
 
 fn near(path: &Path) -> std::path::Display<'_> {
     let here = std::env::current_dir().unwrap_or_default();
-    path.strip_prefix(&here).unwrap_or(path).display()
+    let inside = path.strip_prefix(&here).ok().filter(|_| path != here);
+    inside.unwrap_or(path).display()
 }
 
 /// Differs when a file has been written or replaced.
@@ -168,7 +169,8 @@ impl Snapshot {
         let mut named = BTreeMap::new();
         let words = words(command).into_iter();
         let paths = words.map(|word| disposable.here.join(word));
-        for path in paths.filter(|it| !is_virtual(it)).chain(inherited_files()) {
+        let inherited = inherited_descriptors().into_iter().map(descriptor_path);
+        for path in paths.filter(|it| !is_virtual(it)).chain(inherited) {
             match fs::metadata(&path) {
                 Ok(found) if found.is_dir() => folders.extend(fs::canonicalize(path)),
                 Ok(found) if found.is_file() => drop(named.insert(path, Some(Stamp::of(&found)))),
@@ -219,6 +221,10 @@ impl Snapshot {
         })
     }
 
+    pub fn paths(&self) -> HashSet<PathBuf> {
+        self.nearby.keys().cloned().collect()
+    }
+
     /// What has been done to the files since. If a repeat will be guarded, whatever may well be
     /// the work of another process is left for the guard to settle.
     pub fn harm(&self, is_guarded: bool) -> Option<Harm> {
@@ -264,12 +270,12 @@ fn descriptor_path(fd: i32) -> PathBuf {
 }
 
 /// What the shell opened for the program beyond the standard streams, as with `3>>log`.
-fn inherited_files() -> Vec<PathBuf> {
+pub fn inherited_descriptors() -> Vec<i32> {
     let entries = fs::read_dir("/proc/self/fd").into_iter().flatten();
     let open = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     // SAFETY: the call takes no pointer.
     let is_inherited = |&fd: &i32| fd > 2 && unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0;
-    open.filter(is_inherited).map(descriptor_path).collect()
+    open.filter(is_inherited).collect()
 }
 
 /// Files get their times from a clock that lags by up to a tick. After this, they get none that is

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Seek, SeekFrom, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::inotify;
+use rustix::fs::{OFlags, fcntl_getfl, inotify};
 
 use super::capture::{self, Capture, Captured};
+use super::effects::inherited_descriptors;
 use super::launch::Streams;
 
 /// More piped input than this is passed on but not kept, and the program is not repeated.
@@ -17,6 +18,8 @@ const CHUNK: usize = 1 << 16;
 
 pub struct Replay {
     input: Input,
+    /// Files that the shell opened for reading, as with `3<FILE`, and where each stood.
+    inherited: Vec<(File, u64)>,
     runs: u32,
 }
 
@@ -67,6 +70,20 @@ pub fn is_other_pipe(path: &std::path::Path) -> bool {
     })
 }
 
+fn input_file(fd: RawFd) -> Option<(File, u64)> {
+    // SAFETY: nothing closes an inherited descriptor.
+    let mut file = File::from(
+        unsafe { BorrowedFd::borrow_raw(fd) }
+            .try_clone_to_owned()
+            .ok()?,
+    );
+    let start = file.stream_position().ok()?;
+    let writes = fcntl_getfl(&file)
+        .ok()?
+        .intersects(OFlags::WRONLY | OFlags::RDWR);
+    (!writes && file.metadata().ok()?.is_file()).then_some((file, start))
+}
+
 impl Replay {
     pub fn of_standard_input() -> io::Result<Self> {
         let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -87,7 +104,15 @@ impl Replay {
         } else {
             Input::Device
         };
-        Ok(Replay { input, runs: 0 })
+        let inherited = inherited_descriptors()
+            .into_iter()
+            .filter_map(input_file)
+            .collect();
+        Ok(Replay {
+            input,
+            inherited,
+            runs: 0,
+        })
     }
 
     /// Why another run cannot be given the same input, if it cannot.
@@ -107,6 +132,9 @@ impl Replay {
     pub fn run<T>(&mut self, run: impl FnOnce(Streams) -> T) -> io::Result<(T, Hidden)> {
         let is_repeat = self.runs > 0;
         self.runs += 1;
+        for (file, start) in &mut self.inherited {
+            file.seek(SeekFrom::Start(*start))?;
+        }
         let (stop, running) = io::pipe()?;
         std::thread::scope(|scope| {
             let (stop, running) = (&stop, running);

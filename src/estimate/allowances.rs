@@ -101,6 +101,8 @@ pub mod gpu {
     /// The same for a small part of a kernel around the whole's. Sized on the H100, on the public
     /// kernels whose `--once` intervals `bench/gpu_accuracy.py` judges.
     pub const PHASE_SPREAD: f64 = 0.3;
+    /// How far a long pool's resident warps may seem to lie outside what is possible. Judgement.
+    pub const LEEWAY: f64 = 0.2;
     /// With counts, a pool's resident warps are drawn towards its function's as if by this many
     /// samples, which is a prior with a standard deviation of 25%. Judgement.
     pub const PRIOR_SAMPLES: f64 = 16.0;

@@ -176,7 +176,8 @@ impl From<RunsWarning> for Warning {
             } => Warning::new(
                 "runs-differ",
                 format!(
-                    "A {} run {outcome}, while the timed run {expected}, so it is left out. {}",
+                    "A later run, to {}, {outcome}. The first {expected}, so the later one is left \
+                     out. {}",
                     pass.name(),
                     suspect.advice()
                 ),

@@ -100,6 +100,10 @@ fn check_replaceable(path: &Path, keep_old: bool) -> Result<bool> {
         let is_empty = fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() == 0);
         is_empty || fs::symlink_metadata(path).is_err()
     };
+    ensure!(
+        !path.as_os_str().as_encoded_bytes().ends_with(b"/"),
+        "it names a folder"
+    );
     if is_vacant(path) {
         return Ok(false);
     }
@@ -116,10 +120,12 @@ fn check_replaceable(path: &Path, keep_old: bool) -> Result<bool> {
 
 fn temporary_beside(path: &Path) -> Result<NamedTempFile> {
     let path = std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    ensure!(folder.is_dir(), "there is no folder {}", folder.display());
     let file = tempfile::Builder::new()
         .prefix(".cyclemap-")
         .permissions(fs::Permissions::from_mode(0o666))
-        .tempfile_in(path.parent().unwrap_or(&path));
+        .tempfile_in(folder);
     // The temporary name, which the error would give, means nothing to the user.
     Ok(file.map_err(|error| io::Error::from(error.kind()))?)
 }

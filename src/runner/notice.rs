@@ -54,7 +54,8 @@ pub enum Notice {
     CannotRepeat(&'static str),
     #[error(
         "the program is not run again, because {harm}. To repeat it all the same, give --prepare \
-         a command that {}, or keep your other flags and run: cyclemap run --runs 1 -- {command}",
+         a command that {}. If it may do that twice more, keep your other flags and run: \
+         cyclemap run --runs 1 -- {command}",
         .harm.remedy()
     )]
     Harmful { harm: Harm, command: String },

@@ -21,14 +21,14 @@ impl Precautions {
     /// To be taken just before the first run.
     pub fn take(command: &[OsString], scratch: &Path, output: PathBuf) -> Self {
         let disposable = Disposable::new([scratch.to_owned(), store::old_path(&output), output]);
+        let snapshot = Snapshot::take(command, disposable.clone());
         let journal = guard::is_available().then(|| {
-            let journal = Journal::new(disposable.clone(), scratch.to_owned());
+            let journal = Journal::new(snapshot.paths(), disposable, scratch.to_owned());
             let journal = Arc::new(Mutex::new(journal));
             let shared = journal.clone();
             interrupt::before_quitting(move || drop(lock(&shared).roll_back(false)));
             journal
         });
-        let snapshot = Snapshot::take(command, disposable);
         effects::await_file_clock();
         Precautions { snapshot, journal }
     }

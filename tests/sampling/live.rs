@@ -197,6 +197,8 @@ fn threads_too_short_to_sample_get_no_cost_per_execution() {
     assert!(row["cycles_per_execution"].is_null(), "{row}");
     // Each of 300 million laps takes half a cycle or more, of a clock under 6 GHz.
     assert!(row["time_ns"]["high"].as_f64() > Some(25e6), "{row}");
+    let all = &rig.sandbox.json(&["report"])["cpu"]["effective_ns"];
+    assert!(all["high"].as_f64() > Some(25e6), "{all}");
 }
 
 #[test]

@@ -97,6 +97,17 @@ fn a_file_that_is_opened_for_writing_and_only_read_is_no_obstacle() {
 }
 
 #[test]
+fn a_removal_that_must_fail_is_no_obstacle() {
+    for script in ["unlink ''", "mkdir ''", "rmdir full", "unlink full"] {
+        let sandbox = Sandbox::default();
+        if script.ends_with("full") {
+            fs::create_dir_all(sandbox.path("full/inside")).unwrap();
+        }
+        assert_repeated(&sandbox, &run(&sandbox, &format!("{script}; true")));
+    }
+}
+
+#[test]
 fn a_later_run_is_ended_before_it_does_harm_and_leaves_no_trace() {
     if lacks_guard() {
         return;
@@ -106,19 +117,24 @@ fn a_later_run_is_ended_before_it_does_harm_and_leaves_no_trace() {
         ("mv f g", "would rename f"),
         ("mv out f", "would change f"),
         ("echo > link", "would change f"),
+        ("exec 4< f; echo >> /dev/fd/4", "would change f"),
+        ("echo >> made", "would change made"),
+        ("echo 1<> made", "would change made"),
         ("mv folder other", "would rename folder"),
+        ("rmdir folder", "would remove folder"),
     ];
     for (harm, reason) in harms {
         let sandbox = Sandbox::default();
         fs::write(sandbox.path("f"), "precious").unwrap();
         fs::create_dir(sandbox.path("folder")).unwrap();
         std::os::unix::fs::symlink("f", sandbox.path("link")).unwrap();
-        let script =
-            format!("if [ -e out ]; then : > out; : > half; {harm}; fi; echo result > out");
+        let script = format!(
+            "if [ -e out ]; then : > out; : > half; {harm}; fi; echo result | tee out > made"
+        );
         assert_refused(&sandbox, &run(&sandbox, &script), reason);
         assert_eq!(read(&sandbox, "f"), "precious");
         assert_eq!(read(&sandbox, "out"), "result\n");
-        let left = ["f", "folder", "link", "out", "profile.cyclemap"];
+        let left = ["f", "folder", "link", "made", "out", "profile.cyclemap"];
         assert_eq!(names(&sandbox), left);
     }
 }
@@ -129,7 +145,7 @@ fn new_files_are_left_as_the_first_run_made_them() {
         return;
     }
     let scripts = [
-        "echo $$ >> log",
+        ": > log; echo $$ >> log",
         "echo $$ > log",
         "echo $$ > new; mv new log",
         "rm -rf d log; mkdir -p d/e; echo $$ > d/e/$$; ln -s d/e/$$ log",
@@ -140,6 +156,27 @@ fn new_files_are_left_as_the_first_run_made_them() {
         let output = succeed(&mut sandbox.cyclemap(&["run", "--", "sh", "-c", &script]));
         assert_repeated(&sandbox, &stderr(&output));
         assert_eq!(read(&sandbox, "log").as_bytes(), output.stdout, "{script}");
+    }
+}
+
+#[test]
+fn a_file_that_the_first_run_replaced_is_still_the_users() {
+    let sandbox = Sandbox::default();
+    fs::write(sandbox.path("f"), "a\n").unwrap();
+    fs::write(sandbox.path("s"), "cp f backup; sed -i s/a/b/ f").unwrap();
+    assert_refused(&sandbox, &run(&sandbox, ". ./s"), "change");
+    assert_eq!(read(&sandbox, "backup"), "a\n");
+}
+
+#[test]
+fn a_new_file_that_a_copy_cannot_stand_for_is_not_written_over() {
+    if lacks_guard() {
+        return;
+    }
+    for finish in ["chmod u+s out", "ln -f out twin"] {
+        let sandbox = Sandbox::default();
+        let said = run(&sandbox, &format!("echo $$ > out; {finish}"));
+        assert_refused(&sandbox, &said, "out, which could not be put back");
     }
 }
 

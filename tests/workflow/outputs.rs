@@ -42,6 +42,19 @@ fn a_file_that_is_no_profile_is_refused_before_anything_runs() {
 }
 
 #[test]
+fn a_missing_folder_is_refused_before_anything_runs() {
+    let sandbox = Sandbox::default();
+    for (output, reason) in [("d/", "names a folder"), ("d/x", "there is no folder")] {
+        let mut run = sandbox.cyclemap(&["run", "-o", output, "--", "touch", "ran"]);
+        let said = stderr(&run.output().unwrap());
+        assert!(
+            said.contains(reason) && !sandbox.path("ran").exists(),
+            "{said}"
+        );
+    }
+}
+
+#[test]
 fn an_empty_file_is_replaced() {
     let sandbox = Sandbox::default();
     fs::write(sandbox.path("empty"), "").unwrap();

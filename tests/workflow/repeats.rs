@@ -79,6 +79,10 @@ fn a_file_is_rewound_to_where_it_stood() {
             .stdin(input),
     );
     assert_eq!(lines_of(&sandbox, "log"), ["read"; 2]);
+    let script = "$0 run --runs 1 -- sh -c 'cat <&3 >> third' 3< input";
+    let mut shell = sandbox.command("sh");
+    succeed(shell.args(["-c", script, env!("CARGO_BIN_EXE_cyclemap")]));
+    assert_eq!(lines_of(&sandbox, "third"), ["skipped read"; 2]);
 }
 
 #[test]

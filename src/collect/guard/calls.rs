@@ -44,13 +44,24 @@ pub enum Action {
     Open {
         creates: bool,
     },
-    /// Truncates it or appends to it.
-    Write {
+    /// Adds to it, as other processes may be doing too.
+    Append {
+        creates: bool,
+    },
+    Truncate {
         creates: bool,
     },
     Remove,
     MoveAway,
     MoveOnto,
+}
+
+impl Action {
+    /// Whether it reaches the content of a file, and so follows a link.
+    pub fn writes(self) -> bool {
+        use Action::{Append, Open, Truncate};
+        matches!(self, Open { .. } | Append { .. } | Truncate { .. })
+    }
 }
 
 pub struct Change {
@@ -61,7 +72,7 @@ pub struct Change {
 
 /// Fails if the caller cannot be examined.
 pub fn changes(call: &libc::seccomp_notif) -> io::Result<Vec<Change>> {
-    use Action::{Create, MoveAway, MoveOnto, Remove, Write};
+    use Action::{Create, MoveAway, MoveOnto, Remove, Truncate};
     let caller = Caller {
         tid: call.pid,
         memory: File::open(format!("/proc/{}/mem", call.pid))?,
@@ -74,8 +85,8 @@ pub fn changes(call: &libc::seccomp_notif) -> io::Result<Vec<Change>> {
         libc::SYS_open => open(b, here, a),
         libc::SYS_openat => open(c, a, b),
         libc::SYS_openat2 => open(caller.word(c), a, b),
-        libc::SYS_creat => vec![(Write { creates: true }, here, a)],
-        libc::SYS_truncate => vec![(Write { creates: false }, here, a)],
+        libc::SYS_creat => vec![(Truncate { creates: true }, here, a)],
+        libc::SYS_truncate => vec![(Truncate { creates: false }, here, a)],
         libc::SYS_unlink | libc::SYS_rmdir => vec![(Remove, here, a)],
         libc::SYS_unlinkat => vec![(Remove, a, b)],
         libc::SYS_rename => vec![(MoveAway, here, a), (MoveOnto, here, b)],
@@ -91,8 +102,7 @@ pub fn changes(call: &libc::seccomp_notif) -> io::Result<Vec<Change>> {
         _ => Vec::new(),
     };
     let change = |(action, folder, name): (Action, u64, u64)| {
-        let follows = matches!(action, Action::Open { .. } | Write { .. });
-        let path = without_links(&caller.path(folder as c_int, name)?, follows)?;
+        let path = without_links(&caller.path(folder as c_int, name)?, action.writes())?;
         Some(Change { action, path })
     };
     // A call whose path leads nowhere fails by itself.
@@ -107,8 +117,10 @@ fn opening(flags: u64) -> Option<Action> {
         None
     } else if creates && has(libc::O_EXCL) {
         Some(Action::Create)
-    } else if has(libc::O_TRUNC) || (writes && has(libc::O_APPEND)) {
-        Some(Action::Write { creates })
+    } else if has(libc::O_TRUNC) {
+        Some(Action::Truncate { creates })
+    } else if writes && has(libc::O_APPEND) {
+        Some(Action::Append { creates })
     } else if writes {
         Some(Action::Open { creates })
     } else {
@@ -148,7 +160,14 @@ impl Caller {
         let length = self.memory.read_at(&mut bytes, address).ok()?;
         let name = CStr::from_bytes_until_nul(&bytes[..length]).ok()?;
         let name = Path::new(OsStr::from_bytes(name.to_bytes()));
+        let number = |folder| name.strip_prefix(folder).ok()?.to_str()?.parse().ok();
+        if let Some(fd @ 3..=c_int::MAX) = ["/dev/fd", "/proc/self/fd"].into_iter().find_map(number)
+        {
+            return fs::canonicalize(format!("/proc/{}/fd/{fd}", self.tid)).ok();
+        }
         let base = match folder {
+            // The CUDA driver unlinks "" as it starts.
+            _ if name.as_os_str().is_empty() => return None,
             _ if name.is_absolute() => return Some(name.to_owned()),
             libc::AT_FDCWD => format!("/proc/{}/cwd", self.tid),
             _ => format!("/proc/{}/fd/{folder}", self.tid),

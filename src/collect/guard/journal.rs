@@ -1,12 +1,13 @@
 //! Judges what a repeat is about to do to a file, and undoes what it has allowed.
 //!
-//! A file from before the first run must not change. One that was made since may: it is copied
-//! first and put back afterwards, so that the user keeps the output of the run that they saw.
+//! A file from before the first run must not change. One that was made since may be replaced: it
+//! is copied first and put back afterwards, so that the user keeps the output of the run that they
+//! saw. It may not be updated, since putting it back would undo other processes' updates too.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -21,6 +22,8 @@ const COPY_LIMIT: u64 = 1 << 30;
 pub struct Journal {
     /// When the first run began.
     began: SystemTime,
+    /// Some paths that were there by then, whatever has been put in their place since.
+    older: HashSet<PathBuf>,
     disposable: Disposable,
     /// Holds the copies.
     folder: PathBuf,
@@ -40,9 +43,10 @@ struct Entry {
 
 impl Journal {
     /// To be made just before the first run.
-    pub fn new(disposable: Disposable, folder: PathBuf) -> Self {
+    pub fn new(older: HashSet<PathBuf>, disposable: Disposable, folder: PathBuf) -> Self {
         Journal {
             began: SystemTime::now(),
+            older,
             disposable,
             folder,
             copied_bytes: 0,
@@ -55,11 +59,14 @@ impl Journal {
     pub(super) fn admit(&mut self, Change { action, path }: &Change) -> Result<(), Harm> {
         let (verb, creates) = match *action {
             Action::Create | Action::MoveOnto => (Verb::Change, true),
-            Action::Open { creates } | Action::Write { creates } => (Verb::Change, creates),
+            Action::Open { creates }
+            | Action::Append { creates }
+            | Action::Truncate { creates } => (Verb::Change, creates),
             Action::Remove => (Verb::Remove, false),
             Action::MoveAway => (Verb::Rename, false),
         };
-        let writes = matches!(action, Action::Open { .. } | Action::Write { .. });
+        let writes = action.writes();
+        let updates = matches!(action, Action::Open { .. } | Action::Append { .. });
         let refusal = || Err(Harm::Prevented(verb, path.clone()));
         let found = fs::symlink_metadata(path);
         let kind = found.as_ref().ok().map(Metadata::file_type);
@@ -75,14 +82,16 @@ impl Journal {
             return Ok(());
         };
         let has_content = metadata.is_file() || metadata.is_dir() || metadata.is_symlink();
-        if *action == Action::Create || !has_content || (writes && !metadata.is_file()) {
+        let is_full = || metadata.is_dir() && fs::read_dir(path).is_ok_and(|it| it.count() > 0);
+        let fails = *action == Action::Create || (*action == Action::Remove && is_full());
+        if fails || !has_content || (writes && !metadata.is_file()) {
             return Ok(());
         }
         if *action == Action::MoveAway && metadata.is_dir() {
             return refusal();
         } else if self.before.contains_key(path) {
             return Ok(());
-        } else if metadata.created().is_ok_and(|born| born >= self.began) {
+        } else if self.is_new(path, &metadata) && !updates {
             let kept = self.keep(path, metadata);
             return kept.map_err(|_| Harm::NoCopy(path.clone()));
         }
@@ -94,6 +103,10 @@ impl Journal {
         let stamp = Stamp::of(&metadata);
         self.opened.entry(path.clone()).or_insert(stamp);
         Ok(())
+    }
+
+    fn is_new(&self, path: &Path, metadata: &Metadata) -> bool {
+        !self.older.contains(path) && metadata.created().is_ok_and(|born| born >= self.began)
     }
 
     fn is_of_this_repeat(&self, path: &Path) -> bool {
@@ -108,6 +121,11 @@ impl Journal {
     }
 
     fn keep(&mut self, path: &Path, metadata: Metadata) -> io::Result<()> {
+        // A copy would part it from its other names, or lend it cyclemap's own rights.
+        let has_rights = metadata.mode() & (libc::S_ISUID | libc::S_ISGID) != 0;
+        if metadata.is_file() && (metadata.nlink() > 1 || has_rights) {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
         let stamp = Stamp::of(&metadata);
         let known = self.copies.get(path);
         if metadata.is_file() && known.is_none_or(|known| known.1 != stamp) {
@@ -183,6 +201,8 @@ impl Journal {
             file.set_modified(entry.metadata.modified()?)?;
             *stamp = Stamp::of(&file.metadata()?);
         }
+        // Whoever may not give a file away could not have done so in the first run either.
+        let _ = lchown(path, Some(entry.metadata.uid()), Some(entry.metadata.gid()));
         Ok(())
     }
 }

@@ -206,6 +206,10 @@ fn user_time(jobs: &[&JobModel]) -> UserTime {
         let function = job.profile.functions.get(&site.function);
         function.is_none_or(|function| function.kind == CodeKind::Unknown)
     });
+    // Time that no sample could see is most likely effective.
+    let missed_ns =
+        |job: &&JobModel| Some(job.missed_samples() * job.nanoseconds.as_ref()?.quantum());
+    let missed_ns = jobs.iter().filter_map(missed_ns).sum();
     let sum = |part: usize, below, above| {
         let terms = splits
             .iter()
@@ -213,7 +217,7 @@ fn user_time(jobs: &[&JobModel]) -> UserTime {
         Some(JobSum::of(terms)?.extended(below, above))
     };
     UserTime {
-        effective_ns: sum(0, unread_ns, 0.0),
+        effective_ns: sum(0, unread_ns, missed_ns),
         spin_ns: sum(1, 0.0, unread_ns),
         threading_overhead_ns: sum(2, 0.0, unread_ns),
     }

@@ -28,8 +28,6 @@ use crate::units::Address;
 
 /// No SM holds more warps than this.
 const MOST_WARPS: f64 = 64.0;
-/// How far a long pool's `k` may seem to lie outside what is possible, before its count is doubted.
-const LEEWAY: f64 = 0.2;
 
 /// Samples that contradict less than this share of a function's instructions are strays.
 const STRAY_SHARE: f64 = 0.01;

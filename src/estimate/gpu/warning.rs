@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexSet;
+
 use super::counts::Trust;
 use super::function::FunctionModel;
 use super::observed::duration_ns;
@@ -106,7 +108,10 @@ fn listed(weights: BTreeMap<String, f64>) -> String {
             None => name.to_owned(),
         }
     };
-    first_few(names.iter().map(short), NAMED)
+    first_few(
+        IndexSet::<_>::from_iter(names.iter().map(short)).into_iter(),
+        NAMED,
+    )
 }
 
 impl GpuWarning {

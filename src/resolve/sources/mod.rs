@@ -147,8 +147,8 @@ fn changed(file: &str, module: &str, verdict: Verdict) -> Option<Warning> {
              was edited, rebuild, and profile again."
         ),
         Verdict::Other => format!(
-            "{file} is not the text that {module} was built from, so it is not shown. Rebuild, or \
-             say where that text is with --source-map FROM=TO."
+            "The file found for {file} is not the text that {module} was built from, so it is not \
+             shown. Rebuild, or say where that text is with --source-map FROM=TO."
         ),
     };
     Some(Warning::new(CHANGED, message))

@@ -90,8 +90,8 @@ impl<'a> Readings<'a> {
     }
 
     /// What was asked for and is missing, impossible, or only an even share.
-    pub fn doubts(&self) -> Vec<String> {
-        let mut doubts = Vec::new();
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
         // The names that were missed, by device and by the number of launches.
         let mut gaps = BTreeMap::<(u32, usize), Vec<String>>::new();
         for asked in &self.asked {
@@ -108,14 +108,14 @@ impl<'a> Readings<'a> {
                         .push(format!("{name:?}"));
                 } else if asked.named {
                     let noun = noun(asked.table);
-                    doubts.push(format!(
+                    warnings.push(format!(
                         "{noun} {name:?} cannot be found on device {device}. \
                          Try: cyclemap metrics {name}"
                     ));
                 }
             }
         }
-        doubts.extend(gaps.into_iter().map(|((device, count), names)| {
+        warnings.extend(gaps.into_iter().map(|((device, count), names)| {
             let subject = match names.len() {
                 1 => format!("{} was", names[0]),
                 ..=MOST_NAMED => format!("{} were", names.join(", ")),
@@ -124,14 +124,14 @@ impl<'a> Readings<'a> {
             let ending = if count == 1 { "" } else { "es" };
             format!("{subject} not measured on {count} launch{ending} on device {device}.")
         }));
-        doubts.extend(self.impossible_shares());
+        warnings.extend(self.impossible_shares());
         if self.asked.iter().any(|asked| asked.metric.share.is_some()) {
-            doubts.push(
+            warnings.push(
                 "Each subp0, subp1 and s0 to s3 event is an even share of the measured total."
                     .into(),
             );
         }
-        doubts
+        warnings
     }
 
     /// The two sides of a ratio may come from two passes, in which a kernel can behave differently.

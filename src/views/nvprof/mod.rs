@@ -92,8 +92,8 @@ pub fn results(
 ) -> io::Result<()> {
     let counters = run.gpu_counters.as_ref();
     let readings = counters.map(|counters| counters::Readings::new(counters, process));
-    for doubt in readings.iter().flat_map(counters::Readings::doubts) {
-        speaker.warn(out, &doubt)?;
+    for warning in readings.iter().flat_map(counters::Readings::warnings) {
+        speaker.warn(out, &warning)?;
     }
     if speaker.0.is_some() {
         let command = &processes(run)[process].command;
