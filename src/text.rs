@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::os::unix::ffi::OsStringExt;
 
 /// Valid UTF-8 stays as it is, and any other byte becomes `\xNN`.
-pub fn escape_bytes(bytes: &[u8]) -> String {
+pub(crate) fn escape_bytes(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());
@@ -17,7 +17,7 @@ pub fn escape_bytes(bytes: &[u8]) -> String {
 }
 
 /// The name that [`escape_bytes`] made `text` from.
-pub fn unescape_bytes(text: &str) -> OsString {
+pub(crate) fn unescape_bytes(text: &str) -> OsString {
     let mut parts = text.split("\\x");
     let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
     for part in parts {
@@ -33,7 +33,7 @@ pub fn unescape_bytes(text: &str) -> OsString {
 }
 
 /// Words as a line that a shell splits back into the same words.
-pub fn shell_line<S: AsRef<str>>(words: &[S]) -> String {
+pub(crate) fn shell_line<S: AsRef<str>>(words: &[S]) -> String {
     let quote = |word: &S| {
         let word = word.as_ref();
         shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into)
@@ -41,7 +41,7 @@ pub fn shell_line<S: AsRef<str>>(words: &[S]) -> String {
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
-pub fn shell_path(path: &std::path::Path) -> String {
+pub(crate) fn shell_path(path: &std::path::Path) -> String {
     shell_line(&[path.to_string_lossy()])
 }
 

@@ -43,7 +43,7 @@ impl CpuQuantity {
         )
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> {
         [self.name].into_iter().chain(self.aliases.clone())
     }
 }

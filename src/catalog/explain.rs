@@ -7,7 +7,7 @@ use super::search::{self, base_name, mentions, words};
 use super::{Kind, Metric, Removed, Unit, is_modern};
 
 /// So many entries are explained in full. More make a list.
-pub const MOST_EXPLAINED: usize = 3;
+pub(crate) const MOST_EXPLAINED: usize = 3;
 const MOST_NEAREST: usize = 5;
 
 /// What CUPTI knows of one chip.

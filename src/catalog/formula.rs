@@ -40,7 +40,7 @@ impl Formula {
         }
     }
 
-    pub fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         &self.text
     }
 
@@ -59,7 +59,7 @@ impl Formula {
 
     /// `None` unless every counter was measured. As in nvprof and ncu, a ratio of events that
     /// were measured and never happened (0 ÷ 0) is 0.
-    pub fn evaluate(&self, value: &impl Fn(&str) -> Option<f64>) -> Option<f64> {
+    pub(crate) fn evaluate(&self, value: &impl Fn(&str) -> Option<f64>) -> Option<f64> {
         self.root.evaluate(value)
     }
 }

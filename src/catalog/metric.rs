@@ -12,7 +12,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Kind::Event => "event",
             Kind::Metric => "metric",
@@ -32,7 +32,7 @@ pub enum Unit {
 }
 
 impl Unit {
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Unit::Count => "count",
             Unit::Bytes => "bytes",
@@ -56,7 +56,7 @@ impl Unit {
     }
 
     /// What the suffixes of an Nsight name say.
-    pub fn of_counter(name: &str) -> Self {
+    pub(crate) fn of_counter(name: &str) -> Self {
         let (base, suffix) = name.split_once('.').unwrap_or((name, ""));
         let bytes = base.contains("_bytes") && !base.contains("_per_");
         match suffix.rsplit('.').next().unwrap_or_default() {
@@ -119,7 +119,7 @@ fn advice(nearest: &[String]) -> String {
 }
 
 /// Whether a name has the form of Nsight's: `unit__counter.rollup`.
-pub fn is_modern(name: &str) -> bool {
+pub(crate) fn is_modern(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '.';
     name.contains("__") && name.chars().all(allowed)
 }
@@ -195,7 +195,7 @@ fn expand(pattern: &str) -> Vec<(String, Option<(u32, u32)>)> {
 }
 
 impl Removed {
-    pub fn all() -> &'static [Removed] {
+    pub(crate) fn all() -> &'static [Removed] {
         &TABLE.1
     }
 }
@@ -243,7 +243,7 @@ impl Metric {
     }
 
     /// Every Nsight name that it is connected with, on any chip.
-    pub fn related_counters(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn related_counters(&self) -> impl Iterator<Item = &str> {
         let counters = self.formulas.iter().flat_map(Formula::counters);
         counters.chain(self.counterpart)
     }

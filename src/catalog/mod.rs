@@ -5,10 +5,11 @@ pub mod cpu;
 pub mod explain;
 mod formula;
 mod metric;
-pub mod search;
+pub(crate) mod search;
 
-pub use formula::Formula;
-pub use metric::{Kind, Metric, NameError, Removed, Unit, is_modern};
+pub(crate) use formula::Formula;
+pub use metric::{Kind, Metric, NameError, Removed};
+pub(crate) use metric::{Unit, is_modern};
 
 /// The rows of a built-in table of `N` tab-separated columns.
 pub(crate) fn rows<const N: usize>(table: &'static str) -> impl Iterator<Item = [&'static str; N]> {

@@ -6,21 +6,21 @@ use super::{Metric, Removed};
 const LEAST_LIKENESS: f64 = 0.62;
 
 /// Every name of nvprof's, the removed ones too.
-pub fn legacy_names<'a>() -> impl Iterator<Item = &'a str> {
+pub(crate) fn legacy_names<'a>() -> impl Iterator<Item = &'a str> {
     let removed = Removed::all().iter().map(|removed| removed.name.as_str());
     let metrics = Metric::legacy().iter().map(|metric| metric.name.as_str());
     metrics.chain(removed)
 }
 
 /// The words of a name or a phrase, in lower case.
-pub fn words(text: &str) -> Vec<String> {
+pub(crate) fn words(text: &str) -> Vec<String> {
     let parts = text.split(|c: char| !c.is_alphanumeric());
     let words = parts.filter(|word| !word.is_empty());
     words.map(str::to_lowercase).collect()
 }
 
 /// Whether each word of `query` starts a word of `text`.
-pub fn mentions(text: &str, query: &str) -> bool {
+pub(crate) fn mentions(text: &str, query: &str) -> bool {
     let (text, query) = (words(text), words(query));
     let found = |wanted: &String| text.iter().any(|word| word.starts_with(wanted));
     !query.is_empty() && query.iter().all(found)
@@ -28,7 +28,7 @@ pub fn mentions(text: &str, query: &str) -> bool {
 
 /// Up to `limit` of the `names`, the likest first. A name that holds every word of the query comes
 /// before one that is only a few edits away.
-pub fn nearest<'a>(
+pub(crate) fn nearest<'a>(
     query: &str,
     names: impl IntoIterator<Item = &'a str>,
     limit: usize,
@@ -50,7 +50,7 @@ pub fn nearest<'a>(
 }
 
 /// nvprof's names that are connected with an Nsight counter, under any rollup.
-pub fn users_of(counter: &str) -> impl Iterator<Item = &'static Metric> {
+pub(crate) fn users_of(counter: &str) -> impl Iterator<Item = &'static Metric> {
     let wanted = base_name(counter).to_ascii_lowercase();
     Metric::legacy().iter().filter(move |metric| {
         let mut counters = metric.related_counters();
@@ -59,7 +59,7 @@ pub fn users_of(counter: &str) -> impl Iterator<Item = &'static Metric> {
 }
 
 /// An Nsight name without its rollups.
-pub fn base_name(counter: &str) -> &str {
+pub(crate) fn base_name(counter: &str) -> &str {
     let start = counter.find("__").unwrap_or(0);
     let end = counter[start..].find('.').map(|dot| start + dot);
     &counter[..end.unwrap_or(counter.len())]

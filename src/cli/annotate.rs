@@ -9,7 +9,7 @@ use crate::estimate::Analysis;
 use crate::views::annotate::{Annotation, choose};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Only the functions whose names match, also where they were inlined
     #[arg(long, value_name = "REGEX")]
     filter: Option<Regex>,

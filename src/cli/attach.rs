@@ -7,7 +7,7 @@ use crate::runner::existing::attach;
 use crate::units::Nanos;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The process. All its threads are timed, and the children that it starts meanwhile
     pid: u32,
     /// For how long; Ctrl-C ends it sooner

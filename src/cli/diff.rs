@@ -16,7 +16,7 @@ use crate::views::format::Unit;
 const SLOWER: u8 = 3;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The profile from before the change
     old: PathBuf,
     /// The profile from after it

@@ -6,7 +6,7 @@ use crate::runner::machine;
 use crate::views;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// JSON also holds everything that the probes saw
     #[arg(long, value_enum, default_value_t)]
     format: TextOrJson,

@@ -24,7 +24,7 @@ enum Target {
 }
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The format to write
     #[arg(long, value_name = "FORMAT")]
     to: Target,

@@ -15,7 +15,7 @@ use crate::runner::{Output, Sampling, Subject, stored};
 use crate::units::Nanos;
 
 #[derive(clap::Args)]
-pub struct InputFlags {
+pub(crate) struct InputFlags {
     /// The profile
     #[arg(default_value = store::DEFAULT_PATH)]
     pub file: PathBuf,
@@ -25,7 +25,7 @@ pub struct InputFlags {
 }
 
 impl InputFlags {
-    pub fn open(&self) -> anyhow::Result<(Profile, Selection)> {
+    pub(crate) fn open(&self) -> anyhow::Result<(Profile, Selection)> {
         let selection = Selection {
             rank: self.rank,
             ..Selection::default()
@@ -35,7 +35,7 @@ impl InputFlags {
 }
 
 #[derive(clap::Args)]
-pub struct OutputFlags {
+pub(crate) struct OutputFlags {
     /// The profile to write. The previous one is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = store::DEFAULT_PATH)]
     output: PathBuf,
@@ -60,7 +60,7 @@ impl From<OutputFlags> for Output {
 }
 
 #[derive(clap::Args)]
-pub struct SamplingFlags {
+pub(crate) struct SamplingFlags {
     /// Do not sample call stacks
     #[arg(long)]
     no_stacks: bool,
@@ -77,7 +77,7 @@ impl From<SamplingFlags> for Sampling {
 
 /// What to run, and which part of it to observe.
 #[derive(clap::Args)]
-pub struct SubjectFlags {
+pub(crate) struct SubjectFlags {
     #[command(flatten)]
     sampling: SamplingFlags,
     /// Start timing after this long, such as 30s

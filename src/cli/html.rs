@@ -12,7 +12,7 @@ use crate::runner::stored::ExportFile;
 use crate::views::html;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The page to write
     #[arg(short, long, value_name = "PAGE.html")]
     output: PathBuf,

@@ -5,7 +5,7 @@ use super::output::{Terminal, say};
 use crate::runner::existing::import;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// What `perf record` wrote, or - for the output of `perf record -o -`
     #[arg(value_name = "PERF.DATA")]
     input: std::path::PathBuf,

@@ -6,7 +6,7 @@ use crate::runner::existing::merge;
 use crate::views::format::plural;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Folders that `record` wrote, and profiles
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<std::path::PathBuf>,

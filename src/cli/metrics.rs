@@ -5,7 +5,7 @@ use crate::runner::machine;
 use crate::views::metrics;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// A name of nvprof, Nsight, perf or VTune, or words to search for [default: list them]
     name: Vec<String>,
     /// A chip (GH100), an architecture (sm_35) or a product ("RTX 2070 SUPER") [default: this GPU]

@@ -9,7 +9,7 @@ use crate::views::format::printable;
 use crate::views::table::Screen;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub(crate) enum Format {
     #[default]
     Text,
     Json,
@@ -17,25 +17,29 @@ pub enum Format {
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
-pub enum TextOrJson {
+pub(crate) enum TextOrJson {
     #[default]
     Text,
     Json,
 }
 
 /// Lets a view write to standard output, with colour only where it is wanted.
-pub fn to_stdout(view: impl FnOnce(&mut dyn Write, Screen) -> io::Result<()>) -> io::Result<()> {
+pub(crate) fn to_stdout(
+    view: impl FnOnce(&mut dyn Write, Screen) -> io::Result<()>,
+) -> io::Result<()> {
     let screen = Screen::of(&io::stdout());
     buffered(anstream::stdout().lock(), |out| view(out, screen))
 }
 
 /// The same for standard error, which commands use while the program owns standard output.
-pub fn to_stderr(view: impl FnOnce(&mut dyn Write, Screen) -> io::Result<()>) -> io::Result<()> {
+pub(crate) fn to_stderr(
+    view: impl FnOnce(&mut dyn Write, Screen) -> io::Result<()>,
+) -> io::Result<()> {
     let screen = Screen::of(&io::stderr());
     buffered(anstream::stderr().lock(), |out| view(out, screen))
 }
 
-pub fn buffered(
+pub(crate) fn buffered(
     stream: impl Write,
     view: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -45,12 +49,12 @@ pub fn buffered(
 }
 
 /// Tells the user something on standard error. That it cannot be told is no reason to stop.
-pub fn say(message: &str) {
+pub(crate) fn say(message: &str) {
     let _ = to_stderr(|out, screen| screen.paragraph(out, "cyclemap: ", message));
 }
 
 /// Tells on standard error what the runner does. Progress is one line, which is gone afterwards.
-pub struct Terminal;
+pub(crate) struct Terminal;
 
 impl Observer for Terminal {
     fn notice(&self, notice: Notice) {

@@ -16,7 +16,7 @@ enum PassName {
 }
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[arg(long)]
     pass: PassName,
     /// What to count [default: the GPU if the timing recordings in DIR used one, else the CPU]

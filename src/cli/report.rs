@@ -17,7 +17,7 @@ use crate::views::report::{self, Report};
 use crate::views::table::Screen;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// What a row is [default: an overview in text, else function]
     #[arg(long)]
     by: Option<By>,

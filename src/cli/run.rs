@@ -12,7 +12,7 @@ use crate::runner::run::{self, Options, Outcome};
 use crate::text::shell_path;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Run the program only once. Counts are then estimates, where they can be had at all
     #[arg(long, conflicts_with_all = ["runs", "calibrate", "cpu"])]
     once: bool,

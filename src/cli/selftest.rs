@@ -8,7 +8,7 @@ use crate::runner::selftest;
 use crate::views::selftest as view;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[arg(long, value_enum, default_value_t)]
     format: TextOrJson,
     /// Test only this [default: the CPU, and the first GPU if there is one]

@@ -33,7 +33,7 @@ enum Format {
 }
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// perf's, nvprof's or Nsight's names [default: CPU time, instructions and faults; GPU
     /// instructions, occupancy and DRAM traffic]
     #[arg(short, long, value_name = "NAME,...", value_delimiter = ',')]

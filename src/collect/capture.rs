@@ -21,17 +21,17 @@ const LAST_READS: usize = 256;
 
 /// What is kept of a hidden stream.
 #[derive(Default)]
-pub struct Captured {
+pub(crate) struct Captured {
     hash: Xxh3,
     tail: Vec<u8>,
 }
 
 impl Captured {
-    pub fn hash(&self) -> u64 {
+    pub(crate) fn hash(&self) -> u64 {
         self.hash.digest()
     }
 
-    pub fn last_lines(&self, most: usize) -> Vec<String> {
+    pub(crate) fn last_lines(&self, most: usize) -> Vec<String> {
         let text = String::from_utf8_lossy(&self.tail);
         let lines = text.split(['\n', '\r']).filter(|it| !it.trim().is_empty());
         let mut last = Vec::from_iter(lines.rev().take(most).map(str::to_owned));
@@ -49,7 +49,7 @@ impl Captured {
 }
 
 /// cyclemap's end of a hidden stream.
-pub enum Capture {
+pub(crate) enum Capture {
     /// A terminal, pipe or socket, which must be read while the program runs.
     Flowing(File),
     Stored(File),
@@ -58,7 +58,7 @@ pub enum Capture {
 }
 
 /// Whether standard output and error lead to the same place, as after `2>&1`.
-pub fn are_joined() -> bool {
+pub(crate) fn are_joined() -> bool {
     let identity = |fd: BorrowedFd| {
         let metadata = File::from(fd.try_clone_to_owned().ok()?).metadata().ok()?;
         Some((metadata.dev(), metadata.ino()))
@@ -68,7 +68,7 @@ pub fn are_joined() -> bool {
 
 impl Capture {
     /// Makes a stream like `shown`, and gives the program's end too.
-    pub fn like(shown: BorrowedFd) -> io::Result<(Self, OwnedFd)> {
+    pub(crate) fn like(shown: BorrowedFd) -> io::Result<(Self, OwnedFd)> {
         let file = File::from(shown.try_clone_to_owned()?);
         let kind = file.metadata()?.file_type();
         let flowing = |ours: OwnedFd, theirs| (Capture::Flowing(ours.into()), theirs);
@@ -90,7 +90,7 @@ impl Capture {
     }
 
     /// Returns once `stop` is closed, or the stream is.
-    pub fn read(self, stop: &PipeReader) -> Captured {
+    pub(crate) fn read(self, stop: &PipeReader) -> Captured {
         let mut captured = Captured::default();
         let mut buffer = vec![0; CHUNK];
         match self {

@@ -17,18 +17,18 @@ pub fn load() -> Result<&'static std::path::Path> {
 }
 
 /// Initialises the driver. It fails where there is no driver or no GPU.
-pub fn start_driver() -> Result<(), cupti::Error> {
+pub(crate) fn start_driver() -> Result<(), cupti::Error> {
     // SAFETY: the call has no preconditions.
     unsafe { cuInit(0) }
 }
 
-pub fn require_gpu() -> Result<()> {
+pub(crate) fn require_gpu() -> Result<()> {
     let started = start_driver().ok();
     started.context("no NVIDIA GPU can be used here; `cyclemap doctor` says why")
 }
 
 /// The chip of the first GPU that programs see here, such as `GH100`.
-pub fn local_chip() -> Result<String> {
+pub(crate) fn local_chip() -> Result<String> {
     require_gpu()?;
     load()?;
     chip_name(0)
@@ -36,7 +36,7 @@ pub fn local_chip() -> Result<String> {
 }
 
 /// The product name and the chip of each GPU that programs see here, by CUDA's ordinal.
-pub fn local_gpus() -> Result<Vec<(String, String)>> {
+pub(crate) fn local_gpus() -> Result<Vec<(String, String)>> {
     local_chip()?;
     let devices = super::doctor::driver::Device::all()?.into_iter();
     devices

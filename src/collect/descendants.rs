@@ -9,13 +9,13 @@ use super::cpu::procfs::Stat;
 use crate::units::Nanos;
 
 /// While this lives, orphans become cyclemap's children, so that none gets out of sight.
-pub struct Descendants {
+pub(crate) struct Descendants {
     /// Those from before the run, such as the reader of `> >(tee log)`.
     earlier: BTreeSet<u32>,
 }
 
 impl Descendants {
-    pub fn adopt() -> Self {
+    pub(crate) fn adopt() -> Self {
         let mut descendants = Descendants {
             earlier: BTreeSet::new(),
         };
@@ -48,20 +48,20 @@ impl Descendants {
     }
 
     /// The name of one that still runs.
-    pub fn any_name(&self) -> Option<String> {
+    pub(crate) fn any_name(&self) -> Option<String> {
         let (pid, _) = *self.living().first()?;
         let name = std::fs::read(format!("/proc/{pid}/comm")).ok()?;
         Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
     }
 
     /// Stays the same only while none of them starts, ends or gets CPU time.
-    pub fn activity(&self) -> Vec<(u32, Nanos, Nanos)> {
+    pub(crate) fn activity(&self) -> Vec<(u32, Nanos, Nanos)> {
         let living = self.living().into_iter();
         living.map(|(pid, it)| (pid, it.user, it.system)).collect()
     }
 
     /// Does for orphans what `init` would. `program` is left for its own `wait`.
-    pub fn reap(&self, program: u32) {
+    pub(crate) fn reap(&self, program: u32) {
         while let Ok(Some(pid)) = ended_child()
             && pid != program
             && let Ok(Some(_)) = waitpid(Pid::from_raw(pid as i32), WaitOptions::NOHANG)
@@ -69,7 +69,7 @@ impl Descendants {
     }
 
     /// Goes round until none is left, since they may fork meanwhile.
-    pub fn kill(&self) {
+    pub(crate) fn kill(&self) {
         const MOST_ROUNDS: usize = 200;
         let rounds = std::iter::repeat_with(|| self.living()).take(MOST_ROUNDS);
         for living in rounds.take_while(|living| !living.is_empty()) {

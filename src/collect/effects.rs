@@ -43,7 +43,7 @@ const CACHE_VARIABLES: [&str; 4] = [
 
 /// A reason not to repeat a program unasked. It completes "the program is not run again, because".
 #[derive(Debug, thiserror::Error)]
-pub enum Harm {
+pub(crate) enum Harm {
     #[error("it changed {}", near(.0))]
     Changed(PathBuf),
     #[error("it removed or renamed {}", near(.0))]
@@ -65,7 +65,7 @@ pub enum Harm {
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum Verb {
+pub(crate) enum Verb {
     #[error("change")]
     Change,
     #[error("remove")]
@@ -76,7 +76,7 @@ pub enum Verb {
 
 impl Harm {
     /// Completes "a command that …".
-    pub fn remedy(&self) -> &'static str {
+    pub(crate) fn remedy(&self) -> &'static str {
         match self {
             Harm::LeftRunning(_) => "ends that process",
             Harm::Crashed(_) => "clears up after it",
@@ -100,7 +100,7 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    pub fn of(metadata: &Metadata) -> Self {
+    pub(crate) fn of(metadata: &Metadata) -> Self {
         Stamp {
             inode: (metadata.dev(), metadata.ino()),
             length: metadata.len(),
@@ -108,26 +108,26 @@ impl Stamp {
         }
     }
 
-    pub fn at(path: &Path) -> Option<Self> {
+    pub(crate) fn at(path: &Path) -> Option<Self> {
         fs::metadata(path).ok().as_ref().map(Stamp::of)
     }
 }
 
 /// Whether the path leads to the kernel or a device, and not to stored data.
-pub fn is_virtual(path: &Path) -> bool {
+pub(crate) fn is_virtual(path: &Path) -> bool {
     let is_under = |folder| path.starts_with(folder);
     ["/dev", "/proc", "/sys"].into_iter().any(is_under) && !is_under("/dev/shm")
 }
 
 /// The places where a change loses nothing: caches, and cyclemap's own files.
 #[derive(Clone)]
-pub struct Disposable {
+pub(crate) struct Disposable {
     here: PathBuf,
     places: Vec<PathBuf>,
 }
 
 impl Disposable {
-    pub fn new(own: impl IntoIterator<Item = PathBuf>) -> Self {
+    pub(crate) fn new(own: impl IntoIterator<Item = PathBuf>) -> Self {
         let here = std::env::current_dir().unwrap_or_default();
         let caches = CACHE_VARIABLES.into_iter().filter_map(std::env::var_os);
         let places = caches.map(PathBuf::from).chain(own);
@@ -137,7 +137,7 @@ impl Disposable {
         Disposable { here, places }
     }
 
-    pub fn holds(&self, path: &Path) -> bool {
+    pub(crate) fn holds(&self, path: &Path) -> bool {
         let shared = path.iter().zip(&self.here).take_while(|(a, b)| a == b);
         let is_cache = |name: &OsStr| {
             let name = name.to_string_lossy();
@@ -150,7 +150,7 @@ impl Disposable {
 }
 
 /// Some files as they were before the first run.
-pub struct Snapshot {
+pub(crate) struct Snapshot {
     disposable: Disposable,
     /// Those that the command names or inherits, which are the program's if anything is.
     named: BTreeMap<PathBuf, Option<Stamp>>,
@@ -163,7 +163,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn take(command: &[OsString], disposable: Disposable) -> Self {
+    pub(crate) fn take(command: &[OsString], disposable: Disposable) -> Self {
         let stream = |fd| Some(Stamp::at(&descriptor_path(fd))?.inode);
         let mut folders = VecDeque::from([disposable.here.clone()]);
         let mut named = BTreeMap::new();
@@ -221,13 +221,13 @@ impl Snapshot {
         })
     }
 
-    pub fn paths(&self) -> HashSet<PathBuf> {
+    pub(crate) fn paths(&self) -> HashSet<PathBuf> {
         self.nearby.keys().cloned().collect()
     }
 
     /// What has been done to the files since. If a repeat will be guarded, whatever may well be
     /// the work of another process is left for the guard to settle.
-    pub fn harm(&self, is_guarded: bool) -> Option<Harm> {
+    pub(crate) fn harm(&self, is_guarded: bool) -> Option<Harm> {
         let changed = |path: &PathBuf, then: &Stamp, now: Stamp| {
             let is_same = now == *then || now.length + then.length == 0;
             (!is_same && !self.streams.contains(&then.inode)).then(|| {
@@ -270,7 +270,7 @@ fn descriptor_path(fd: i32) -> PathBuf {
 }
 
 /// What the shell opened for the program beyond the standard streams, as with `3>>log`.
-pub fn inherited_descriptors() -> Vec<i32> {
+pub(crate) fn inherited_descriptors() -> Vec<i32> {
     let entries = fs::read_dir("/proc/self/fd").into_iter().flatten();
     let open = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     // SAFETY: the call takes no pointer.
@@ -280,7 +280,7 @@ pub fn inherited_descriptors() -> Vec<i32> {
 
 /// Files get their times from a clock that lags by up to a tick. After this, they get none that is
 /// from before the call.
-pub fn await_file_clock() {
+pub(crate) fn await_file_clock() {
     let called = clock_gettime(ClockId::Monotonic);
     while clock_gettime(ClockId::MonotonicCoarse) <= called {
         std::thread::sleep(Duration::from_micros(500));

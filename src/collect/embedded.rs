@@ -10,12 +10,12 @@ use anyhow::{Result, bail};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::geteuid;
 
-pub struct Embedded {
+pub(crate) struct Embedded {
     pub name: &'static str,
     bytes: &'static [u8],
 }
 
-pub const AGENT: Embedded = Embedded {
+pub(crate) const AGENT: Embedded = Embedded {
     name: "libcyclemap_agent.so",
     bytes: include_bytes!(env!("CYCLEMAP_AGENT_PATH")),
 };
@@ -27,7 +27,7 @@ pub const COUNTER: Embedded = Embedded {
 
 impl Embedded {
     /// The path of an executable copy, in the first place that can hold one.
-    pub fn unpack(&self) -> Result<PathBuf> {
+    pub(crate) fn unpack(&self) -> Result<PathBuf> {
         let mut refusals = String::new();
         for folder in private_folders() {
             match self.unpack_in(&folder) {

@@ -83,12 +83,12 @@ fn rank_from(variable: impl Fn(&str) -> Option<String>) -> Option<Rank> {
 }
 
 /// `CLOCK_MONOTONIC`, the clock of every instant in a recording.
-pub fn monotonic_now() -> Nanos {
+pub(crate) fn monotonic_now() -> Nanos {
     read_clock(libc::CLOCK_MONOTONIC).unwrap_or_default()
 }
 
 /// `None` if there is no such clock, as when its process has ended.
-pub fn read_clock(clock: libc::clockid_t) -> Option<Nanos> {
+pub(crate) fn read_clock(clock: libc::clockid_t) -> Option<Nanos> {
     let mut now = libc::timespec::default();
     // SAFETY: the pointer is valid for the call.
     let status = unsafe { libc::clock_gettime(clock, &mut now) };
@@ -97,7 +97,7 @@ pub fn read_clock(clock: libc::clockid_t) -> Option<Nanos> {
 }
 
 /// Narrows the slack that the kernel may add to the calling thread's sleeps from 50 µs to 1 ns.
-pub fn sharpen_sleeps() {
+pub(crate) fn sharpen_sleeps() {
     let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZero::<u64>::MIN));
 }
 

@@ -26,12 +26,12 @@ static QUITTING: AtomicU32 = AtomicU32::new(0);
 static TIDYING: Mutex<Vec<Box<dyn FnOnce() + Send>>> = Mutex::new(Vec::new());
 
 /// The signal that asked cyclemap to stop, if one has.
-pub fn received() -> Option<u8> {
+pub(crate) fn received() -> Option<u8> {
     Some(RECEIVED.load(SeqCst) as u8).filter(|&signal| signal != 0)
 }
 
 /// Has `tidy` called, on another thread, before a signal ends cyclemap. The latest comes first.
-pub fn before_quitting(tidy: impl FnOnce() + Send + 'static) {
+pub(crate) fn before_quitting(tidy: impl FnOnce() + Send + 'static) {
     static QUITTER: Once = Once::new();
     let mut tidying = TIDYING.lock().unwrap_or_else(PoisonError::into_inner);
     tidying.push(Box::new(tidy));
@@ -77,12 +77,12 @@ fn catch_signals() -> Vec<(libc::c_int, libc::sigaction)> {
 }
 
 /// While this lives, the signals are noted and do not end cyclemap.
-pub struct Shield {
+pub(crate) struct Shield {
     previous: Vec<(libc::c_int, libc::sigaction)>,
 }
 
 impl Shield {
-    pub fn raise() -> Self {
+    pub(crate) fn raise() -> Self {
         SHIELDS.fetch_add(1, SeqCst);
         PROGRAM.store(UNNAMED, SeqCst);
         Shield {
@@ -91,7 +91,7 @@ impl Shield {
     }
 
     /// Names the process that signals are passed on to, or with `None`, that it is gone.
-    pub fn forward_to(&self, pid: Option<u32>) {
+    pub(crate) fn forward_to(&self, pid: Option<u32>) {
         PROGRAM.store(pid.map_or(OVER, |pid| pid as i32), SeqCst);
     }
 }

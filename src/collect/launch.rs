@@ -26,7 +26,7 @@ pub enum LaunchError {
 
 impl LaunchError {
     /// The status that a shell would give.
-    pub fn status(&self) -> u8 {
+    pub(crate) fn status(&self) -> u8 {
         match self {
             LaunchError::Refused(..) => 126,
             _ => 127,
@@ -44,7 +44,7 @@ pub struct Streams {
 
 impl Program {
     /// Looks up a command line's program as a shell would.
-    pub fn find(command: &[OsString]) -> Result<Self, LaunchError> {
+    pub(crate) fn find(command: &[OsString]) -> Result<Self, LaunchError> {
         let name = command.first().map_or(OsStr::new(""), OsString::as_os_str);
         let shown = || name.to_string_lossy().into_owned();
         let candidates: Vec<PathBuf> = if name.as_bytes().contains(&b'/') {
@@ -105,7 +105,7 @@ fn is_executable(file: &Path) -> bool {
 
 /// The program's process. If it is dropped before [`release`](Self::release), it ends without
 /// having run anything, and so it does when cyclemap dies.
-pub struct Process {
+pub(crate) struct Process {
     pid: libc::pid_t,
     name: String,
     gate: Option<PipeWriter>,
@@ -114,7 +114,7 @@ pub struct Process {
 }
 
 /// How a process ended, and the CPU time that the kernel charged to it.
-pub struct Usage {
+pub(crate) struct Usage {
     pub exit: Exit,
     pub user: Nanos,
     pub system: Nanos,
@@ -122,7 +122,11 @@ pub struct Usage {
 
 impl Process {
     /// Forks. `before_exec` runs in the child, and must be async-signal-safe.
-    pub fn hold(program: &Program, streams: Streams, before_exec: &dyn Fn()) -> io::Result<Self> {
+    pub(crate) fn hold(
+        program: &Program,
+        streams: Streams,
+        before_exec: &dyn Fn(),
+    ) -> io::Result<Self> {
         let executable = CString::new(program.executable.as_os_str().as_bytes())?;
         let arguments = c_strings(program.arguments.clone())?;
         let environment = c_strings(program.whole_environment())?;
@@ -163,12 +167,12 @@ impl Process {
         })
     }
 
-    pub fn pid(&self) -> u32 {
+    pub(crate) fn pid(&self) -> u32 {
         self.pid.unsigned_abs()
     }
 
     /// Lets the process `exec`, and waits until it has.
-    pub fn release(&mut self) -> Result<(), LaunchError> {
+    pub(crate) fn release(&mut self) -> Result<(), LaunchError> {
         if let Some(mut gate) = self.gate.take() {
             // A process that has already been killed reports that through `wait`.
             let _ = gate.write_all(&[0]);
@@ -184,7 +188,7 @@ impl Process {
         })
     }
 
-    pub fn wait(&mut self) -> io::Result<Usage> {
+    pub(crate) fn wait(&mut self) -> io::Result<Usage> {
         let mut status = 0;
         // SAFETY: `rusage` is plain data, for which all zeros is a value.
         let mut usage: libc::rusage = unsafe { std::mem::zeroed() };

@@ -16,7 +16,7 @@ use super::launch::Streams;
 const SPOOL_LIMIT: u64 = 4 << 30;
 const CHUNK: usize = 1 << 16;
 
-pub struct Replay {
+pub(crate) struct Replay {
     input: Input,
     /// Files that the shell opened for reading, as with `3<FILE`, and where each stood.
     inherited: Vec<(File, u64)>,
@@ -25,14 +25,14 @@ pub struct Replay {
 
 /// What a run wrote out of sight. That is nothing for the first.
 #[derive(Default)]
-pub struct Hidden {
+pub(crate) struct Hidden {
     pub output: Captured,
     /// `None` when it went where the output did.
     error: Option<Captured>,
 }
 
 impl Hidden {
-    pub fn error(&self) -> &Captured {
+    pub(crate) fn error(&self) -> &Captured {
         self.error.as_ref().unwrap_or(&self.output)
     }
 }
@@ -60,7 +60,7 @@ struct Spool {
 }
 
 /// Whether a path is a pipe that is not replayed, as `mkfifo` and a shell's `<(…)` make.
-pub fn is_other_pipe(path: &std::path::Path) -> bool {
+pub(crate) fn is_other_pipe(path: &std::path::Path) -> bool {
     std::fs::metadata(path).is_ok_and(|file| {
         let is_stream = |fd| {
             let stream = std::fs::metadata(format!("/proc/self/fd/{fd}"));
@@ -85,7 +85,7 @@ fn input_file(fd: RawFd) -> Option<(File, u64)> {
 }
 
 impl Replay {
-    pub fn of_standard_input() -> io::Result<Self> {
+    pub(crate) fn of_standard_input() -> io::Result<Self> {
         let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let kind = file.metadata()?.file_type();
         let input = if file.is_terminal() {
@@ -116,7 +116,7 @@ impl Replay {
     }
 
     /// Why another run cannot be given the same input, if it cannot.
-    pub fn obstacle(&self) -> Option<&'static str> {
+    pub(crate) fn obstacle(&self) -> Option<&'static str> {
         match &self.input {
             Input::Pipe(Spool { copy: None, .. }) => {
                 Some("its piped input could not be kept; redirect it from a file")
@@ -129,7 +129,7 @@ impl Replay {
     }
 
     /// Calls `run` with the streams for one more run. After the first, the output is hidden.
-    pub fn run<T>(&mut self, run: impl FnOnce(Streams) -> T) -> io::Result<(T, Hidden)> {
+    pub(crate) fn run<T>(&mut self, run: impl FnOnce(Streams) -> T) -> io::Result<(T, Hidden)> {
         let is_repeat = self.runs > 0;
         self.runs += 1;
         for (file, start) in &mut self.inherited {

@@ -11,7 +11,7 @@ use rustix::fs::{FlockOperation, flock};
 /// In a folder that the user has been told of, and that so must stay.
 const KEPT: &str = "kept";
 
-pub struct Scratch {
+pub(crate) struct Scratch {
     path: PathBuf,
     _lock: File,
 }
@@ -22,7 +22,7 @@ fn prefix(command: &str) -> String {
 
 impl Scratch {
     /// Makes `$TMPDIR/cyclemap-COMMAND-*`, away from the working folder, which a program may list.
-    pub fn new(command: &str) -> io::Result<Self> {
+    pub(crate) fn new(command: &str) -> io::Result<Self> {
         loop {
             let folder = tempfile::Builder::new()
                 .prefix(&prefix(command))
@@ -43,23 +43,23 @@ impl Scratch {
         }
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
     /// From now on, only the user removes it.
-    pub fn keep(&self) {
+    pub(crate) fn keep(&self) {
         let _ = File::create(self.path.join(KEPT));
     }
 
     /// Removes it, unless it is kept.
-    pub fn remove(&self) {
+    pub(crate) fn remove(&self) {
         // Another thread may still be adding a file.
         (0..3).any(|_| remove(&self.path).is_ok());
     }
 
     /// Removes the folders of this user's commands of that name that were killed.
-    pub fn clear_abandoned(command: &str) {
+    pub(crate) fn clear_abandoned(command: &str) {
         let (user, prefix) = (rustix::process::geteuid().as_raw(), prefix(command));
         let entries = fs::read_dir(std::env::temp_dir()).into_iter().flatten();
         for entry in entries.flatten() {

@@ -26,14 +26,14 @@ const TIME_TO_FOLLOW_HIDDEN: Duration = Duration::from_secs(5);
 
 /// When a run is taken to hang.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Patience {
+pub(crate) struct Patience {
     pub total: Duration,
     /// Without any use of the CPU.
     pub idle: Duration,
 }
 
 #[derive(Default)]
-pub struct Supervisor<'a> {
+pub(crate) struct Supervisor<'a> {
     /// `None` for the run that the user sees, which is never ended.
     pub patience: Option<Patience>,
     /// Guards the files, for a hidden run.
@@ -44,7 +44,7 @@ pub struct Supervisor<'a> {
 
 /// Why a hidden run was ended.
 #[derive(Debug)]
-pub enum Cut {
+pub(crate) enum Cut {
     Hung { after: Duration },
     Guarded(Harm),
     Interrupted,
@@ -59,7 +59,7 @@ pub struct Outcome {
 
 impl Supervisor<'_> {
     /// `run` must record one run, with the given collector as its last.
-    pub fn run<T>(
+    pub(crate) fn run<T>(
         &self,
         run: impl FnOnce(Box<dyn Collector + '_>) -> T,
     ) -> io::Result<(T, Outcome)> {

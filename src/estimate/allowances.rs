@@ -13,116 +13,116 @@ pub mod cpu {
     /// freedom. Without it, a few runs in a calm minute would claim more than they know.
     /// Raised from 2% when real profiles' intervals proved too narrow. Those kept from then are the
     /// Zen 3's; which ones were judged is not on record. The freedom is a judgement.
-    pub const USUAL_SPREAD: f64 = 0.05;
-    pub const USUAL_FREEDOM: usize = 2;
+    pub(crate) const USUAL_SPREAD: f64 = 0.05;
+    pub(crate) const USUAL_FREEDOM: usize = 2;
     /// Runs that follow each other meet the same load, so each further one is worth less. Judgement.
-    pub const AUTOCORRELATION: f64 = 0.3;
+    pub(crate) const AUTOCORRELATION: f64 = 0.3;
     /// The degrees of freedom that all hot rows' variation counts for in one row's. Judgement.
-    pub const POOL_FREEDOM: usize = 4;
+    pub(crate) const POOL_FREEDOM: usize = 4;
     /// The cost of an interrupt is measured at start-up, and may be off by this share of it.
     /// Judgement. It has read 6 to 9 µs on the Zen 3.
-    pub const INTERRUPT_COST: f64 = 0.3;
+    pub(crate) const INTERRUPT_COST: f64 = 0.3;
     /// The cycles of each execution that a sample can slip past. On a dependent chain of `add`,
     /// `xor`, `crc32` and `imul`, the Zen 3 is off by up to 2 cycles and the Xeon by up to 0.4.
-    pub const SKID_CYCLES: f64 = 2.0;
+    pub(crate) const SKID_CYCLES: f64 = 2.0;
     /// The instructions that it can slip over. Judgement.
-    pub const SKID_REACH: usize = 4;
+    pub(crate) const SKID_REACH: usize = 4;
     /// User time that drew no samples raises the upper ends once it passes this share, and this
     /// much in a run. The kernel tells user from system time only by ticks. Judgement.
-    pub const UNSAMPLED_SHARE: f64 = 0.15;
-    pub const UNSAMPLED_NS: f64 = 20e6;
+    pub(crate) const UNSAMPLED_SHARE: f64 = 0.15;
+    pub(crate) const UNSAMPLED_NS: f64 = 20e6;
 }
 
 /// Half-widths and spreads are on a logarithmic scale.
 pub mod gpu {
     /// The SM clock may wander. Judgement.
-    pub const CLOCK: f64 = 0.01;
+    pub(crate) const CLOCK: f64 = 0.01;
     /// Two runs can agree by chance to the nanosecond. The steadiest kernels on the H100 differ by
     /// about this much; which those were is not on record.
-    pub const LEAST_DURATION: f64 = 4e-4;
+    pub(crate) const LEAST_DURATION: f64 = 4e-4;
     /// Sampling error, which is known, is part of the spread between slices, and adds these degrees
     /// of freedom to it. Judgement.
-    pub const SAMPLING_FREEDOM: usize = 2;
+    pub(crate) const SAMPLING_FREEDOM: usize = 2;
     /// The phases of a loop are hit in runs, so aliasing never averages out below this share of
     /// that of one cycle. Judgement.
-    pub const LEAST_ALIASING: f64 = 0.35;
+    pub(crate) const LEAST_ALIASING: f64 = 0.35;
     /// The instructions after a producer that issue before its result can have come, and whose
     /// cycles may therefore be its own. Judgement, made on `known_latency.cu` on the H100.
-    pub const LONGEST_SHADOW: usize = 8;
+    pub(crate) const LONGEST_SHADOW: usize = 8;
 
     /// Samples weigh a moment by its SMs and not by its warps, which biases a latency. This is for
     /// long kernels that fill their SMs evenly. All of `known_latency.cu` is within 3% on the H100.
-    pub const EVEN_BIAS: f64 = 0.03;
+    pub(crate) const EVEN_BIAS: f64 = 0.03;
     /// More for each unit of `ln(most resident warps ÷ measured resident warps)`. Judgement, checked
     /// on the fitting kernels.
-    pub const BIAS_PER_UNEVENNESS: f64 = 0.7;
+    pub(crate) const BIAS_PER_UNEVENNESS: f64 = 0.7;
     /// The unevenness of a crowded SM, when no counts show the resident warps. Fitting kernels.
-    pub const UNSEEN_UNEVENNESS: f64 = 0.15;
+    pub(crate) const UNSEEN_UNEVENNESS: f64 = 0.15;
     /// Warps are resident but unsampled for about this long in each launch. Judgement, checked
     /// on the fitting kernels.
-    pub const LAUNCH_EDGE_NS: f64 = 1500.0;
+    pub(crate) const LAUNCH_EDGE_NS: f64 = 1500.0;
     /// A full SM takes about this long to fill and to empty. Fitting kernels.
-    pub const RAMP_NS: f64 = 4500.0;
+    pub(crate) const RAMP_NS: f64 = 4500.0;
     /// Counts give each pool its own resident warps, which leaves this much of the ramps' bias.
     /// Fitting kernels.
-    pub const COUNTED_RAMPS: f64 = 0.3;
+    pub(crate) const COUNTED_RAMPS: f64 = 0.3;
     /// The most in all. 24 public kernels read 0.76 to 1.52 times the hardware's CPI, on an H100 or
     /// H200.
-    pub const WORST_BIAS: f64 = 0.45;
+    pub(crate) const WORST_BIAS: f64 = 0.45;
     /// The most for launches of a microsecond, and where samples show half of the warps. Such
     /// fitting kernels have read 0.54 times the hardware's CPI.
-    pub const EXTREME_BIAS: f64 = 0.65;
+    pub(crate) const EXTREME_BIAS: f64 = 0.65;
 
     /// A calibrating launch runs on a drained GPU, with caches in another state. The H100's counter
     /// itself agrees with `clock64` to 0.6%. Raised from 3% for the fitting kernels.
     pub const COUNTER: f64 = 0.04;
     /// The share of the uncalibrated bias that is left between a calibrated kernel's rows. Judgement.
-    pub const CALIBRATED_BIAS: f64 = 0.5;
+    pub(crate) const CALIBRATED_BIAS: f64 = 0.5;
     /// The standard deviation of the hardware's count of instructions around a run's. Judgement.
-    pub const COUNTER_SPREAD: f64 = 0.01;
+    pub(crate) const COUNTER_SPREAD: f64 = 0.01;
     /// When only a kernel's first, cold, launch was measured. Judgement.
-    pub const ONE_LAUNCH: f64 = 0.1;
+    pub(crate) const ONE_LAUNCH: f64 = 0.1;
     /// Two readings of the hardware's CPI differ by this much on launches of a microsecond. Fitting
     /// kernels of under 2 µs were up to 18% off.
-    pub const BRIEF_LAUNCH: f64 = 0.2;
+    pub(crate) const BRIEF_LAUNCH: f64 = 0.2;
 
     /// Without counts, the standard deviation of the resident warps around the geometry's. A single
     /// warp is there for as long as its SM is busy. In one wave, only finishing apart lowers the
     /// number; in several, so does starting blocks. Other kernels' warps are not known. Judgements.
-    pub const LONE_SPREAD: f64 = 0.01;
-    pub const ONE_WAVE_SPREAD: f64 = 0.12;
-    pub const WAVES_SPREAD: f64 = 0.3;
-    pub const CONCURRENT_SPREAD: f64 = 0.7;
+    pub(crate) const LONE_SPREAD: f64 = 0.01;
+    pub(crate) const ONE_WAVE_SPREAD: f64 = 0.12;
+    pub(crate) const WAVES_SPREAD: f64 = 0.3;
+    pub(crate) const CONCURRENT_SPREAD: f64 = 0.7;
     /// How crowded other kernels make an SM, where 32 warps of its own count as 1. Judgement.
-    pub const CONCURRENT_CROWDING: f64 = 1.2;
+    pub(crate) const CONCURRENT_CROWDING: f64 = 1.2;
     /// The standard deviation of the resident warps around those of the code that each warp runs
     /// once, which it does while the SM fills and empties. Judgement.
-    pub const ANCHOR_SPREAD: f64 = 0.2;
+    pub(crate) const ANCHOR_SPREAD: f64 = 0.2;
     /// The same for a small part of a kernel around the whole's. Sized on the H100, on the public
     /// kernels whose `--once` intervals `bench/gpu_accuracy.py` judges.
-    pub const PHASE_SPREAD: f64 = 0.3;
+    pub(crate) const PHASE_SPREAD: f64 = 0.3;
     /// How far a long pool's resident warps may seem to lie outside what is possible. Judgement.
-    pub const LEEWAY: f64 = 0.2;
+    pub(crate) const LEEWAY: f64 = 0.2;
     /// With counts, a pool's resident warps are drawn towards its function's as if by this many
     /// samples, which is a prior with a standard deviation of 25%. Judgement.
-    pub const PRIOR_SAMPLES: f64 = 16.0;
+    pub(crate) const PRIOR_SAMPLES: f64 = 16.0;
     /// Kernels either keep the warps of their geometry, to about this much, or differ from that by
     /// about that much. The two are taken to be equally common. Judgement, made on the fitting kernels.
-    pub const EVEN_SPREAD: f64 = 0.02;
-    pub const UNEVEN_SPREAD: f64 = 0.3;
+    pub(crate) const EVEN_SPREAD: f64 = 0.02;
+    pub(crate) const UNEVEN_SPREAD: f64 = 0.3;
 }
 
 pub mod diff {
     /// How many runs' worth of weight the variance that is expected from other rows has. Judgement.
-    pub const PRIOR_RUNS: usize = 3;
+    pub(crate) const PRIOR_RUNS: usize = 3;
     /// How much rows differ in their response to a slow machine, as a relative variance. It keeps
     /// one very hot row from outweighing all others. Judgement.
-    pub const ROW_VARIANCE: f64 = 0.03 * 0.03;
+    pub(crate) const ROW_VARIANCE: f64 = 0.03 * 0.03;
     /// What a total and a row must change by, since runs made one after another resemble each other
     /// more than they resemble runs made later. Judgements.
-    pub const TOTAL_MARGIN: f64 = 0.02;
-    pub const ROW_MARGIN: f64 = 0.05;
+    pub(crate) const TOTAL_MARGIN: f64 = 0.02;
+    pub(crate) const ROW_MARGIN: f64 = 0.05;
     /// When the median row moved by even more times its variance, most of the code has really
     /// changed. Judgement, made on a rewritten kernel.
-    pub const MAX_INFLATION: f64 = 9.0;
+    pub(crate) const MAX_INFLATION: f64 = 9.0;
 }

@@ -33,7 +33,10 @@ impl<'p> Analysis<'p> {
     }
 
     /// One analysis for each job, each made when it is asked for.
-    pub fn by_job(profile: &'p Profile, selection: &Selection) -> impl Iterator<Item = Self> {
+    pub(crate) fn by_job(
+        profile: &'p Profile,
+        selection: &Selection,
+    ) -> impl Iterator<Item = Self> {
         let jobs = selection.jobs(profile).into_iter();
         jobs.map(move |job| Analysis::of_jobs(profile, selection, vec![job]))
     }
@@ -54,17 +57,21 @@ impl<'p> Analysis<'p> {
     }
 
     /// The rows of the functions that `keep` accepts, the most time first.
-    pub fn rows_where(&self, by: By, keep: impl Fn(&Function) -> bool + Sync) -> Vec<Row<'p>> {
+    pub(crate) fn rows_where(
+        &self,
+        by: By,
+        keep: impl Fn(&Function) -> bool + Sync,
+    ) -> Vec<Row<'p>> {
         self.top_rows(by, keep, None, usize::MAX).0
     }
 
     /// The rows of the functions whose names match, also where they were inlined into others.
-    pub fn rows_matching(&self, by: By, filter: Option<&Regex>) -> Vec<Row<'p>> {
+    pub(crate) fn rows_matching(&self, by: By, filter: Option<&Regex>) -> Vec<Row<'p>> {
         self.top_rows(by, |_| true, filter, usize::MAX).0
     }
 
     /// The first `top` of the rows that meet both conditions, and how many there are in all.
-    pub fn top_rows(
+    pub(crate) fn top_rows(
         &self,
         by: By,
         keep: impl Fn(&Function) -> bool + Sync,
@@ -111,7 +118,7 @@ impl<'p> Analysis<'p> {
 
     /// Visits a few of these function rows at a time, with the rows inside each, which are not
     /// sorted. The next batch is made meanwhile.
-    pub fn in_batches<E>(
+    pub(crate) fn in_batches<E>(
         &self,
         functions: &[Row<'p>],
         by: By,
@@ -138,7 +145,7 @@ impl<'p> Analysis<'p> {
     }
 
     /// The rows inside a function's row, the most time first.
-    pub fn rows_in(&self, function: &Row<'p>, by: By) -> Vec<Row<'p>> {
+    pub(crate) fn rows_in(&self, function: &Row<'p>, by: By) -> Vec<Row<'p>> {
         sorted(self.unsorted_rows(function.id, by, function.part().as_ref()))
     }
 
@@ -160,7 +167,7 @@ impl<'p> Analysis<'p> {
     }
 
     /// How many loops each of a function's instructions is in, whether or not they ran.
-    pub fn loop_depths(&self, function: &Function) -> Vec<u32> {
+    pub(crate) fn loop_depths(&self, function: &Function) -> Vec<u32> {
         let mut depths = vec![0; function.instructions.len()];
         for found in loops::find(&FlowGraph::new(&function.instructions)) {
             for block in found.body {
@@ -171,17 +178,17 @@ impl<'p> Analysis<'p> {
     }
 
     /// One of the whole program's times. `functions` are all the function rows.
-    pub fn total(&self, measure: Measure, functions: &[Row]) -> Option<Estimate> {
+    pub(crate) fn total(&self, measure: Measure, functions: &[Row]) -> Option<Estimate> {
         let series = measure.series(&self.jobs, functions);
         (series.runs() > 0).then(|| series.estimate())
     }
 
     /// The runs that the figures are from.
-    pub fn runs(&self) -> impl Iterator<Item = &'p Run> {
+    pub(crate) fn runs(&self) -> impl Iterator<Item = &'p Run> {
         self.jobs.iter().flat_map(|job| job.runs.iter().copied())
     }
 
-    pub fn model(&self, device: Device) -> &dyn CostModel {
+    pub(crate) fn model(&self, device: Device) -> &dyn CostModel {
         match device {
             Device::Cpu => &self.cpu,
             Device::Gpu => &self.gpu,
@@ -196,7 +203,7 @@ impl<'p> Analysis<'p> {
     }
 
     /// Every warning about these figures, each once.
-    pub fn all_warnings(&self) -> Vec<Warning> {
+    pub(crate) fn all_warnings(&self) -> Vec<Warning> {
         let of_runs = self.runs().map(|run| &run.warnings[..]);
         let mut warnings = coverage::warnings(&self.jobs, &self.selection);
         warnings.extend(warning::once_for_all_runs(of_runs));
@@ -210,7 +217,7 @@ impl<'p> Analysis<'p> {
 }
 
 /// The most time first.
-pub fn sorted<'p, R: Borrow<Row<'p>>>(mut rows: Vec<R>) -> Vec<R> {
+pub(crate) fn sorted<'p, R: Borrow<Row<'p>>>(mut rows: Vec<R>) -> Vec<R> {
     // The bits of floats that are not negative sort as the floats do.
     rows.sort_by_cached_key(|row| {
         let row: &Row = row.borrow();

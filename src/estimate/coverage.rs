@@ -139,7 +139,7 @@ fn missing(jobs: &[Job], pass: Pass) -> Option<RunsWarning> {
 }
 
 /// The first few of some names, and how many more there are.
-pub fn first_few(names: impl ExactSizeIterator<Item = String>, shown: usize) -> String {
+pub(crate) fn first_few(names: impl ExactSizeIterator<Item = String>, shown: usize) -> String {
     let more = names.len().saturating_sub(shown);
     let list = Vec::from_iter(names.take(shown)).join(", ");
     match more {

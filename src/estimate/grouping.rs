@@ -14,19 +14,19 @@ use crate::units::Address;
 
 const ROWS_PER_TASK: usize = 200;
 
-pub struct Grouping<'a, 'p> {
+pub(crate) struct Grouping<'a, 'p> {
     pub model: &'a dyn CostModel,
     pub id: FunctionId,
     pub function: &'p Function,
 }
 
 impl<'p> Grouping<'_, 'p> {
-    pub fn rows(&self, by: By) -> Vec<Row<'p>> {
+    pub(crate) fn rows(&self, by: By) -> Vec<Row<'p>> {
         self.rows_within(by, None)
     }
 
     /// With `part`, the rows of that inlined code alone.
-    pub fn rows_within(&self, by: By, part: Option<&Inlined<'p>>) -> Vec<Row<'p>> {
+    pub(crate) fn rows_within(&self, by: By, part: Option<&Inlined<'p>>) -> Vec<Row<'p>> {
         let ran = self.model.addresses(self.id);
         let is_inside = |address| part.is_none_or(|it| it.frame_at(address).is_some());
         let inside = || ran.iter().copied().filter(|&it| is_inside(it));

@@ -12,7 +12,7 @@ pub struct Inlined<'p> {
 
 impl<'p> Inlined<'p> {
     /// `None` if no inlined function's name is chosen.
-    pub fn find(function: &'p Function, is_chosen: impl Fn(&str) -> bool) -> Option<Self> {
+    pub(crate) fn find(function: &'p Function, is_chosen: impl Fn(&str) -> bool) -> Option<Self> {
         let mut roots = Vec::<Option<&SourceFrame>>::with_capacity(function.frames.len());
         for frame in &function.frames {
             // A kernel also holds the device functions that it calls.
@@ -28,11 +28,11 @@ impl<'p> Inlined<'p> {
     }
 
     /// The instruction's position in the chosen function, if it comes from one.
-    pub fn frame(&self, instruction: &Instruction) -> Option<&'p SourceFrame> {
+    pub(crate) fn frame(&self, instruction: &Instruction) -> Option<&'p SourceFrame> {
         *self.roots.get(instruction.frame? as usize)?
     }
 
-    pub fn frame_at(&self, address: Address) -> Option<&'p SourceFrame> {
+    pub(crate) fn frame_at(&self, address: Address) -> Option<&'p SourceFrame> {
         self.frame(self.function.instruction(address)?)
     }
 }

@@ -8,7 +8,7 @@ use std::ops::{Add, Mul};
 use serde::Serialize;
 
 /// The normal quantile of a two-sided 95% interval.
-pub const Z95: f64 = 1.959_964;
+pub(crate) const Z95: f64 = 1.959_964;
 
 /// A quantity that cannot be negative, with its 95% interval.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -86,16 +86,16 @@ impl HalfWidth {
     }
 
     /// The same proportions with another total.
-    pub fn scaled_to(self, total: f64) -> Self {
+    pub(crate) fn scaled_to(self, total: f64) -> Self {
         self * (total / self.total().max(f64::MIN_POSITIVE))
     }
 
     /// Puts what is missing to `total` down to one source.
-    pub fn at_least(self, total: f64, source: fn(f64) -> HalfWidth) -> Self {
+    pub(crate) fn at_least(self, total: f64, source: fn(f64) -> HalfWidth) -> Self {
         self + source((total * total - self.total().powi(2)).max(0.0).sqrt())
     }
 
-    pub fn plus(self, other: Self, errors: Errors) -> Self {
+    pub(crate) fn plus(self, other: Self, errors: Errors) -> Self {
         let parts = self.zip(other, |a, b| errors.add(a, b));
         match errors {
             Errors::Independent => parts,
@@ -136,13 +136,13 @@ impl Estimate {
         Estimate::around(value, HalfWidth::default())
     }
 
-    pub fn around(value: f64, error: HalfWidth) -> Self {
+    pub(crate) fn around(value: f64, error: HalfWidth) -> Self {
         Estimate::new(value, value - error.total(), value + error.total(), error)
     }
 
     /// The mean of a Poisson variable of which `count` was seen, by Byar's approximation
     /// (Breslow and Day, *Statistical Methods in Cancer Research* II, section 2.3).
-    pub fn poisson(count: f64) -> Self {
+    pub(crate) fn poisson(count: f64) -> Self {
         let bound = |n: f64, z: f64| n * (1.0 - 1.0 / (9.0 * n) + z / (3.0 * n.sqrt())).powi(3);
         let low = if count > 0.0 { bound(count, -Z95) } else { 0.0 };
         let high = bound(count + 1.0, Z95);
@@ -155,11 +155,11 @@ impl Estimate {
     }
 
     /// Divides by an exact number, unless that is unknown or zero.
-    pub fn per(self, divisor: Option<f64>) -> Option<Self> {
+    pub(crate) fn per(self, divisor: Option<f64>) -> Option<Self> {
         divisor.filter(|&n| n > 0.0).map(|n| self.scaled(1.0 / n))
     }
 
-    pub fn plus(self, other: Self, errors: Errors) -> Self {
+    pub(crate) fn plus(self, other: Self, errors: Errors) -> Self {
         let value = self.value + other.value;
         let low = value - errors.add(self.below(), other.below());
         let high = value + errors.add(self.above(), other.above());
@@ -167,18 +167,18 @@ impl Estimate {
     }
 
     /// `None` of no terms.
-    pub fn sum(terms: impl IntoIterator<Item = Self>, errors: Errors) -> Option<Self> {
+    pub(crate) fn sum(terms: impl IntoIterator<Item = Self>, errors: Errors) -> Option<Self> {
         terms.into_iter().reduce(|sum, it| sum.plus(it, errors))
     }
 
     /// What is left of an exact whole.
-    pub fn rest_of(self, whole: f64) -> Self {
+    pub(crate) fn rest_of(self, whole: f64) -> Self {
         let [value, low, high] = [self.value, self.high, self.low].map(|it| (whole - it).max(0.0));
         Estimate::new(value, low, high, self.parts)
     }
 
     /// Adds an independent error that may have been added to the value, or taken from it.
-    pub fn with_offset(self, below: HalfWidth, above: HalfWidth) -> Self {
+    pub(crate) fn with_offset(self, below: HalfWidth, above: HalfWidth) -> Self {
         let low = self.value - Errors::Independent.add(self.below(), below.total());
         let high = self.value + Errors::Independent.add(self.above(), above.total());
         let parts = self.parts + below.zip(above, f64::midpoint);
@@ -186,12 +186,12 @@ impl Estimate {
     }
 
     /// An offset that the model allows for.
-    pub fn allowing(self, below: f64, above: f64) -> Self {
+    pub(crate) fn allowing(self, below: f64, above: f64) -> Self {
         self.with_offset(allowance(below), allowance(above))
     }
 
     /// Adds an independent error that multiplies the value, given on a logarithmic scale.
-    pub fn with_factor(self, error: HalfWidth) -> Self {
+    pub(crate) fn with_factor(self, error: HalfWidth) -> Self {
         /// Beyond a factor of a hundred, nothing is known anyway.
         const MOST: f64 = 4.6;
         let (value, total) = (self.value, error.total().min(MOST));
@@ -206,36 +206,36 @@ impl Estimate {
     }
 
     /// Moves the ends outwards by amounts that the model cannot place, and that may belong to it.
-    pub fn extended(self, below: f64, above: f64) -> Self {
+    pub(crate) fn extended(self, below: f64, above: f64) -> Self {
         let parts = self.parts + allowance(below.midpoint(above));
         Estimate::new(self.value, self.low - below, self.high + above, parts)
     }
 
     /// For a part of a known whole, of which only the share `free` is left to chance.
-    pub fn within_whole(self, free: f64) -> Self {
+    pub(crate) fn within_whole(self, free: f64) -> Self {
         let (value, shrink) = (self.value, free.sqrt());
         let (low, high) = (value - self.below() * shrink, value + self.above() * shrink);
         Estimate::new(value, low, high, self.parts * shrink)
     }
 
     /// Reaches at least as far on both sides as a spread that was seen.
-    pub fn at_least(self, spread: f64) -> Self {
+    pub(crate) fn at_least(self, spread: f64) -> Self {
         let (low, high) = (self.value - spread, self.value + spread);
         let parts = self.parts.at_least(spread, between_runs);
         Estimate::new(self.value, self.low.min(low), self.high.max(high), parts)
     }
 
     /// Cuts the upper end at what is possible.
-    pub fn at_most(self, most: f64) -> Self {
+    pub(crate) fn at_most(self, most: f64) -> Self {
         let high = self.high.min(most).max(self.value);
         Estimate::new(self.value, self.low, high, self.parts)
     }
 
-    pub fn below(self) -> f64 {
+    pub(crate) fn below(self) -> f64 {
         self.value - self.low
     }
 
-    pub fn above(self) -> f64 {
+    pub(crate) fn above(self) -> f64 {
         self.high - self.value
     }
 

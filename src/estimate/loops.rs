@@ -31,7 +31,7 @@ pub struct Loop {
 }
 
 impl Loop {
-    pub fn contains(&self, index: usize) -> bool {
+    pub(crate) fn contains(&self, index: usize) -> bool {
         let after = self.body.partition_point(|block| block.end <= index);
         self.body
             .get(after)

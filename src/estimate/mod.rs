@@ -2,17 +2,17 @@
 
 mod allowances;
 mod analysis;
-pub mod coverage;
+pub(crate) mod coverage;
 pub mod cpu;
 pub mod diagnosis;
 pub mod diff;
 pub mod gpu;
 mod grouping;
 mod inlined;
-pub mod interval;
+pub(crate) mod interval;
 mod loops;
 mod model;
-pub mod ranks;
+pub(crate) mod ranks;
 mod row;
 mod selection;
 pub mod selftest;
@@ -21,9 +21,12 @@ mod stride;
 mod subroutines;
 mod widening;
 
-pub use analysis::{Analysis, sorted};
-pub use inlined::Inlined;
+pub use analysis::Analysis;
+pub(crate) use analysis::sorted;
+pub(crate) use inlined::Inlined;
 pub use interval::Estimate;
 pub use model::{CostModel, Group};
-pub use row::{By, Costs, LoopShape, Row};
-pub use selection::{Job, Selection};
+pub(crate) use row::LoopShape;
+pub use row::{By, Costs, Row};
+pub(crate) use selection::Job;
+pub use selection::Selection;

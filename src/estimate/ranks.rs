@@ -11,7 +11,7 @@ use crate::profile::{Pass, Run};
 
 /// One rank's times, as means over its timing runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct RankTime {
+pub(crate) struct RankTime {
     pub rank: u32,
     pub host: String,
     pub wall_ns: Option<f64>,
@@ -23,7 +23,7 @@ pub struct RankTime {
 
 /// How far the busiest rank is above the mean. The others wait for about that long.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Imbalance {
+pub(crate) struct Imbalance {
     pub least: f64,
     pub mean: f64,
     pub most: f64,
@@ -31,7 +31,7 @@ pub struct Imbalance {
 }
 
 /// Sorted by rank. Several commands on one rank add up.
-pub fn times(jobs: &[Job]) -> Vec<RankTime> {
+pub(crate) fn times(jobs: &[Job]) -> Vec<RankTime> {
     let mut ranks = BTreeMap::<u32, RankTime>::new();
     for job in jobs {
         let Some(rank) = job.rank() else { continue };
@@ -58,7 +58,7 @@ pub fn times(jobs: &[Job]) -> Vec<RankTime> {
 
 impl Imbalance {
     /// Of a figure for each rank. It takes two ranks, and some work.
-    pub fn of(figures: impl IntoIterator<Item = (u32, f64)>) -> Option<Self> {
+    pub(crate) fn of(figures: impl IntoIterator<Item = (u32, f64)>) -> Option<Self> {
         let (ranks, values): (Vec<_>, Vec<_>) = figures.into_iter().unzip();
         let most = values.iter().copied().reduce(f64::max)?;
         let imbalance = Imbalance {
@@ -71,7 +71,7 @@ impl Imbalance {
     }
 
     /// The busiest rank's excess, as a fraction of the mean.
-    pub fn excess(&self) -> f64 {
+    pub(crate) fn excess(&self) -> f64 {
         self.most / self.mean - 1.0
     }
 }

@@ -83,7 +83,7 @@ pub struct Costs {
 
 impl Costs {
     /// The time that its share is taken from: on the GPU its duration, if that is known.
-    pub fn spent_ns(&self) -> Option<Estimate> {
+    pub(crate) fn spent_ns(&self) -> Option<Estimate> {
         self.gpu.duration_ns.or(self.time_ns)
     }
 }
@@ -96,17 +96,17 @@ impl<'p> Row<'p> {
     }
 
     /// The code of an inlined function's row.
-    pub fn part(&self) -> Option<Inlined<'p>> {
+    pub(crate) fn part(&self) -> Option<Inlined<'p>> {
         let name = self.inlined?;
         Inlined::find(self.function, |it| it == name)
     }
 
     /// The name of the function that the row is of, which may have been inlined.
-    pub fn name(&self) -> Option<&str> {
+    pub(crate) fn name(&self) -> Option<&str> {
         self.inlined.or(self.function.name.as_deref())
     }
 
-    pub fn file(&self) -> Option<&str> {
+    pub(crate) fn file(&self) -> Option<&str> {
         self.frame?.file.as_deref()
     }
 
@@ -115,12 +115,12 @@ impl<'p> Row<'p> {
     }
 
     /// The address of an instruction's row, unless its code is known by name only.
-    pub fn address(&self) -> Option<Address> {
+    pub(crate) fn address(&self) -> Option<Address> {
         let has_addresses = self.by == By::Instruction && self.function.kind == CodeKind::Compiled;
         self.addresses.first().copied().filter(|_| has_addresses)
     }
 
-    pub fn address_or_header(&self) -> Option<Address> {
+    pub(crate) fn address_or_header(&self) -> Option<Address> {
         self.shape.map(|shape| shape.header).or(self.address())
     }
 
@@ -135,7 +135,7 @@ impl<'p> Row<'p> {
     }
 
     /// What rows are sorted by. An autotuner's choice goes ahead of what it beat.
-    pub fn rank_ns(&self) -> f64 {
+    pub(crate) fn rank_ns(&self) -> f64 {
         gpu::rank_ns(self.spent_ns(), self.costs.gpu.variant.as_deref())
     }
 

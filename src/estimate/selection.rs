@@ -23,7 +23,7 @@ pub struct Job<'p> {
 }
 
 impl Selection {
-    pub fn jobs<'p>(&self, profile: &'p Profile) -> Vec<Job<'p>> {
+    pub(crate) fn jobs<'p>(&self, profile: &'p Profile) -> Vec<Job<'p>> {
         let mut jobs = BTreeMap::<_, Vec<&Run>>::new();
         for run in profile.runs.values() {
             let rank = run.start.rank.map(|rank| rank.index);
@@ -52,17 +52,17 @@ impl<'p> Job<'p> {
         Job { runs, set_aside }
     }
 
-    pub fn rank(&self) -> Option<Rank> {
+    pub(crate) fn rank(&self) -> Option<Rank> {
         self.runs.first()?.start.rank
     }
 
-    pub fn of_pass(&self, pass: Pass) -> impl Iterator<Item = &'p Run> {
+    pub(crate) fn of_pass(&self, pass: Pass) -> impl Iterator<Item = &'p Run> {
         let runs = self.runs.iter().copied();
         runs.filter(move |run| run.start.pass == pass)
     }
 
     /// How many runs of a pass it has.
-    pub fn count(&self, pass: Pass) -> usize {
+    pub(crate) fn count(&self, pass: Pass) -> usize {
         self.of_pass(pass).count()
     }
 }

@@ -51,7 +51,7 @@ pub struct Tested {
 
 impl Tested {
     /// `program` is the file name of the executable that ran the loops.
-    pub fn new(device: Device, analysis: &Analysis, program: &str, truth: Truth) -> Self {
+    pub(crate) fn new(device: Device, analysis: &Analysis, program: &str, truth: Truth) -> Self {
         let mut warnings = analysis.warnings();
         // cyclemap is built without debugging information, which is not the user's to mend.
         warnings.retain(|warning| warning.code != "no-line-info");
@@ -65,7 +65,7 @@ impl Tested {
         }
     }
 
-    pub fn skipped(device: Device, reason: String) -> Self {
+    pub(crate) fn skipped(device: Device, reason: String) -> Self {
         Tested {
             device,
             hardware: None,
@@ -76,7 +76,7 @@ impl Tested {
     }
 }
 
-pub fn passed(devices: &[Tested]) -> bool {
+pub(crate) fn passed(devices: &[Tested]) -> bool {
     let mut cases = devices.iter().flat_map(|tested| &tested.cases).peekable();
     cases.peek().is_some() && cases.all(|case| case.verdict.passes())
 }

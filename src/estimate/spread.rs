@@ -13,27 +13,27 @@ use std::sync::OnceLock;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Spread {
+pub(crate) struct Spread {
     pub variance: f64,
     pub freedom: usize,
 }
 
 impl Spread {
     /// It takes two values.
-    pub fn of(values: &[f64]) -> Option<Self> {
+    pub(crate) fn of(values: &[f64]) -> Option<Self> {
         Some(Spread::new(variance(values)?, values.len() - 1))
     }
 
-    pub fn new(variance: f64, freedom: usize) -> Self {
+    pub(crate) fn new(variance: f64, freedom: usize) -> Self {
         Spread { variance, freedom }
     }
 
     /// What a known variance, such as that of sampling, leaves. It can be negative by chance.
-    pub fn beyond(self, known: f64) -> Self {
+    pub(crate) fn beyond(self, known: f64) -> Self {
         Spread::new(self.variance - known, self.freedom)
     }
 
-    pub fn moderated(self, expected: Spread) -> Self {
+    pub(crate) fn moderated(self, expected: Spread) -> Self {
         let freedom = self.freedom + expected.freedom;
         let squares = |it: Spread| it.variance * it.freedom as f64;
         Spread::new(
@@ -42,18 +42,18 @@ impl Spread {
         )
     }
 
-    pub fn at_least(self, variance: f64) -> Self {
+    pub(crate) fn at_least(self, variance: f64) -> Self {
         Spread::new(self.variance.max(variance), self.freedom)
     }
 
     /// Of the mean of so many independent repeats.
-    pub fn half_width(self, repeats: f64) -> f64 {
+    pub(crate) fn half_width(self, repeats: f64) -> f64 {
         student95(self.freedom) * (self.variance.max(0.0) / repeats).sqrt()
     }
 }
 
 /// Student's quantile for a two-sided 95% interval. Each is slow to compute, and so is kept.
-pub fn student95(freedom: usize) -> f64 {
+pub(crate) fn student95(freedom: usize) -> f64 {
     /// From here on it is within 0.2% of the normal quantile.
     const MOST: usize = 1000;
     static KNOWN: [OnceLock<f64>; MOST + 1] = [const { OnceLock::new() }; MOST + 1];
@@ -68,12 +68,12 @@ pub fn add_to(sums: &mut [f64], values: impl IntoIterator<Item = f64>) {
     sums.iter_mut().zip(values).for_each(|(sum, it)| *sum += it);
 }
 
-pub fn mean(values: &[f64]) -> f64 {
+pub(crate) fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len().max(1) as f64
 }
 
 /// The sample variance, which takes two values.
-pub fn variance(values: &[f64]) -> Option<f64> {
+pub(crate) fn variance(values: &[f64]) -> Option<f64> {
     let centre = mean(values);
     let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
     (values.len() > 1).then(|| squares / (values.len() - 1) as f64)

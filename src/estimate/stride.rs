@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stride {
+pub(crate) enum Stride {
     /// One iteration of the source: it moves through an array by one element, or counts by one.
     One,
     /// Further, or not known.

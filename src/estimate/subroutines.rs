@@ -10,7 +10,7 @@ use crate::profile::{Flow, Function};
 use crate::units::Address;
 
 /// The calls of one kernel that ran.
-pub struct Subroutines<'a> {
+pub(crate) struct Subroutines<'a> {
     ran: &'a [Address],
     /// Each routine reaches from its start to the next one's.
     starts: BTreeSet<Address>,
@@ -20,7 +20,7 @@ pub struct Subroutines<'a> {
 
 impl<'a> Subroutines<'a> {
     /// `ran` is sorted.
-    pub fn of(function: &Function, ran: &'a [Address]) -> Self {
+    pub(crate) fn of(function: &Function, ran: &'a [Address]) -> Self {
         let calls = function.instructions.iter().filter_map(|it| match it.flow {
             Flow::Call(target) => Some((it.address, target)),
             _ => None,
@@ -32,7 +32,7 @@ impl<'a> Subroutines<'a> {
     }
 
     /// Adds the routines that only `body` calls. Returns whether it calls others as well.
-    pub fn complete(&self, body: &mut Vec<Address>) -> bool {
+    pub(crate) fn complete(&self, body: &mut Vec<Address>) -> bool {
         let mut own = BTreeSet::new();
         loop {
             let is_inside = |place: Address| body.binary_search(&place).is_ok();

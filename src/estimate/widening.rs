@@ -13,19 +13,19 @@ use crate::profile::sass::Op;
 use crate::profile::x86::X86;
 use crate::profile::{Device, Function, Instruction};
 
-pub struct Widening<'p> {
+pub(crate) struct Widening<'p> {
     function: &'p Function,
     /// Each with its stride. Most functions need neither.
     loops: OnceCell<(Vec<Loop>, Vec<OnceCell<Stride>>)>,
 }
 
 impl<'p> Widening<'p> {
-    pub fn of(function: &'p Function) -> Self {
+    pub(crate) fn of(function: &'p Function) -> Self {
         let loops = OnceCell::new();
         Widening { function, loops }
     }
 
-    pub fn loops(&self) -> &[Loop] {
+    pub(crate) fn loops(&self) -> &[Loop] {
         &self.found().0
     }
 
@@ -38,7 +38,7 @@ impl<'p> Widening<'p> {
     }
 
     /// For a loop with vectors in it. Those of an inner loop say nothing of the outer one.
-    pub fn of_loop(&self, shape: &Loop) -> bool {
+    pub(crate) fn of_loop(&self, shape: &Loop) -> bool {
         let is_inner = |it: &Loop| it.depth > shape.depth && shape.contains(it.header);
         let body = Vec::from_iter(shape.body.iter().cloned().flatten());
         !self.loops().iter().any(is_inner)
@@ -47,7 +47,7 @@ impl<'p> Widening<'p> {
     }
 
     /// `hottest` are those of a line's instructions that ran most often, and `all` are all of them.
-    pub fn of_line(&self, hottest: &[usize], all: &[usize], has_vectors: bool) -> bool {
+    pub(crate) fn of_line(&self, hottest: &[usize], all: &[usize], has_vectors: bool) -> bool {
         let copies = self.copies(hottest).unwrap_or(1);
         let Some(&example) = hottest.last().filter(|_| has_vectors || copies > 1) else {
             return false;

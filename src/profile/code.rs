@@ -24,12 +24,12 @@ pub struct FunctionId(pub u64);
 
 impl FunctionId {
     /// `module_key` is a [`Module::key`], and `within` tells the module's functions apart.
-    pub fn new(module_key: &str, within: &[u8]) -> Self {
+    pub(crate) fn new(module_key: &str, within: &[u8]) -> Self {
         use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
         FunctionId(xxh3_64_with_seed(within, xxh3_64(module_key.as_bytes())))
     }
 
-    pub fn at(self, address: Address) -> Site {
+    pub(crate) fn at(self, address: Address) -> Site {
         let function = self;
         Site { function, address }
     }
@@ -155,14 +155,14 @@ pub struct Checksum(NonZeroU64);
 
 impl Checksum {
     /// Assemblers write zeros for a sum that they do not know.
-    pub fn of_md5(md5: [u8; 16]) -> Option<Self> {
+    pub(crate) fn of_md5(md5: [u8; 16]) -> Option<Self> {
         NonZeroU64::new(u128::from_le_bytes(md5) as u64).map(Checksum)
     }
 }
 
 impl Instruction {
     /// Whether it is a GPU's instruction of this class.
-    pub fn is(&self, op: Op) -> bool {
+    pub(crate) fn is(&self, op: Op) -> bool {
         matches!(self.detail, Detail::Sass(sass) if sass.op == op)
     }
 
@@ -173,7 +173,7 @@ impl Instruction {
 
 impl Function {
     /// A function without a name or code.
-    pub fn new(device: Device, kind: CodeKind, module: Module) -> Self {
+    pub(crate) fn new(device: Device, kind: CodeKind, module: Module) -> Self {
         Function {
             device,
             kind,
@@ -201,7 +201,7 @@ impl Function {
 
     /// The few instructions that every job must look at, with their indices: those that lead to the
     /// entry, spin, have to do with the clock, or compute on vectors. The code is searched once.
-    pub fn landmarks(&self) -> impl Iterator<Item = (usize, &Instruction)> + Clone {
+    pub(crate) fn landmarks(&self) -> impl Iterator<Item = (usize, &Instruction)> + Clone {
         let is_landmark = |&index: &u32| {
             let instruction = &self.instructions[index as usize];
             let X86 {
@@ -230,7 +230,7 @@ impl Function {
     }
 
     /// An instruction's first word after any predicate.
-    pub fn mnemonic(&self, instruction: &Instruction) -> Option<&str> {
+    pub(crate) fn mnemonic(&self, instruction: &Instruction) -> Option<&str> {
         let mut words = self.text(instruction)?.split_whitespace();
         words.find(|word| !word.starts_with('@'))
     }
@@ -257,7 +257,7 @@ impl Function {
 
     /// Whether the linker wrote it, so that no flag would give it lines. The stub of an `IFUNC`
     /// may have no name, and is known by its jump through the GOT.
-    pub fn is_stub(&self) -> bool {
+    pub(crate) fn is_stub(&self) -> bool {
         let mut first = self.instructions.iter().take(3);
         match &self.symbol {
             Some(symbol) => symbol.ends_with("@plt"),

@@ -25,7 +25,7 @@ struct Columns {
     positions: Vec<(usize, Option<u32>, u16)>,
 }
 
-pub fn serialize<S: Serializer>(code: &[Instruction], out: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn serialize<S: Serializer>(code: &[Instruction], out: S) -> Result<S::Ok, S::Error> {
     let (mut columns, mut details) = (Columns::default(), IndexSet::<_, FxBuildHasher>::default());
     let (mut end, mut position) = (Address(0), (None, 0));
     for (index, it) in code.iter().enumerate() {

@@ -33,7 +33,7 @@ impl FunctionCounts {
         (range.start <= instruction).then_some(range.executions)
     }
 
-    pub fn times_taken(&self, branch: Address) -> Option<u64> {
+    pub(crate) fn times_taken(&self, branch: Address) -> Option<u64> {
         let index = self.taken.binary_search_by_key(&branch, |it| it.0).ok()?;
         Some(self.taken[index].1)
     }

@@ -15,7 +15,7 @@ use zstd::bulk::{Compressor, Decompressor};
 use super::{FunctionId, Profile, Run, v1};
 
 /// The newest format that this build reads, and the one it writes.
-pub const VERSION: i32 = 2;
+pub(crate) const VERSION: i32 = 2;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"CYMP");
 const TABLES: [&str; 5] = ["meta", "runs", "functions", "sources", "warnings"];
 /// A file may expand to this many times its size, plus the allowance. Real ones reach about 5.
@@ -30,7 +30,7 @@ const BATCH_BYTES: usize = 8 << 20;
 pub struct Newer(anyhow::Error);
 
 /// The format's version, if the first bytes of a file are a profile's.
-pub fn version_in(header: &[u8]) -> Option<i32> {
+pub(crate) fn version_in(header: &[u8]) -> Option<i32> {
     let field = |offset| Some(i32::from_be_bytes(*header.get(offset..)?.first_chunk()?));
     let is_ours = header.starts_with(b"SQLite format 3\0") && field(68) == Some(APPLICATION_ID);
     field(60).filter(|_| is_ours)

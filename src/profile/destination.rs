@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Profile, store};
 
-pub struct Destination {
+pub(crate) struct Destination {
     path: PathBuf,
     /// An abstract socket's name is a lock that needs no file, and goes with its process.
     _claim: Option<UnixDatagram>,
@@ -29,17 +29,17 @@ type Version = (u64, i64, i64);
 
 impl Destination {
     /// Fails now if saving would. If another command has `wanted`, a name like it is taken.
-    pub fn claim(wanted: &Path) -> Result<Self> {
+    pub(crate) fn claim(wanted: &Path) -> Result<Self> {
         store::check_writable(wanted)?;
         Ok(Self::take(wanted.to_owned()).unwrap_or_else(|| Self::beside(wanted)))
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
     /// The first call keeps the previous profile as `.old`.
-    pub fn save(&mut self, profile: &Profile) -> Result<()> {
+    pub(crate) fn save(&mut self, profile: &Profile) -> Result<()> {
         let now = version(&self.path);
         if now.is_some() && now != self.seen {
             *self = Self::beside(&self.path);

@@ -20,7 +20,7 @@ pub struct Disassembly {
 }
 
 impl Disassembly {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.packed.is_empty() && self.lines.get().is_none_or(|(text, _)| text.is_empty())
     }
 

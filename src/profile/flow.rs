@@ -23,14 +23,14 @@ use crate::units::Address;
 const MOST_RETURN_EDGES: usize = 8;
 
 /// Positions are indices into `code`.
-pub struct FlowGraph<'c> {
+pub(crate) struct FlowGraph<'c> {
     pub code: Cow<'c, [Instruction]>,
     /// The last node is all that lies outside. An edge's weight is [`Edge::taken`].
     graph: DiGraph<(), bool>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Edge {
+pub(crate) struct Edge {
     /// Its position in [`FlowGraph::edges`].
     pub id: usize,
     pub from: usize,
@@ -42,7 +42,7 @@ pub struct Edge {
 
 impl<'c> FlowGraph<'c> {
     /// `code` is sorted by address.
-    pub fn new(code: impl Into<Cow<'c, [Instruction]>>) -> Self {
+    pub(crate) fn new(code: impl Into<Cow<'c, [Instruction]>>) -> Self {
         let code = code.into();
         let (length, mut calls) = (code.len(), Vec::from_iter(calls(&code)));
         calls.sort_unstable();
@@ -91,7 +91,7 @@ impl<'c> FlowGraph<'c> {
         }
     }
 
-    pub fn edge(&self, id: usize) -> Edge {
+    pub(crate) fn edge(&self, id: usize) -> Edge {
         let edge = &self.graph.raw_edges()[id];
         Edge {
             id,
@@ -101,26 +101,30 @@ impl<'c> FlowGraph<'c> {
         }
     }
 
-    pub fn edges(&self) -> impl ExactSizeIterator<Item = Edge> {
+    pub(crate) fn edges(&self) -> impl ExactSizeIterator<Item = Edge> {
         (0..self.graph.edge_count()).map(|id| self.edge(id))
     }
 
     /// In the order of the code, with an instruction's jumps before its falling through.
-    pub fn edges_at(&self, index: usize, side: Direction) -> impl Iterator<Item = Edge> + Clone {
+    pub(crate) fn edges_at(
+        &self,
+        index: usize,
+        side: Direction,
+    ) -> impl Iterator<Item = Edge> + Clone {
         let edges = self.graph.edges_directed(node_index(index), side);
         edges.map(|edge| self.edge(edge.id().index()))
     }
 
-    pub fn incoming(&self, index: usize) -> impl Iterator<Item = Edge> + Clone {
+    pub(crate) fn incoming(&self, index: usize) -> impl Iterator<Item = Edge> + Clone {
         self.edges_at(index, Incoming)
     }
 
-    pub fn outgoing(&self, index: usize) -> impl Iterator<Item = Edge> + Clone {
+    pub(crate) fn outgoing(&self, index: usize) -> impl Iterator<Item = Edge> + Clone {
         self.edges_at(index, Outgoing)
     }
 
     /// What can run next in the same routine, with calls stepped over.
-    pub fn steps(&self, from: usize) -> impl Iterator<Item = usize> {
+    pub(crate) fn steps(&self, from: usize) -> impl Iterator<Item = usize> {
         let calls = matches!(self.code[from].flow, Flow::Call(_));
         let returns = self.op(from) == Op::Return;
         let edges = self.outgoing(from);
@@ -130,14 +134,14 @@ impl<'c> FlowGraph<'c> {
     }
 
     /// Where callers arrive: the first instruction, and the subroutines that the code holds.
-    pub fn entries(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = usize> {
         let first = (!self.code.is_empty()).then_some(0);
         let called = calls(&self.code).filter_map(|call| self.index_of(call.0));
         first.into_iter().chain(called)
     }
 
     /// The basic blocks: stretches of instructions that run equally often.
-    pub fn blocks(&self) -> Vec<Range<usize>> {
+    pub(crate) fn blocks(&self) -> Vec<Range<usize>> {
         let ends = |index: usize| match self.code[index].flow {
             Flow::Next | Flow::Call(_) if !self.is_sass(index) => false,
             Flow::Next => matches!(self.op(index), Op::Undecoded | Op::Converge),
@@ -152,17 +156,17 @@ impl<'c> FlowGraph<'c> {
     }
 
     /// Whether anything jumps to it.
-    pub fn is_target(&self, index: usize) -> bool {
+    pub(crate) fn is_target(&self, index: usize) -> bool {
         self.incoming(index).any(|edge| edge.taken)
     }
 
-    pub fn index_of(&self, address: Address) -> Option<usize> {
+    pub(crate) fn index_of(&self, address: Address) -> Option<usize> {
         let found = self.code.binary_search_by_key(&address, |it| it.address);
         found.ok()
     }
 
     /// The instruction just before this one in memory.
-    pub fn before(&self, index: usize) -> Option<usize> {
+    pub(crate) fn before(&self, index: usize) -> Option<usize> {
         index.checked_sub(1).filter(|&it| self.after(it).is_some())
     }
 
@@ -174,24 +178,24 @@ impl<'c> FlowGraph<'c> {
         matches!(self.code[index].detail, Detail::Sass(_))
     }
 
-    pub fn sass(&self, index: usize) -> Sass {
+    pub(crate) fn sass(&self, index: usize) -> Sass {
         match self.code[index].detail {
             Detail::Sass(sass) => sass,
             Detail::X86(_) => Sass::default(),
         }
     }
 
-    pub fn op(&self, index: usize) -> Op {
+    pub(crate) fn op(&self, index: usize) -> Op {
         self.sass(index).op
     }
 
     /// Whether it can send control anywhere but to the next instruction.
-    pub fn transfers(&self, index: usize) -> bool {
+    pub(crate) fn transfers(&self, index: usize) -> bool {
         self.code[index].flow != Flow::Next
     }
 
     /// Whether its target is in a register.
-    pub fn is_indirect(&self, index: usize) -> bool {
+    pub(crate) fn is_indirect(&self, index: usize) -> bool {
         let flow = &self.code[index].flow;
         matches!(flow, Flow::Call(None) | Flow::IndirectJump(_)) || self.op(index) == Op::Return
     }

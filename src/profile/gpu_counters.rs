@@ -67,7 +67,7 @@ pub struct ProcessTrace {
 
 impl ProcessTrace {
     /// The name of a launch's kernel, a transfer, a call or a total.
-    pub fn name(&self, index: u32) -> &str {
+    pub(crate) fn name(&self, index: u32) -> &str {
         self.names.get(index as usize).map_or("?", String::as_str)
     }
 }

@@ -9,7 +9,7 @@ mod columns;
 pub mod cpu_counts;
 pub mod cpu_timing;
 mod database;
-pub mod destination;
+pub(crate) mod destination;
 mod disassembly;
 pub mod flow;
 pub mod gpu;
@@ -27,7 +27,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 pub use code::*;
-pub use disassembly::Disassembly;
+pub(crate) use disassembly::Disassembly;
 pub use stacks::{StackFrame, StackId, StackTable};
 
 pub use crate::recording::run::{Exit, Pass, Rank, RunEnd, RunId, RunStart, Span};
@@ -91,14 +91,14 @@ pub struct Source {
 }
 
 impl Profile {
-    pub fn instruction(&self, site: Site) -> Option<&Instruction> {
+    pub(crate) fn instruction(&self, site: Site) -> Option<&Instruction> {
         self.functions
             .get(&site.function)?
             .instruction(site.address)
     }
 
     /// The text of a line, counted from 1.
-    pub fn source_line(&self, file: &str, line: u32) -> Option<&str> {
+    pub(crate) fn source_line(&self, file: &str, line: u32) -> Option<&str> {
         let index = usize::try_from(line).ok()?.checked_sub(1)?;
         self.sources.get(file)?.text.lines().nth(index)
     }

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Every instruction has this many bytes, from Volta on.
-pub const INSTRUCTION_BYTES: u8 = 16;
+pub(crate) const INSTRUCTION_BYTES: u8 = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sass {

@@ -50,14 +50,14 @@ impl StackTable {
     }
 
     /// A stack's innermost frame, and its caller.
-    pub fn get(&self, id: StackId) -> Option<(&StackFrame, Option<StackId>)> {
+    pub(crate) fn get(&self, id: StackId) -> Option<(&StackFrame, Option<StackId>)> {
         let &(frame, caller) = self.stacks.get_index(id.0 as usize)?;
         let frame = self.frames.get_index(frame as usize)?;
         Some((frame, caller.filter(|&caller| caller < id)))
     }
 
     /// Every stack's id, callers first.
-    pub fn ids(&self) -> impl ExactSizeIterator<Item = StackId> + use<> {
+    pub(crate) fn ids(&self) -> impl ExactSizeIterator<Item = StackId> + use<> {
         (0..self.stacks.len() as u32).map(StackId)
     }
 
@@ -73,7 +73,10 @@ impl StackTable {
     }
 
     /// The first of those, and the stack outside it.
-    pub fn innermost_call(&self, mut stack: Option<StackId>) -> Option<(Site, Option<StackId>)> {
+    pub(crate) fn innermost_call(
+        &self,
+        mut stack: Option<StackId>,
+    ) -> Option<(Site, Option<StackId>)> {
         loop {
             match self.get(stack?)? {
                 (&StackFrame::Native(site), caller) => return Some((site, caller)),
@@ -93,13 +96,13 @@ impl StackTable {
     }
 
     /// The calls that are on any stack.
-    pub fn sites(&self) -> impl Iterator<Item = Site> {
+    pub(crate) fn sites(&self) -> impl Iterator<Item = Site> {
         self.frames.iter().filter_map(StackFrame::site)
     }
 }
 
 impl StackFrame {
-    pub fn site(&self) -> Option<Site> {
+    pub(crate) fn site(&self) -> Option<Site> {
         match self {
             StackFrame::Native(site) => Some(*site),
             _ => None,

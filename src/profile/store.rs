@@ -30,14 +30,14 @@ pub fn update(profile: &Profile, path: &Path) -> Result<()> {
 }
 
 /// Fails now if [`save`] would, for want of a place or with another file in it.
-pub fn check_writable(path: &Path) -> Result<()> {
+pub(crate) fn check_writable(path: &Path) -> Result<()> {
     let _unfinished = unfinished();
     let check = || check_replaceable(path, true).and_then(|_| temporary_beside(path));
     check().map(drop).with_context(|| cannot_write(path))
 }
 
 /// For a process that is about to exit: removes what is half written, and lets nothing more be.
-pub fn abandon_writing() {
+pub(crate) fn abandon_writing() {
     let unfinished = unfinished();
     unfinished.iter().for_each(|it| _ = fs::remove_file(it));
     std::mem::forget(unfinished);
@@ -84,7 +84,7 @@ fn cannot_write(path: &Path) -> String {
 }
 
 /// Where the previous profile is kept.
-pub fn old_path(path: &Path) -> PathBuf {
+pub(crate) fn old_path(path: &Path) -> PathBuf {
     let mut name = OsString::from(path);
     name.push(".old");
     name.into()

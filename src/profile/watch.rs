@@ -36,7 +36,7 @@ pub struct Series {
 
 impl Series {
     /// Whether both are of one counter on one device.
-    pub fn is_like(&self, other: &Series) -> bool {
+    pub(crate) fn is_like(&self, other: &Series) -> bool {
         (self.device, self.index, &self.name) == (other.device, other.index, &other.name)
     }
 

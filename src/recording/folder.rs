@@ -16,7 +16,7 @@ pub struct RunFolder {
 
 impl RunFolder {
     /// Makes the run's folder inside `parent`, and writes its first frame.
-    pub fn create(parent: &Path, start: &RunStart) -> Result<(Self, FrameWriter<RunFrame>)> {
+    pub(crate) fn create(parent: &Path, start: &RunStart) -> Result<(Self, FrameWriter<RunFrame>)> {
         let name = format!("{}-{:016x}", start.pass.name(), start.id.0);
         let create = || -> std::io::Result<_> {
             std::fs::create_dir_all(parent)?;
@@ -68,7 +68,7 @@ impl RunFolder {
     }
 
     /// Everything in the folder, sorted.
-    pub fn entries(&self) -> Result<Vec<PathBuf>> {
+    pub(crate) fn entries(&self) -> Result<Vec<PathBuf>> {
         let list = || -> std::io::Result<Vec<_>> {
             let entries = std::fs::read_dir(&self.path)?;
             entries.map(|entry| Ok(entry?.path())).collect()
@@ -79,7 +79,7 @@ impl RunFolder {
     }
 
     /// The files of one stream, one for each process that wrote it.
-    pub fn files<F: Stream>(&self) -> Result<Vec<PathBuf>> {
+    pub(crate) fn files<F: Stream>(&self) -> Result<Vec<PathBuf>> {
         let mut paths = self.entries()?;
         paths.retain(|path| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -33,7 +33,7 @@ pub struct System {
     pub cuda_visible_devices: Option<String>,
 }
 
-pub type Errno = i32;
+pub(crate) type Errno = i32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cpu {
@@ -123,7 +123,7 @@ pub struct Device {
     pub pm_sampling: Attempt,
 }
 
-pub type Attempt = Result<(), Refusal>;
+pub(crate) type Attempt = Result<(), Refusal>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
@@ -157,12 +157,12 @@ impl CudaVersion {
         CudaVersion { major, minor }
     }
 
-    pub fn of_driver(version: u32) -> Self {
+    pub(crate) fn of_driver(version: u32) -> Self {
         CudaVersion::new(version / 1000, version % 1000 / 10)
     }
 
     /// CUPTI numbered its releases one by one up to CUDA 12.9, whose update is 28.
-    pub fn of_cupti(version: u32) -> Self {
+    pub(crate) fn of_cupti(version: u32) -> Self {
         match version {
             ..1000 => CudaVersion::new(12, version.saturating_sub(18).min(9)),
             _ => CudaVersion::new(version / 10_000, version % 10_000 / 100),
@@ -177,7 +177,7 @@ impl std::fmt::Display for CudaVersion {
 }
 
 impl Driver {
-    pub fn cuda(&self) -> Option<CudaVersion> {
+    pub(crate) fn cuda(&self) -> Option<CudaVersion> {
         match *self {
             Driver::Ready { cuda } => Some(cuda),
             Driver::Failed { cuda, .. } => cuda,

@@ -70,7 +70,7 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn upgrade(all: Vec<Scope>) -> Vec<gpu_counters::Scope> {
+    pub(crate) fn upgrade(all: Vec<Scope>) -> Vec<gpu_counters::Scope> {
         let upgrade = |old: Scope| gpu_counters::Scope {
             events: old.events,
             names: old.names,
@@ -90,7 +90,13 @@ impl Scope {
 }
 
 /// A launch of which only the place and the times were kept.
-pub fn timed(kernel: u32, device: u32, stream: u32, start: Nanos, duration: Nanos) -> Launch {
+pub(crate) fn timed(
+    kernel: u32,
+    device: u32,
+    stream: u32,
+    start: Nanos,
+    duration: Nanos,
+) -> Launch {
     let context = 0;
     Launch {
         kernel,
@@ -146,7 +152,7 @@ impl Upgrade for WatchFrame {
 }
 
 /// The number of a kernel of which only the symbol was kept. A new one is added to `kernels`.
-pub fn number_kernel(kernels: &mut Vec<DeviceFunction>, symbol: String) -> u32 {
+pub(crate) fn number_kernel(kernels: &mut Vec<DeviceFunction>, symbol: String) -> u32 {
     let known = kernels.iter().position(|it| it.symbol == symbol);
     known.unwrap_or_else(|| {
         kernels.push(DeviceFunction {
@@ -234,7 +240,7 @@ enum Work {
 }
 
 impl Activity {
-    pub fn upgrade(all: Vec<Activity>) -> (Vec<Launch>, Vec<Transfer>) {
+    pub(crate) fn upgrade(all: Vec<Activity>) -> (Vec<Launch>, Vec<Transfer>) {
         let (mut launches, mut transfers) = (Vec::new(), Vec::new());
         for Activity(name, start, duration, queue, correlation, work) in all {
             let transfer = |bytes, source, destination| Transfer {

@@ -6,7 +6,7 @@ pub mod cpu_code;
 pub mod cpu_timing;
 pub mod gpu_code;
 pub mod gpu_counters;
-pub mod gpu_run;
+pub(crate) mod gpu_run;
 pub mod names;
 pub mod sources;
 pub mod watch;
@@ -40,7 +40,7 @@ impl Resolver {
         }
     }
 
-    pub fn with_source_map(self, map: &[Mapping]) -> Self {
+    pub(crate) fn with_source_map(self, map: &[Mapping]) -> Self {
         let sources = Sources::new(map);
         Resolver { sources, ..self }
     }
@@ -69,12 +69,12 @@ impl Resolver {
         Ok(self.profile.runs.insert(run.start.id, run).is_none())
     }
 
-    pub fn warn(&mut self, warning: Warning) {
+    pub(crate) fn warn(&mut self, warning: Warning) {
         self.profile.warnings.insert(warning);
     }
 
     /// The profile of the runs added so far.
-    pub fn profile(&mut self) -> &Profile {
+    pub(crate) fn profile(&mut self) -> &Profile {
         let (mut of_cpu, mut of_gpu) = (Vec::new(), Vec::new());
         let (cpu, gpu) = rayon::join(
             || self.cpu_code.describe(&mut of_cpu),

@@ -43,7 +43,7 @@ pub fn demangle(symbol: &str) -> String {
 }
 
 /// Whether a source file belongs to the compiler, a standard library or CUDA.
-pub fn is_system_header(path: &str) -> bool {
+pub(crate) fn is_system_header(path: &str) -> bool {
     const PREFIXES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/rustc/", "/rust/deps/"];
     const PARTS: [&str; 11] = [
         "/include/c++/",
@@ -64,7 +64,7 @@ pub fn is_system_header(path: &str) -> bool {
 }
 
 /// Whether a binary came ready-made, with the system or from a package manager.
-pub fn is_installed(path: &str) -> bool {
+pub(crate) fn is_installed(path: &str) -> bool {
     const PREFIXES: [&str; 6] = ["/usr/", "/lib", "/bin/", "/sbin/", "/nix/store/", "/snap/"];
     const PARTS: [&str; 7] = [
         "/site-packages/",
@@ -81,7 +81,7 @@ pub fn is_installed(path: &str) -> bool {
 
 /// Removes `.` and `..`, so that a header has one name whichever way it was included. Where the
 /// file is at hand, the file system resolves `..`, since a link may lie before it.
-pub fn tidy(path: &Path) -> PathBuf {
+pub(crate) fn tidy(path: &Path) -> PathBuf {
     let climbs = path.components().any(|part| part == Component::ParentDir);
     if climbs
         && path.is_absolute()

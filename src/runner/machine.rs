@@ -18,7 +18,7 @@ use crate::views::metrics::{Answer, Choice};
 use crate::views::nvprof::query::Offer;
 
 pub use crate::collect::host::name as host_name;
-pub use doctor::gpu::{PROBE_OPTION, probe_here as probe_gpu};
+pub(crate) use doctor::gpu::{PROBE_OPTION, probe_here as probe_gpu};
 
 /// Stands in where there is no GPU and none is named.
 const EXAMPLE_CHIP: &str = "GH100";
@@ -33,12 +33,12 @@ pub(super) fn own_executable() -> Result<PathBuf> {
     std::env::current_exe().context("cannot find cyclemap's own file; is /proc mounted?")
 }
 
-pub fn can_run(command: &[OsString]) -> bool {
+pub(crate) fn can_run(command: &[OsString]) -> bool {
     Program::find(command).is_ok()
 }
 
 /// nvprof's names that each `chosen` device has, or all of them where no device can be asked.
-pub fn offers(kind: Kind, chosen: Option<&[u32]>) -> Result<Vec<Offer>> {
+pub(crate) fn offers(kind: Kind, chosen: Option<&[u32]>) -> Result<Vec<Offer>> {
     let names = || Metric::legacy().iter().filter(move |it| it.kind == kind);
     let Ok(gpus) = cupti_host::local_gpus() else {
         let heading = "Any device (none can be asked here)".to_owned();

@@ -10,7 +10,7 @@ use crate::units::Nanos;
 use crate::views::format::{Unit, count, plural};
 use crate::warning::Warning;
 
-pub trait Observer {
+pub(crate) trait Observer {
     fn notice(&self, notice: Notice);
 
     /// What is going on out of sight from now on, if anything.
@@ -22,7 +22,7 @@ pub trait Observer {
 }
 
 #[derive(Clone, Copy)]
-pub enum Progress {
+pub(crate) enum Progress {
     /// `timing_runs` includes this one.
     Repeat {
         step: Step,
@@ -33,7 +33,7 @@ pub enum Progress {
 
 /// Each displays as one paragraph. A `command` is the program's, quoted for a shell.
 #[derive(Debug, thiserror::Error)]
-pub enum Notice {
+pub(crate) enum Notice {
     #[error("{}", .0.message)]
     Warning(Warning),
     #[error(

@@ -17,9 +17,9 @@ use crate::resolve::Resolver;
 use crate::views::nvprof::processes;
 
 /// Names the file to save the profile in.
-pub type Claim<'a> = &'a mut dyn FnMut(&Path) -> Result<()>;
+pub(crate) type Claim<'a> = &'a mut dyn FnMut(&Path) -> Result<()>;
 
-pub struct Traced {
+pub(crate) struct Traced {
     pub run: Run,
     pub exit: Exit,
     /// `None` if no file was named, or no process used CUDA.

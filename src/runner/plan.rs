@@ -33,7 +33,7 @@ const IDLE_FACTOR: f64 = 3.0;
 const IDLE_ALLOWANCE_S: f64 = 10.0;
 
 /// What the first run showed, and what was asked for.
-pub struct Situation {
+pub(crate) struct Situation {
     pub wall_s: f64,
     /// The kernels' time, if the program used CUDA.
     pub kernels_s: Option<f64>,
@@ -46,7 +46,7 @@ pub struct Situation {
 }
 
 impl Situation {
-    pub fn after(first: &Recorded, profile: &Profile, options: &Options) -> Self {
+    pub(crate) fn after(first: &Recorded, profile: &Profile, options: &Options) -> Self {
         let timings = profile.runs.values().flat_map(|run| &run.gpu_timing);
         let durations = timings
             .flat_map(|it| &it.kernels)
@@ -65,7 +65,7 @@ impl Situation {
 
     /// Counts come first, since they add the most should the user lose patience. The error is
     /// the projected time in seconds, if that is too long.
-    pub fn plan(&self) -> Result<Vec<Step>, f64> {
+    pub(crate) fn plan(&self) -> Result<Vec<Step>, f64> {
         let on_gpu = self.kernels_s.is_some();
         let counts_gpu = on_gpu && self.can_count_gpu;
         let counting = [
@@ -87,7 +87,7 @@ impl Situation {
         Ok(steps)
     }
 
-    pub fn patience(&self, step: Step) -> Patience {
+    pub(crate) fn patience(&self, step: Step) -> Patience {
         let (total_s, idle_s) = match step {
             // A process may sleep for as long as its kernels run.
             Step::Count(Device::Gpu) | Step::Calibrate => {

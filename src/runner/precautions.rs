@@ -11,7 +11,7 @@ use crate::collect::guard::{self, Journal};
 use crate::collect::interrupt;
 use crate::profile::{Exit, store};
 
-pub struct Precautions {
+pub(crate) struct Precautions {
     snapshot: Snapshot,
     /// `None` where repeats cannot be guarded.
     journal: Option<Arc<Mutex<Journal>>>,
@@ -19,7 +19,7 @@ pub struct Precautions {
 
 impl Precautions {
     /// To be taken just before the first run.
-    pub fn take(command: &[OsString], scratch: &Path, output: PathBuf) -> Self {
+    pub(crate) fn take(command: &[OsString], scratch: &Path, output: PathBuf) -> Self {
         let disposable = Disposable::new([scratch.to_owned(), store::old_path(&output), output]);
         let snapshot = Snapshot::take(command, disposable.clone());
         let journal = guard::is_available().then(|| {
@@ -33,12 +33,12 @@ impl Precautions {
         Precautions { snapshot, journal }
     }
 
-    pub fn journal(&self) -> Option<&Mutex<Journal>> {
+    pub(crate) fn journal(&self) -> Option<&Mutex<Journal>> {
         self.journal.as_deref()
     }
 
     /// Why the run that has just ended should be the last.
-    pub fn harm(&self, exit: Exit, leftover: Option<String>) -> Option<Harm> {
+    pub(crate) fn harm(&self, exit: Exit, leftover: Option<String>) -> Option<Harm> {
         let crashed = exit.is_crash().then_some(Harm::Crashed(exit));
         let guarded = self.journal().and_then(|journal| lock(journal).harm());
         guarded
@@ -48,7 +48,7 @@ impl Precautions {
     }
 
     /// Puts back what a repeat did to the first run's files.
-    pub fn roll_back(&self, was_cut_short: bool) -> Result<()> {
+    pub(crate) fn roll_back(&self, was_cut_short: bool) -> Result<()> {
         let journal = self.journal();
         journal.map_or(Ok(()), |journal| lock(journal).roll_back(was_cut_short))
     }

@@ -12,7 +12,7 @@ use crate::collect::{Program, host, interrupt};
 use crate::profile::Exit;
 
 #[derive(Default)]
-pub struct Options {
+pub(crate) struct Options {
     pub subject: Subject,
     /// Never repeat the program.
     pub once: bool,

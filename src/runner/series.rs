@@ -43,7 +43,7 @@ pub struct Series<'a, 'o> {
 }
 
 impl<'a, 'o> Series<'a, 'o> {
-    pub fn new(
+    pub(crate) fn new(
         options: &'a Options,
         workspace: &'a mut Workspace<'o>,
         resolver: Resolver,
@@ -62,7 +62,7 @@ impl<'a, 'o> Series<'a, 'o> {
     }
 
     /// Times the run that the user sees, and tells why no other should follow unasked.
-    pub fn begin(&mut self) -> Result<(Recorded, Option<Harm>)> {
+    pub(crate) fn begin(&mut self) -> Result<(Recorded, Option<Harm>)> {
         self.prepare()?;
         self.precautions = (self.options.may_repeat() && !self.options.has_consent()).then(|| {
             let (command, workspace) = (&self.options.subject.command, &self.workspace);
@@ -80,7 +80,7 @@ impl<'a, 'o> Series<'a, 'o> {
     }
 
     /// Makes the runs that should follow the first, and tells whether there were any.
-    pub fn go_on(&mut self, first: &Recorded, harm: Option<Harm>) -> bool {
+    pub(crate) fn go_on(&mut self, first: &Recorded, harm: Option<Harm>) -> bool {
         let situation = Situation::after(first, self.resolver.profile(), self.options);
         let steps = self.plan(first, harm, &situation).unwrap_or_else(|reason| {
             self.workspace.observer.notice(reason);
@@ -269,11 +269,11 @@ impl<'a, 'o> Series<'a, 'o> {
         Ok(())
     }
 
-    pub fn into_profile(self) -> Profile {
+    pub(crate) fn into_profile(self) -> Profile {
         self.resolver.into_profile()
     }
 
-    pub fn save(&mut self) -> Result<PathBuf> {
+    pub(crate) fn save(&mut self) -> Result<PathBuf> {
         self.workspace.save(self.resolver.profile())
     }
 }

@@ -36,14 +36,14 @@ pub fn open(path: &Path, selection: &Selection) -> Result<Profile> {
 }
 
 /// A file that is replaced only once there is something to write.
-pub struct ExportFile {
+pub(crate) struct ExportFile {
     path: PathBuf,
     file: Option<BufWriter<File>>,
 }
 
 impl ExportFile {
     /// Fails if a profile, a program or one of `profile`'s sources is in its place.
-    pub fn new(path: PathBuf, profile: &Profile) -> Result<Self> {
+    pub(crate) fn new(path: PathBuf, profile: &Profile) -> Result<Self> {
         if let Some(kind) = precious(&path, profile) {
             let message = format!("{} is {kind}; give -o another name", path.display());
             bail!(UsageError(message));

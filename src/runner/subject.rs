@@ -18,14 +18,14 @@ use crate::text::shell_line;
 
 /// One execution of the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub(crate) enum Step {
     Time,
     Count(Device),
     Calibrate,
 }
 
 impl Step {
-    pub fn pass(self) -> Pass {
+    pub(crate) fn pass(self) -> Pass {
         match self {
             Step::Time => Pass::Time,
             Step::Count(_) => Pass::Count,
@@ -35,7 +35,7 @@ impl Step {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Sampling {
+pub(crate) struct Sampling {
     pub no_stacks: bool,
     /// In Hz, for each thread.
     pub rate: Option<u32>,

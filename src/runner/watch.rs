@@ -26,7 +26,7 @@ use crate::units::Nanos;
 
 const POLL_EVERY: Duration = Duration::from_millis(50);
 
-pub struct Options {
+pub(crate) struct Options {
     pub command: Vec<OsString>,
     /// None stands for the default set.
     pub metrics: Vec<String>,
@@ -36,7 +36,7 @@ pub struct Options {
 }
 
 /// Follows a run, on a thread of its own.
-pub trait Viewer: Send {
+pub(crate) trait Viewer: Send {
     fn event(&mut self, event: Event);
 
     /// Every event so far has been given. Returns whether more are wanted.

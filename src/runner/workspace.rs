@@ -43,7 +43,7 @@ pub fn resolve(mut resolver: Resolver, run: &RunFolder) -> Result<Profile> {
     Ok(resolver.into_profile())
 }
 
-pub struct Workspace<'o> {
+pub(crate) struct Workspace<'o> {
     pub observer: &'o dyn Observer,
     scratch: Arc<Scratch>,
     state: Arc<Mutex<State>>,
@@ -59,7 +59,7 @@ struct State {
 }
 
 impl<'o> Workspace<'o> {
-    pub fn new(command: &str, observer: &'o dyn Observer) -> Result<Self> {
+    pub(crate) fn new(command: &str, observer: &'o dyn Observer) -> Result<Self> {
         let scratch = Scratch::new(command);
         let scratch = Arc::new(scratch.context("cannot make a folder to record in; set TMPDIR")?);
         // Then the temporary files of every stage go when the folder does.
@@ -76,13 +76,17 @@ impl<'o> Workspace<'o> {
     }
 
     /// Makes sure of a place for the profile, so that no run is wasted.
-    pub fn saving_to(command: &str, output: &Path, observer: &'o dyn Observer) -> Result<Self> {
+    pub(crate) fn saving_to(
+        command: &str,
+        output: &Path,
+        observer: &'o dyn Observer,
+    ) -> Result<Self> {
         let mut workspace = Workspace::new(command, observer)?;
         workspace.claim(output)?;
         Ok(workspace)
     }
 
-    pub fn claim(&mut self, wanted: &Path) -> Result<()> {
+    pub(crate) fn claim(&mut self, wanted: &Path) -> Result<()> {
         let taken = self.destination.insert(Destination::claim(wanted)?).path();
         lock(&self.state).output = taken.to_owned();
         if taken != wanted {
@@ -92,32 +96,32 @@ impl<'o> Workspace<'o> {
         Ok(())
     }
 
-    pub fn has_destination(&self) -> bool {
+    pub(crate) fn has_destination(&self) -> bool {
         self.destination.is_some()
     }
 
     /// Where to record.
-    pub fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         self.scratch.path()
     }
 
     /// Where the profile is, or will be.
-    pub fn output(&self) -> PathBuf {
+    pub(crate) fn output(&self) -> PathBuf {
         lock(&self.state).output.clone()
     }
 
     /// Notes that the folder has gained a run, which must not be lost before it is saved.
-    pub fn recorded(&self) {
+    pub(crate) fn recorded(&self) {
         lock(&self.state).has_unsaved = self.has_destination();
     }
 
     /// Leaves the folder for the user.
-    pub fn keep(&self) {
+    pub(crate) fn keep(&self) {
         self.scratch.keep();
     }
 
     /// Resolves and saves a command's only run.
-    pub fn conclude(&mut self, resolver: Resolver, run: &Recorded) -> Result<Made> {
+    pub(crate) fn conclude(&mut self, resolver: Resolver, run: &Recorded) -> Result<Made> {
         let profile = resolve(resolver, &run.folder)?;
         let (saved, exit) = (self.save(&profile), run.end.exit);
         Ok(Made {
@@ -128,7 +132,7 @@ impl<'o> Workspace<'o> {
     }
 
     /// Writes the profile, and returns its path. If that fails, the recordings stay for `merge`.
-    pub fn save(&mut self, profile: &Profile) -> Result<PathBuf> {
+    pub(crate) fn save(&mut self, profile: &Profile) -> Result<PathBuf> {
         let destination = self.destination.as_mut().context("no file was named")?;
         let written = destination.save(profile);
         let mut state = lock(&self.state);

@@ -37,7 +37,7 @@ struct Json {
 }
 
 impl Callers<'_, '_> {
-    pub fn text(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
+    pub(crate) fn text(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
         let mut families = self.families(usize::MAX);
         if self.filter.is_none() && self.direction == Direction::Callees {
             families.sort_by_key(only_passes_on);
@@ -61,7 +61,7 @@ impl Callers<'_, '_> {
         Ok(())
     }
 
-    pub fn json(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub(crate) fn json(&self, out: &mut dyn Write) -> io::Result<()> {
         let json = Json {
             format: FORMAT,
             direction: self.direction,
@@ -73,7 +73,7 @@ impl Callers<'_, '_> {
     }
 
     /// One record for each pair of caller and callee, with times in ns.
-    pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub(crate) fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut csv = csv::Writer::from_writer(out);
         let mut headings = ["caller_module", "caller", "callee_module", "callee"].join(",");
         headings += ",inlined,samples,calls";

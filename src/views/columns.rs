@@ -8,10 +8,10 @@ use crate::profile::Device;
 use crate::units::Address;
 
 /// Marks a line of which one execution covers several source iterations.
-pub const WIDENED: &str = "*";
+pub(crate) const WIDENED: &str = "*";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Column {
+pub(crate) enum Column {
     Share,
     Time,
     Inclusive,
@@ -30,7 +30,7 @@ pub enum Column {
 
 /// How a table writes its figures.
 #[derive(Clone, Copy, Default)]
-pub struct Notation {
+pub(crate) struct Notation {
     pub unit: Unit,
     /// Shortens large numbers.
     pub brief: bool,
@@ -40,7 +40,7 @@ pub struct Notation {
 
 impl Notation {
     /// For places that have little room.
-    pub const BRIEF: Notation = Notation {
+    pub(crate) const BRIEF: Notation = Notation {
         unit: Unit::Auto,
         brief: true,
         whole: 0.0,
@@ -49,7 +49,7 @@ impl Notation {
 
 impl Column {
     /// The costs that apply to a device, in the order of every table. The GPU leads with latency.
-    pub fn of(device: Device) -> &'static [Column] {
+    pub(crate) fn of(device: Device) -> &'static [Column] {
         use Column::*;
         match device {
             Device::Cpu => &[
@@ -73,7 +73,7 @@ impl Column {
         field.expect("every column is in the table")
     }
 
-    pub fn heading(self, device: Device, by: By) -> &'static str {
+    pub(crate) fn heading(self, device: Device, by: By) -> &'static str {
         match (self, device, by) {
             (Column::Executions, Device::Gpu, By::Function) => "warps",
             (Column::Executions, Device::Cpu, By::Function) => "calls",
@@ -82,19 +82,19 @@ impl Column {
         }
     }
 
-    pub fn align(self) -> Align {
+    pub(crate) fn align(self) -> Align {
         match self {
             Column::Stall => Align::Left,
             _ => Align::Right,
         }
     }
 
-    pub fn meaning(self, device: Device) -> &'static str {
+    pub(crate) fn meaning(self, device: Device) -> &'static str {
         self.field().labels[device as usize].1
     }
 
     /// The number behind the text. An exact one has an interval of no width.
-    pub fn figure(self, row: &Row) -> Option<Estimate> {
+    pub(crate) fn figure(self, row: &Row) -> Option<Estimate> {
         match self.field().read {
             _ if self == Column::Samples && row.costs.samples == 0 => None,
             Read::Figure(read) | Read::Time(read) => read(row),
@@ -104,7 +104,7 @@ impl Column {
         }
     }
 
-    pub fn text(self, row: &Row, notation: Notation) -> String {
+    pub(crate) fn text(self, row: &Row, notation: Notation) -> String {
         let (costs, Notation { unit, brief, whole }) = (&row.costs, notation);
         let count = if brief {
             format::brief_count
@@ -150,7 +150,7 @@ pub fn weight(row: &Row) -> f64 {
 
 /// The [`weight`] of a function's lines together. Those of a kernel that has a duration and was not
 /// sampled weigh by their instructions.
-pub fn weight_of_parts(function: &Row) -> f64 {
+pub(crate) fn weight_of_parts(function: &Row) -> f64 {
     match (function.costs.time_ns, function.costs.instructions) {
         (None, Some(instructions)) => instructions as f64,
         _ => weight(function),
@@ -167,7 +167,7 @@ pub fn stalls<'r>(row: &'r Row) -> Vec<(&'r str, f64)> {
 }
 
 /// What the warps at a row mostly wait for, if they wait there far longer than it makes them.
-pub fn awaited(row: &Row) -> Option<Address> {
+pub(crate) fn awaited(row: &Row) -> Option<Address> {
     let (waited, caused) = (row.costs.waited_cycles?, row.costs.cycles_per_execution?);
     let cause = row.costs.gpu.waits_for.first()?;
     (waited.low > 2.0 * caused.high).then_some(cause.address)

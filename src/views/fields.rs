@@ -12,9 +12,9 @@ use crate::estimate::{Estimate, Row};
 use crate::profile::Device;
 
 /// Sets of formats.
-pub const JSON: u8 = 1;
-pub const CSV: u8 = 2;
-pub const PARQUET: u8 = 4;
+pub(crate) const JSON: u8 = 1;
+pub(crate) const CSV: u8 = 2;
+pub(crate) const PARQUET: u8 = 4;
 const ALL: u8 = JSON | CSV | PARQUET;
 const SHOWN_ONLY: u8 = 0;
 
@@ -29,7 +29,7 @@ pub enum Read {
     Time(fn(&Row) -> Option<Estimate>),
 }
 
-pub struct Field {
+pub(crate) struct Field {
     pub name: &'static str,
     formats: u8,
     pub read: Read,
@@ -43,7 +43,7 @@ use Read::*;
 
 /// Where a row's code is.
 #[rustfmt::skip]
-pub const NAMING: &[Field] = &[
+pub(crate) const NAMING: &[Field] = &[
     field("device", ALL, Text(|row| Some(device(row).into()))),
     field("module", ALL, Text(|row| Some((*row.function.module.name).into()))),
     field("function", ALL, Text(|row| row.name().map(Cow::from))),
@@ -56,7 +56,7 @@ pub const NAMING: &[Field] = &[
 
 /// What it costs. JSON has `stalls`, a loop's shape and `variant` too, as the structures they are.
 #[rustfmt::skip]
-pub const COSTS: &[Field] = &[
+pub(crate) const COSTS: &[Field] = &[
     field("executions", ALL, Integer(|row| row.costs.executions))
         .shown(Column::Executions, "executions", "How often it ran in one run")
         .on_gpu("executions", "How many warps ran it in one run"),
@@ -127,7 +127,7 @@ impl Field {
 }
 
 /// Some of a row's fields, as a JSON object to be flattened into another.
-pub struct Json<'r>(pub &'r Row<'r>, pub &'static [Field]);
+pub(crate) struct Json<'r>(pub &'r Row<'r>, pub &'static [Field]);
 
 impl Serialize for Json<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -9,10 +9,10 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use crate::estimate::Estimate;
 
 /// Even in a pipe or a page, a source line is cut at this width. Generated ones can hold megabytes.
-pub const MAX_LINE_WIDTH: usize = 400;
+pub(crate) const MAX_LINE_WIDTH: usize = 400;
 
 /// Stands for a figure that is not known.
-pub const UNKNOWN: &str = "–";
+pub(crate) const UNKNOWN: &str = "–";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Unit {
@@ -26,7 +26,7 @@ pub enum Unit {
 
 impl Unit {
     /// The unit's symbol and its length in ns. `Auto` picks one that suits a duration of `ns`.
-    pub fn for_ns(self, ns: f64) -> (&'static str, f64) {
+    pub(crate) fn for_ns(self, ns: f64) -> (&'static str, f64) {
         match self {
             Unit::Auto if ns >= 1e9 => Unit::S.for_ns(ns),
             Unit::Auto if ns >= 1e6 => Unit::Ms.for_ns(ns),
@@ -39,7 +39,7 @@ impl Unit {
     }
 
     /// A measured duration: to three digits in `Auto`, and to the nanosecond in a named unit.
-    pub fn duration(self, ns: f64) -> String {
+    pub(crate) fn duration(self, ns: f64) -> String {
         let (symbol, length) = self.for_ns(ns);
         let number = match self {
             Unit::Auto => significant(ns / length, 3),
@@ -49,7 +49,7 @@ impl Unit {
     }
 
     /// An estimated duration, such as `734 ±12 ms`.
-    pub fn time(self, ns: Option<Estimate>) -> String {
+    pub(crate) fn time(self, ns: Option<Estimate>) -> String {
         let Some(ns) = ns else {
             return UNKNOWN.to_owned();
         };
@@ -100,7 +100,7 @@ fn reach(estimate: Estimate) -> f64 {
 }
 
 /// Whether the interval is so wide that only its upper end is worth showing.
-pub fn is_bound(estimate: Estimate) -> bool {
+pub(crate) fn is_bound(estimate: Estimate) -> bool {
     reach(estimate) >= estimate.value && !is_lopsided(estimate)
 }
 
@@ -142,7 +142,7 @@ fn separated(digits: &str) -> String {
 }
 
 /// A number to so many significant digits.
-pub fn significant(value: f64, digits: i32) -> String {
+pub(crate) fn significant(value: f64, digits: i32) -> String {
     fixed(value, decimals_for(value, digits))
 }
 
@@ -166,7 +166,7 @@ fn prefix(number: f64) -> Option<(f64, &'static str)> {
 }
 
 /// `90M ±19M`: an estimate for a narrow column.
-pub fn brief_estimate(figure: Estimate) -> String {
+pub(crate) fn brief_estimate(figure: Estimate) -> String {
     let size = if is_bound(figure) {
         figure.high
     } else {
@@ -181,7 +181,7 @@ pub fn brief_estimate(figure: Estimate) -> String {
 }
 
 /// `62.9M`: a count for a narrow column.
-pub fn brief_count(number: Option<u64>, exact: bool) -> String {
+pub(crate) fn brief_count(number: Option<u64>, exact: bool) -> String {
     let scaled = |number: u64| {
         let (scale, suffix) = prefix(number as f64).filter(|prefix| prefix.0 >= 1e6)?;
         let mark = if exact { "" } else { "~" };
@@ -196,7 +196,7 @@ pub fn brief_count(number: Option<u64>, exact: bool) -> String {
 }
 
 /// `part` as a percentage of `whole`.
-pub fn share(part: Option<f64>, whole: f64) -> String {
+pub(crate) fn share(part: Option<f64>, whole: f64) -> String {
     match part
         .filter(|_| whole > 0.0)
         .map(|part| 100.0 * part / whole)
@@ -209,7 +209,7 @@ pub fn share(part: Option<f64>, whole: f64) -> String {
 }
 
 /// `1 run`, `5 runs`.
-pub fn plural(number: usize, noun: &str) -> String {
+pub(crate) fn plural(number: usize, noun: &str) -> String {
     format!(
         "{} {noun}{}",
         separated(&number.to_string()),
@@ -219,7 +219,7 @@ pub fn plural(number: usize, noun: &str) -> String {
 
 /// Text from a profile, made safe for a terminal: a tab becomes a space, and other control
 /// characters are spelt out.
-pub fn printable(text: &str) -> Cow<'_, str> {
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(is_unsafe) {
@@ -234,7 +234,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// At most `width` columns of `text`, ending in `…` if it was cut.
-pub fn cut(text: &str, width: usize) -> Cow<'_, str> {
+pub(crate) fn cut(text: &str, width: usize) -> Cow<'_, str> {
     if text.width() <= width {
         return text.into();
     }
@@ -254,7 +254,7 @@ pub fn cut(text: &str, width: usize) -> Cow<'_, str> {
 /// A function's name in at most `width` columns. Parameters, and the scopes of template
 /// arguments, give way first; then the arguments, the most deeply nested before the others; then
 /// the outer namespaces; then the end.
-pub fn short_name(name: &str, width: usize) -> Cow<'_, str> {
+pub(crate) fn short_name(name: &str, width: usize) -> Cow<'_, str> {
     if name.width() <= width {
         return name.into();
     }
@@ -348,7 +348,7 @@ pub fn file_name(path: &str) -> &str {
 }
 
 /// A cell that a spreadsheet shows as text, and never runs as a formula.
-pub fn spreadsheet_safe(text: &str) -> Cow<'_, str> {
+pub(crate) fn spreadsheet_safe(text: &str) -> Cow<'_, str> {
     if text
         .trim_start_matches(' ')
         .starts_with(['=', '+', '-', '@', '\t', '\r', '\n'])

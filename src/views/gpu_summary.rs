@@ -300,7 +300,7 @@ fn without_signature(name: &str) -> &str {
 }
 
 /// [`why`], and what a loop leaves out.
-pub fn remark(row: &Row) -> Option<String> {
+pub(crate) fn remark(row: &Row) -> Option<String> {
     let partial = row.shape.filter(|shape| shape.without_calls);
     let partial = partial.map(|_| "without its calls".to_owned());
     let notes = Vec::from_iter(why(&row.costs).into_iter().chain(partial));
@@ -308,7 +308,7 @@ pub fn remark(row: &Row) -> Option<String> {
 }
 
 /// A short note on what is wasteful in a row, and on how to read its latency.
-pub fn why(costs: &Costs) -> Option<String> {
+pub(crate) fn why(costs: &Costs) -> Option<String> {
     let detail = &costs.gpu;
     let sectors = detail
         .sectors_per_request
@@ -338,7 +338,7 @@ pub fn why(costs: &Costs) -> Option<String> {
 }
 
 /// What a stall reason means, as the end of "N cycles per execution, mostly …".
-pub fn stall(reason: &str) -> String {
+pub(crate) fn stall(reason: &str) -> String {
     let words = match reason {
         "long_scoreboard" => "waiting for memory",
         "short_scoreboard" => "waiting for shared memory, a constant or a special function",

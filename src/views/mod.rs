@@ -2,17 +2,17 @@
 
 pub mod annotate;
 pub mod callers;
-pub mod columns;
-pub mod cpu_summary;
+pub(crate) mod columns;
+pub(crate) mod cpu_summary;
 pub mod diff;
 pub mod doctor;
-pub mod export;
+pub(crate) mod export;
 mod fields;
-pub mod format;
+pub(crate) mod format;
 pub mod gpu_summary;
 pub mod html;
 pub mod metrics;
-pub mod nvprof;
+pub(crate) mod nvprof;
 pub mod report;
 pub mod selftest;
 pub mod table;

@@ -10,8 +10,8 @@ use unicode_width::UnicodeWidthStr;
 use super::format::{cut, printable};
 use crate::warning::Warning;
 
-pub const BOLD: Style = Style::new().bold();
-pub const DIM: Style = Style::new().dimmed();
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
 
 /// How much room a view has. Styles are always written: the stream that the command line gives
 /// to a view drops them for a pipe and under `NO_COLOR`.
@@ -22,7 +22,7 @@ pub struct Screen {
 }
 
 impl Screen {
-    pub fn of(stream: &(impl IsTerminal + AsFd)) -> Self {
+    pub(crate) fn of(stream: &(impl IsTerminal + AsFd)) -> Self {
         let columns = || terminal_size::terminal_size_of(stream).map_or(100, |size| size.0.0);
         Screen {
             width: stream.is_terminal().then(|| columns().into()),
@@ -30,7 +30,7 @@ impl Screen {
     }
 
     /// Writes prose after a label, wrapped under itself on a terminal.
-    pub fn paragraph(self, out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
+    pub(crate) fn paragraph(self, out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
         let room = self
             .width
             .map_or(usize::MAX, |width| width.saturating_sub(label.width()));
@@ -51,7 +51,7 @@ impl Screen {
     }
 
     /// Writes the first few warnings of each kind, and counts the rest.
-    pub fn warnings(self, out: &mut dyn Write, warnings: &[Warning]) -> io::Result<()> {
+    pub(crate) fn warnings(self, out: &mut dyn Write, warnings: &[Warning]) -> io::Result<()> {
         const OF_A_KIND: usize = 3;
         let mut seen = BTreeMap::<&str, usize>::new();
         for Warning { code, message } in warnings {
@@ -71,13 +71,13 @@ impl Screen {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Align {
+pub(crate) enum Align {
     Left,
     Right,
 }
 
 /// Every column is as wide as its widest cell. On a terminal the last one is cut to fit.
-pub struct Table {
+pub(crate) struct Table {
     aligns: Vec<Align>,
     lines: Vec<(Style, Vec<String>)>,
     /// Remarks across all columns, each with the index of the line that it follows.
@@ -89,7 +89,7 @@ const GAP: usize = 2;
 const MIN_LAST_WIDTH: usize = 16;
 
 impl Table {
-    pub fn new(columns: &[(&str, Align)]) -> Self {
+    pub(crate) fn new(columns: &[(&str, Align)]) -> Self {
         let headings = columns.iter().map(|column| column.0.to_owned()).collect();
         Table {
             aligns: columns.iter().map(|column| column.1).collect(),
@@ -100,7 +100,7 @@ impl Table {
 
     /// The table that `build` makes of `columns`, less as many of the `expendable` ones, in their
     /// order, as it takes to leave `room` for the last cell.
-    pub fn fitted<C: PartialEq>(
+    pub(crate) fn fitted<C: PartialEq>(
         mut columns: Vec<C>,
         expendable: &[C],
         (screen, room): (Screen, usize),
@@ -116,17 +116,17 @@ impl Table {
         table
     }
 
-    pub fn row(&mut self, cells: Vec<String>) {
+    pub(crate) fn row(&mut self, cells: Vec<String>) {
         self.styled_row(Style::new(), cells);
     }
 
-    pub fn styled_row(&mut self, style: Style, cells: Vec<String>) {
+    pub(crate) fn styled_row(&mut self, style: Style, cells: Vec<String>) {
         let cells = cells.iter().map(|cell| printable(cell).into_owned());
         self.lines.push((style, cells.collect()));
     }
 
     /// Adds a line of prose under the latest row.
-    pub fn remark(&mut self, text: String) {
+    pub(crate) fn remark(&mut self, text: String) {
         self.remarks.push((self.lines.len() - 1, text));
     }
 
@@ -139,7 +139,7 @@ impl Table {
     }
 
     /// The columns that the screen leaves for the last cell of each row.
-    pub fn room_for_last(&self, screen: Screen) -> usize {
+    pub(crate) fn room_for_last(&self, screen: Screen) -> usize {
         let before: usize = self
             .widths()
             .iter()
@@ -153,14 +153,14 @@ impl Table {
     }
 
     /// Replaces the last cell of each row, once [`room_for_last`](Self::room_for_last) is known.
-    pub fn set_last(&mut self, cells: impl IntoIterator<Item = String>) {
+    pub(crate) fn set_last(&mut self, cells: impl IntoIterator<Item = String>) {
         for (line, cell) in self.lines.iter_mut().skip(1).zip(cells) {
             line.1.pop();
             line.1.push(printable(&cell).into_owned());
         }
     }
 
-    pub fn write(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
+    pub(crate) fn write(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
         let (widths, room) = (self.widths(), self.room_for_last(screen));
         let mut remarks = self.remarks.iter().peekable();
         for (index, (style, cells)) in self.lines.iter().enumerate() {

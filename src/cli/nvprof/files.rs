@@ -14,10 +14,10 @@ use crate::runner::machine::host_name;
 use crate::text::{escape_bytes, unescape_bytes};
 
 /// A file name in which only `%p` is left to fill in.
-pub struct Pattern(Vec<String>);
+pub(crate) struct Pattern(Vec<String>);
 
 impl Pattern {
-    pub fn new(pattern: &str) -> Result<Self, UsageError> {
+    pub(crate) fn new(pattern: &str) -> Result<Self, UsageError> {
         let wrong = |cause: &str| UsageError(format!("in the file name {pattern:?}, {cause}"));
         let (mut pieces, mut piece, mut rest) = (Vec::new(), String::new(), pattern);
         while let Some((before, after)) = rest.split_once('%') {
@@ -43,17 +43,17 @@ impl Pattern {
         Ok(Pattern(pieces))
     }
 
-    pub fn has_pid(&self) -> bool {
+    pub(crate) fn has_pid(&self) -> bool {
         self.0.len() > 1
     }
 
-    pub fn path(&self, pid: u32) -> PathBuf {
+    pub(crate) fn path(&self, pid: u32) -> PathBuf {
         unescape_bytes(&self.0.join(&pid.to_string())).into()
     }
 }
 
 /// The place for everything that nvprof prints.
-pub enum Log {
+pub(crate) enum Log {
     Nowhere,
     Stdout,
     Stderr,
@@ -63,12 +63,12 @@ pub enum Log {
 
 impl Log {
     /// Whether each process gets a file of its own.
-    pub fn is_per_process(&self) -> bool {
+    pub(crate) fn is_per_process(&self) -> bool {
         matches!(self, Log::File(pattern, _) if pattern.has_pid())
     }
 
     /// Lets a view write about the process `pid`.
-    pub fn write(
+    pub(crate) fn write(
         &mut self,
         pid: u32,
         view: impl FnOnce(&mut dyn Write) -> io::Result<()>,

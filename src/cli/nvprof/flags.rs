@@ -47,7 +47,7 @@ const FLAGS: [(&str, &str, bool); 28] = [
 
 /// A command line, understood.
 #[derive(Debug, Default)]
-pub struct Options {
+pub(crate) struct Options {
     pub command: Vec<OsString>,
     pub request: Request,
     pub layout: Layout,
@@ -96,7 +96,7 @@ pub fn parse(arguments: &[OsString]) -> Result<Options, String> {
 }
 
 /// Every long name, for suggestions.
-pub fn known_names() -> impl Iterator<Item = &'static str> {
+pub(crate) fn known_names() -> impl Iterator<Item = &'static str> {
     let others = unsupported::rows().map(|[name, ..]| name);
     FLAGS.iter().map(|flag| flag.0).chain(others)
 }

@@ -11,7 +11,7 @@ use crate::text::{escape_bytes, shell_line};
 /// What stands for `-` and `--` in commands copied from books and slides.
 const DASHES: [char; 4] = ['-', '–', '—', '−'];
 
-pub fn unknown_flag(typed: &str) -> String {
+pub(crate) fn unknown_flag(typed: &str) -> String {
     match search::nearest(typed, flags::known_names(), 1).first() {
         Some(nearest) => format!("nvprof has no flag {typed}; did you mean --{nearest}?"),
         None => format!("nvprof has no flag {typed}; `nvprof --help` lists the flags"),
@@ -20,7 +20,7 @@ pub fn unknown_flag(typed: &str) -> String {
 
 /// The right command, if parsing stopped at a flag's or a metric's name that is out of place.
 /// It stopped with `left` arguments left: before the program if `parsed`, else after a bad flag.
-pub fn correction(arguments: &[OsString], left: usize, parsed: bool) -> Option<String> {
+pub(crate) fn correction(arguments: &[OsString], left: usize, parsed: bool) -> Option<String> {
     let at = (arguments.len() - left).checked_sub(usize::from(!parsed))?;
     if parsed && (left == 0 || can_run(&arguments[at..])) {
         return None;

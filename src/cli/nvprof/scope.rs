@@ -12,7 +12,7 @@ use crate::runner::machine::can_run;
 
 /// Whether the next word belongs to `list`, which the shell split at a space beside a comma.
 /// After a stray last comma, the next word is the program.
-pub fn list_goes_on(list: &str, rest: &[OsString]) -> bool {
+pub(crate) fn list_goes_on(list: &str, rest: &[OsString]) -> bool {
     let Some(next) = rest.first().and_then(|word| word.to_str()) else {
         return false;
     };
@@ -33,7 +33,11 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A removed name is left out with a warning, so that an old script's other names still work.
-pub fn of_names(list: &str, kind: Kind, warnings: &mut Vec<String>) -> Result<Scope, String> {
+pub(crate) fn of_names(
+    list: &str,
+    kind: Kind,
+    warnings: &mut Vec<String>,
+) -> Result<Scope, String> {
     if items(list).next().is_none() {
         return Err("the list of names is empty".into());
     }

@@ -15,7 +15,7 @@ use crate::views::nvprof::{self, Speaker};
 ///
 /// Children are shown with `--profile-child-processes`, and also when the program is only a
 /// launcher, where nvprof would have shown nothing.
-pub fn live(run: &Run, pid: u32, options: &Options, log: &mut Log) -> Result<()> {
+pub(crate) fn live(run: &Run, pid: u32, options: &Options, log: &mut Log) -> Result<()> {
     log.write(pid, |out| warnings(out, run, Speaker(Some(pid))))?;
     let mut processes: Vec<_> = nvprof::processes(run).into_iter().enumerate().collect();
     processes.sort_by_key(|(_, process)| (process.pid != pid, process.pid));
@@ -53,7 +53,7 @@ pub fn live(run: &Run, pid: u32, options: &Options, log: &mut Log) -> Result<()>
 }
 
 /// The results that a profile holds, as `-i` prints them.
-pub fn imported(profile: &Profile, options: &Options, log: &mut Log) -> Result<()> {
+pub(crate) fn imported(profile: &Profile, options: &Options, log: &mut Log) -> Result<()> {
     let mut runs = Vec::from_iter(profile.runs.values());
     runs.retain(|run| run.gpu_counters.iter().all(|it| !it.scopes.is_empty()));
     runs.retain(|run| !nvprof::processes(run).is_empty());

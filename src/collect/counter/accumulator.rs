@@ -18,20 +18,20 @@ use crate::warning::Warning;
 /// For a process that is only on its way out, or to sleep.
 const TIME_TO_EXIT: Duration = Duration::from_millis(10);
 
-pub struct Accumulator {
+pub(crate) struct Accumulator {
     folder: RunFolder,
     tally: Tally,
 }
 
 impl Accumulator {
-    pub fn new(folder: RunFolder) -> Self {
+    pub(crate) fn new(folder: RunFolder) -> Self {
         Accumulator {
             folder,
             tally: Tally::default(),
         }
     }
 
-    pub fn add_finished(&mut self) -> Result<()> {
+    pub(crate) fn add_finished(&mut self) -> Result<()> {
         let mut ledgers = counts::ledgers(&self.folder)?;
         ledgers.retain(|path| is_finished(path));
         // An empty ledger or two is not worth a round: most programs are a single process.
@@ -43,7 +43,7 @@ impl Accumulator {
     }
 
     /// A process that has outlived the program is counted up to now.
-    pub fn add_all(&mut self) -> Result<()> {
+    pub(crate) fn add_all(&mut self) -> Result<()> {
         let ledgers = counts::ledgers(&self.folder)?;
         let is_at_work = |ledger: &PathBuf| {
             !is_finished(ledger) && is_running(ledger) && {
@@ -57,7 +57,7 @@ impl Accumulator {
         self.add(&ledgers)
     }
 
-    pub fn warnings(&self) -> Vec<Warning> {
+    pub(crate) fn warnings(&self) -> Vec<Warning> {
         self.tally.omissions.iter().map(Warning::from).collect()
     }
 

@@ -51,7 +51,7 @@ fn interrupted_share() -> f32 {
 }
 
 /// The clock of the calling thread's core, in GHz.
-pub fn burst() -> f32 {
+pub(crate) fn burst() -> f32 {
     let fastest = |laps| {
         (0..CHAINS)
             .map(|_| time_chain(laps))
@@ -86,7 +86,7 @@ fn time_chain(laps: u64) -> Duration {
 }
 
 /// A thread that runs bursts where it is told to. It ends when this is dropped.
-pub struct ClockProbe {
+pub(crate) struct ClockProbe {
     cores: SyncSender<u32>,
     results: Receiver<f32>,
     last: Instant,
@@ -94,7 +94,7 @@ pub struct ClockProbe {
 }
 
 impl ClockProbe {
-    pub fn start() -> std::io::Result<Self> {
+    pub(crate) fn start() -> std::io::Result<Self> {
         let (cores, requests) = mpsc::sync_channel(1);
         let (replies, results) = mpsc::channel();
         std::thread::Builder::new()
@@ -121,7 +121,7 @@ impl ClockProbe {
     }
 
     /// Says that the program was just sampled on `core`, which may start a burst there.
-    pub fn saw_program_on(&mut self, core: u32) {
+    pub(crate) fn saw_program_on(&mut self, core: u32) {
         if self.last.elapsed() >= self.pause && self.cores.try_send(core).is_ok() {
             self.last = Instant::now();
             self.pause = self.pause.mul_f32(1.1).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
@@ -129,7 +129,7 @@ impl ClockProbe {
     }
 
     /// The measurements since the last call, if there are any.
-    pub fn take(&self) -> Option<Vec<f32>> {
+    pub(crate) fn take(&self) -> Option<Vec<f32>> {
         Some(self.results.try_iter().collect::<Vec<_>>()).filter(|results| !results.is_empty())
     }
 }

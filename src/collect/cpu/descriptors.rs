@@ -10,10 +10,10 @@ const SPARE: u64 = 32;
 
 /// Holds the soft limit at the hard one. A child would inherit that, so the program is forked
 /// before this is made, and whatever comes next after it is dropped.
-pub struct RaisedLimit(Rlimit);
+pub(crate) struct RaisedLimit(Rlimit);
 
 impl RaisedLimit {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let original = getrlimit(Nofile);
         let mut raised = original;
         raised.current = raised.maximum;
@@ -29,11 +29,11 @@ impl Drop for RaisedLimit {
 }
 
 /// Whether a file that was just opened can stay open. It got the lowest free number.
-pub fn can_keep(file: &File) -> bool {
+pub(crate) fn can_keep(file: &File) -> bool {
     file.as_raw_fd() as u64 + SPARE < getrlimit(Nofile).current.unwrap_or(u64::MAX)
 }
 
 /// Keeps the spare descriptors from being taken, until the result is dropped.
-pub fn reserve() -> Vec<File> {
+pub(crate) fn reserve() -> Vec<File> {
     (0..SPARE).map_while(|_| File::open("/").ok()).collect()
 }

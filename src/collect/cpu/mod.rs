@@ -21,9 +21,8 @@ use crate::recording::cpu::Source;
 use crate::warning::Warning;
 pub use attach::attach;
 use descriptors::RaisedLimit;
-pub use options::Options;
+pub(crate) use options::Options;
 use perf::TimeEvent;
-pub use recorder::perf_map;
 use tracer::Handshake;
 use warning::SamplingWarning;
 
@@ -65,7 +64,7 @@ pub fn probe() -> Capability {
 }
 
 /// The collector of the timing pass.
-pub struct Sampler {
+pub(crate) struct Sampler {
     options: Options,
     state: State,
     limit: Option<RaisedLimit>,
@@ -83,7 +82,7 @@ enum State {
 }
 
 impl Sampler {
-    pub fn new(options: Options) -> Self {
+    pub(crate) fn new(options: Options) -> Self {
         Sampler {
             options,
             state: State::Idle,

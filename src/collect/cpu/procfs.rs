@@ -11,17 +11,17 @@ use super::records::{Change, Identity, Map, Task};
 use crate::units::{FileOffset, Nanos, RuntimeAddress};
 
 /// The number that a file holds.
-pub fn number<T: FromStr>(path: &str) -> Option<T> {
+pub(crate) fn number<T: FromStr>(path: &str) -> Option<T> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
 /// The cores in a file that reads like `0-3,8`.
-pub fn core_list(path: &str) -> Option<Vec<u32>> {
+pub(crate) fn core_list(path: &str) -> Option<Vec<u32>> {
     parse_cores(&fs::read_to_string(path).ok()?)
 }
 
 /// The cores that a process's first thread may run on.
-pub fn allowed_cores(pid: u32) -> Option<Vec<u32>> {
+pub(crate) fn allowed_cores(pid: u32) -> Option<Vec<u32>> {
     parse_cores(&status_field(pid, "Cpus_allowed_list")?)
 }
 
@@ -34,11 +34,11 @@ fn parse_cores(list: &str) -> Option<Vec<u32>> {
     Some(cores)
 }
 
-pub fn task_file(Task { pid, tid }: Task, name: &str) -> String {
+pub(crate) fn task_file(Task { pid, tid }: Task, name: &str) -> String {
     format!("/proc/{pid}/task/{tid}/{name}")
 }
 
-pub fn tasks(pid: u32) -> Vec<Task> {
+pub(crate) fn tasks(pid: u32) -> Vec<Task> {
     let entries = fs::read_dir(format!("/proc/{pid}/task"))
         .into_iter()
         .flatten();
@@ -47,7 +47,7 @@ pub fn tasks(pid: u32) -> Vec<Task> {
 }
 
 /// A number in `/proc/PID/status`, such as `Tgid`.
-pub fn status_number(pid: u32, name: &str) -> Option<u32> {
+pub(crate) fn status_number(pid: u32, name: &str) -> Option<u32> {
     status_field(pid, name)?.parse().ok()
 }
 
@@ -61,16 +61,16 @@ fn status_field(pid: u32, name: &str) -> Option<String> {
 }
 
 /// Whether a thread has or wants a core.
-pub fn is_runnable(task: Task) -> bool {
+pub(crate) fn is_runnable(task: Task) -> bool {
     status_field(task.tid, "State").is_some_and(|state| state == "R")
 }
 
 /// The time that a thread has spent on a core.
-pub fn cpu_time(task: Task) -> Option<Nanos> {
+pub(crate) fn cpu_time(task: Task) -> Option<Nanos> {
     parse_cpu_time(&fs::read(task_file(task, "schedstat")).ok()?)
 }
 
-pub fn parse_cpu_time(schedstat: &[u8]) -> Option<Nanos> {
+pub(crate) fn parse_cpu_time(schedstat: &[u8]) -> Option<Nanos> {
     str::from_utf8(schedstat)
         .ok()?
         .split(' ')
@@ -82,7 +82,7 @@ pub fn parse_cpu_time(schedstat: &[u8]) -> Option<Nanos> {
 
 /// Some fields of a `stat` file.
 #[derive(Clone, Copy, Default)]
-pub struct Stat {
+pub(crate) struct Stat {
     pub state: char,
     pub parent: u32,
     /// In whole ticks of 10 ms.
@@ -93,11 +93,11 @@ pub struct Stat {
 }
 
 impl Stat {
-    pub fn of(pid: u32) -> Option<Stat> {
+    pub(crate) fn of(pid: u32) -> Option<Stat> {
         Stat::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
     }
 
-    pub fn parse(text: &[u8]) -> Option<Stat> {
+    pub(crate) fn parse(text: &[u8]) -> Option<Stat> {
         // The second field is the name in parentheses, which may hold anything.
         let after_name = text.rsplit(|&byte| byte == b')').next()?;
         let fields: Vec<_> = str::from_utf8(after_name)
@@ -118,14 +118,14 @@ impl Stat {
 }
 
 /// Tells the recorder of a thread that it did not see being named.
-pub fn introduce_thread(recorder: &mut Recorder, task: Task, exec: bool) {
+pub(crate) fn introduce_thread(recorder: &mut Recorder, task: Task, exec: bool) {
     let name = fs::read(task_file(task, "comm")).unwrap_or_default();
     let name = name.trim_ascii_end();
     recorder.change(Nanos(0), &Change::Name { task, name, exec });
 }
 
 /// Tells the recorder of a process's mappings as they are now.
-pub fn introduce_mappings(recorder: &mut Recorder, task: Task) {
+pub(crate) fn introduce_mappings(recorder: &mut Recorder, task: Task) {
     let maps = fs::read(task_file(task, "maps")).unwrap_or_default();
     for map in executable_maps(task.pid, &maps) {
         recorder.change(Nanos(0), &Change::Map(map));
@@ -152,7 +152,7 @@ fn executable_maps(pid: u32, maps: &[u8]) -> impl Iterator<Item = Map<'_>> {
 }
 
 /// The addresses of the mapping that holds one.
-pub fn mapping_at(task: Task, address: u64) -> Option<Range<u64>> {
+pub(crate) fn mapping_at(task: Task, address: u64) -> Option<Range<u64>> {
     let maps = fs::read(task_file(task, "maps")).ok()?;
     maps.split(|&byte| byte == b'\n').find_map(|line| {
         let range = line.split(|&byte| byte == b' ').next()?;
@@ -163,7 +163,7 @@ pub fn mapping_at(task: Task, address: u64) -> Option<Range<u64>> {
 }
 
 /// A thread's memory from `address` up, as far as that is mapped, fits, and may be read.
-pub fn memory(task: Task, address: u64, buffer: &mut [u8]) -> &[u8] {
+pub(crate) fn memory(task: Task, address: u64, buffer: &mut [u8]) -> &[u8] {
     let iov_len = buffer.len();
     let local = libc::iovec {
         iov_base: buffer.as_mut_ptr().cast(),
@@ -179,7 +179,7 @@ pub fn memory(task: Task, address: u64, buffer: &mut [u8]) -> &[u8] {
 }
 
 /// How many ns this process's time namespace adds to `CLOCK_MONOTONIC`.
-pub fn monotonic_offset() -> Option<i64> {
+pub(crate) fn monotonic_offset() -> Option<i64> {
     // The offsets that are shown are those of the namespace for children.
     let [own, shown] =
         ["time", "time_for_children"].map(|it| fs::read_link(format!("/proc/self/ns/{it}")).ok());
@@ -196,7 +196,7 @@ pub fn monotonic_offset() -> Option<i64> {
         .checked_add(numbers.next()??)
 }
 
-pub fn own_vdso() -> Option<Vec<u8>> {
+pub(crate) fn own_vdso() -> Option<Vec<u8>> {
     let maps = fs::read("/proc/self/maps").ok()?;
     let vdso = executable_maps(0, &maps).find(|map| map.path == b"[vdso]")?;
     let mut image = vec![0; vdso.length as usize];

@@ -10,16 +10,16 @@ pub const HEADER_BYTES: usize = 8;
 
 /// Reads little-endian fields off the front of a slice.
 #[derive(Clone, Copy)]
-pub struct Fields<'a>(pub &'a [u8]);
+pub(crate) struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
-    pub fn bytes(&mut self, length: u64) -> Option<&'a [u8]> {
+    pub(crate) fn bytes(&mut self, length: u64) -> Option<&'a [u8]> {
         let (bytes, rest) = self.0.split_at_checked(length.try_into().ok()?)?;
         self.0 = rest;
         Some(bytes)
     }
 
-    pub fn words(&mut self, count: u64) -> Option<Fields<'a>> {
+    pub(crate) fn words(&mut self, count: u64) -> Option<Fields<'a>> {
         self.bytes(count.checked_mul(8)?).map(Fields)
     }
 
@@ -29,20 +29,20 @@ impl<'a> Fields<'a> {
         Some(*bytes)
     }
 
-    pub fn u16(&mut self) -> Option<u16> {
+    pub(crate) fn u16(&mut self) -> Option<u16> {
         self.array().map(u16::from_le_bytes)
     }
 
-    pub fn u32(&mut self) -> Option<u32> {
+    pub(crate) fn u32(&mut self) -> Option<u32> {
         self.array().map(u32::from_le_bytes)
     }
 
-    pub fn u64(&mut self) -> Option<u64> {
+    pub(crate) fn u64(&mut self) -> Option<u64> {
         self.array().map(u64::from_le_bytes)
     }
 
     /// The bytes up to the first NUL.
-    pub fn text(self) -> &'a [u8] {
+    pub(crate) fn text(self) -> &'a [u8] {
         self.0.split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
@@ -53,7 +53,7 @@ impl<'a> Fields<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Header {
+pub(crate) struct Header {
     pub kind: u32,
     pub misc: u16,
     /// Of the whole record.
@@ -61,7 +61,7 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn parse(bytes: &[u8]) -> Option<Header> {
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Header> {
         let mut fields = Fields(bytes);
         let (kind, misc, size) = (fields.u32()?, fields.u16()?, fields.u16()?);
         (usize::from(size) >= HEADER_BYTES).then_some(Header { kind, misc, size })
@@ -79,7 +79,7 @@ impl Header {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Task {
+pub(crate) struct Task {
     pub pid: u32,
     pub tid: u32,
 }
@@ -88,7 +88,7 @@ pub struct Task {
     clippy::large_enum_variant,
     reason = "most are samples, and none is stored"
 )]
-pub enum Record<'a> {
+pub(crate) enum Record<'a> {
     Sample(Sample<'a>),
     Change(Change<'a>),
     Lost(u64),
@@ -97,7 +97,7 @@ pub enum Record<'a> {
 }
 
 /// What happens to processes and threads.
-pub enum Change<'a> {
+pub(crate) enum Change<'a> {
     Map(Map<'a>),
     Name {
         task: Task,
@@ -128,14 +128,14 @@ pub struct Map<'a> {
 
 /// How a mapped file can be told from another with the same path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Identity {
+pub(crate) enum Identity {
     BuildId(Vec<u8>),
     Inode(u64),
     Unknown,
 }
 
 #[derive(Default)]
-pub struct Sample<'a> {
+pub(crate) struct Sample<'a> {
     pub task: Task,
     pub ip: RuntimeAddress,
     pub in_kernel: bool,
@@ -151,7 +151,7 @@ pub struct Sample<'a> {
 
 /// The attributes of an event that decide which fields its records have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Layout {
+pub(crate) struct Layout {
     pub sample_type: u64,
     pub read_format: u64,
     pub branch_sample_type: u64,
@@ -182,7 +182,7 @@ impl Layout {
         Fields(body.get(at..)?).u64()
     }
 
-    pub fn time(&self, header: Header, body: &[u8]) -> Option<Nanos> {
+    pub(crate) fn time(&self, header: Header, body: &[u8]) -> Option<Nanos> {
         let before = abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID;
         let after = abi::PERF_SAMPLE_ID
             | abi::PERF_SAMPLE_STREAM_ID
@@ -193,7 +193,7 @@ impl Layout {
     }
 
     /// The id of the event that wrote a record.
-    pub fn id(&self, header: Header, body: &[u8]) -> Option<u64> {
+    pub(crate) fn id(&self, header: Header, body: &[u8]) -> Option<u64> {
         if self.has(abi::PERF_SAMPLE_IDENTIFIER) {
             return self.word(header, body, 0, 0);
         }
@@ -206,7 +206,7 @@ impl Layout {
         id.filter(|_| self.has(abi::PERF_SAMPLE_ID))
     }
 
-    pub fn parse<'a>(&self, header: Header, body: &'a [u8]) -> Option<Record<'a>> {
+    pub(crate) fn parse<'a>(&self, header: Header, body: &'a [u8]) -> Option<Record<'a>> {
         let mut fields = Fields(body);
         let change = match header.kind {
             abi::PERF_RECORD_SAMPLE => return self.sample(header, fields).map(Record::Sample),

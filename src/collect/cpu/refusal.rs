@@ -8,7 +8,7 @@ const NOT_YOURS: &str =
     "it may belong to another user or be setuid; run cyclemap as its owner or as root";
 
 /// For perf events that fail on cyclemap itself.
-pub fn of_perf_events(error: &io::Error) -> String {
+pub(crate) fn of_perf_events(error: &io::Error) -> String {
     let paranoid = procfs::number::<i32>("/proc/sys/kernel/perf_event_paranoid");
     let filtered = procfs::status_number(std::process::id(), "Seccomp") == Some(2);
     let remedy = match (error.raw_os_error(), paranoid) {
@@ -25,7 +25,7 @@ pub fn of_perf_events(error: &io::Error) -> String {
 }
 
 /// For perf events that work on cyclemap, and fail on the program.
-pub fn of_session(error: &io::Error) -> String {
+pub(crate) fn of_session(error: &io::Error) -> String {
     let remedy = match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => NOT_YOURS,
         Some(libc::EMFILE) => {
@@ -41,7 +41,7 @@ pub fn of_session(error: &io::Error) -> String {
 }
 
 /// For `ptrace`, once perf events have been refused as `first` says.
-pub fn of_tracer(error: &io::Error, first: &str) -> String {
+pub(crate) fn of_tracer(error: &io::Error, first: &str) -> String {
     let cause = match procfs::number::<u32>("/proc/sys/kernel/yama/ptrace_scope") {
         Some(scope @ 1..) => format!("kernel.yama.ptrace_scope is {scope}"),
         _ => format!("the program may be under a debugger, or {NOT_YOURS}"),

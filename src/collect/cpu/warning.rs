@@ -4,7 +4,7 @@ use crate::recording::cpu::CpuFrame;
 use crate::units::Nanos;
 use crate::warning::Warning;
 
-pub enum SamplingWarning {
+pub(crate) enum SamplingWarning {
     LostChanges(u64),
     Throttled,
     NoRoomForStacks,
@@ -18,7 +18,7 @@ pub enum SamplingWarning {
 }
 
 impl SamplingWarning {
-    pub fn frame(self) -> CpuFrame {
+    pub(crate) fn frame(self) -> CpuFrame {
         CpuFrame::Warning(self.into())
     }
 }

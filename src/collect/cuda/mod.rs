@@ -21,13 +21,13 @@ use crate::warning::Warning;
 const DRIVER_HOOK: &str = "CUDA_INJECTION64_PATH";
 const NVTX_HOOK: &str = "NVTX_INJECTION64_PATH";
 
-pub struct Injection {
+pub(crate) struct Injection {
     settings: Settings,
     warnings: Vec<Warning>,
 }
 
 impl Injection {
-    pub fn new(settings: Settings) -> Self {
+    pub(crate) fn new(settings: Settings) -> Self {
         let warnings = Vec::new();
         Injection { settings, warnings }
     }
@@ -84,14 +84,14 @@ impl Collector for Injection {
 }
 
 /// Whether the run's program launched a kernel, or used CUDA where that could not be observed.
-pub fn used_cuda(folder: &RunFolder) -> bool {
+pub(crate) fn used_cuda(folder: &RunFolder) -> bool {
     let any = |files: Result<Vec<_>>| files.is_ok_and(|files| !files.is_empty());
     any(folder.files::<GpuFrame>()) || any(folder.files::<AgentWarning>())
 }
 
 /// Whether a timing run that used CUDA gives hope for a counting run, which needs the same
 /// library and the same permission.
-pub fn can_count(timing: &RunFolder) -> bool {
+pub(crate) fn can_count(timing: &RunFolder) -> bool {
     const FINAL: [&str; 5] = [
         "cupti-missing",
         "cupti-mismatch",
@@ -109,7 +109,7 @@ pub fn can_count(timing: &RunFolder) -> bool {
 impl Settings {
     /// Takes from an earlier timing run of the same program how much work there is, so that
     /// sampling starts at the right period, and whether `cudaProfilerStart` will end a warm-up.
-    pub fn learn_from(&mut self, timing: &RunFolder) {
+    pub(crate) fn learn_from(&mut self, timing: &RunFolder) {
         // For each process: its kernels' time, and whether it had a warm-up.
         let mut processes = std::collections::BTreeMap::<usize, (u64, bool)>::new();
         let _ = timing.read(&mut Vec::new(), |file, frame| {

@@ -51,7 +51,7 @@ pub fn version() -> Result<u32, Error> {
 }
 
 /// Such as `CUDA_ERROR_NO_DEVICE`.
-pub fn error_name(status: u32) -> String {
+pub(crate) fn error_name(status: u32) -> String {
     let mut name = ptr::null();
     // SAFETY: the pointer is valid for the call, and gets a static string.
     let name = unsafe { cuGetErrorName(status, &mut name).map(|()| text(name).into_owned()) };
@@ -63,7 +63,7 @@ pub struct Device(pub u32);
 
 impl Device {
     /// Initialises the driver. Without a GPU that fails, so the list is never empty.
-    pub fn all() -> Result<Vec<Device>, Error> {
+    pub(crate) fn all() -> Result<Vec<Device>, Error> {
         start_driver()?;
         let mut count = 0;
         // SAFETY: the pointer is valid for the call.
@@ -71,7 +71,7 @@ impl Device {
         Ok((0..count).map(Device).collect())
     }
 
-    pub fn name(self) -> Result<String, Error> {
+    pub(crate) fn name(self) -> Result<String, Error> {
         let mut name = [0; 256];
         // SAFETY: the last byte is never written, so the name ends with a NUL.
         unsafe {
@@ -86,11 +86,11 @@ impl Device {
         unsafe { cuDeviceGetAttribute(&mut value, attribute, self.0) }.map(|()| value)
     }
 
-    pub fn sm_count(self) -> Result<u32, Error> {
+    pub(crate) fn sm_count(self) -> Result<u32, Error> {
         self.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
     }
 
-    pub fn compute_capability(self) -> Result<(u32, u32), Error> {
+    pub(crate) fn compute_capability(self) -> Result<(u32, u32), Error> {
         let major = self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         Ok((
             major,
@@ -100,7 +100,7 @@ impl Device {
 
     /// Makes the device's primary context current. It lasts, with all that is made in it, until
     /// the process ends.
-    pub fn context(self) -> Result<Context, Error> {
+    pub(crate) fn context(self) -> Result<Context, Error> {
         let mut handle = 0;
         // SAFETY: the pointer is valid for the call, and gets a context.
         unsafe {
@@ -115,38 +115,38 @@ impl Device {
 }
 
 /// The current context.
-pub struct Context {
+pub(crate) struct Context {
     pub handle: usize,
     pub device: Device,
 }
 
 #[derive(Clone, Copy)]
-pub struct DevicePointer(pub u64);
+pub(crate) struct DevicePointer(pub u64);
 
 #[derive(Clone, Copy)]
-pub struct Module(usize);
+pub(crate) struct Module(usize);
 
 impl Context {
-    pub fn allocate(&self, words: usize) -> Result<DevicePointer, Error> {
+    pub(crate) fn allocate(&self, words: usize) -> Result<DevicePointer, Error> {
         let mut address = 0;
         // SAFETY: the pointer is valid for the call.
         unsafe { cuMemAlloc_v2(&mut address, words * size_of::<u64>()) }?;
         Ok(DevicePointer(address))
     }
 
-    pub fn write(&self, to: DevicePointer, words: &[u64]) -> Result<(), Error> {
+    pub(crate) fn write(&self, to: DevicePointer, words: &[u64]) -> Result<(), Error> {
         // SAFETY: the words have that size, and the driver checks the device's side.
         unsafe { cuMemcpyHtoD_v2(to.0, words.as_ptr(), size_of_val(words)) }
     }
 
-    pub fn read(&self, from: DevicePointer) -> Result<u64, Error> {
+    pub(crate) fn read(&self, from: DevicePointer) -> Result<u64, Error> {
         let mut word = 0;
         // SAFETY: the word has that size, and the driver checks the device's side.
         unsafe { cuMemcpyDtoH_v2(&mut word, from.0, size_of::<u64>()) }.map(|()| word)
     }
 
     /// Has the driver compile PTX, and keep its source lines.
-    pub fn load(&self, ptx: &str) -> Result<Module> {
+    pub(crate) fn load(&self, ptx: &str) -> Result<Module> {
         let (ptx, mut module) = (CString::new(ptx)?, 0);
         // SAFETY: the text ends with a NUL, and there is one option with one value.
         unsafe { cuModuleLoadDataEx(&mut module, ptx.as_ptr(), 1, &CU_JIT_GENERATE_LINE_INFO, &1) }
@@ -155,7 +155,7 @@ impl Context {
     }
 
     /// Runs blocks of one warp to their end. `arguments` are all of the kernel's, of 64 bits each.
-    pub fn launch(
+    pub(crate) fn launch(
         &self,
         module: Module,
         kernel: &str,

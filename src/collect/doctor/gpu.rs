@@ -9,7 +9,7 @@ use crate::common::cupti::{self, DRIVER, Unusable};
 use crate::recording::probes::{CudaVersion, Cupti, Driver, Gpu};
 
 /// The hidden option of `doctor` that prints [`probe_here`] as JSON.
-pub const PROBE_OPTION: &str = "probe-gpu";
+pub(crate) const PROBE_OPTION: &str = "probe-gpu";
 /// Eight GPUs that have been idle can take tens of seconds to start.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -41,7 +41,7 @@ fn nvdisasm(path: &Path) -> Option<String> {
 }
 
 /// Loads the driver and CUPTI into this process, and leaves them in no state for further use.
-pub fn probe_here() -> Gpu {
+pub(crate) fn probe_here() -> Gpu {
     let cuda = driver::version().ok().map(CudaVersion::of_driver);
     let cupti = load_cupti();
     let devices = driver::Device::all();

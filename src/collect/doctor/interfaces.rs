@@ -67,14 +67,14 @@ bindings! {
 }
 
 /// The loader has made the same call, so it succeeds.
-pub fn cupti_version() -> u32 {
+pub(crate) fn cupti_version() -> u32 {
     let mut version = 0;
     // SAFETY: the pointer is valid for the call.
     let _ = unsafe { cuptiGetVersion(&mut version) };
     version
 }
 
-pub fn try_all(device: driver::Device) -> Device {
+pub(crate) fn try_all(device: driver::Device) -> Device {
     let context = device.context();
     let attempt = |api: Option<u32>, interface: fn(&Context) -> Result<(), Error>| -> Attempt {
         let outcome = context.as_ref().map_err(|error| *error).and_then(interface);

@@ -9,7 +9,7 @@ use crate::recording::probes::{Device, Timer};
 
 const WATCH_FOR: Duration = Duration::from_millis(10);
 
-pub fn measure() -> Vec<Timer> {
+pub(crate) fn measure() -> Vec<Timer> {
     let (wall, cpu) = (libc::CLOCK_MONOTONIC, libc::CLOCK_THREAD_CPUTIME_ID);
     // Here `clock_getres` is right, while a thread that shares its core sees only every few ticks.
     let tick = clock_getres(ClockId::MonotonicCoarse).tv_nsec as u64;

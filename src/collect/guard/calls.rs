@@ -12,7 +12,7 @@ use libc::{c_int, c_long};
 use crate::collect::effects::is_virtual;
 
 /// These are always held.
-pub const HELD: [c_long; 17] = [
+pub(crate) const HELD: [c_long; 17] = [
     libc::SYS_creat,
     libc::SYS_openat2,
     libc::SYS_truncate,
@@ -32,12 +32,12 @@ pub const HELD: [c_long; 17] = [
     libc::SYS_mknodat,
 ];
 /// These are held if the argument with this index has one of the flags [`WRITING`].
-pub const OPENS: [(c_long, usize); 2] = [(libc::SYS_open, 1), (libc::SYS_openat, 2)];
-pub const WRITING: c_int = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
+pub(crate) const OPENS: [(c_long, usize); 2] = [(libc::SYS_open, 1), (libc::SYS_openat, 2)];
+pub(crate) const WRITING: c_int = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 
 /// What a call is about to do to a path.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Action {
+pub(crate) enum Action {
     /// Makes it, unless it exists.
     Create,
     /// Opens it in a way that readers use too, such as those of databases and lock files.
@@ -58,20 +58,20 @@ pub enum Action {
 
 impl Action {
     /// Whether it reaches the content of a file, and so follows a link.
-    pub fn writes(self) -> bool {
+    pub(crate) fn writes(self) -> bool {
         use Action::{Append, Open, Truncate};
         matches!(self, Open { .. } | Append { .. } | Truncate { .. })
     }
 }
 
-pub struct Change {
+pub(crate) struct Change {
     pub action: Action,
     /// Absolute, and without links among its folders.
     pub path: PathBuf,
 }
 
 /// Fails if the caller cannot be examined.
-pub fn changes(call: &libc::seccomp_notif) -> io::Result<Vec<Change>> {
+pub(crate) fn changes(call: &libc::seccomp_notif) -> io::Result<Vec<Change>> {
     use Action::{Create, MoveAway, MoveOnto, Remove, Truncate};
     let caller = Caller {
         tid: call.pid,

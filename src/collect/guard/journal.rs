@@ -19,7 +19,7 @@ use crate::collect::effects::{Disposable, Harm, Stamp, Verb};
 /// The most bytes that the copies may take.
 const COPY_LIMIT: u64 = 1 << 30;
 
-pub struct Journal {
+pub(crate) struct Journal {
     /// When the first run began.
     began: SystemTime,
     /// Some paths that were there by then, whatever has been put in their place since.
@@ -43,7 +43,7 @@ struct Entry {
 
 impl Journal {
     /// To be made just before the first run.
-    pub fn new(older: HashSet<PathBuf>, disposable: Disposable, folder: PathBuf) -> Self {
+    pub(crate) fn new(older: HashSet<PathBuf>, disposable: Disposable, folder: PathBuf) -> Self {
         Journal {
             began: SystemTime::now(),
             older,
@@ -147,7 +147,7 @@ impl Journal {
     }
 
     /// An older file that the repeat opened and, unlike the first run, did change.
-    pub fn harm(&mut self) -> Option<Harm> {
+    pub(crate) fn harm(&mut self) -> Option<Harm> {
         let mut opened = self.opened.drain();
         let changed = opened.find(|(path, stamp)| {
             !Stamp::at(path).is_some_and(|now| now == *stamp || now.length + stamp.length == 0)
@@ -156,7 +156,7 @@ impl Journal {
     }
 
     /// Leaves the files as the repeat found them. A whole repeat that only made new ones keeps them.
-    pub fn roll_back(&mut self, was_cut_short: bool) -> Result<()> {
+    pub(crate) fn roll_back(&mut self, was_cut_short: bool) -> Result<()> {
         let mut entries = Vec::from_iter(self.before.drain());
         entries.retain(|(path, entry)| {
             let now = fs::symlink_metadata(path).ok();

@@ -9,14 +9,15 @@ mod calls;
 mod journal;
 mod seccomp;
 
-pub use journal::Journal;
-pub use seccomp::{Filter, Listener, is_available};
+pub(crate) use journal::Journal;
+pub use seccomp::is_available;
+pub(crate) use seccomp::{Filter, Listener};
 
 use super::effects::Harm;
 
 impl Listener {
     /// Takes one held call, and lets it go on unless it would do harm.
-    pub fn judge(&self, journal: &mut Journal) -> Result<(), Harm> {
+    pub(crate) fn judge(&self, journal: &mut Journal) -> Result<(), Harm> {
         let Some(call) = self.receive() else {
             return Ok(());
         };

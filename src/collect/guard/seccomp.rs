@@ -28,14 +28,14 @@ pub fn is_available() -> bool {
 }
 
 /// A filter for one process, and the socket through which its listener comes back.
-pub struct Filter {
+pub(crate) struct Filter {
     code: Vec<sock_filter>,
     ours: UnixDatagram,
     theirs: UnixDatagram,
 }
 
 impl Filter {
-    pub fn new() -> io::Result<Self> {
+    pub(crate) fn new() -> io::Result<Self> {
         let (ours, theirs) = UnixDatagram::pair()?;
         let allow = verdict(libc::SECCOMP_RET_ALLOW);
         let hold = verdict(libc::SECCOMP_RET_USER_NOTIF);
@@ -62,7 +62,7 @@ impl Filter {
     }
 
     /// For the new process, which ends if it cannot be guarded. Async-signal-safe.
-    pub fn install(&self) {
+    pub(crate) fn install(&self) {
         let sent = install(&self.code).is_some_and(|listener| {
             let (mut space, rights) = ([MaybeUninit::uninit(); CONTROL_BYTES], [listener.as_fd()]);
             let mut control = net::SendAncillaryBuffer::new(&mut space);
@@ -77,11 +77,11 @@ impl Filter {
     }
 
     /// Readable once [`listener`](Self::listener) has something to give.
-    pub fn socket(&self) -> RawFd {
+    pub(crate) fn socket(&self) -> RawFd {
         self.ours.as_raw_fd()
     }
 
-    pub fn listener(&self) -> Option<Listener> {
+    pub(crate) fn listener(&self) -> Option<Listener> {
         let (mut space, mut byte) = ([MaybeUninit::uninit(); CONTROL_BYTES], [0]);
         let mut control = net::RecvAncillaryBuffer::new(&mut space);
         let mut data = [IoSliceMut::new(&mut byte)];
@@ -132,7 +132,7 @@ fn verdict(action: u32) -> sock_filter {
 }
 
 /// Readable while a call is held. Once it is closed, such calls fail.
-pub struct Listener(OwnedFd);
+pub(crate) struct Listener(OwnedFd);
 
 impl AsRawFd for Listener {
     fn as_raw_fd(&self) -> RawFd {

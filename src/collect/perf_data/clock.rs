@@ -16,13 +16,13 @@ const TOLERANCE: f32 = 0.15;
 const PARTS: usize = 8;
 
 #[derive(Default)]
-pub struct ClockRatios {
+pub(crate) struct ClockRatios {
     last_sample: FxHashMap<(u16, u32), Nanos>,
     ratios: Vec<f32>,
 }
 
 impl ClockRatios {
-    pub fn add(&mut self, event: u16, tid: u32, time: Nanos, cycles: u64) {
+    pub(crate) fn add(&mut self, event: u16, tid: u32, time: Nanos, cycles: u64) {
         if self.ratios.len().max(self.last_sample.len()) < MOST_RATIOS
             && let Some(last) = self.last_sample.insert((event, tid), time)
             && GAPS_NS.contains(&time.since(last).0)
@@ -32,7 +32,7 @@ impl ClockRatios {
     }
 
     /// Measurements in GHz, or `None` if most ratios do not agree.
-    pub fn measurements(mut self) -> Option<Vec<f32>> {
+    pub(crate) fn measurements(mut self) -> Option<Vec<f32>> {
         let mut sorted = self.ratios.clone();
         sorted.sort_by(f32::total_cmp);
         let upper_quartile = *sorted.get(sorted.len() * 3 / 4)?;

@@ -23,7 +23,7 @@ const FIRST_OWN_KIND: u32 = 64;
 const HEADER_ATTR: u32 = 64;
 const HEADER_TRACING_DATA: u32 = 66;
 const HEADER_BUILD_ID: u32 = 67;
-pub const FINISHED_ROUND: u32 = 68;
+pub(crate) const FINISHED_ROUND: u32 = 68;
 const AUXTRACE: u32 = 71;
 const EVENT_UPDATE: u32 = 78;
 const HEADER_FEATURE: u32 = 80;
@@ -31,7 +31,7 @@ const COMPRESSED: u32 = 81;
 const COMPRESSED2: u32 = 83;
 const UPDATE_OF_NAME: u64 = 2;
 
-pub struct Container {
+pub(crate) struct Container {
     pub metadata: Metadata,
     input: Take<BufReader<File>>,
     /// Whether the header gave the length of the records.
@@ -42,7 +42,7 @@ pub struct Container {
 }
 
 impl Container {
-    pub fn open(mut file: File) -> Result<Container> {
+    pub(crate) fn open(mut file: File) -> Result<Container> {
         let mut start = [0; PIPE_HEADER_BYTES as usize];
         file.read_exact(&mut start)
             .map_err(|error| match error.kind() {
@@ -77,7 +77,7 @@ impl Container {
     }
 
     /// The next of the kernel's records or end of a round, with its body.
-    pub fn next(&mut self) -> Result<Option<(Header, Vec<u8>)>> {
+    pub(crate) fn next(&mut self) -> Result<Option<(Header, Vec<u8>)>> {
         loop {
             let inflated = self
                 .inflater

@@ -19,7 +19,7 @@ const MAX_LOAD: usize = 2_000_000;
 const MAX_COPIES: usize = 10_000_000;
 const COPIES_PER_RECORD: usize = 100;
 
-pub struct Converter {
+pub(crate) struct Converter {
     recorder: Recorder,
     events: Vec<Tallies>,
     /// The last value of each counter that samples carry, by id and thread.
@@ -41,7 +41,7 @@ struct Tallies {
 }
 
 impl Converter {
-    pub fn new(recorder: Recorder) -> Self {
+    pub(crate) fn new(recorder: Recorder) -> Self {
         Converter {
             recorder,
             events: Vec::new(),
@@ -52,7 +52,7 @@ impl Converter {
         }
     }
 
-    pub fn convert(&mut self, metadata: &Metadata, queued: &Queued) -> Result<()> {
+    pub(crate) fn convert(&mut self, metadata: &Metadata, queued: &Queued) -> Result<()> {
         let new_events = metadata.events[self.events.len()..].iter();
         self.events.extend(new_events.map(|event| Tallies {
             is_cycles: matches!(event.describe().source, Source::Cycles { .. }),
@@ -126,7 +126,11 @@ impl Converter {
     }
 
     /// Returns the name and the number of samples of each event that has any.
-    pub fn finish(mut self, metadata: &Metadata, truncated: bool) -> Result<Vec<(String, u64)>> {
+    pub(crate) fn finish(
+        mut self,
+        metadata: &Metadata,
+        truncated: bool,
+    ) -> Result<Vec<(String, u64)>> {
         let mut sampled = Vec::new();
         for ((index, attributes), tallies) in (0..).zip(&metadata.events).zip(&self.events) {
             let (event, samples) = (

@@ -1,7 +1,7 @@
 //! The ways in which a `perf.data` can be unusable.
 
 #[derive(Debug, thiserror::Error)]
-pub enum ImportError {
+pub(crate) enum ImportError {
     #[error("{0}")]
     Io(#[from] std::io::Error),
     #[error("it is not a perf.data file; make one with `perf record`")]

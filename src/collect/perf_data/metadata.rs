@@ -18,7 +18,7 @@ const FEATURE_HOSTNAME: u64 = 3;
 const FEATURE_CPUDESC: u64 = 8;
 const FEATURE_CMDLINE: u64 = 11;
 const FEATURE_EVENT_DESC: u64 = 12;
-pub const FEATURES: [u64; 5] = [
+pub(crate) const FEATURES: [u64; 5] = [
     FEATURE_BUILD_ID,
     FEATURE_HOSTNAME,
     FEATURE_CPUDESC,
@@ -36,7 +36,7 @@ const PRECISE_IP: u32 = 15;
 const SAMPLE_ID_ALL: u32 = 18;
 
 #[derive(Default)]
-pub struct Metadata {
+pub(crate) struct Metadata {
     pub events: Vec<Attributes>,
     /// The index of the event that has each id.
     pub ids: FxHashMap<u64, u16>,
@@ -46,7 +46,7 @@ pub struct Metadata {
     pub command: Vec<String>,
 }
 
-pub struct Attributes {
+pub(crate) struct Attributes {
     name: Option<String>,
     kind: u32,
     config: u64,
@@ -135,11 +135,11 @@ impl Attributes {
     }
 
     /// Whether its samples have an address and a copy of the stack from different instants.
-    pub fn has_skewed_stacks(&self) -> bool {
+    pub(crate) fn has_skewed_stacks(&self) -> bool {
         self.precise && self.layout.sample_type & u64::from(abi::PERF_SAMPLE_STACK_USER) != 0
     }
 
-    pub fn describe(&self) -> Event {
+    pub(crate) fn describe(&self) -> Event {
         let weighed = self.layout.period > 0
             || self.layout.sample_type & u64::from(abi::PERF_SAMPLE_PERIOD | abi::PERF_SAMPLE_READ)
                 != 0;
@@ -167,7 +167,7 @@ impl Attributes {
 
 impl Metadata {
     /// An event, under a name that tells it from its like on a hybrid processor's other PMUs.
-    pub fn describe(&self, attributes: &Attributes) -> Event {
+    pub(crate) fn describe(&self, attributes: &Attributes) -> Event {
         let mut event = attributes.describe();
         let is_alike = |other: &Attributes| {
             other.generic_name() == attributes.generic_name() && other.pmu() != attributes.pmu()
@@ -180,7 +180,7 @@ impl Metadata {
         event
     }
 
-    pub fn add_event(&mut self, attributes: &[u8], mut ids: Fields) -> Result<()> {
+    pub(crate) fn add_event(&mut self, attributes: &[u8], mut ids: Fields) -> Result<()> {
         if self.events.len() == MAX_EVENTS {
             return Err(ImportError::TooMany("events", MAX_EVENTS));
         }
@@ -194,14 +194,14 @@ impl Metadata {
         Ok(())
     }
 
-    pub fn name_event(&mut self, id: u64, name: &[u8]) {
+    pub(crate) fn name_event(&mut self, id: u64, name: &[u8]) {
         if let Some(&index) = self.ids.get(&id) {
             self.events[usize::from(index)].name = Some(escape_bytes(name));
         }
     }
 
     /// Takes in what is well formed of a feature. Samples can be read without any.
-    pub fn add_feature(&mut self, feature: u64, mut fields: Fields) -> Option<()> {
+    pub(crate) fn add_feature(&mut self, feature: u64, mut fields: Fields) -> Option<()> {
         match feature {
             FEATURE_BUILD_ID => loop {
                 let header = Header::parse(fields.0)?;
@@ -230,7 +230,7 @@ impl Metadata {
         Some(())
     }
 
-    pub fn add_build_id(&mut self, header: Header, body: &[u8]) -> Option<()> {
+    pub(crate) fn add_build_id(&mut self, header: Header, body: &[u8]) -> Option<()> {
         let mut fields = Fields(body);
         let (_pid, id) = (fields.u32()?, fields.bytes(24)?);
         let length = if header.misc & MISC_BUILD_ID_SIZE != 0 {

@@ -11,7 +11,7 @@ use crate::units::Nanos;
 /// Old files mark no rounds. Beyond this, the oldest records go first.
 const MAX_QUEUED_BYTES: usize = 256 << 20;
 
-pub struct Queued {
+pub(crate) struct Queued {
     pub time: Nanos,
     pub event: u16,
     pub header: Header,
@@ -37,23 +37,23 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn push(&mut self, record: Queued) {
+    pub(crate) fn push(&mut self, record: Queued) {
         self.arrivals += 1;
         self.bytes += record.bytes();
         self.newest = self.newest.max(record.time);
         self.records.insert((record.time, self.arrivals), record);
     }
 
-    pub fn end_round(&mut self) {
+    pub(crate) fn end_round(&mut self) {
         self.settled = std::mem::replace(&mut self.newest_of_last_round, self.newest);
     }
 
-    pub fn end_input(&mut self) {
+    pub(crate) fn end_input(&mut self) {
         self.settled = Nanos(u64::MAX);
     }
 
     /// The oldest record, if its turn has come.
-    pub fn pop(&mut self) -> Option<Queued> {
+    pub(crate) fn pop(&mut self) -> Option<Queued> {
         let oldest = self.records.first_entry()?;
         let is_due = oldest.get().time <= self.settled || self.bytes > MAX_QUEUED_BYTES;
         let record = is_due.then(|| oldest.remove())?;

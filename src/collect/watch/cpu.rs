@@ -23,7 +23,7 @@ use crate::warning::Warning;
 
 const FLUSH_EVERY: Nanos = Nanos(50_000_000);
 
-pub struct CpuWatch {
+pub(crate) struct CpuWatch {
     plan: CpuPlan,
     interval: Duration,
     frames: Option<FrameWriter<WatchFrame>>,
@@ -32,7 +32,7 @@ pub struct CpuWatch {
 }
 
 impl CpuWatch {
-    pub fn new(plan: CpuPlan, interval: Duration) -> Self {
+    pub(crate) fn new(plan: CpuPlan, interval: Duration) -> Self {
         CpuWatch {
             plan,
             interval,

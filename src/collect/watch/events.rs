@@ -36,11 +36,12 @@ const fn software(name: &'static str, config: u32) -> Event {
 const ACCESS: u32 = perf::PERF_COUNT_HW_CACHE_RESULT_ACCESS;
 const MISS: u32 = perf::PERF_COUNT_HW_CACHE_RESULT_MISS;
 
-pub const CYCLES: Event = hardware("cycles", perf::PERF_COUNT_HW_CPU_CYCLES);
-pub const INSTRUCTIONS: Event = hardware("instructions", perf::PERF_COUNT_HW_INSTRUCTIONS);
+pub(crate) const CYCLES: Event = hardware("cycles", perf::PERF_COUNT_HW_CPU_CYCLES);
+pub(crate) const INSTRUCTIONS: Event = hardware("instructions", perf::PERF_COUNT_HW_INSTRUCTIONS);
 pub const TASK_CLOCK: Event = software("task-clock", perf::PERF_COUNT_SW_TASK_CLOCK);
-pub const CPU_CLOCK: Event = software("cpu-clock", perf::PERF_COUNT_SW_CPU_CLOCK);
-pub const SWITCHES: Event = software("context-switches", perf::PERF_COUNT_SW_CONTEXT_SWITCHES);
+pub(crate) const CPU_CLOCK: Event = software("cpu-clock", perf::PERF_COUNT_SW_CPU_CLOCK);
+pub(crate) const SWITCHES: Event =
+    software("context-switches", perf::PERF_COUNT_SW_CONTEXT_SWITCHES);
 const MIGRATIONS: Event = software("cpu-migrations", perf::PERF_COUNT_SW_CPU_MIGRATIONS);
 
 #[rustfmt::skip]
@@ -74,12 +75,12 @@ impl Event {
 
     /// Events are counted in user mode, which needs no privilege. The scheduler's happen only in
     /// the kernel: so restricted, they would open, and read zero.
-    pub fn needs_kernel(self) -> bool {
+    pub(crate) fn needs_kernel(self) -> bool {
         [SWITCHES, MIGRATIONS].contains(&self)
     }
 
     /// `pmu` is the type of one of a hybrid CPU's PMUs, or 0.
-    pub fn attributes(self, pmu: u64) -> perf::perf_event_attr {
+    pub(crate) fn attributes(self, pmu: u64) -> perf::perf_event_attr {
         let mut attributes = perf::perf_event_attr {
             size: perf::PERF_ATTR_SIZE_VER5,
             type_: self.kind,
@@ -128,7 +129,7 @@ pub struct Reading {
 
 impl Group {
     /// Counts a process, with its future threads and children, from its next `exec`.
-    pub fn from_exec(events: &[Event], pid: u32) -> io::Result<Group> {
+    pub(crate) fn from_exec(events: &[Event], pid: u32) -> io::Result<Group> {
         Group::open(events, pid, |leader| {
             leader.set_disabled(1);
             leader.set_enable_on_exec(1);
@@ -178,7 +179,7 @@ impl Group {
         Ok(Group { copies })
     }
 
-    pub fn read(&self) -> io::Result<Reading> {
+    pub(crate) fn read(&self) -> io::Result<Reading> {
         let mut total = Reading::default();
         for copy in &self.copies {
             // The number of events, the two times, and the counts.

@@ -5,5 +5,5 @@ pub mod events;
 pub mod plan;
 mod tail;
 
-pub use cpu::CpuWatch;
-pub use tail::Tail;
+pub(crate) use cpu::CpuWatch;
+pub(crate) use tail::Tail;

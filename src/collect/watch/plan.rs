@@ -24,7 +24,7 @@ const CPU_DEFAULTS: [&str; 5] = [
 ];
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct CpuPlan {
+pub(crate) struct CpuPlan {
     /// perf's names.
     pub metrics: Vec<String>,
     /// What they are computed from, software events first.
@@ -118,7 +118,7 @@ pub fn split<T: Clone>(items: &[T], fits: impl Fn(&[T]) -> bool) -> Vec<Vec<T>> 
 }
 
 impl CpuPlan {
-    pub fn default_set() -> CpuPlan {
+    pub(crate) fn default_set() -> CpuPlan {
         let available = |name: &&str| trial(&[name]).is_ok_and(|fits| fits);
         let names: Vec<_> = CPU_DEFAULTS.into_iter().filter(available).collect();
         match names.is_empty() {
@@ -127,7 +127,7 @@ impl CpuPlan {
         }
     }
 
-    pub fn new(names: &[&'static str]) -> Result<CpuPlan> {
+    pub(crate) fn new(names: &[&'static str]) -> Result<CpuPlan> {
         for &name in names {
             match trial(&[name]) {
                 Ok(true) => {}

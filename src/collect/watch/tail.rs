@@ -13,7 +13,7 @@ use crate::recording::frames::{FrameError, FrameReader};
 use crate::recording::watch::WatchFrame;
 use crate::units::Nanos;
 
-pub struct Tail {
+pub(crate) struct Tail {
     folder: RunFolder,
     /// The start of the run.
     pub origin: Nanos,
@@ -23,7 +23,7 @@ pub struct Tail {
 
 impl Tail {
     /// The tail of the run inside `parent`, once it has begun.
-    pub fn find(parent: &Path) -> Option<Tail> {
+    pub(crate) fn find(parent: &Path) -> Option<Tail> {
         let folder = RunFolder::find(parent).ok()?.pop()?;
         let start = folder.start()?;
         Some(Tail {
@@ -35,7 +35,7 @@ impl Tail {
 
     /// Hands over the frames written since the last call, each with its file's number. A frame
     /// that is only partly there waits for the next call.
-    pub fn poll(&mut self, mut visit: impl FnMut(usize, WatchFrame)) {
+    pub(crate) fn poll(&mut self, mut visit: impl FnMut(usize, WatchFrame)) {
         for path in self.folder.files::<WatchFrame>().unwrap_or_default() {
             let next = self.files.len();
             let (number, offset) = self.files.entry(path.clone()).or_insert((next, None));

@@ -55,7 +55,7 @@ const THREADING: [&str; 17] = [
     "tbb::detail::r1::",
 ];
 
-pub fn is_profiler(function: &Function) -> bool {
+pub(crate) fn is_profiler(function: &Function) -> bool {
     const LIBRARIES: [&str; 3] = ["libcupti", "libnvperf", "libcyclemap_agent"];
     LIBRARIES
         .iter()
@@ -63,14 +63,14 @@ pub fn is_profiler(function: &Function) -> bool {
 }
 
 /// What a function's time goes on.
-pub struct Activities<'p> {
+pub(crate) struct Activities<'p> {
     function: &'p Function,
     throughout: Option<Activity>,
     waited: bool,
 }
 
 impl<'p> Activities<'p> {
-    pub fn of(
+    pub(crate) fn of(
         id: FunctionId,
         function: &'p Function,
         counted: Option<&Counted>,
@@ -104,12 +104,12 @@ impl<'p> Activities<'p> {
         }
     }
 
-    pub fn may_spin(&self) -> bool {
+    pub(crate) fn may_spin(&self) -> bool {
         self.waited || self.throughout == Some(Activity::Spin)
     }
 
     /// `None` for effective time.
-    pub fn at(&self, address: Address) -> Option<Activity> {
+    pub(crate) fn at(&self, address: Address) -> Option<Activity> {
         let instruction = || self.function.instruction(address);
         let spins = self.waited && instruction().is_some_and(|it| X86::of(it).spins);
         spins.then_some(Activity::Spin).or(self.throughout)

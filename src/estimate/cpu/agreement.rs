@@ -17,7 +17,7 @@ use crate::profile::{CodeKind, Function, FunctionId, Site};
 /// a rare path, such as a hash collision, should not void a whole interpreter loop.
 const STRAY_SAMPLES: f64 = 0.02;
 /// The share of a row or a function that may be work whose amount depends on speed.
-pub const TOLERATED: f64 = 0.05;
+pub(crate) const TOLERATED: f64 = 0.05;
 /// How far counting runs may disagree on a function's instructions.
 const STEADY: f64 = 0.05;
 /// A busy machine makes the same work take up to twice as long, but not this much.
@@ -28,7 +28,7 @@ const IMPOSSIBLE_IPC: f64 = 16.0;
 const UNSEEN_PER_CALL: f64 = 32.0;
 
 #[derive(Default)]
-pub struct Agreement {
+pub(crate) struct Agreement {
     withheld: FxHashMap<FunctionId, Withheld>,
     /// The instructions of loops that run until a deadline.
     deadline_loops: FxHashSet<Site>,
@@ -37,7 +37,7 @@ pub struct Agreement {
 }
 
 impl Agreement {
-    pub fn of(job: &JobModel) -> Self {
+    pub(crate) fn of(job: &JobModel) -> Self {
         let changed_binaries = changed_binaries(job);
         let deadlines = match job.counts.are_counted() {
             true => Deadlines::of(job),
@@ -71,16 +71,16 @@ impl Agreement {
         }
     }
 
-    pub fn withheld(&self, function: FunctionId) -> Option<Withheld> {
+    pub(crate) fn withheld(&self, function: FunctionId) -> Option<Withheld> {
         self.withheld.get(&function).copied()
     }
 
-    pub fn has_deadlines(&self) -> bool {
+    pub(crate) fn has_deadlines(&self) -> bool {
         !self.deadline_loops.is_empty()
     }
 
     /// The reason that holds for an instruction, though perhaps not for all of its function.
-    pub fn withheld_at(&self, site: Site) -> Option<Withheld> {
+    pub(crate) fn withheld_at(&self, site: Site) -> Option<Withheld> {
         let in_loop = self.deadline_loops.contains(&site);
         in_loop
             .then_some(Withheld::Deadline)

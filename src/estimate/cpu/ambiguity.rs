@@ -6,7 +6,7 @@ use crate::profile::{FunctionId, Site};
 use crate::units::Address;
 
 #[derive(Default)]
-pub struct Ambiguities {
+pub(crate) struct Ambiguities {
     samples: Vec<f64>,
     /// Each cause's splits, by their index, with its share.
     shares: FxHashMap<FunctionId, FxHashMap<Address, Vec<(usize, f64)>>>,
@@ -14,7 +14,7 @@ pub struct Ambiguities {
 
 impl Ambiguities {
     /// Adds the samples that landed in one place, and the share of them that each cause got.
-    pub fn add(&mut self, samples: f64, shares: impl Iterator<Item = (Site, f64)>) {
+    pub(crate) fn add(&mut self, samples: f64, shares: impl Iterator<Item = (Site, f64)>) {
         for (site, share) in shares {
             let function = self.shares.entry(site.function).or_default();
             let splits = function.entry(site.address).or_default();
@@ -25,7 +25,7 @@ impl Ambiguities {
 
     /// By how many samples a row may be off. With a share `p` of a split, that is `2p(1 − p)` of
     /// its samples: all of the row's when `p` is a half, and none when the split is within the row.
-    pub fn of(&self, function: FunctionId, row: &[Address]) -> f64 {
+    pub(crate) fn of(&self, function: FunctionId, row: &[Address]) -> f64 {
         let Some(shares) = self.shares.get(&function) else {
             return 0.0;
         };

@@ -27,7 +27,7 @@ pub struct Call {
 type Place<'p> = (&'p str, Address);
 
 /// Finds the functions that calls lead to.
-pub struct Targets<'p> {
+pub(crate) struct Targets<'p> {
     profile: &'p Profile,
     by_entry: FxHashMap<Place<'p>, FunctionId>,
     /// For each PLT stub, the function of its name, where just one can be meant.
@@ -35,7 +35,7 @@ pub struct Targets<'p> {
 }
 
 impl<'p> Targets<'p> {
-    pub fn among(profile: &'p Profile, counts: &Counts, ids: FxHashSet<FunctionId>) -> Self {
+    pub(crate) fn among(profile: &'p Profile, counts: &Counts, ids: FxHashSet<FunctionId>) -> Self {
         let known = ids
             .iter()
             .filter_map(|id| Some((*id, profile.functions.get(id)?)));
@@ -69,17 +69,17 @@ impl<'p> Targets<'p> {
     }
 
     /// The function itself, or for a PLT stub the one that it leads to, if its name tells.
-    pub fn behind_stub(&self, id: FunctionId) -> Option<FunctionId> {
+    pub(crate) fn behind_stub(&self, id: FunctionId) -> Option<FunctionId> {
         self.stubs.get(&id).copied().unwrap_or(Some(id))
     }
 
     /// The function that starts at an address of the caller's module.
-    pub fn at(&self, caller: &Function, address: Address) -> Option<FunctionId> {
+    pub(crate) fn at(&self, caller: &Function, address: Address) -> Option<FunctionId> {
         self.by_entry.get(&(&*caller.module.key, address)).copied()
     }
 
     /// The function that an instruction calls directly.
-    pub fn called_from(&self, site: Site) -> Option<FunctionId> {
+    pub(crate) fn called_from(&self, site: Site) -> Option<FunctionId> {
         let caller = self.profile.functions.get(&site.function)?;
         match caller.instruction(site.address)?.flow {
             Flow::Call(target) => self.at(caller, target?),
@@ -88,7 +88,7 @@ impl<'p> Targets<'p> {
     }
 
     /// Each function's direct calls and tail calls that ran, with how often.
-    pub fn arrivals(&self, counts: &Counts) -> FxHashMap<FunctionId, Vec<(Site, f64)>> {
+    pub(crate) fn arrivals(&self, counts: &Counts) -> FxHashMap<FunctionId, Vec<(Site, f64)>> {
         let transfers = self.transfers(counts).into_iter();
         let entering = |(place, sites)| Some((*self.by_entry.get(&place)?, sites));
         transfers.filter_map(entering).collect()

@@ -13,7 +13,7 @@ use crate::profile::{CodeKind, Flow, Function, FunctionId, Profile};
 use crate::units::Address;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Origin {
+pub(crate) enum Origin {
     #[default]
     Absent,
     Counted,
@@ -24,7 +24,7 @@ pub enum Origin {
 }
 
 #[derive(Default)]
-pub struct Counts<'p> {
+pub(crate) struct Counts<'p> {
     pub origin: Origin,
     functions: FxHashMap<FunctionId, Counted<'p>>,
 }
@@ -32,7 +32,7 @@ pub struct Counts<'p> {
 /// One function's counts. Positions are indices into [`Function::instructions`].
 ///
 /// Exact counts are looked up in the profile: a job of many ranks has no room for copies.
-pub struct Counted<'p> {
+pub(crate) struct Counted<'p> {
     pub function: &'p Function,
     /// By counting run. Empty where counts are estimated.
     runs: Box<[Option<&'p FunctionCounts>]>,
@@ -55,7 +55,7 @@ struct Estimated {
 
 impl<'p> Counts<'p> {
     /// The mean of some counting runs. Incomplete ones are used only if there are no others.
-    pub fn counted(profile: &'p Profile, runs: &[&'p CpuCounts]) -> Self {
+    pub(crate) fn counted(profile: &'p Profile, runs: &[&'p CpuCounts]) -> Self {
         let complete = runs.iter().any(|run| run.complete);
         let runs: Vec<_> = runs.iter().filter(|run| run.complete == complete).collect();
         let mut ids = Vec::from_iter(runs.iter().flat_map(|run| run.functions.keys()));
@@ -74,7 +74,7 @@ impl<'p> Counts<'p> {
     }
 
     /// Estimates from the PMU, if every timing run has them.
-    pub fn sampled(profile: &'p Profile, runs: &[&CpuTiming]) -> Self {
+    pub(crate) fn sampled(profile: &'p Profile, runs: &[&CpuTiming]) -> Self {
         if runs.is_empty() || runs.iter().any(|run| run.retired.is_empty()) {
             return Counts::default();
         }
@@ -101,21 +101,21 @@ impl<'p> Counts<'p> {
         }
     }
 
-    pub fn of(&self, function: FunctionId) -> Option<&Counted<'p>> {
+    pub(crate) fn of(&self, function: FunctionId) -> Option<&Counted<'p>> {
         self.functions.get(&function)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (FunctionId, &Counted<'p>)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (FunctionId, &Counted<'p>)> {
         self.functions.iter().map(|(&id, counted)| (id, counted))
     }
 
     /// How often a function's first instruction ran.
-    pub fn entries(&self, function: FunctionId) -> f64 {
+    pub(crate) fn entries(&self, function: FunctionId) -> f64 {
         self.of(function).map_or(0.0, |it| it.executions(0))
     }
 
     /// Whether they come from a run of their own.
-    pub fn are_counted(&self) -> bool {
+    pub(crate) fn are_counted(&self) -> bool {
         matches!(self.origin, Origin::Counted | Origin::Incomplete)
     }
 }
@@ -173,7 +173,10 @@ impl<'p> Counted<'p> {
 
     /// Relative counts, from where time samples landed. A short block can run often and draw none,
     /// since its samples land behind it, so it inherits from a branch that can fall into it.
-    pub fn guess(function: &'p Function, landed: impl Iterator<Item = (Address, f64)>) -> Self {
+    pub(crate) fn guess(
+        function: &'p Function,
+        landed: impl Iterator<Item = (Address, f64)>,
+    ) -> Self {
         let mut guess = Counted::spread(function, landed);
         if let Some(Estimated {
             executions, blocks, ..
@@ -197,7 +200,7 @@ impl<'p> Counted<'p> {
         found.fold(0.0, |sum, count| sum + count as f64) / self.runs.len() as f64
     }
 
-    pub fn executions(&self, index: usize) -> f64 {
+    pub(crate) fn executions(&self, index: usize) -> f64 {
         match &self.estimated {
             Some(estimated) => estimated.executions.get(index).copied().unwrap_or(0.0),
             None => self.look_up(index, FunctionCounts::executions),
@@ -205,7 +208,7 @@ impl<'p> Counted<'p> {
     }
 
     /// `None` where counts are estimated.
-    pub fn taken(&self, index: usize) -> Option<f64> {
+    pub(crate) fn taken(&self, index: usize) -> Option<f64> {
         let taken = || self.look_up(index, FunctionCounts::times_taken);
         self.estimated
             .is_none()
@@ -213,7 +216,7 @@ impl<'p> Counted<'p> {
     }
 
     /// How often a jump, a branch or a call went to its target.
-    pub fn transfers(&self, index: usize) -> Option<f64> {
+    pub(crate) fn transfers(&self, index: usize) -> Option<f64> {
         match self.function.instructions[index].flow {
             Flow::Branch(_) => self.taken(index),
             _ => Some(self.executions(index)),
@@ -221,7 +224,7 @@ impl<'p> Counted<'p> {
     }
 
     /// How often the function was entered from outside.
-    pub fn calls(&self) -> Option<f64> {
+    pub(crate) fn calls(&self) -> Option<f64> {
         let (code, entry) = (&self.function.instructions, self.function.entry);
         let is_back =
             |flow: &Flow| matches!(*flow, Flow::Jump(to) | Flow::Branch(to) if to == entry);
@@ -232,7 +235,7 @@ impl<'p> Counted<'p> {
     }
 
     /// The instructions that ran, in ranges that may overlap.
-    pub fn ran(&self) -> impl Iterator<Item = Range<usize>> {
+    pub(crate) fn ran(&self) -> impl Iterator<Item = Range<usize>> {
         let runs = self.runs.iter().flatten();
         let counted = runs.flat_map(|run| ranges(self.function, run).filter(|it| it.1 > 0));
         let blocks = self
@@ -244,7 +247,7 @@ impl<'p> Counted<'p> {
     }
 
     /// Where counts are estimated: the samples on which those of some sorted instructions rest.
-    pub fn samples_behind(&self, indices: &[usize]) -> Option<f64> {
+    pub(crate) fn samples_behind(&self, indices: &[usize]) -> Option<f64> {
         let Estimated {
             blocks, per_sample, ..
         } = self.estimated.as_deref()?;
@@ -271,12 +274,12 @@ fn ranges(function: &Function, run: &FunctionCounts) -> impl Iterator<Item = (Ra
 }
 
 /// Whether counts can be expected for a function, had it run in the counting run.
-pub fn is_countable(function: &Function) -> bool {
+pub(crate) fn is_countable(function: &Function) -> bool {
     function.kind == CodeKind::Compiled && !function.instructions.is_empty()
 }
 
 /// The instruction that an address lies in.
-pub fn containing(function: &Function, address: Address) -> Option<usize> {
+pub(crate) fn containing(function: &Function, address: Address) -> Option<usize> {
     let code = &function.instructions;
     let index = code
         .partition_point(|it| it.address <= address)

@@ -11,7 +11,7 @@ use crate::profile::x86::{Role, X86};
 use crate::profile::{Function, FunctionId, Site};
 
 #[derive(Default)]
-pub struct Deadlines {
+pub(crate) struct Deadlines {
     /// The instructions of the loops that the clock ended.
     pub loops: FxHashSet<Site>,
     /// The functions that did a notable part of their work for those loops.
@@ -19,7 +19,7 @@ pub struct Deadlines {
 }
 
 impl Deadlines {
-    pub fn of(job: &JobModel) -> Self {
+    pub(crate) fn of(job: &JobModel) -> Self {
         let mut deadlines = Deadlines::default();
         for (id, counted) in job.counts.iter() {
             let function = counted.function;

@@ -41,7 +41,7 @@ pub enum Withheld {
 }
 
 impl Withheld {
-    pub fn reason(self) -> &'static str {
+    pub(crate) fn reason(self) -> &'static str {
         match self {
             Withheld::RunsDiffer => "runs differ",
             Withheld::BusyWaiting => "busy-waiting",

@@ -31,14 +31,14 @@ pub enum Source {
 }
 
 /// One function's flow graph with its counts. Positions are indices of its instructions.
-pub struct Edges<'a> {
+pub(crate) struct Edges<'a> {
     pub flow: FlowGraph<'a>,
     counted: &'a Counted<'a>,
     indirect_jumps: Vec<usize>,
 }
 
 impl<'a> Edges<'a> {
-    pub fn new(function: &'a Function, counted: &'a Counted) -> Self {
+    pub(crate) fn new(function: &'a Function, counted: &'a Counted) -> Self {
         let code = &function.instructions;
         let is_indirect = |&index: &usize| matches!(code[index].flow, Flow::IndirectJump(_));
         Edges {
@@ -49,7 +49,7 @@ impl<'a> Edges<'a> {
     }
 
     /// What may have retired just before an instruction, each with a positive weight.
-    pub fn sources(&self, index: usize) -> Vec<(Source, f64)> {
+    pub(crate) fn sources(&self, index: usize) -> Vec<(Source, f64)> {
         let mut sources = Vec::new();
         self.arriving(index)
             .for_each(|edge| self.weigh(edge, &mut sources));
@@ -72,7 +72,7 @@ impl<'a> Edges<'a> {
     ///
     /// An instruction that faults runs again, so the way into the kernel and back lands on it and
     /// not behind it. That can be told only after instructions that are never slow themselves.
-    pub fn most_without_faults(&self, index: usize) -> Option<f64> {
+    pub(crate) fn most_without_faults(&self, index: usize) -> Option<f64> {
         /// A branch that closes a loop, and any other quick instruction, which may have had to
         /// wait to be fetched.
         const CLOSING: f64 = 4.0;
@@ -94,26 +94,26 @@ impl<'a> Edges<'a> {
     }
 
     /// The direct edges that end at an instruction, the jumps first.
-    pub fn arriving(&self, index: usize) -> impl Iterator<Item = Edge> {
+    pub(crate) fn arriving(&self, index: usize) -> impl Iterator<Item = Edge> {
         let edges = self.flow.incoming(index);
         let falling = edges.clone().filter(|edge| !edge.taken);
         edges.filter(|edge| edge.taken).chain(falling)
     }
 
     /// How often they were taken.
-    pub fn arrivals(&self, index: usize) -> f64 {
+    pub(crate) fn arrivals(&self, index: usize) -> f64 {
         self.arriving(index).map(|edge| self.traversals(edge)).sum()
     }
 
     /// A conditional branch's other edge.
-    pub fn alternative(&self, edge: Edge) -> Option<Edge> {
+    pub(crate) fn alternative(&self, edge: Edge) -> Option<Edge> {
         let mut edges = self.flow.outgoing(edge.from);
         edges.find(|other| other.taken != edge.taken)
     }
 
     /// The most mispredictions that can plausibly have ended in an edge: all of a branch's rarer
     /// outcomes, and as many of the commoner ones when the two are evenly matched.
-    pub fn most_surprises(&self, edge: Edge) -> f64 {
+    pub(crate) fn most_surprises(&self, edge: Edge) -> f64 {
         let other = self.alternative(edge).map_or(0.0, |it| self.traversals(it));
         match self.traversals(edge) {
             this if this <= other => this,
@@ -122,27 +122,27 @@ impl<'a> Edges<'a> {
     }
 
     /// The function's indirect jump that ran far more often than all the others together.
-    pub fn dispatcher(&self) -> Option<usize> {
+    pub(crate) fn dispatcher(&self) -> Option<usize> {
         let mut jumps = self.indirect_jumps.iter().copied();
         let total: f64 = jumps.clone().map(|jump| self.executions(jump)).sum();
         jumps.find(|&jump| self.executions(jump) > 0.8 * total)
     }
 
-    pub fn x86(&self, index: usize) -> X86 {
+    pub(crate) fn x86(&self, index: usize) -> X86 {
         X86::of(&self.flow.code[index])
     }
 
-    pub fn is_exact(&self) -> bool {
+    pub(crate) fn is_exact(&self) -> bool {
         self.counted.taken(0).is_some()
     }
 
     /// Without exact counts, code that drew no sample may still have run.
-    pub fn executions(&self, index: usize) -> f64 {
+    pub(crate) fn executions(&self, index: usize) -> f64 {
         const SELDOM: f64 = 0.01;
         self.counted.executions(index) + if self.is_exact() { 0.0 } else { SELDOM }
     }
 
-    pub fn traversals(&self, Edge { from, taken, .. }: Edge) -> f64 {
+    pub(crate) fn traversals(&self, Edge { from, taken, .. }: Edge) -> f64 {
         let instruction = &self.flow.code[from];
         let executions = self.executions(from);
         let Flow::Branch(target) = instruction.flow else {

@@ -20,16 +20,16 @@ use crate::profile::x86::{Role, X86};
 use crate::profile::{FunctionId, Profile, Run, Site};
 
 /// Stands in where the core clock was not measured, for figures that need only its magnitude.
-pub const USUAL_GHZ: f64 = 3.0;
+pub(crate) const USUAL_GHZ: f64 = 3.0;
 
 /// A timing run, with the part of it that is selected.
-pub struct TimedRun<'p> {
+pub(crate) struct TimedRun<'p> {
     pub run: &'p Run,
     pub timing: &'p CpuTiming,
     pub selection: Selection,
 }
 
-pub struct JobModel<'p> {
+pub(crate) struct JobModel<'p> {
     pub profile: &'p Profile,
     pub runs: Vec<TimedRun<'p>>,
     /// Runs that observed another part of the program's life than these, and were left out.
@@ -50,38 +50,38 @@ pub struct JobModel<'p> {
 }
 
 impl<'p> TimedRun<'p> {
-    pub fn is_whole(&self) -> bool {
+    pub(crate) fn is_whole(&self) -> bool {
         self.selection.process.is_none() && self.selection.thread.is_none()
     }
 
-    pub fn selects(&self, thread: &Thread) -> bool {
+    pub(crate) fn selects(&self, thread: &Thread) -> bool {
         self.selection.process.is_none_or(|pid| pid == thread.pid)
             && self.selection.thread.is_none_or(|tid| tid == thread.tid)
     }
 
-    pub fn samples(&self) -> impl Iterator<Item = &'p Samples> {
+    pub(crate) fn samples(&self) -> impl Iterator<Item = &'p Samples> {
         self.timing.samples.iter().filter(|samples| {
             let thread = self.timing.threads.get(samples.thread as usize);
             samples.count > 0 && (self.is_whole() || thread.is_some_and(|it| self.selects(it)))
         })
     }
 
-    pub fn has_stacks(&self) -> bool {
+    pub(crate) fn has_stacks(&self) -> bool {
         let mut samples = self.timing.samples.iter();
         samples.any(|samples| samples.caller.is_some() || samples.stack_complete)
     }
 
     /// All of the run's samples, selected or not.
-    pub fn sample_count(&self) -> f64 {
+    pub(crate) fn sample_count(&self) -> f64 {
         self.timing.samples.iter().map(|it| it.count as f64).sum()
     }
 
-    pub fn weight(&self) -> f64 {
+    pub(crate) fn weight(&self) -> f64 {
         self.timing.samples.iter().map(|it| it.weight as f64).sum()
     }
 
     /// The time that the interrupts added to the run.
-    pub fn interrupts_ns(&self) -> Option<f64> {
+    pub(crate) fn interrupts_ns(&self) -> Option<f64> {
         Some(self.timing.interrupt_cost_ns? * self.sample_count())
     }
 
@@ -109,7 +109,7 @@ impl<'p> TimedRun<'p> {
 
 impl<'p> JobModel<'p> {
     /// `None` when the job has nothing of the CPU, or not the selected process or thread.
-    pub fn new(profile: &'p Profile, job: &Job<'p>, selection: &Selection) -> Option<Self> {
+    pub(crate) fn new(profile: &'p Profile, job: &Job<'p>, selection: &Selection) -> Option<Self> {
         let on_cpu = |run: &&Run| run.cpu_timing.is_some() || run.cpu_counts.is_some();
         let observed = job.runs.iter().copied().filter(on_cpu);
         let span = observed.clone().next()?.start.span;
@@ -212,7 +212,7 @@ impl<'p> JobModel<'p> {
     }
 
     /// The samples that short threads and unsampled cores missed, or 0 if every interval holds them.
-    pub fn missed_samples(&self) -> f64 {
+    pub(crate) fn missed_samples(&self) -> f64 {
         /// An interval reaches about this far above no samples at all.
         const WITHIN_INTERVALS: f64 = 4.0;
         let missed = self.runs.iter().filter_map(|it| it.timing.missed_samples);
@@ -221,20 +221,20 @@ impl<'p> JobModel<'p> {
     }
 
     /// The functions that ran, were given a sample, or were on a stack.
-    pub fn functions(&self) -> impl Iterator<Item = FunctionId> {
+    pub(crate) fn functions(&self) -> impl Iterator<Item = FunctionId> {
         self.functions.keys().copied()
     }
 
-    pub fn has(&self, function: FunctionId) -> bool {
+    pub(crate) fn has(&self, function: FunctionId) -> bool {
         self.functions.contains_key(&function)
     }
 
-    pub fn activity(&self, site: Site) -> Option<Activity> {
+    pub(crate) fn activity(&self, site: Site) -> Option<Activity> {
         self.functions.get(&site.function)?.at(site.address)
     }
 
     /// What some samples went on, with the call that they served taken into account.
-    pub fn activity_for(&self, purpose @ (site, call): Purpose) -> Option<Activity> {
+    pub(crate) fn activity_for(&self, purpose @ (site, call): Purpose) -> Option<Activity> {
         let caller = call.and_then(|call| self.activity(call));
         let spin = || self.serves_spin(purpose).then_some(Activity::Spin);
         caller
@@ -244,7 +244,7 @@ impl<'p> JobModel<'p> {
     }
 
     /// Whether some samples were in the clock or in a threading runtime, for a loop that spins.
-    pub fn serves_spin(&self, (site, call): Purpose) -> bool {
+    pub(crate) fn serves_spin(&self, (site, call): Purpose) -> bool {
         let Some(call) = call.filter(|&call| self.activity(call) == Some(Activity::Spin)) else {
             return false;
         };
@@ -254,7 +254,7 @@ impl<'p> JobModel<'p> {
     }
 
     /// Whether a function ran a loop that waits on the CPU.
-    pub fn spins_in(&self, function: FunctionId) -> bool {
+    pub(crate) fn spins_in(&self, function: FunctionId) -> bool {
         let counted = self.counts.of(function).filter(|_| self.may_spin(function));
         let code = &self.profile.functions[&function].instructions;
         let ran = counted.iter().flat_map(|it| it.ran().flatten());
@@ -262,23 +262,23 @@ impl<'p> JobModel<'p> {
         ran.any(|address| self.activity(Site { function, address }) == Some(Activity::Spin))
     }
 
-    pub fn may_spin(&self, function: FunctionId) -> bool {
+    pub(crate) fn may_spin(&self, function: FunctionId) -> bool {
         self.functions
             .get(&function)
             .is_some_and(Activities::may_spin)
     }
 
     /// The time of some samples in the mean run.
-    pub fn ns(&self, tally: &Tally) -> Option<f64> {
+    pub(crate) fn ns(&self, tally: &Tally) -> Option<f64> {
         Some(self.nanoseconds.as_ref()?.value(tally))
     }
 
-    pub fn inclusive(&self) -> &Inclusive {
+    pub(crate) fn inclusive(&self) -> &Inclusive {
         self.inclusive.get_or_init(|| Inclusive::of(self))
     }
 
     /// How often each site called each function, where that was counted exactly.
-    pub fn counted_calls(&self) -> &FxHashMap<(Site, FunctionId), f64> {
+    pub(crate) fn counted_calls(&self) -> &FxHashMap<(Site, FunctionId), f64> {
         self.calls.get_or_init(|| match self.counts.origin {
             Origin::Counted => calls::counted(self),
             _ => FxHashMap::default(),
@@ -286,7 +286,7 @@ impl<'p> JobModel<'p> {
     }
 }
 
-pub fn cpu_ns(run: &Run) -> Option<f64> {
+pub(crate) fn cpu_ns(run: &Run) -> Option<f64> {
     let end = run.end.as_ref()?;
     Some(end.user.as_f64() + end.system.as_f64())
 }

@@ -17,14 +17,14 @@ use crate::profile::x86::Pace;
 const USUAL_PENALTY: f64 = 20.0;
 const MOST_PENALTY: f64 = 35.0;
 
-pub struct Mispredicts {
+pub(crate) struct Mispredicts {
     /// The cycles for which each instruction held up retirement in one run.
     held: FxHashMap<usize, f64>,
 }
 
 impl Mispredicts {
     /// `landed` is the cycles that landed on each instruction. Nothing is inferred without counts.
-    pub fn new(edges: &Edges, landed: impl Iterator<Item = (usize, f64)>) -> Self {
+    pub(crate) fn new(edges: &Edges, landed: impl Iterator<Item = (usize, f64)>) -> Self {
         let mut held = FxHashMap::<_, f64>::default();
         for (index, cycles) in landed.filter(|_| edges.is_exact()) {
             let sources = edges.sources(index);
@@ -39,7 +39,7 @@ impl Mispredicts {
     }
 
     /// The branches that an instruction's time is due to, each with its share of that time.
-    pub fn behind(&self, edges: &Edges, index: usize) -> Vec<(usize, f64)> {
+    pub(crate) fn behind(&self, edges: &Edges, index: usize) -> Vec<(usize, f64)> {
         let excess = self.excess(edges, index);
         if excess <= 0.0 {
             return Vec::new();
@@ -60,7 +60,7 @@ impl Mispredicts {
     }
 
     /// The share of the first instruction's time that is due to a call with many targets.
-    pub fn behind_entry(&self, edges: &Edges) -> f64 {
+    pub(crate) fn behind_entry(&self, edges: &Edges) -> f64 {
         let excess = self.excess(edges, 0);
         let claim = indirect_claim(edges, 0, excess).min(excess);
         self.held

@@ -33,11 +33,13 @@ use rayon::prelude::*;
 
 pub use activity::Activity;
 pub use calls::Call;
-pub use detail::{CpuDetail, Withheld};
+pub(crate) use detail::CpuDetail;
+pub use detail::Withheld;
 pub(super) use job::cpu_ns;
-pub use relatives::{Direction, Family, Relative};
-pub use stacks::{Frame, Stack};
-pub use summary::{Accounting, Summary, ThreadSummary, UserTime};
+pub(crate) use relatives::Relative;
+pub use relatives::{Direction, Family};
+pub(crate) use stacks::{Frame, Stack};
+pub(crate) use summary::{Accounting, Summary, ThreadSummary, UserTime};
 
 use super::{CostModel, Costs, Group, Job, Selection};
 use crate::profile::{FunctionId, Profile, Site};
@@ -52,7 +54,7 @@ pub struct CpuModel<'p> {
 }
 
 impl<'p> CpuModel<'p> {
-    pub fn new(profile: &'p Profile, jobs: &[Job<'p>], selection: &Selection) -> Self {
+    pub(crate) fn new(profile: &'p Profile, jobs: &[Job<'p>], selection: &Selection) -> Self {
         let model = |job| JobModel::new(profile, job, selection);
         CpuModel {
             profile,

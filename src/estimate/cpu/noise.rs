@@ -34,18 +34,18 @@ pub struct Tally {
 
 impl Tally {
     /// The replicate of a window of one of a job's runs.
-    pub fn replicate(runs: usize, run: usize, window: u8) -> usize {
+    pub(crate) fn replicate(runs: usize, run: usize, window: u8) -> usize {
         if runs == 1 { window.into() } else { run }
     }
 
-    pub fn add(&mut self, replicate: usize, samples: u64, weight: f64) {
+    pub(crate) fn add(&mut self, replicate: usize, samples: u64, weight: f64) {
         self.samples = self.samples.saturating_add(samples);
         self.weights
             .resize(self.weights.len().max(replicate + 1), 0.0);
         self.weights[replicate] += weight;
     }
 
-    pub fn sum<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Tally {
+    pub(crate) fn sum<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Tally {
         let mut sum = Tally::default();
         tallies.into_iter().for_each(|tally| sum += tally);
         sum
@@ -62,7 +62,7 @@ impl AddAssign<&Tally> for Tally {
 }
 
 /// One job's figure, from [`Gauge::measure`].
-pub type Term<'a> = (&'a Gauge, Estimate);
+pub(crate) type Term<'a> = (&'a Gauge, Estimate);
 
 /// That of a function or more, if the job has the unit.
 pub fn whole<'a>(gauge: &'a Option<Gauge>, tally: &Tally) -> Option<Term<'a>> {
@@ -72,14 +72,14 @@ pub fn whole<'a>(gauge: &'a Option<Gauge>, tally: &Tally) -> Option<Term<'a>> {
 
 /// A figure that is added up over jobs. They share some errors, such as the machine's speed.
 #[derive(Clone, Copy, Default)]
-pub struct JobSum {
+pub(crate) struct JobSum {
     own: Option<Estimate>,
     shared: HalfWidth,
 }
 
 impl JobSum {
     /// A term that is not known is left out.
-    pub fn add(&mut self, term: Option<Term>) {
+    pub(crate) fn add(&mut self, term: Option<Term>) {
         let Some((gauge, part)) = term else { return };
         self.own = Some(
             self.own
@@ -89,7 +89,7 @@ impl JobSum {
     }
 
     /// `None` unless there are parts, and each is known.
-    pub fn of<'a>(parts: impl IntoIterator<Item = Option<Term<'a>>>) -> Option<Estimate> {
+    pub(crate) fn of<'a>(parts: impl IntoIterator<Item = Option<Term<'a>>>) -> Option<Estimate> {
         let mut sum = JobSum::default();
         for part in parts {
             sum.add(Some(part?));
@@ -98,7 +98,7 @@ impl JobSum {
     }
 
     /// The shared errors are factors, so however large they are, they do not reach down to zero.
-    pub fn estimate(self) -> Option<Estimate> {
+    pub(crate) fn estimate(self) -> Option<Estimate> {
         let (own, shared) = (self.own?, self.shared);
         let downwards = own.value * -(-shared.total() / own.value.max(f64::MIN_POSITIVE)).exp_m1();
         Some(own.with_offset(shared.scaled_to(downwards), shared))
@@ -107,7 +107,7 @@ impl JobSum {
 
 /// How large a row is. Time moves between neighbouring instructions more than between loops.
 #[derive(Clone, Copy, Debug)]
-pub enum Grain {
+pub(crate) enum Grain {
     /// An instruction or a line.
     Fine,
     /// A loop, a function or more.
@@ -115,7 +115,7 @@ pub enum Grain {
 }
 
 /// What is known of a job's runs in one unit, apart from the samples.
-pub struct Calibration {
+pub(crate) struct Calibration {
     /// For each run, what one unit of weight stands for.
     pub per_weight: Vec<f64>,
     /// The relative half-width of the errors that all runs share.
@@ -126,7 +126,7 @@ pub struct Calibration {
     pub per_sample: f64,
 }
 
-pub struct Gauge {
+pub(crate) struct Gauge {
     calibration: Calibration,
     /// The samples of the whole job.
     samples: f64,
@@ -139,7 +139,7 @@ pub struct Gauge {
 
 impl Gauge {
     /// `rows` are the job's instructions and its functions, in the order of [`Grain`].
-    pub fn new(calibration: Calibration, total: &Tally, rows: [&[&Tally]; 2]) -> Self {
+    pub(crate) fn new(calibration: Calibration, total: &Tally, rows: [&[&Tally]; 2]) -> Self {
         let runs = calibration.per_weight.len() as f64;
         let mut gauge = Gauge {
             samples: total.samples as f64,
@@ -168,7 +168,7 @@ impl Gauge {
     }
 
     /// A tally's size in each run.
-    pub fn by_run(&self, tally: &Tally) -> Vec<f64> {
+    pub(crate) fn by_run(&self, tally: &Tally) -> Vec<f64> {
         if let [per_weight] = self.calibration.per_weight[..] {
             return vec![per_weight * tally.weights.iter().fold(0.0, |sum, it| sum + it)];
         }
@@ -180,17 +180,17 @@ impl Gauge {
     }
 
     /// A tally's size in the mean run.
-    pub fn value(&self, tally: &Tally) -> f64 {
+    pub(crate) fn value(&self, tally: &Tally) -> f64 {
         mean(&self.by_run(tally))
     }
 
     /// What one sample adds to the mean run.
-    pub fn quantum(&self) -> f64 {
+    pub(crate) fn quantum(&self) -> f64 {
         self.calibration.per_sample / self.runs()
     }
 
     /// The size of a tally that has only the last run's samples, with their sampling error.
-    pub fn in_last_run(&self, tally: &Tally) -> Estimate {
+    pub(crate) fn in_last_run(&self, tally: &Tally) -> Estimate {
         let samples = tally.samples as f64;
         let per_sample = match self.by_run(tally).pop() {
             Some(value) if samples > 0.0 => value / samples,
@@ -200,7 +200,7 @@ impl Gauge {
     }
 
     /// A tally's size in the mean run, without the errors that [`JobSum`] adds.
-    pub fn measure(&self, tally: &Tally, grain: Grain) -> Estimate {
+    pub(crate) fn measure(&self, tally: &Tally, grain: Grain) -> Estimate {
         if tally.samples == 0 {
             return match self.samples > 0.0 {
                 true => Estimate::poisson(0.0).scaled(self.quantum()),

@@ -15,7 +15,7 @@ use crate::profile::{Flow, Function, Site};
 /// The share of its instructions from which a row counts as vectorised.
 const VECTORISED: f64 = 0.125;
 
-pub struct Part<'a, 'p> {
+pub(crate) struct Part<'a, 'p> {
     pub job: &'a JobModel<'p>,
     function: &'a Function,
     group: &'a Group<'a>,
@@ -33,7 +33,7 @@ pub struct Part<'a, 'p> {
 }
 
 impl<'a, 'p> Part<'a, 'p> {
-    pub fn new(
+    pub(crate) fn new(
         job: &'a JobModel<'p>,
         function: &'a Function,
         group: &'a Group,
@@ -90,7 +90,7 @@ impl<'a, 'p> Part<'a, 'p> {
         self.group.function.at(address)
     }
 
-    pub fn samples_where(&self, wanted: impl Fn(Site) -> bool) -> f64 {
+    pub(crate) fn samples_where(&self, wanted: impl Fn(Site) -> bool) -> f64 {
         let chosen = self.cells.iter().filter(|it| wanted(it.0));
         chosen.fold(0.0, |sum, (_, cell)| sum + cell.samples as f64)
     }
@@ -102,12 +102,12 @@ impl<'a, 'p> Part<'a, 'p> {
         executions.fold(0.0, |sum, more| sum + more)
     }
 
-    pub fn is_exact(&self) -> bool {
+    pub(crate) fn is_exact(&self) -> bool {
         let is_steady = self.counted.is_some_and(|counted| counted.spread == 0.0);
         self.job.counts.origin == Origin::Counted && is_steady
     }
 
-    pub fn withheld(&self) -> Option<Withheld> {
+    pub(crate) fn withheld(&self) -> Option<Withheld> {
         if !self.job.counts.are_counted() || self.job.runs.is_empty() {
             return None;
         }
@@ -131,7 +131,7 @@ impl<'a, 'p> Part<'a, 'p> {
             || self.samples_where(wanted) > TOLERATED * self.tally.samples as f64
     }
 
-    pub fn measure(&self, gauge: &'a Option<Gauge>) -> Option<Term<'a>> {
+    pub(crate) fn measure(&self, gauge: &'a Option<Gauge>) -> Option<Term<'a>> {
         let gauge = gauge.as_ref()?;
         let grain = match self.group.by {
             By::Function | By::Loop => Grain::Coarse,
@@ -199,7 +199,7 @@ impl<'a, 'p> Part<'a, 'p> {
         (loss, gain)
     }
 
-    pub fn inclusive(&self) -> Option<Term<'a>> {
+    pub(crate) fn inclusive(&self) -> Option<Term<'a>> {
         if self.group.by != By::Function || !self.job.tallies.has_stacks {
             return None;
         }
@@ -210,14 +210,14 @@ impl<'a, 'p> Part<'a, 'p> {
         Some((gauge, measured.allowing(slipping, slipping)))
     }
 
-    pub fn mispredict_ns(&self) -> Option<f64> {
+    pub(crate) fn mispredict_ns(&self) -> Option<f64> {
         let sites = self.cells.iter().map(|cell| cell.0);
         let inferred = Tally::sum(sites.filter_map(|it| self.job.tallies.inferred(it)));
         (inferred.samples > 0).then(|| self.job.ns(&inferred))?
     }
 
     /// The widest vectors, if a notable share of the row's instructions computes on vectors.
-    pub fn vector_bits(&self) -> Option<u16> {
+    pub(crate) fn vector_bits(&self) -> Option<u16> {
         let bits = |index: usize| X86::of(&self.function.instructions[index]).vector_bits;
         let executions = |&index: &usize| self.counted.map_or(1.0, |it| it.executions(index));
         let mut candidates = Cow::from(self.indices);

@@ -32,7 +32,7 @@ pub struct Cause {
 
 /// How the call stack of the cause differs from that of the sample.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Step {
+pub(crate) enum Step {
     Same,
     /// It is in the caller.
     Out,
@@ -41,10 +41,10 @@ pub enum Step {
 }
 
 /// What landed on a function's addresses in one run.
-pub type Landed = FxHashMap<FunctionId, FxHashMap<Address, Landing>>;
+pub(crate) type Landed = FxHashMap<FunctionId, FxHashMap<Address, Landing>>;
 
 #[derive(Clone, Copy, Default)]
-pub struct Landing {
+pub(crate) struct Landing {
     pub samples: f64,
     pub cycles: f64,
 }
@@ -56,7 +56,7 @@ struct Candidate {
     owed: f64,
 }
 
-pub struct Skid<'a> {
+pub(crate) struct Skid<'a> {
     profile: &'a Profile,
     counts: &'a Counts<'a>,
     /// Stand-ins for counts, from where samples landed, for functions that were not counted.
@@ -72,7 +72,7 @@ pub struct Skid<'a> {
 }
 
 /// Guesses how often the code of each sampled function ran, where it was not counted.
-pub fn guesses<'p>(
+pub(crate) fn guesses<'p>(
     profile: &'p Profile,
     counts: &Counts,
     landed: &Landed,
@@ -86,7 +86,7 @@ pub fn guesses<'p>(
 }
 
 impl<'a> Skid<'a> {
-    pub fn new(
+    pub(crate) fn new(
         profile: &'a Profile,
         counts: &'a Counts<'a>,
         guesses: &'a FxHashMap<FunctionId, Counted<'a>>,
@@ -108,7 +108,12 @@ impl<'a> Skid<'a> {
     }
 
     /// Hands out `count` samples that landed on a site, with `caller` next on their stack.
-    pub fn shift(&mut self, site: Site, caller: Option<Site>, count: u64) -> Vec<(Cause, u64)> {
+    pub(crate) fn shift(
+        &mut self,
+        site: Site,
+        caller: Option<Site>,
+        count: u64,
+    ) -> Vec<(Cause, u64)> {
         let function = self.profile.functions.get(&site.function);
         let index = || containing(function?, site.address);
         let caller = caller.filter(|_| index().is_some_and(|index| index <= 1));
@@ -121,7 +126,7 @@ impl<'a> Skid<'a> {
         apportion(candidates, count)
     }
 
-    pub fn ambiguities(&self) -> Ambiguities {
+    pub(crate) fn ambiguities(&self) -> Ambiguities {
         let mut all = Ambiguities::default();
         for (candidates, total) in self.candidates.values().filter(|it| it.0.len() > 1) {
             let shares = candidates.iter().map(|it| (it.cause.site, it.share));
@@ -280,7 +285,7 @@ impl Cause {
     }
 }
 
-pub fn same_stack(site: Site) -> Cause {
+pub(crate) fn same_stack(site: Site) -> Cause {
     Cause::new(site, Step::Same)
 }
 

@@ -27,7 +27,7 @@ pub struct Stack<'m> {
 
 /// A function or a range on a stack, as views show it.
 #[derive(Clone, Debug)]
-pub struct Frame<'p> {
+pub(crate) struct Frame<'p> {
     /// The function whose machine code it is in.
     pub function: Option<FunctionId>,
     /// Of interpreted code, its file.
@@ -35,13 +35,11 @@ pub struct Frame<'p> {
     pub name: Cow<'p, str>,
     pub file: Option<Arc<str>>,
     pub line: Option<u32>,
-    /// Into the next.
-    pub inlined: bool,
 }
 
 impl Stack<'_> {
     /// Innermost first.
-    pub fn frames(&self) -> impl Iterator<Item = StackFrame> {
+    pub(crate) fn frames(&self) -> impl Iterator<Item = StackFrame> {
         let callers = self
             .callers
             .iter()
@@ -52,7 +50,7 @@ impl Stack<'_> {
 
 impl<'p> Frame<'p> {
     /// What was inlined at a stack's frame, innermost first, and then the function itself.
-    pub fn all_at(profile: &'p Profile, frame: &StackFrame) -> Vec<Self> {
+    pub(crate) fn all_at(profile: &'p Profile, frame: &StackFrame) -> Vec<Self> {
         let (name, file, line) = match frame {
             StackFrame::Native(site) => return Self::native(profile, *site).unwrap_or_default(),
             StackFrame::Interpreted {
@@ -68,7 +66,6 @@ impl<'p> Frame<'p> {
             name: name.to_string().into(),
             file: file.cloned(),
             line,
-            inlined: false,
         }]
     }
 
@@ -76,22 +73,21 @@ impl<'p> Frame<'p> {
         let function = profile.functions.get(&site.function)?;
         let instruction = function.instruction(site.address);
         let mut chain = Vec::from_iter(instruction.into_iter().flat_map(|it| function.chain(it)));
-        let frame = |source: Option<&SourceFrame>, name, inlined| Frame {
+        let frame = |source: Option<&SourceFrame>, name| Frame {
             function: Some(site.function),
             module: function.module.name.clone(),
             name,
             file: source.and_then(|it| it.file.clone()),
             line: source.and_then(|it| it.line),
-            inlined,
         };
         let name = function
             .name
             .as_deref()
             .map_or_else(|| function.label().into(), Cow::from);
-        let outermost = frame(chain.pop(), name, false);
+        let outermost = frame(chain.pop(), name);
         let inlined = chain.into_iter().map(|source| {
             let name = source.function.as_deref().unwrap_or("(inlined)");
-            frame(Some(source), name.into(), true)
+            frame(Some(source), name.into())
         });
         Some(inlined.chain([outermost]).collect())
     }
@@ -99,7 +95,7 @@ impl<'p> Frame<'p> {
 
 impl CpuModel<'_> {
     /// Whether every timing run sampled call stacks.
-    pub fn has_stacks(&self) -> bool {
+    pub(crate) fn has_stacks(&self) -> bool {
         let mut timed = self.timed_jobs().peekable();
         timed.peek().is_some() && timed.all(|job| job.tallies.has_stacks)
     }
@@ -119,7 +115,7 @@ impl CpuModel<'_> {
 }
 
 /// For each function of a job, the samples that have it anywhere on their stack.
-pub struct Inclusive {
+pub(crate) struct Inclusive {
     functions: FxHashMap<FunctionId, Beneath>,
     /// The samples whose stack stops short.
     pub incomplete: Tally,
@@ -136,7 +132,7 @@ struct Beneath {
 }
 
 impl Inclusive {
-    pub fn of(job: &JobModel) -> Self {
+    pub(crate) fn of(job: &JobModel) -> Self {
         let mut functions = FxHashMap::<_, Beneath>::default();
         let (mut incomplete, mut serial) = (Tally::default(), 0);
         job.tallies.for_each_stack(|stack, complete, tally| {
@@ -167,7 +163,7 @@ impl Inclusive {
 
     /// A stack that stops short is never guessed at. It could have led to any function that calls
     /// others, so it raises the upper end of their intervals.
-    pub fn measure(&self, id: FunctionId, function: &Function, gauge: &Gauge) -> Estimate {
+    pub(crate) fn measure(&self, id: FunctionId, function: &Function, gauge: &Gauge) -> Estimate {
         let nothing = Beneath::default();
         let beneath = self.functions.get(&id).unwrap_or(&nothing);
         let calls = function
@@ -184,16 +180,16 @@ impl Inclusive {
     }
 
     /// Whether nearly all of a function's callees did the same work when they were counted.
-    pub fn is_steady(&self, id: FunctionId) -> bool {
+    pub(crate) fn is_steady(&self, id: FunctionId) -> bool {
         let beneath = self.functions.get(&id);
         beneath.is_none_or(|it| is_mostly_steady(it.unsteady, it.all.samples))
     }
 }
 
-pub fn is_unsteady(job: &JobModel, site: Site) -> bool {
+pub(crate) fn is_unsteady(job: &JobModel, site: Site) -> bool {
     job.agreement.withheld_at(site).is_some() || job.activity(site) == Some(Activity::Spin)
 }
 
-pub fn is_mostly_steady(unsteady_samples: u64, samples: u64) -> bool {
+pub(crate) fn is_mostly_steady(unsteady_samples: u64, samples: u64) -> bool {
     unsteady_samples <= samples / 10
 }

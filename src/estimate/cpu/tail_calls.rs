@@ -14,7 +14,7 @@ use crate::profile::{Flow, Function, FunctionId, Profile, Site};
 /// The most functions that are put between two frames.
 const LONGEST_CHAIN: usize = 4;
 
-pub struct TailCalls<'a> {
+pub(crate) struct TailCalls<'a> {
     profile: &'a Profile,
     counts: &'a Counts<'a>,
     targets: &'a Targets<'a>,
@@ -25,7 +25,11 @@ pub struct TailCalls<'a> {
 }
 
 impl<'a> TailCalls<'a> {
-    pub fn new(profile: &'a Profile, counts: &'a Counts<'a>, targets: &'a Targets<'a>) -> Self {
+    pub(crate) fn new(
+        profile: &'a Profile,
+        counts: &'a Counts<'a>,
+        targets: &'a Targets<'a>,
+    ) -> Self {
         TailCalls {
             profile,
             counts,
@@ -36,7 +40,7 @@ impl<'a> TailCalls<'a> {
     }
 
     /// The jumps that led from a call to the function beneath it, outermost first.
-    pub fn between(&mut self, call: Site, callee: FunctionId) -> Vec<Site> {
+    pub(crate) fn between(&mut self, call: Site, callee: FunctionId) -> Vec<Site> {
         let called = self
             .called
             .entry(call)

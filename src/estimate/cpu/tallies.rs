@@ -22,7 +22,7 @@ use crate::units::Address;
 type Node = Option<StackId>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct StackKey {
+pub(crate) struct StackKey {
     pub site: Site,
     pub caller: Node,
     pub complete: bool,
@@ -30,10 +30,10 @@ pub struct StackKey {
 
 /// The cause of some samples, and the call that they served: the outermost on their stack that
 /// only reads the clock or is in the profiler, or else the innermost.
-pub type Purpose = (Site, Option<Site>);
+pub(crate) type Purpose = (Site, Option<Site>);
 
 #[derive(Default)]
-pub struct Tallies {
+pub(crate) struct Tallies {
     pub has_stacks: bool,
     pub by_purpose: BTreeMap<Purpose, Tally>,
     /// The same for each thread of the last run, by its index.
@@ -52,7 +52,7 @@ pub struct Tallies {
 }
 
 impl Tallies {
-    pub fn new(
+    pub(crate) fn new(
         profile: &Profile,
         runs: &[TimedRun],
         counts: &Counts,
@@ -190,7 +190,7 @@ impl Tallies {
     }
 
     /// Sorted.
-    pub fn cells(&self) -> impl Iterator<Item = (Site, &Tally)> {
+    pub(crate) fn cells(&self) -> impl Iterator<Item = (Site, &Tally)> {
         let mut functions = Vec::from_iter(self.cells.keys().copied());
         functions.sort_unstable();
         functions.into_iter().flat_map(|function| {
@@ -199,34 +199,34 @@ impl Tallies {
         })
     }
 
-    pub fn cell(&self, site: Site) -> Option<&Tally> {
+    pub(crate) fn cell(&self, site: Site) -> Option<&Tally> {
         self.cells.get(&site.function)?.get(&site.address)
     }
 
-    pub fn is_sampled(&self, function: FunctionId) -> bool {
+    pub(crate) fn is_sampled(&self, function: FunctionId) -> bool {
         self.cells.contains_key(&function)
     }
 
     /// A function's instructions that were given samples, sorted.
-    pub fn cells_of(&self, function: FunctionId) -> impl Iterator<Item = (Address, &Tally)> {
+    pub(crate) fn cells_of(&self, function: FunctionId) -> impl Iterator<Item = (Address, &Tally)> {
         let cells = self.cells.get(&function).into_iter().flatten();
         cells.map(|(&address, tally)| (address, tally))
     }
 
-    pub fn of_function(&self, function: FunctionId) -> Tally {
+    pub(crate) fn of_function(&self, function: FunctionId) -> Tally {
         Tally::sum(self.cells_of(function).map(|(_, tally)| tally))
     }
 
-    pub fn samples_at(&self, site: Site) -> f64 {
+    pub(crate) fn samples_at(&self, site: Site) -> f64 {
         self.cell(site).map_or(0.0, |tally| tally.samples as f64)
     }
 
-    pub fn inferred(&self, site: Site) -> Option<&Tally> {
+    pub(crate) fn inferred(&self, site: Site) -> Option<&Tally> {
         self.inferred.get(&site)
     }
 
     /// Visits the machine code of each distinct stack, innermost site first, with whether it is complete.
-    pub fn for_each_stack(&self, mut visit: impl FnMut(&[Site], bool, &Tally)) {
+    pub(crate) fn for_each_stack(&self, mut visit: impl FnMut(&[Site], bool, &Tally)) {
         let mut stack = Vec::new();
         for (key, tally) in &self.stacks {
             stack.clear();
@@ -238,7 +238,7 @@ impl Tallies {
 
     /// Adds each stack's samples to the keys that `keys_of` lists for it. A key that is listed
     /// twice gets them once, which is how recursion is counted once.
-    pub fn tally_by<K: Clone + Eq + Hash>(
+    pub(crate) fn tally_by<K: Clone + Eq + Hash>(
         &self,
         mut keys_of: impl FnMut(&[Site], &mut Vec<K>),
     ) -> FxHashMap<K, Tally> {

@@ -14,7 +14,7 @@ const WORTH_A_WARNING: f64 = 0.01;
 /// The share of the samples from which missing lines or short stacks get in the user's way.
 const HINDERING: f64 = 0.1;
 
-pub enum CpuWarning {
+pub(crate) enum CpuWarning {
     RunsDiffer(Affected),
     BusyWaiting(Affected),
     Deadline(Affected),
@@ -28,7 +28,7 @@ pub enum CpuWarning {
 }
 
 /// Some functions or modules, the hottest first, and their share of the samples.
-pub struct Affected {
+pub(crate) struct Affected {
     names: Vec<String>,
     share: f64,
 }

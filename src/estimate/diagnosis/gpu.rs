@@ -165,7 +165,7 @@ fn starts(gpu: &Gpu) -> bool {
 }
 
 /// The step that gives a CUPTI which this driver can run.
-pub fn install_cupti(driver: Option<CudaVersion>) -> String {
+pub(crate) fn install_cupti(driver: Option<CudaVersion>) -> String {
     let package = match driver {
         Some(cuda) if cuda.major < 13 => format!("nvidia-cuda-cupti-cu{}=={cuda}.*", cuda.major),
         Some(cuda) => format!("nvidia-cuda-cupti=={cuda}.*"),

@@ -24,7 +24,7 @@ struct Witness {
     shift: f64,
 }
 
-pub struct CommonFactor {
+pub(crate) struct CommonFactor {
     steady: Vec<Witness>,
     /// The steady rows' weighted sum of `logs`, and the sum of their weights.
     sums: Vec<f64>,
@@ -38,7 +38,7 @@ pub struct CommonFactor {
 }
 
 impl CommonFactor {
-    pub fn new(pairs: &[Pair]) -> Self {
+    pub(crate) fn new(pairs: &[Pair]) -> Self {
         let (old, new) = (
             total(pairs, |pair| &pair.old),
             total(pairs, |pair| &pair.new),
@@ -75,7 +75,7 @@ impl CommonFactor {
 
     /// The factor of each old and each new run, as seen on the steady rows other than `row`.
     /// `None` when they would add more noise than they take out.
-    pub fn without(&self, row: Option<usize>) -> Option<(Vec<f64>, Vec<f64>)> {
+    pub(crate) fn without(&self, row: Option<usize>) -> Option<(Vec<f64>, Vec<f64>)> {
         let own = row.and_then(|row| self.steady.binary_search_by_key(&row, |own| own.row).ok());
         let own = own.map(|index| &self.steady[index]);
         let weight = self.weight - own.map_or(0.0, |own| own.weight);
@@ -91,14 +91,14 @@ impl CommonFactor {
     }
 
     /// How much the steady rows changed together.
-    pub fn change(&self) -> Option<f64> {
+    pub(crate) fn change(&self) -> Option<f64> {
         let (old, new) = self.without(None)?;
         Some(mean(&new) / mean(&old) - 1.0)
     }
 }
 
 /// Whether a row can tell how much rows vary and move: it is well sampled and did the same work.
-pub fn is_witness(pair: &Pair) -> bool {
+pub(crate) fn is_witness(pair: &Pair) -> bool {
     let sampled = |side: &Series| {
         side.samples_per_run() >= MIN_SAMPLES && side.by_run_ns.iter().all(|&time| time > 0.0)
     };

@@ -11,7 +11,7 @@ use crate::profile::{CodeKind, Device, Function, FunctionId, Profile};
 pub struct Family(usize);
 
 /// The family of every function of the old and of the new profile.
-pub fn families(profiles: [&Profile; 2]) -> [HashMap<FunctionId, Family>; 2] {
+pub(crate) fn families(profiles: [&Profile; 2]) -> [HashMap<FunctionId, Family>; 2] {
     let mut unmatched: Vec<(usize, FunctionId, &Function)> = Vec::new();
     for (side, profile) in profiles.iter().enumerate() {
         let functions = profile.functions.iter();

@@ -11,10 +11,10 @@ const OLD: usize = 0;
 const NEW: usize = 1;
 
 /// The rows of the old and of the new profile that are the same code. One side may be empty.
-pub type Matched<'p> = [Vec<Row<'p>>; 2];
+pub(crate) type Matched<'p> = [Vec<Row<'p>>; 2];
 
 /// A line is matched across functions, since inlining changes between builds.
-pub fn match_rows<'p>(
+pub(crate) fn match_rows<'p>(
     profiles: [&'p Profile; 2],
     rows: [Vec<Row<'p>>; 2],
     by: By,

@@ -11,10 +11,12 @@ mod totals;
 mod warnings;
 
 pub use lines::LineMap;
-pub use row::{Figures, RowChange, Side};
-pub use series::{Change, Series};
-pub use significance::{Judgement, MIN_RUNS, Outcome, Pair, Verdict, judge_rows, judge_total};
-pub use totals::{Measure, Total};
+pub(crate) use row::{Figures, RowChange, Side};
+pub(crate) use series::Change;
+pub use series::Series;
+pub(crate) use significance::{Judgement, MIN_RUNS};
+pub use significance::{Outcome, Pair, Verdict, judge_rows, judge_total};
+pub(crate) use totals::{Measure, Total};
 
 use std::collections::BTreeMap;
 
@@ -39,7 +41,7 @@ pub struct Comparison<'p> {
     pub totals: Vec<Total>,
 }
 
-pub struct Changes<'p> {
+pub(crate) struct Changes<'p> {
     /// Significant changes first, then changes of work, each by the time gained or lost.
     pub rows: Vec<RowChange<'p>>,
     /// The relative change that a device's rows share, and that is taken out of theirs.
@@ -48,14 +50,14 @@ pub struct Changes<'p> {
 
 /// A slowdown that is both significant and large enough to fail a gate.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Regression {
+pub(crate) struct Regression {
     pub measure: Measure,
     /// As a fraction of the old total.
     pub slowdown: f64,
 }
 
 impl<'p> Comparison<'p> {
-    pub fn new(old: &'p Profile, new: &'p Profile, selection: &Selection) -> Self {
+    pub(crate) fn new(old: &'p Profile, new: &'p Profile, selection: &Selection) -> Self {
         let profiles = [old, new];
         let analyses = profiles.map(|profile| Analysis::new(profile, selection));
         let jobs = profiles.map(|profile| selection.jobs(profile));
@@ -84,7 +86,7 @@ impl<'p> Comparison<'p> {
         }
     }
 
-    pub fn changes(&self, by: By) -> Changes<'p> {
+    pub(crate) fn changes(&self, by: By) -> Changes<'p> {
         let rows = self.analyses.each_ref().map(|analysis| analysis.rows(by));
         let matched = matching::match_rows(self.profiles, rows, by);
         let mut rows: Vec<RowChange> = matched.into_iter().filter_map(RowChange::new).collect();
@@ -139,7 +141,7 @@ impl<'p> Comparison<'p> {
     }
 
     /// Whether there are enough runs for a verdict on some total.
-    pub fn can_judge(&self) -> bool {
+    pub(crate) fn can_judge(&self) -> bool {
         let mut totals = self.totals.iter();
         totals.any(|total| total.outcome.verdict.is_some())
     }
@@ -147,7 +149,7 @@ impl<'p> Comparison<'p> {
     /// A device's time that grew by more than `threshold`, as a fraction. Either its total is
     /// significantly slower, or significantly slower lines account for that much and no other
     /// lines make up for it. The second test sees through a machine whose speed wanders.
-    pub fn regression(&self, threshold: f64) -> Option<Regression> {
+    pub(crate) fn regression(&self, threshold: f64) -> Option<Regression> {
         let lines = self.changes(By::Line).rows;
         let of_device = |device: Device| {
             let measure = Measure::of_device(device);
@@ -170,14 +172,14 @@ impl<'p> Comparison<'p> {
     }
 
     /// The warnings that are worth a reader's time.
-    pub fn warnings(&self) -> Vec<Warning> {
+    pub(crate) fn warnings(&self) -> Vec<Warning> {
         let mut warnings = self.all_warnings();
         warnings.retain(|warning| warning.code != OUTPUT_DIFFERS);
         warnings
     }
 
     /// Those about the comparison, and then each profile's own warnings.
-    pub fn all_warnings(&self) -> Vec<Warning> {
+    pub(crate) fn all_warnings(&self) -> Vec<Warning> {
         let mut warnings = warnings::about(self.profiles, &self.totals);
         let [old, new] = self.analyses.each_ref().map(Analysis::all_warnings);
         for warning in old.iter().chain(new.iter().filter(|it| !old.contains(it))) {

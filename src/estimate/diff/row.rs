@@ -14,7 +14,7 @@ const SAME_WORK: f64 = 0.02;
 
 /// The rows of one profile that are the same code, added up.
 #[derive(Clone, Debug)]
-pub struct Side<'p> {
+pub(crate) struct Side<'p> {
     /// The one that took most time, which names them all.
     pub row: Row<'p>,
     pub figures: Figures,
@@ -24,7 +24,7 @@ pub struct Side<'p> {
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Figures {
+pub(crate) struct Figures {
     pub executions: Option<u64>,
     pub instructions: Option<u64>,
     pub exact: bool,
@@ -35,7 +35,7 @@ pub struct Figures {
 }
 
 #[derive(Clone, Debug)]
-pub struct RowChange<'p> {
+pub(crate) struct RowChange<'p> {
     pub old: Option<Side<'p>>,
     pub new: Option<Side<'p>>,
     /// Of the time that it ranks by, which on the GPU is its duration.
@@ -47,7 +47,7 @@ pub struct RowChange<'p> {
 }
 
 impl<'p> Side<'p> {
-    pub fn new(rows: Vec<Row<'p>>) -> Option<Self> {
+    pub(crate) fn new(rows: Vec<Row<'p>>) -> Option<Self> {
         let mut by_run_ns = Vec::new();
         for row in &rows {
             add_runs(&mut by_run_ns, &row.costs.time_by_run_ns);
@@ -74,7 +74,7 @@ impl<'p> Side<'p> {
 
 impl Figures {
     /// Its duration on the GPU, and else its time.
-    pub fn spent_ns(&self) -> Option<Estimate> {
+    pub(crate) fn spent_ns(&self) -> Option<Estimate> {
         self.duration_ns.or(self.time_ns)
     }
 
@@ -120,12 +120,12 @@ impl<'p> RowChange<'p> {
     }
 
     /// The row to name it by: the new one, if the code still exists.
-    pub fn named(&self) -> &Row<'p> {
+    pub(crate) fn named(&self) -> &Row<'p> {
         let side = self.new.as_ref().or(self.old.as_ref());
         &side.expect("a change has a side").row
     }
 
-    pub fn device(&self) -> Device {
+    pub(crate) fn device(&self) -> Device {
         self.named().function.device
     }
 
@@ -188,12 +188,12 @@ impl<'p> RowChange<'p> {
     }
 
     /// The relative change in executions, when both sides were counted exactly.
-    pub fn executions_change(&self) -> Option<f64> {
+    pub(crate) fn executions_change(&self) -> Option<f64> {
         Some(self.exact_ratio(|figures| figures.executions)? - 1.0)
     }
 
     /// The relative change in instructions, likewise.
-    pub fn instructions_change(&self) -> Option<f64> {
+    pub(crate) fn instructions_change(&self) -> Option<f64> {
         Some(self.exact_ratio(|figures| figures.instructions)? - 1.0)
     }
 
@@ -212,7 +212,7 @@ impl<'p> RowChange<'p> {
         most.unwrap_or(0)
     }
 
-    pub fn ns_per_execution_change(&self) -> Option<Change> {
+    pub(crate) fn ns_per_execution_change(&self) -> Option<Change> {
         let (old, new) = self.both()?;
         old.ns_per_execution.and(new.ns_per_execution)?;
         let ratio = self.exact_ratio(|figures| figures.executions)?;
@@ -220,7 +220,7 @@ impl<'p> RowChange<'p> {
     }
 
     /// The change in a warp's latency, from the two independent intervals. GPU only.
-    pub fn latency_change(&self) -> Option<Change> {
+    pub(crate) fn latency_change(&self) -> Option<Change> {
         let (old, new) = self.both().filter(|_| self.device() == Device::Gpu)?;
         let known = |cycles: &Estimate| cycles.low > 0.0;
         let old = old.cycles_per_execution.filter(known)?;
@@ -231,7 +231,7 @@ impl<'p> RowChange<'p> {
     }
 
     /// The time that it gained or lost, with the common factor out when that is known.
-    pub fn added_ns(&self) -> f64 {
+    pub(crate) fn added_ns(&self) -> f64 {
         let time = |side: &Option<Side>| side.as_ref().map_or(0.0, Side::spent_ns);
         let measured = time(&self.new) - time(&self.old);
         let tested = self.outcome.time_change_ns;

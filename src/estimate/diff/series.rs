@@ -21,7 +21,7 @@ pub struct Change {
 
 impl Change {
     /// The relative change whose ratio has this logarithm.
-    pub fn from_log(log_ratio: f64, half_width: f64) -> Self {
+    pub(crate) fn from_log(log_ratio: f64, half_width: f64) -> Self {
         Change {
             value: log_ratio.exp_m1(),
             low: (log_ratio - half_width).exp_m1(),
@@ -30,7 +30,7 @@ impl Change {
     }
 
     /// The relative change that is left when the ratio is divided by an exact one.
-    pub fn divided(self, ratio: f64) -> Self {
+    pub(crate) fn divided(self, ratio: f64) -> Self {
         let divide = |change: f64| (1.0 + change) / ratio - 1.0;
         Change {
             value: divide(self.value),
@@ -57,12 +57,12 @@ impl Series {
         self.by_run_ns.len()
     }
 
-    pub fn mean(&self) -> f64 {
+    pub(crate) fn mean(&self) -> f64 {
         mean(&self.by_run_ns)
     }
 
     /// The mean, with an interval from the spread between runs or else from sampling alone.
-    pub fn estimate(&self) -> Estimate {
+    pub(crate) fn estimate(&self) -> Estimate {
         let (level, runs) = (self.level(None), self.runs().max(1));
         let chance = sampling(Z95 * (self.sampling_variance() / runs as f64).sqrt());
         let seen = student95(runs - 1) * level.variance.sqrt();
@@ -74,7 +74,7 @@ impl Series {
         self.sample_ns * self.mean().max(self.sample_ns / self.runs().max(1) as f64)
     }
 
-    pub fn samples_per_run(&self) -> f64 {
+    pub(crate) fn samples_per_run(&self) -> f64 {
         match self.mean() {
             0.0 => 0.0,
             time => time / self.sample_ns,
@@ -82,13 +82,13 @@ impl Series {
     }
 
     /// The squared coefficient of variation between runs.
-    pub fn relative_variance(&self) -> Option<f64> {
+    pub(crate) fn relative_variance(&self) -> Option<f64> {
         let variance = variance(&self.by_run_ns)?;
         (self.mean() > 0.0).then(|| variance / self.mean().powi(2))
     }
 
     /// The series with each run's time divided by that run's factor.
-    pub fn divided(&self, factors: &[f64]) -> Series {
+    pub(crate) fn divided(&self, factors: &[f64]) -> Series {
         let runs = self.by_run_ns.iter().zip(factors);
         Series {
             by_run_ns: runs.map(|(time, factor)| time / factor).collect(),
@@ -98,7 +98,7 @@ impl Series {
 
     /// The mean, with a variance that is never less than that of sampling. It is drawn towards
     /// `expected`, the relative variance that other rows have beyond sampling.
-    pub fn level(&self, expected: Option<f64>) -> Level {
+    pub(crate) fn level(&self, expected: Option<f64>) -> Level {
         let (time, sampling) = (self.mean(), self.sampling_variance());
         let seen = Spread::of(&self.by_run_ns).unwrap_or_default();
         let prior = expected.map(|it| Spread::new(sampling + it * time * time, PRIOR_RUNS));
@@ -113,7 +113,7 @@ impl Series {
 
 /// A mean time, the variance of that mean, and the variance's degrees of freedom.
 #[derive(Clone, Copy, Debug)]
-pub struct Level {
+pub(crate) struct Level {
     pub time: f64,
     pub variance: f64,
     pub freedom: f64,
@@ -135,27 +135,27 @@ impl Level {
 
 /// Welch's comparison of two means.
 #[derive(Clone, Copy, Debug)]
-pub struct Contrast {
+pub(crate) struct Contrast {
     pub old: Level,
     pub new: Level,
 }
 
 impl Contrast {
-    pub fn inflated(mut self, factor: f64) -> Self {
+    pub(crate) fn inflated(mut self, factor: f64) -> Self {
         self.old.variance *= factor;
         self.new.variance *= factor;
         self
     }
 
     /// The logarithm of new ÷ old and its standard error, unless a side is zero.
-    pub fn log_ratio(self) -> Option<(f64, f64)> {
+    pub(crate) fn log_ratio(self) -> Option<(f64, f64)> {
         (self.old.time > 0.0 && self.new.time > 0.0).then(|| {
             let variance = self.old.relative_variance() + self.new.relative_variance();
             ((self.new.time / self.old.time).ln(), variance.sqrt())
         })
     }
 
-    pub fn relative(self) -> Option<Change> {
+    pub(crate) fn relative(self) -> Option<Change> {
         let (log_ratio, error) = self
             .log_ratio()
             .filter(|&(_, error)| error <= MAX_LOG_ERROR)?;
@@ -163,7 +163,7 @@ impl Contrast {
         Some(Change::from_log(log_ratio, error * quantile(freedom)))
     }
 
-    pub fn absolute(self) -> Change {
+    pub(crate) fn absolute(self) -> Change {
         let value = self.new.time - self.old.time;
         let error = (self.old.variance + self.new.variance).sqrt();
         let half_width = error * quantile(self.freedom(|level| level.variance));
@@ -178,7 +178,7 @@ impl Contrast {
     ///
     /// It compares square roots, on which sampling noise does not depend on the time, so code
     /// that is on one side only is tested like any other.
-    pub fn p_value(self, margin: f64) -> f64 {
+    pub(crate) fn p_value(self, margin: f64) -> f64 {
         let (smaller, larger) = (
             self.old.time.min(self.new.time),
             self.old.time.max(self.new.time),

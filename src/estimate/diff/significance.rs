@@ -12,7 +12,7 @@ use crate::estimate::allowances::diff::{MAX_INFLATION, ROW_MARGIN, TOTAL_MARGIN}
 use crate::estimate::spread::median;
 
 /// With fewer timing runs on a side there is no verdict on time.
-pub const MIN_RUNS: usize = 3;
+pub(crate) const MIN_RUNS: usize = 3;
 const FALSE_ALARMS: f64 = 0.025;
 /// A row with fewer samples on both sides together cannot reach significance, so it is not
 /// tested, and does not count against the others.

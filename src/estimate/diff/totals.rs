@@ -31,9 +31,9 @@ pub struct Total {
 }
 
 impl Measure {
-    pub const ALL: [Measure; 3] = [Measure::KernelTime, Measure::CpuTime, Measure::WallTime];
+    pub(crate) const ALL: [Measure; 3] = [Measure::KernelTime, Measure::CpuTime, Measure::WallTime];
 
-    pub fn of_device(device: Device) -> Self {
+    pub(crate) fn of_device(device: Device) -> Self {
         match device {
             Device::Cpu => Measure::CpuTime,
             Device::Gpu => Measure::KernelTime,
@@ -41,7 +41,7 @@ impl Measure {
     }
 
     /// `rows` must partition the profile's samples.
-    pub fn series(self, jobs: &[Job], rows: &[Row]) -> Series {
+    pub(crate) fn series(self, jobs: &[Job], rows: &[Row]) -> Series {
         let add = |a, b| a + b;
         match self {
             Measure::CpuTime => {
@@ -63,7 +63,7 @@ impl Measure {
 
 impl Total {
     /// `None` unless both profiles have this time.
-    pub fn new(measure: Measure, [old, new]: [Series; 2]) -> Option<Self> {
+    pub(crate) fn new(measure: Measure, [old, new]: [Series; 2]) -> Option<Self> {
         let pair = Pair {
             old,
             new,
@@ -85,7 +85,7 @@ impl Total {
 }
 
 /// The sum of a device's rows in each run.
-pub fn sampled(rows: &[Row], device: Device) -> Series {
+pub(crate) fn sampled(rows: &[Row], device: Device) -> Series {
     let (mut by_run_ns, mut samples) = (Vec::<f64>::new(), 0.0);
     for row in rows.iter().filter(|row| row.function.device == device) {
         add_runs(&mut by_run_ns, &row.costs.time_by_run_ns);
@@ -98,7 +98,7 @@ pub fn sampled(rows: &[Row], device: Device) -> Series {
 }
 
 /// The sum of some rows' durations in each run, with the coarsest of their steps.
-pub fn durations(rows: &[Row]) -> Series {
+pub(crate) fn durations(rows: &[Row]) -> Series {
     let mut sum = Series::default();
     for own in rows.iter().map(|row| &row.costs.gpu.durations) {
         add_runs(&mut sum.by_run_ns, &own.by_run_ns);
@@ -107,7 +107,7 @@ pub fn durations(rows: &[Row]) -> Series {
     sum
 }
 
-pub fn add_runs(sums: &mut Vec<f64>, times: &[f64]) {
+pub(crate) fn add_runs(sums: &mut Vec<f64>, times: &[f64]) {
     sums.resize(sums.len().max(times.len()), 0.0);
     add_to(sums, times.iter().copied());
 }

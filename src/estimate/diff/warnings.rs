@@ -7,7 +7,7 @@ use super::totals::Total;
 use crate::profile::{Profile, Run};
 use crate::warning::Warning;
 
-pub fn about(profiles: [&Profile; 2], totals: &[Total]) -> Vec<Warning> {
+pub(crate) fn about(profiles: [&Profile; 2], totals: &[Total]) -> Vec<Warning> {
     let warnings = [
         too_few_runs(totals),
         other_hardware(profiles),

@@ -41,7 +41,7 @@ struct Step {
     stop: bool,
 }
 
-pub struct Blame<'a> {
+pub(crate) struct Blame<'a> {
     graph: &'a FlowGraph<'a>,
     executions: &'a [f64],
     /// By edge. Never zero, since estimated counts miss code that seldom runs.
@@ -50,7 +50,7 @@ pub struct Blame<'a> {
 }
 
 impl<'a> Blame<'a> {
-    pub fn new(
+    pub(crate) fn new(
         graph: &'a FlowGraph<'a>,
         executions: &'a [f64],
         traffic: &[Option<f64>],
@@ -70,7 +70,7 @@ impl<'a> Blame<'a> {
     }
 
     /// Hopper reports the wait for `wgmma` as a barrier, though no other warp is awaited.
-    pub fn meaning<'r>(&self, at: usize, reason: &'r str) -> &'r str {
+    pub(crate) fn meaning<'r>(&self, at: usize, reason: &'r str) -> &'r str {
         match (reason, self.graph.op(at)) {
             ("barrier", Op::WarpgroupWait) => "gmma",
             _ => reason,
@@ -78,7 +78,7 @@ impl<'a> Blame<'a> {
     }
 
     /// `cycles` is how long a warp waits there for that reason, each time.
-    pub fn judge(&self, at: usize, reason: &str, cycles: f64) -> Verdict {
+    pub(crate) fn judge(&self, at: usize, reason: &str, cycles: f64) -> Verdict {
         let before = self
             .graph
             .before(at)
@@ -122,7 +122,7 @@ impl<'a> Blame<'a> {
     }
 
     /// The few instructions that issue between a producer and the wait for it, on the busiest path.
-    pub fn shadow(&self, producer: usize, waiter: usize) -> Vec<usize> {
+    pub(crate) fn shadow(&self, producer: usize, waiter: usize) -> Vec<usize> {
         let earlier = |&index: &usize| {
             let by_traffic = |a: &Edge, b: &Edge| self.traffic[a.id].total_cmp(&self.traffic[b.id]);
             Some(self.graph.incoming(index).max_by(by_traffic)?.from)

@@ -14,10 +14,10 @@ use crate::profile::{FunctionId, Pass, Profile};
 const LEAST_COVERAGE: f64 = 0.9;
 
 /// The measured launches of one job, by kernel, where that can be told.
-pub struct Measurements<'p>(BTreeMap<Option<FunctionId>, Vec<&'p Launch>>);
+pub(crate) struct Measurements<'p>(BTreeMap<Option<FunctionId>, Vec<&'p Launch>>);
 
 #[derive(Clone, Copy)]
-pub struct Calibration {
+pub(crate) struct Calibration {
     pub cpi: f64,
     /// Warp instructions in one run.
     pub instructions: f64,
@@ -26,7 +26,7 @@ pub struct Calibration {
 }
 
 impl<'p> Measurements<'p> {
-    pub fn of(profile: &Profile, job: &Job<'p>) -> Self {
+    pub(crate) fn of(profile: &Profile, job: &Job<'p>) -> Self {
         let runs = job
             .runs
             .iter()
@@ -46,7 +46,7 @@ impl<'p> Measurements<'p> {
         Measurements(by_function)
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
@@ -57,7 +57,7 @@ impl<'p> Measurements<'p> {
     }
 
     /// A counter's mean over the measured launches with this geometry.
-    pub fn mean(&self, kernel: FunctionId, geometry: Geometry, name: &str) -> Option<f64> {
+    pub(crate) fn mean(&self, kernel: FunctionId, geometry: Geometry, name: &str) -> Option<f64> {
         let launches = self.launches(kernel, geometry);
         let values: Vec<_> = launches.filter_map(|launch| launch.counter(name)).collect();
         (!values.is_empty()).then(|| mean(&values))
@@ -65,7 +65,7 @@ impl<'p> Measurements<'p> {
 
     /// The first launch of each geometry is cold, so it stands for itself and the other measured
     /// launches stand for the rest.
-    pub fn calibration(
+    pub(crate) fn calibration(
         &self,
         kernel: FunctionId,
         timed: &[Launches],

@@ -9,7 +9,7 @@ use crate::profile::gpu::GpuTiming;
 const TOLERATED: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Concurrency {
+pub(crate) enum Concurrency {
     /// The timeline has none of its launches.
     #[default]
     Unknown,
@@ -17,7 +17,7 @@ pub enum Concurrency {
     Concurrent,
 }
 
-pub fn by_kernel(timings: &[&GpuTiming]) -> BTreeMap<FunctionId, Concurrency> {
+pub(crate) fn by_kernel(timings: &[&GpuTiming]) -> BTreeMap<FunctionId, Concurrency> {
     // By kernel, its time and the part of it that overlaps.
     let mut times = BTreeMap::<Option<FunctionId>, (f64, f64)>::new();
     for timing in timings {

@@ -16,7 +16,7 @@ const STEADY: f64 = 1.25;
 const STEADY_DURATION: f64 = 1.03;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trust {
+pub(crate) enum Trust {
     Exact,
     /// The job has no counting run.
     NotCounted,
@@ -28,7 +28,7 @@ pub enum Trust {
 }
 
 /// The warps that one timing run launched, if it is a kernel and was traced.
-pub fn timed_warps(observed: &Observed, runs: usize) -> Option<f64> {
+pub(crate) fn timed_warps(observed: &Observed, runs: usize) -> Option<f64> {
     Some(observed.over_launches(launched_warps) / runs as f64).filter(|&warps| warps > 0.0)
 }
 
@@ -55,7 +55,7 @@ fn judge(counted: &Counted, timed_warps: Option<f64>, traced: bool) -> Trust {
 
 /// Whether the timing runs, which are the slices, issued clearly different numbers of instructions.
 /// No one counting run can then stand for them.
-pub fn work_varies(observed: &Observed, runs: usize) -> bool {
+pub(crate) fn work_varies(observed: &Observed, runs: usize) -> bool {
     let alike = |ns: Vec<f64>| {
         ns.iter()
             .all(|a| ns.iter().all(|b| *a <= STEADY_DURATION * b))
@@ -79,7 +79,7 @@ pub fn work_varies(observed: &Observed, runs: usize) -> bool {
 }
 
 /// The best verdict of any counting run, and the runs that have it.
-pub fn best_runs<'a, 'p>(
+pub(crate) fn best_runs<'a, 'p>(
     observed: &'a Observed<'p>,
     timed_warps: Option<f64>,
     traced: bool,
@@ -92,7 +92,7 @@ pub fn best_runs<'a, 'p>(
 
 /// One instruction's counts in the mean counting run.
 #[derive(Clone, Copy, Default)]
-pub struct MeanCounts {
+pub(crate) struct MeanCounts {
     pub warps: f64,
     pub threads: f64,
     pub uniform_branches: f64,
@@ -104,7 +104,7 @@ pub struct MeanCounts {
 }
 
 impl MeanCounts {
-    pub fn of(graph: &FlowGraph, runs: &[&Counted]) -> Vec<Self> {
+    pub(crate) fn of(graph: &FlowGraph, runs: &[&Counted]) -> Vec<Self> {
         let mut means = vec![MeanCounts::default(); graph.code.len()];
         for (address, counts) in runs.iter().flat_map(|run| &run.instructions) {
             if let Some(index) = graph.index_of(*address) {

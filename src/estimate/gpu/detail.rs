@@ -62,7 +62,7 @@ pub struct Link {
 
 impl GpuDetail {
     /// Whether its kernel ran only as one of an autotuner's trials.
-    pub fn has_lost(&self) -> bool {
+    pub(crate) fn has_lost(&self) -> bool {
         self.variant.as_deref().is_some_and(Variant::has_lost)
     }
 

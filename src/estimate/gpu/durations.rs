@@ -28,13 +28,13 @@ const TICK_NS: f64 = 32.0;
 
 /// A duration, and the sampled time that it is spread over, each by run.
 #[derive(Clone)]
-pub struct Division {
+pub(crate) struct Division {
     durations: Vec<f64>,
     times: Vec<f64>,
 }
 
 /// The sum of some launches' durations in each run, if they were timed.
-pub fn by_run(launches: &[Launches], runs: usize) -> Option<Vec<f64>> {
+pub(crate) fn by_run(launches: &[Launches], runs: usize) -> Option<Vec<f64>> {
     let mut durations = vec![0.0; runs];
     for launches in launches {
         durations[launches.run] += launches.of.duration?.as_f64();
@@ -51,7 +51,7 @@ pub fn estimate(by_run: &[f64]) -> Estimate {
 }
 
 /// For each function that has a duration and was sampled, the division and the duration's estimate.
-pub fn divisions(
+pub(crate) fn divisions(
     data: &JobData,
     models: &BTreeMap<FunctionId, FunctionModel>,
     callers: &[FunctionId],

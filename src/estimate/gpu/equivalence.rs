@@ -13,7 +13,7 @@ use crate::profile::flow::FlowGraph;
 use crate::profile::sass::Op;
 
 /// Classes of instructions, in the order of their first members.
-pub fn classes(graph: &FlowGraph) -> Vec<Vec<usize>> {
+pub(crate) fn classes(graph: &FlowGraph) -> Vec<Vec<usize>> {
     let blocks = graph.blocks();
     let block_of = |node| blocks.partition_point(|block| block.end <= node);
     // A block is the edge from vertex 2b to 2b + 1, and the last vertex is the caller.

@@ -26,7 +26,7 @@ const MOST_OVERSAMPLED: f64 = 1.15;
 
 /// SM cycles in the mean run.
 #[derive(Clone, Default)]
-pub struct Charge<'p> {
+pub(crate) struct Charge<'p> {
     pub cycles: f64,
     pub samples: u64,
     /// Empty while `cycles` is zero.
@@ -43,14 +43,14 @@ pub struct Charge<'p> {
 
 impl Charge<'_> {
     /// The cycles in which it issues, and steers its warp.
-    pub fn own_cycles(&self) -> f64 {
+    pub(crate) fn own_cycles(&self) -> f64 {
         let reasons = ["selected", "wait", "branch_resolving", "no_instructions"];
         reasons.iter().filter_map(|it| self.by_reason.get(it)).sum()
     }
 }
 
 /// How a function's samples convert to time.
-pub struct Clock {
+pub(crate) struct Clock {
     /// The SM cycles that one sample stands for.
     pub quantum: f64,
     pub ghz: f64,
@@ -65,7 +65,7 @@ pub struct Clock {
 }
 
 /// How much of a function one of several runs saw.
-pub struct RunCoverage {
+pub(crate) struct RunCoverage {
     /// The share of its duration during which it was sampled.
     pub sampled: f64,
     /// The rest, as a share of its duration in the mean run.
@@ -73,7 +73,7 @@ pub struct RunCoverage {
 }
 
 /// What a function takes from the rest of its job.
-pub struct Context<'a, 'p> {
+pub(crate) struct Context<'a, 'p> {
     pub job: &'a JobData<'p>,
     pub residency: Option<Residency>,
     pub calibration: Option<Calibration>,
@@ -81,7 +81,7 @@ pub struct Context<'a, 'p> {
     pub callers: Trust,
 }
 
-pub struct FunctionModel<'p> {
+pub(crate) struct FunctionModel<'p> {
     pub graph: FlowGraph<'p>,
     pub trust: Trust,
     pub counts: Vec<MeanCounts>,
@@ -108,7 +108,11 @@ pub struct FunctionModel<'p> {
 }
 
 impl<'p> FunctionModel<'p> {
-    pub fn new(function: Option<&'p Function>, observed: &Observed<'p>, context: &Context) -> Self {
+    pub(crate) fn new(
+        function: Option<&'p Function>,
+        observed: &Observed<'p>,
+        context: &Context,
+    ) -> Self {
         let job = context.job;
         let graph = FlowGraph::new(code(function, observed));
         let launched_warps = counts::timed_warps(observed, job.timings.len());
@@ -170,31 +174,31 @@ impl<'p> FunctionModel<'p> {
         model
     }
 
-    pub fn pool(&self, index: usize) -> &Pool {
+    pub(crate) fn pool(&self, index: usize) -> &Pool {
         &self.pools[self.pool_of[index]]
     }
 
     /// Whether anything is known of its instructions.
-    pub fn is_observed(&self) -> bool {
+    pub(crate) fn is_observed(&self) -> bool {
         self.clock.is_some() || self.trust == Trust::Exact
     }
 
-    pub fn members(&self, addresses: &[Address]) -> Vec<usize> {
+    pub(crate) fn members(&self, addresses: &[Address]) -> Vec<usize> {
         Vec::from_iter(addresses.iter().filter_map(|&it| self.graph.index_of(it)))
     }
 
     /// `None` when there are neither counts nor samples to go by.
-    pub fn executions(&self, index: usize) -> Option<f64> {
+    pub(crate) fn executions(&self, index: usize) -> Option<f64> {
         let pool = self.pool(index);
         (pool.exact || self.clock.is_some()).then_some(pool.executions)
     }
 
-    pub fn ran(&self, index: usize) -> bool {
+    pub(crate) fn ran(&self, index: usize) -> bool {
         let charge = &self.charges[index];
         self.pool(index).executions > 0.0 || charge.cycles > 0.0 || charge.waited > 0.0
     }
 
-    pub fn calls_out(&self) -> bool {
+    pub(crate) fn calls_out(&self) -> bool {
         (0..self.charges.len()).any(|index| self.graph.op(index) == Op::CallOut && self.ran(index))
     }
 
@@ -247,11 +251,11 @@ impl<'p> FunctionModel<'p> {
         }
     }
 
-    pub fn sm_cycles(&self) -> f64 {
+    pub(crate) fn sm_cycles(&self) -> f64 {
         self.pool_cycles.iter().sum()
     }
 
-    pub fn warp_cycles(&self) -> f64 {
+    pub(crate) fn warp_cycles(&self) -> f64 {
         let pools = self.pools.iter().zip(&self.pool_cycles);
         pools.map(|(pool, cycles)| pool.scale.value * cycles).sum()
     }

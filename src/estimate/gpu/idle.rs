@@ -13,14 +13,14 @@ fn unfilled_ns(shape: &Shape, sm_count: u32) -> Option<f64> {
     Some(shape.duration_ns? * (1.0 - product(shape.grid) / f64::from(sm_count)).max(0.0))
 }
 
-pub fn small_grid(kernel: &Kernel) -> Option<Finding> {
+pub(crate) fn small_grid(kernel: &Kernel) -> Option<Finding> {
     let (shape, sm_count) = (kernel.geometries.first()?, kernel.sm_count?);
     let blocks = product(shape.grid) as u64;
     let kind = FindingKind::SmallGrid { blocks, sm_count };
     about_kernel(kernel, unfilled_ns(shape, sm_count)?, kind)
 }
 
-pub fn idle_sms(kernel: &Kernel) -> Option<Finding> {
+pub(crate) fn idle_sms(kernel: &Kernel) -> Option<Finding> {
     let (idle, sm_count) = (kernel.idle_ns?, kernel.sm_count?);
     let shapes = kernel.geometries.iter();
     let unfilled: f64 = shapes.filter_map(|it| unfilled_ns(it, sm_count)).sum();

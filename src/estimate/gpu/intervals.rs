@@ -23,7 +23,7 @@ use crate::estimate::interval::{HalfWidth, Z95, allowance, between_runs, samplin
 use crate::estimate::spread::{Spread, add_to};
 
 /// Some instructions of one function in one job.
-pub struct Portion<'a> {
+pub(crate) struct Portion<'a> {
     model: &'a FunctionModel<'a>,
     clock: &'a Clock,
     members: &'a [usize],
@@ -34,7 +34,7 @@ pub struct Portion<'a> {
 
 impl<'a> Portion<'a> {
     /// `None` when the function was not sampled.
-    pub fn new(model: &'a FunctionModel<'a>, members: &'a [usize]) -> Option<Self> {
+    pub(crate) fn new(model: &'a FunctionModel<'a>, members: &'a [usize]) -> Option<Self> {
         let clock = model.clock.as_ref()?;
         let mut by_pool = BTreeMap::new();
         let mut by_slice = vec![0.0; clock.ns_per_cycle.len()];
@@ -54,7 +54,7 @@ impl<'a> Portion<'a> {
         })
     }
 
-    pub fn ghz(&self) -> f64 {
+    pub(crate) fn ghz(&self) -> f64 {
         self.clock.ghz
     }
 
@@ -71,7 +71,7 @@ impl<'a> Portion<'a> {
     }
 
     /// What the sampler missed of a run is taken to be like the rest.
-    pub fn ns_by_run(&self) -> Vec<f64> {
+    pub(crate) fn ns_by_run(&self) -> Vec<f64> {
         let (mean, covered) = (self.ns_by_slice().sum::<f64>(), self.covered());
         if self.clock.runs.is_empty() {
             return vec![mean];
@@ -81,7 +81,7 @@ impl<'a> Portion<'a> {
     }
 
     /// The time that one sample stands for in one run.
-    pub fn sample_ns(&self) -> f64 {
+    pub(crate) fn sample_ns(&self) -> f64 {
         self.clock.quantum * self.ns_per_cycle() * self.covered().max(1.0)
     }
 
@@ -92,7 +92,7 @@ impl<'a> Portion<'a> {
         }
     }
 
-    pub fn time_ns(&self) -> Estimate {
+    pub(crate) fn time_ns(&self) -> Estimate {
         let (ns, covered) = (self.ns_by_slice().sum::<f64>(), self.covered());
         let (rate, aliasing) = (self.ns_per_cycle(), self.aliasing());
         let runs = self.ns_by_slice().zip(&self.clock.runs);
@@ -106,7 +106,7 @@ impl<'a> Portion<'a> {
 
     /// The warp cycles that these instructions cause. The interval is that of their ratio to a
     /// count, whose own error, if it is an estimate, is `count`.
-    pub fn warp_cycles(&self, count: HalfWidth) -> Estimate {
+    pub(crate) fn warp_cycles(&self, count: HalfWidth) -> Estimate {
         let total = self.in_warp_cycles(|charge| charge.cycles);
         let calibration = self.model.calibration.filter(|_| total > 0.0);
         let (free, bias) = match calibration {
@@ -162,7 +162,7 @@ impl<'a> Portion<'a> {
     }
 
     /// The warp cycles spent waiting at these instructions, likewise.
-    pub fn waited_cycles(&self, count: HalfWidth) -> Estimate {
+    pub(crate) fn waited_cycles(&self, count: HalfWidth) -> Estimate {
         let charges = self.members.iter().map(|&it| &self.model.charges[it]);
         let waited: f64 = charges.map(|charge| charge.waited).sum();
         let total = self.in_warp_cycles(|charge| charge.waited);

@@ -32,11 +32,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use autotuning::Autotuning;
-pub use detail::{GpuDetail, Link};
-pub use findings::{Finding, FindingKind, Waste};
-pub use kernels::{Kernel, Shape, Spills};
-pub use occupancy::{Limit, Occupancy};
-pub use variants::{Variant, rank_ns};
+pub(crate) use detail::{GpuDetail, Link};
+pub use findings::Finding;
+pub(crate) use findings::FindingKind;
+pub(crate) use kernels::{Kernel, Shape, Spills};
+pub(crate) use occupancy::{Limit, Occupancy};
+pub(crate) use variants::{Variant, rank_ns};
 
 use super::{CostModel, Costs, Estimate, Group, Job, Selection};
 use crate::profile::{FunctionId, Profile, Run, Site};
@@ -77,7 +78,7 @@ struct Part<'a> {
 }
 
 impl<'p> GpuModel<'p> {
-    pub fn new(profile: &'p Profile, jobs: &[Job<'p>], selection: &Selection) -> Self {
+    pub(crate) fn new(profile: &'p Profile, jobs: &[Job<'p>], selection: &Selection) -> Self {
         let on_gpu = |run: &&Run| run.gpu_timing.is_some() || run.gpu_counts.is_some();
         let uses_gpu = |job: &&Job| job.runs.iter().any(on_gpu);
         let narrowed = selection.process.is_some() || selection.thread.is_some();
@@ -92,7 +93,7 @@ impl<'p> GpuModel<'p> {
     }
 
     /// What tells a kernel from others with its name, if there are any.
-    pub fn variant(&self, id: FunctionId) -> Option<&Variant> {
+    pub(crate) fn variant(&self, id: FunctionId) -> Option<&Variant> {
         self.variants.get(&id).map(Arc::as_ref)
     }
 

@@ -13,7 +13,7 @@ const SLICES_OF_ONE_RUN: usize = 8;
 
 /// Samples of one reason at one address.
 #[derive(Clone, Copy)]
-pub struct Sample<'p> {
+pub(crate) struct Sample<'p> {
     pub address: Address,
     pub reason: &'p str,
     pub slice: usize,
@@ -32,13 +32,13 @@ pub struct Launches<'p> {
 
 /// What one counting run saw of a function.
 #[derive(Clone, Default)]
-pub struct Counted<'p> {
+pub(crate) struct Counted<'p> {
     pub launched_warps: f64,
     pub instructions: Vec<(Address, &'p InstructionCounts)>,
 }
 
 #[derive(Default)]
-pub struct Observed<'p> {
+pub(crate) struct Observed<'p> {
     /// Sorted by address and reason.
     pub samples: Vec<Sample<'p>>,
     /// By slice, the kernel time of its samples in the mean run.
@@ -53,7 +53,7 @@ pub struct Observed<'p> {
 
 /// The spread between slices shows what sampling error does not explain. The slices are the runs
 /// or, when there is one run, stretches of its windows.
-pub struct JobData<'p> {
+pub(crate) struct JobData<'p> {
     runs: Vec<&'p Run>,
     /// The runs with samples or, if none has any, those with a trace.
     pub timings: Vec<&'p GpuTiming>,
@@ -64,7 +64,7 @@ pub struct JobData<'p> {
 }
 
 impl<'p> JobData<'p> {
-    pub fn of(job: &Job<'p>) -> Self {
+    pub(crate) fn of(job: &Job<'p>) -> Self {
         let runs = job.runs.iter();
         let mut timings = Vec::from_iter(runs.clone().filter_map(|run| run.gpu_timing.as_ref()));
         let slices = match timings.iter().filter(|timing| is_sampled(timing)).count() {
@@ -114,7 +114,9 @@ impl<'p> JobData<'p> {
 
     /// The launches, devices and stacks of the timing runs or, if those have no launches, of the
     /// counting runs.
-    pub fn launches_by_run(&self) -> Vec<(&'p [KernelLaunches], &'p [GpuDevice], &'p StackTable)> {
+    pub(crate) fn launches_by_run(
+        &self,
+    ) -> Vec<(&'p [KernelLaunches], &'p [GpuDevice], &'p StackTable)> {
         let is_timed = self.timings.iter().any(|it| !it.kernels.is_empty());
         let launches = |run: &&'p Run| match (&run.gpu_timing, &run.gpu_counts) {
             (Some(it), _) if is_timed && (self.slices == 0 || is_sampled(it)) => {
@@ -173,7 +175,7 @@ impl<'p> JobData<'p> {
     }
 
     /// The device that was sampled, and the SM cycles that a sample stands for at most.
-    pub fn coarsest_sampling(&self) -> Option<(&'p GpuDevice, f64)> {
+    pub(crate) fn coarsest_sampling(&self) -> Option<(&'p GpuDevice, f64)> {
         let windows = self.timings.iter().flat_map(|&timing| {
             let windows = timing.windows.iter();
             windows
@@ -197,14 +199,14 @@ impl Observed<'_> {
     }
 
     /// The share of its sampled time that has some reasons.
-    pub fn share(&self, wanted: impl Fn(&str) -> bool) -> f64 {
+    pub(crate) fn share(&self, wanted: impl Fn(&str) -> bool) -> f64 {
         let all: f64 = self.samples.iter().map(|it| it.cycles).sum();
         let some = self.samples.iter().filter(|it| wanted(it.reason));
         some.map(|it| it.cycles / all).sum()
     }
 
     /// Sums a figure over the launches of the timing runs.
-    pub fn over_launches(&self, figure: impl Fn(&KernelLaunches) -> f64) -> f64 {
+    pub(crate) fn over_launches(&self, figure: impl Fn(&KernelLaunches) -> f64) -> f64 {
         self.launches
             .iter()
             .map(|launches| figure(launches.of))
@@ -212,7 +214,7 @@ impl Observed<'_> {
     }
 }
 
-pub fn launches_of<'p>(
+pub(crate) fn launches_of<'p>(
     run: usize,
     kernels: &'p [KernelLaunches],
     devices: &'p [GpuDevice],
@@ -227,15 +229,15 @@ pub fn launches_of<'p>(
         })
 }
 
-pub fn product(dimensions: [u32; 3]) -> f64 {
+pub(crate) fn product(dimensions: [u32; 3]) -> f64 {
     dimensions.into_iter().map(f64::from).product()
 }
 
-pub fn warps_per_block(kernel: &KernelLaunches) -> f64 {
+pub(crate) fn warps_per_block(kernel: &KernelLaunches) -> f64 {
     (product(kernel.geometry.block) / 32.0).ceil()
 }
 
-pub fn launched_warps(kernel: &KernelLaunches) -> f64 {
+pub(crate) fn launched_warps(kernel: &KernelLaunches) -> f64 {
     kernel.launches as f64 * product(kernel.geometry.grid) * warps_per_block(kernel)
 }
 
@@ -244,7 +246,7 @@ pub fn duration_ns(kernel: &KernelLaunches) -> f64 {
 }
 
 /// The kernel time that one cycle of one SM is.
-pub fn ns_per_sm_cycle(device: &GpuDevice) -> f64 {
+pub(crate) fn ns_per_sm_cycle(device: &GpuDevice) -> f64 {
     1.0 / (f64::from(device.sm_count) * device.clock_ghz)
 }
 
@@ -260,7 +262,7 @@ fn is_sampled(timing: &GpuTiming) -> bool {
 }
 
 /// Samples cannot be matched with a kernel whose cubin was not seen.
-pub fn sampled_duration_ns(kernel: &KernelLaunches) -> f64 {
+pub(crate) fn sampled_duration_ns(kernel: &KernelLaunches) -> f64 {
     let duration = kernel.function.and(kernel.duration);
     duration
         .unwrap_or_default()

@@ -6,7 +6,7 @@ use super::concurrency::Concurrency;
 use super::observed::{Launches, duration_ns, product, warps_per_block};
 use crate::estimate::allowances::gpu::*;
 
-pub const SCHEDULERS: f64 = 4.0;
+pub(crate) const SCHEDULERS: f64 = 4.0;
 /// Registers go to a warp in multiples of this.
 const REGISTER_UNIT: f64 = 256.0;
 
@@ -75,7 +75,7 @@ impl Occupancy {
 
 /// What a kernel's geometries say about the warps on a busy SM.
 #[derive(Clone, Copy)]
-pub struct Residency {
+pub(crate) struct Residency {
     pub most: f64,
     /// The mean over the launches, by their duration.
     pub typical: f64,
@@ -87,24 +87,24 @@ pub struct Residency {
 
 impl Residency {
     /// The share of a launch that the samples may miss.
-    pub fn edges(&self) -> f64 {
+    pub(crate) fn edges(&self) -> f64 {
         LAUNCH_EDGE_NS / self.launch_ns
     }
 
     /// The share of a launch in which the SMs are filling or emptying.
-    pub fn ramps(&self) -> f64 {
+    pub(crate) fn ramps(&self) -> f64 {
         self.crowding() * RAMP_NS / self.launch_ns
     }
 
     /// How much the number of resident warps can vary: 0 for a single warp, and 1 for 32.
-    pub fn crowding(&self) -> f64 {
+    pub(crate) fn crowding(&self) -> f64 {
         match self.concurrency {
             Concurrency::Concurrent => CONCURRENT_CROWDING,
             _ => self.most.log2() / 5.0,
         }
     }
 
-    pub fn of(all: &[Launches], concurrency: Concurrency) -> Option<Self> {
+    pub(crate) fn of(all: &[Launches], concurrency: Concurrency) -> Option<Self> {
         let mut sum = Residency {
             most: 0.0,
             typical: 0.0,

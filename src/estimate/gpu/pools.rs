@@ -34,12 +34,12 @@ const STRAY_SHARE: f64 = 0.01;
 
 /// A positive quantity, with the variance of its logarithm.
 #[derive(Clone, Copy)]
-pub struct Factor {
+pub(crate) struct Factor {
     pub value: f64,
     pub variance: f64,
 }
 
-pub struct Pool {
+pub(crate) struct Pool {
     pub members: Vec<usize>,
     pub executions: f64,
     pub exact: bool,
@@ -52,7 +52,7 @@ pub struct Pool {
     pub aliasing: f64,
 }
 
-pub struct Evidence<'a> {
+pub(crate) struct Evidence<'a> {
     pub graph: &'a FlowGraph<'a>,
     /// The `selected` samples of each instruction.
     pub issues: &'a [f64],
@@ -65,7 +65,7 @@ pub struct Evidence<'a> {
     pub instructions: Option<f64>,
 }
 
-pub struct Pools {
+pub(crate) struct Pools {
     pub list: Vec<Pool>,
     /// The function's own `k`.
     pub resident: Factor,
@@ -73,7 +73,7 @@ pub struct Pools {
 
 /// Whether warps meet far less often than the geometry's would, as when most of them exit at once.
 /// A warp that is ready finds each other warp of its scheduler issuing as often as it issues itself.
-pub fn seems_lonely(observed: &Observed, residency: Residency) -> bool {
+pub(crate) fn seems_lonely(observed: &Observed, residency: Residency) -> bool {
     let issuing = observed.share(|reason| reason == "selected");
     let meeting =
         observed.share(|it| matches!(it, "not_selected" | "barrier") || it.ends_with("_throttle"));
@@ -81,7 +81,7 @@ pub fn seems_lonely(observed: &Observed, residency: Residency) -> bool {
 }
 
 /// Bounds on a Poisson mean that chance all but never breaks, even over thousands of pools.
-pub fn beyond_chance(count: f64) -> (f64, f64) {
+pub(crate) fn beyond_chance(count: f64) -> (f64, f64) {
     let seen = Estimate::poisson(count);
     (2.0 * seen.low - count - 2.0, 2.0 * seen.high - count + 2.0)
 }
@@ -161,7 +161,7 @@ impl Evidence<'_> {
     }
 
     /// Pools by exact counts. One whose samples contradict its count is estimated instead.
-    pub fn counted(&self, counts: &[f64]) -> Pools {
+    pub(crate) fn counted(&self, counts: &[f64]) -> Pools {
         let mut classes = BTreeMap::<u64, Vec<usize>>::new();
         let mut list = Vec::new();
         for block in self.graph.blocks() {
@@ -257,7 +257,7 @@ impl Evidence<'_> {
     }
 
     /// Pools by the flow graph. In a kernel, the first pool runs once for each launched warp.
-    pub fn uncounted(&self) -> Pools {
+    pub(crate) fn uncounted(&self) -> Pools {
         let classes = equivalence::classes(self.graph).into_iter();
         let mut list: Vec<_> = classes.map(|class| self.pool(class, 0.0)).collect();
         let entry = self.graph.index_of(Address(0));

@@ -23,7 +23,7 @@ const SECTORS_PER_PASS: f64 = 4.0;
 const SHARED_CYCLES: f64 = 32.0;
 const CYCLES_PER_PASS: f64 = 2.0;
 
-pub struct Queues<'a> {
+pub(crate) struct Queues<'a> {
     graph: &'a FlowGraph<'a>,
     executions: &'a [f64],
     counts: &'a [MeanCounts],
@@ -33,7 +33,7 @@ pub struct Queues<'a> {
 }
 
 impl<'a> Queues<'a> {
-    pub fn new(
+    pub(crate) fn new(
         graph: &'a FlowGraph<'a>,
         executions: &'a [f64],
         counts: &'a [MeanCounts],
@@ -67,7 +67,7 @@ impl<'a> Queues<'a> {
 
     /// Those that fill the queue at which `at` waits, each with its work. There are none for
     /// another kind of stall, or without counts.
-    pub fn fillers(&self, at: usize, reason: &str) -> Vec<(usize, f64)> {
+    pub(crate) fn fillers(&self, at: usize, reason: &str) -> Vec<(usize, f64)> {
         let users = self.users.iter().find(|it| it.0 == reason);
         let Some((_, users)) = users.filter(|_| self.counts[at].warps > 0.0) else {
             return Vec::new();
@@ -90,7 +90,7 @@ impl<'a> Queues<'a> {
     }
 
     /// Of one execution, and one if they were not counted.
-    pub fn passes(&self, index: usize) -> f64 {
+    pub(crate) fn passes(&self, index: usize) -> f64 {
         let counts = &self.counts[index];
         let passes = counts.wavefronts.max(counts.sectors / SECTORS_PER_PASS);
         if passes > 0.0 {
@@ -101,7 +101,7 @@ impl<'a> Queues<'a> {
     }
 
     /// The share of a wait of so many cycles for a shared access that was spent behind others.
-    pub fn queued_share(&self, access: usize, cycles: f64) -> f64 {
+    pub(crate) fn queued_share(&self, access: usize, cycles: f64) -> f64 {
         let alone = SHARED_CYCLES + CYCLES_PER_PASS * self.passes(access);
         match self.counts[access].wavefronts > 0.0 && cycles > alone {
             true => 1.0 - alone / cycles,

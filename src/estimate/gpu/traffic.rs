@@ -6,7 +6,7 @@ use crate::profile::flow::FlowGraph;
 use crate::profile::sass::Op;
 
 /// By instruction, whether a warp that enters at the first can come to it only once.
-pub fn runs_at_most_once(graph: &FlowGraph) -> Vec<bool> {
+pub(crate) fn runs_at_most_once(graph: &FlowGraph) -> Vec<bool> {
     // Only a backward edge closes a cycle, and the cycle lies within the span of such edges.
     let mut spans = vec![0_isize; graph.code.len() + 1];
     for edge in graph.edges() {
@@ -27,7 +27,7 @@ pub fn runs_at_most_once(graph: &FlowGraph) -> Vec<bool> {
 /// How often each edge was taken, from what enters and leaves each instruction. A warp that
 /// diverges leaves a branch twice, which `departures` allows for. `None` is an edge that
 /// these sums leave open.
-pub fn solve(graph: &FlowGraph, executions: &[f64], departures: &[f64]) -> Vec<Option<f64>> {
+pub(crate) fn solve(graph: &FlowGraph, executions: &[f64], departures: &[f64]) -> Vec<Option<f64>> {
     let mut traffic = vec![None; graph.edges().len()];
     let mut pending: Vec<_> = (0..graph.code.len()).rev().collect();
     // Arrivals are the weaker evidence, since warps that converge arrive twice and run once.

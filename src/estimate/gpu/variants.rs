@@ -29,13 +29,13 @@ pub struct Variant {
 }
 
 impl Variant {
-    pub fn has_lost(&self) -> bool {
+    pub(crate) fn has_lost(&self) -> bool {
         self.autotuning == Some(Autotuning::Lost)
     }
 }
 
 /// The time that a kernel, or a part of one, ranks by.
-pub fn rank_ns(ns: f64, variant: Option<&Variant>) -> f64 {
+pub(crate) fn rank_ns(ns: f64, variant: Option<&Variant>) -> f64 {
     ns * (1.0 + variant.map_or(0.0, |it| it.beaten))
 }
 

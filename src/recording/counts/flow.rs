@@ -10,7 +10,7 @@ use super::ledger::{Counter, Ledger, Trace};
 /// Consecutive instructions of a trace that ran equally often. Positions are in bytes from the
 /// trace's start.
 #[derive(Clone, Copy, Default)]
-pub struct Stretch {
+pub(crate) struct Stretch {
     pub start: u32,
     pub end: u32,
     pub instructions: u64,
@@ -20,7 +20,7 @@ pub struct Stretch {
 }
 
 /// Visits every stretch that ran.
-pub fn solve(ledger: &Ledger, mut visit: impl FnMut(&Trace, Stretch)) {
+pub(crate) fn solve(ledger: &Ledger, mut visit: impl FnMut(&Trace, Stretch)) {
     let traces = &ledger.traces;
     let (mut entries, mut unsolved_sources) =
         (vec![0_u64; traces.len()], vec![0_u32; traces.len()]);

@@ -55,7 +55,7 @@ pub(super) struct Counter {
 }
 
 impl Ledger {
-    pub fn open(path: &Path) -> Result<Ledger, LedgerError> {
+    pub(crate) fn open(path: &Path) -> Result<Ledger, LedgerError> {
         Ledger::read(File::open(path)?)
     }
 

@@ -20,8 +20,9 @@ use super::binary::Binary;
 use super::frames::Stream;
 pub use crate::common::recording::counts_layout as layout;
 use crate::units::{FileOffset, RuntimeAddress};
-pub use ledger::{Ledger, LedgerError};
-pub use omission::Omission;
+pub use ledger::Ledger;
+pub(crate) use ledger::LedgerError;
+pub(crate) use omission::Omission;
 
 /// The sum of some processes' counts. Of a run's frames, the one with the most ledgers holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -61,7 +62,7 @@ pub struct GeneratedCounts {
 
 impl Tally {
     /// Adds the ledger in a file. `perf_map` is asked for the names of a process's generated code.
-    pub fn add_file(&mut self, path: &Path, perf_map: impl FnOnce(u32) -> Option<Vec<u8>>) {
+    pub(crate) fn add_file(&mut self, path: &Path, perf_map: impl FnOnce(u32) -> Option<Vec<u8>>) {
         let name = file_name(path);
         if !self.undeleted.insert(name) {
             return;
@@ -114,7 +115,7 @@ impl Tally {
     }
 
     /// Notes whether a process said that it could keep no ledger.
-    pub fn check_for_loss(&mut self, folder: &RunFolder) {
+    pub(crate) fn check_for_loss(&mut self, folder: &RunFolder) {
         if folder.path().join(layout::LOSS_MARKER).exists() {
             self.omissions.insert(Omission::NotStored);
         }

@@ -25,7 +25,7 @@ use crate::warning::Warning;
 /// So many are decoded with one disassembler, which remembers their callees.
 const FUNCTIONS_PER_TASK: usize = 200;
 
-pub struct OpenBinary {
+pub(crate) struct OpenBinary {
     path: PathBuf,
     module: Module,
     image: Image,
@@ -39,7 +39,7 @@ pub struct OpenBinary {
 }
 
 impl OpenBinary {
-    pub fn open(binary: &Binary) -> Result<Self, CodeWarning> {
+    pub(crate) fn open(binary: &Binary) -> Result<Self, CodeWarning> {
         let path = binary.path();
         let image = if binary.image.is_empty() {
             Image::open(path).map_err(CodeWarning::Missing)?
@@ -80,20 +80,20 @@ impl OpenBinary {
         })
     }
 
-    pub fn key(&self) -> &str {
+    pub(crate) fn key(&self) -> &str {
         &self.module.key
     }
 
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.module.name
     }
 
-    pub fn is_intact(&self) -> bool {
+    pub(crate) fn is_intact(&self) -> bool {
         self.image.is_intact()
     }
 
     /// The site at an offset and the end of its function, if a segment holds the offset.
-    pub fn locate(&mut self, offset: FileOffset) -> Option<(Site, FileOffset)> {
+    pub(crate) fn locate(&mut self, offset: FileOffset) -> Option<(Site, FileOffset)> {
         let placed = |segment: &Segment| Some((*segment, segment.address_of(offset)?));
         let (segment, address) = self.segments.iter().find_map(placed)?;
         let function = match self.extents.containing(address) {
@@ -116,13 +116,13 @@ impl OpenBinary {
     }
 
     /// Where the first segment after an offset starts.
-    pub fn next_segment(&self, offset: FileOffset) -> FileOffset {
+    pub(crate) fn next_segment(&self, offset: FileOffset) -> FileOffset {
         let starts = self.segments.iter().map(|segment| segment.offset);
         let next = starts.filter(|&start| start > offset.0).min();
         FileOffset(next.unwrap_or(u64::MAX))
     }
 
-    pub fn describe(&mut self, warnings: &mut Vec<Warning>) -> Vec<(FunctionId, Function)> {
+    pub(crate) fn describe(&mut self, warnings: &mut Vec<Warning>) -> Vec<(FunctionId, Function)> {
         let pending = std::mem::take(&mut self.undescribed);
         if pending.is_empty() {
             return Vec::new();
@@ -214,7 +214,7 @@ fn module_name(elf: &Elf, path: &Path) -> String {
 }
 
 /// Demangles a symbol, or the target of a PLT stub.
-pub fn function_name(symbol: &str) -> String {
+pub(crate) fn function_name(symbol: &str) -> String {
     match symbol.strip_suffix("@plt") {
         Some(target) => format!("{}@plt", demangle(target)),
         None => demangle(symbol),
@@ -226,6 +226,6 @@ pub fn file_name(path: &Path) -> String {
     name.to_string_lossy().into_owned()
 }
 
-pub fn hexadecimal(bytes: &[u8]) -> String {
+pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -39,7 +39,7 @@ const REACH: usize = 48;
 /// The size of a `timespec` or a `timeval`.
 const READING_BYTES: u64 = 16;
 
-pub struct Clocks<'a> {
+pub(crate) struct Clocks<'a> {
     extents: &'a Extents,
     file: &'a [u8],
     segments: &'a [Segment],
@@ -48,7 +48,7 @@ pub struct Clocks<'a> {
 }
 
 impl<'a> Clocks<'a> {
-    pub fn new(extents: &'a Extents, file: &'a [u8], segments: &'a [Segment]) -> Self {
+    pub(crate) fn new(extents: &'a Extents, file: &'a [u8], segments: &'a [Segment]) -> Self {
         Clocks {
             extents,
             file,
@@ -58,7 +58,7 @@ impl<'a> Clocks<'a> {
     }
 
     /// Whether an instruction of a function reads the clock, or calls something that only does.
-    pub fn reads(&mut self, code: &[Instruction], index: usize) -> bool {
+    pub(crate) fn reads(&mut self, code: &[Instruction], index: usize) -> bool {
         self.reads_within(code, index, DEEPEST_WRAPPER)
     }
 
@@ -169,7 +169,7 @@ fn results(code: &[Instruction], read: usize) -> Vec<Place> {
 
 /// The conditional branches that depend on a reading, up to the next call. It is followed past
 /// each branch as if that were not taken, and along jumps.
-pub fn dependent_branches(code: &[Instruction], read: usize) -> Vec<usize> {
+pub(crate) fn dependent_branches(code: &[Instruction], read: usize) -> Vec<usize> {
     let reads = |access| !matches!(access, OpAccess::Write | OpAccess::NoMemAccess);
     let writes = |access| matches!(access, OpAccess::Write | OpAccess::ReadWrite);
     let mut factory = InstructionInfoFactory::new();

@@ -17,7 +17,7 @@ const SYSTEM_ROOT: &str = "/usr/lib/debug";
 const ROOTS_VARIABLE: &str = "CYCLEMAP_DEBUG_PATH";
 
 #[derive(Default)]
-pub struct DebugFiles {
+pub(crate) struct DebugFiles {
     /// The folder that the binary is in.
     pub folder: PathBuf,
     /// A file that the binary's debuglink names, but that belongs to another build.
@@ -29,7 +29,7 @@ pub struct DebugFiles {
 }
 
 impl DebugFiles {
-    pub fn find(elf: &Elf, path: &Path) -> Self {
+    pub(crate) fn find(elf: &Elf, path: &Path) -> Self {
         let mut files = DebugFiles {
             folder: path.parent().unwrap_or(path).to_owned(),
             ..DebugFiles::default()
@@ -50,20 +50,20 @@ impl DebugFiles {
         files
     }
 
-    pub fn separate(&self) -> Option<Elf<'_>> {
+    pub(crate) fn separate(&self) -> Option<Elf<'_>> {
         parsed(&self.separate)
     }
 
-    pub fn supplement(&self) -> Option<Elf<'_>> {
+    pub(crate) fn supplement(&self) -> Option<Elf<'_>> {
         parsed(&self.supplement)
     }
 
-    pub fn package(&self) -> Option<Elf<'_>> {
+    pub(crate) fn package(&self) -> Option<Elf<'_>> {
         parsed(&self.package)
     }
 
     /// See [`Image::release`].
-    pub fn release(&self) {
+    pub(crate) fn release(&self) {
         self.separate.iter().for_each(Image::release);
     }
 
@@ -94,7 +94,7 @@ impl DebugFiles {
     }
 }
 
-pub fn has_dwarf(elf: &Elf) -> bool {
+pub(crate) fn has_dwarf(elf: &Elf) -> bool {
     let names = [".debug_info", ".zdebug_info"];
     names.iter().any(|name| elf.section_by_name(name).is_some())
 }

@@ -18,7 +18,7 @@ use crate::units::Address;
 /// A callee's name is cut to this many characters. Templates make names of thousands.
 const LONGEST_NAME: usize = 60;
 
-pub struct Disassembler<'a> {
+pub(crate) struct Disassembler<'a> {
     extents: &'a Extents,
     clocks: Clocks<'a>,
     formatter: IntelFormatter,
@@ -27,7 +27,7 @@ pub struct Disassembler<'a> {
 }
 
 impl<'a> Disassembler<'a> {
-    pub fn new(extents: &'a Extents, clocks: Clocks<'a>) -> Self {
+    pub(crate) fn new(extents: &'a Extents, clocks: Clocks<'a>) -> Self {
         let mut formatter = IntelFormatter::new();
         let options = formatter.options_mut();
         options.set_hex_prefix("0x");
@@ -47,7 +47,7 @@ impl<'a> Disassembler<'a> {
 
     /// Decodes from the entry to the end. Hand-written assembly may keep data between its blocks,
     /// so the decoder falls back into step at the target of every forward branch.
-    pub fn function(&mut self, code: &[u8], entry: u64) -> (Vec<Instruction>, Disassembly) {
+    pub(crate) fn function(&mut self, code: &[u8], entry: u64) -> (Vec<Instruction>, Disassembly) {
         let mut decoder = Decoder::with_ip(64, code, entry, DecoderOptions::NONE);
         let mut instructions = Vec::<Instruction>::new();
         let (mut lines, mut decodings) = (Vec::new(), Vec::new());

@@ -40,7 +40,7 @@ const MOST_GROWTH: u64 = 64;
 const DEEPEST_NESTING: isize = 500;
 
 /// Checks every `step`th unit from the `first`. Other damage is left for the look-ups to find.
-pub fn check_nesting(dwarf: &Dwarf<Reader>, first: usize, step: usize) -> Result<()> {
+pub(crate) fn check_nesting(dwarf: &Dwarf<Reader>, first: usize, step: usize) -> Result<()> {
     let is_too_deep = |header: UnitHeader<Reader>| -> gimli::Result<bool> {
         let abbreviations = dwarf.abbreviations(&header)?;
         let mut entries = header.entries_raw(&abbreviations, None)?;
@@ -62,13 +62,17 @@ pub fn check_nesting(dwarf: &Dwarf<Reader>, first: usize, step: usize) -> Result
 
 /// Keeps alive what the readers borrow.
 #[derive(Default)]
-pub struct Storage {
+pub(crate) struct Storage {
     sections: Arena<Vec<u8>>,
     files: Arena<Image>,
 }
 
 impl Storage {
-    pub fn dwarf<'a>(&'a self, elf: &Elf<'a>, files: &'a DebugFiles) -> Result<Dwarf<Reader<'a>>> {
+    pub(crate) fn dwarf<'a>(
+        &'a self,
+        elf: &Elf<'a>,
+        files: &'a DebugFiles,
+    ) -> Result<Dwarf<Reader<'a>>> {
         let mut dwarf = Dwarf::load(|id| self.needed(elf, id, Some(id.name())))?;
         if let Some(supplement) = files.supplement() {
             dwarf.load_sup(|id| self.needed(&supplement, id, Some(id.name())))?;
@@ -78,7 +82,7 @@ impl Storage {
     }
 
     /// All of its sections are loaded, since its index is checked against each.
-    pub fn package<'a>(&'a self, files: &'a DebugFiles) -> Option<DwarfPackage<Reader<'a>>> {
+    pub(crate) fn package<'a>(&'a self, files: &'a DebugFiles) -> Option<DwarfPackage<Reader<'a>>> {
         let elf = files.package()?;
         let empty = Reader::new(&[], gimli::LittleEndian);
         DwarfPackage::load(|id| self.section(&elf, id.dwo_name()), empty).ok()
@@ -86,7 +90,7 @@ impl Storage {
 
     /// A split unit from its `.dwo` file: where the compiler wrote it, or else in `folder`.
     /// The error is the path that the compiler gave.
-    pub fn split_unit<'a>(
+    pub(crate) fn split_unit<'a>(
         &'a self,
         load: &SplitDwarfLoad<Reader<'a>>,
         folder: &Path,

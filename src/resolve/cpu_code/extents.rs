@@ -22,7 +22,7 @@ const LONGEST_FUNCTION: u64 = 1 << 21;
 const MOST_PICKERS: usize = 4096;
 
 #[derive(Default)]
-pub struct Extents {
+pub(crate) struct Extents {
     /// Disjoint, by their start.
     functions: BTreeMap<u64, Extent>,
     /// Sorted addresses at which a section of code starts or ends. No gap crosses one.
@@ -44,7 +44,7 @@ struct Symbol<'data> {
 }
 
 impl Extents {
-    pub fn read(elf: &Elf, debug_file: Option<&Elf>, segments: &[Segment]) -> Self {
+    pub(crate) fn read(elf: &Elf, debug_file: Option<&Elf>, segments: &[Segment]) -> Self {
         let borders = code_sections(elf)
             .into_iter()
             .flat_map(|section| [section.start, section.end]);
@@ -85,25 +85,25 @@ impl Extents {
         extents
     }
 
-    pub fn containing(&self, address: u64) -> Option<Range<u64>> {
+    pub(crate) fn containing(&self, address: u64) -> Option<Range<u64>> {
         let (&start, extent) = self.functions.range(..=address).next_back()?;
         (address < extent.end).then_some(start..extent.end)
     }
 
     /// The symbol of the function that starts at an address.
-    pub fn symbol(&self, entry: u64) -> Option<&str> {
+    pub(crate) fn symbol(&self, entry: u64) -> Option<&str> {
         self.functions.get(&entry)?.symbol.as_deref()
     }
 
     /// The slot of the GOT that an instruction reads.
-    pub fn slot(&self, instruction: &iced_x86::Instruction) -> Option<&Slot> {
+    pub(crate) fn slot(&self, instruction: &iced_x86::Instruction) -> Option<&Slot> {
         let is_relative = instruction.is_ip_rel_memory_operand();
         let slot = is_relative.then(|| instruction.ip_rel_memory_address());
         self.slots.get(&slot?)
     }
 
     /// Cuts the gap around an address into functions, and gives the one that holds the address.
-    pub fn fill_gap(&mut self, address: u64, segment: &Segment, file: &[u8]) -> Range<u64> {
+    pub(crate) fn fill_gap(&mut self, address: u64, segment: &Segment, file: &[u8]) -> Range<u64> {
         let gap = self.gap_around(address, segment);
         let starts = gaps::function_starts(code_at(file, &[*segment], &gap), gap.start);
         let ends = starts.iter().skip(1).chain([&gap.end]);

@@ -11,7 +11,7 @@ const LONGEST: u64 = 1 << 16;
 
 /// The sorted addresses at which functions seem to start: the first, the targets of calls, and
 /// code after `int3` padding.
-pub fn function_starts(code: &[u8], address: u64) -> Vec<u64> {
+pub(crate) fn function_starts(code: &[u8], address: u64) -> Vec<u64> {
     let instructions = || Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
     let called: FxHashSet<u64> = instructions()
         .filter(|instruction| instruction.flow_control() == FlowControl::Call)

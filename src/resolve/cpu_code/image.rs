@@ -14,9 +14,9 @@ use super::warning::CodeWarning;
 use crate::recording::binary::Stamp;
 use crate::units::FileOffset;
 
-pub type Elf<'data> = object::read::elf::ElfFile64<'data, LittleEndian>;
+pub(crate) type Elf<'data> = object::read::elf::ElfFile64<'data, LittleEndian>;
 
-pub enum Image {
+pub(crate) enum Image {
     Mapped { file: File, map: Mmap, stamp: Stamp },
     Copied(Vec<u8>),
 }
@@ -24,7 +24,7 @@ pub enum Image {
 impl Image {
     /// Maps a regular file. Paths come from binaries and recordings, so a FIFO or a device is
     /// refused rather than waited on.
-    pub fn open(path: &Path) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
         if !path.metadata()?.is_file() {
             return Err(io::Error::other("not a regular file"));
         }
@@ -42,7 +42,7 @@ impl Image {
         Ok(Image::Mapped { file, map, stamp })
     }
 
-    pub fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         match self {
             Image::Mapped { map, .. } => map,
             Image::Copied(bytes) => bytes,
@@ -51,7 +51,7 @@ impl Image {
 
     /// Sections are searched by name and segments by address, so a file with absurd tables of
     /// them is refused.
-    pub fn elf(&self) -> Result<Elf<'_>, CodeWarning> {
+    pub(crate) fn elf(&self) -> Result<Elf<'_>, CodeWarning> {
         const MOST_SEGMENTS: usize = 1024;
         const MOST_SEARCHED_BYTES: u64 = 1 << 30;
         let elf = Elf::parse(self.bytes())?;
@@ -70,7 +70,7 @@ impl Image {
     }
 
     /// Gives back the pages that were read, as after decompressing them.
-    pub fn release(&self) {
+    pub(crate) fn release(&self) {
         if let Image::Mapped { map, .. } = self {
             #[allow(unsafe_code)]
             // SAFETY: the mapping is shared and read-only, so its pages come back unchanged.
@@ -78,7 +78,7 @@ impl Image {
         }
     }
 
-    pub fn stamp(&self) -> Option<Stamp> {
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
         match self {
             Image::Mapped { stamp, .. } => Some(*stamp),
             Image::Copied(_) => None,
@@ -87,7 +87,7 @@ impl Image {
 
     /// Whether the bytes are still those that were opened. Deleting or renaming the file does no
     /// harm; writing into it does.
-    pub fn is_intact(&self) -> bool {
+    pub(crate) fn is_intact(&self) -> bool {
         match self {
             Image::Mapped { file, stamp, .. } => {
                 file.metadata().is_ok_and(|now| Stamp::from(&now) == *stamp)
@@ -98,13 +98,13 @@ impl Image {
 }
 
 /// Limits the names that are read from a file. Any number of symbols can share one long name.
-pub struct NameBudget {
+pub(crate) struct NameBudget {
     bytes: usize,
     file_size: usize,
 }
 
 impl NameBudget {
-    pub fn of(elf: &Elf) -> Self {
+    pub(crate) fn of(elf: &Elf) -> Self {
         let file_size = elf.data().len();
         NameBudget {
             bytes: file_size.saturating_mul(4),
@@ -113,7 +113,7 @@ impl NameBudget {
     }
 
     /// `None` for a damaged name, whose end may have been sought for long, and once all is spent.
-    pub fn spend<'a>(
+    pub(crate) fn spend<'a>(
         &mut self,
         read: impl FnOnce() -> object::Result<&'a [u8]>,
     ) -> Option<&'a str> {
@@ -127,7 +127,7 @@ impl NameBudget {
 /// A loaded part of the file. Each has its own distance between offsets and addresses: lld and
 /// mold, unlike GNU ld, do not keep it the same for code as for the file's start.
 #[derive(Clone, Copy, Debug)]
-pub struct Segment {
+pub(crate) struct Segment {
     pub offset: u64,
     pub address: u64,
     pub size: u64,
@@ -135,7 +135,7 @@ pub struct Segment {
 
 impl Segment {
     /// The segments that lie inside the file, executable ones first.
-    pub fn all(elf: &Elf) -> Vec<Segment> {
+    pub(crate) fn all(elf: &Elf) -> Vec<Segment> {
         let mut segments: Vec<_> = elf.segments().collect();
         segments.sort_by_key(|segment| !segment.permissions().executable());
         let file_size = elf.data().len() as u64;
@@ -152,23 +152,27 @@ impl Segment {
         checked.collect()
     }
 
-    pub fn addresses(&self) -> Range<u64> {
+    pub(crate) fn addresses(&self) -> Range<u64> {
         self.address..self.address + self.size
     }
 
-    pub fn address_of(&self, offset: FileOffset) -> Option<u64> {
+    pub(crate) fn address_of(&self, offset: FileOffset) -> Option<u64> {
         let within = offset.0.checked_sub(self.offset)?;
         (within < self.size).then(|| self.address + within)
     }
 
     /// `address` must lie in the segment or at its end.
-    pub fn offset_of(&self, address: u64) -> FileOffset {
+    pub(crate) fn offset_of(&self, address: u64) -> FileOffset {
         FileOffset(address - self.address + self.offset)
     }
 }
 
 /// The file's bytes at some addresses, up to the end of the segment in which they start.
-pub fn code_at<'a>(file: &'a [u8], segments: &[Segment], addresses: &Range<u64>) -> &'a [u8] {
+pub(crate) fn code_at<'a>(
+    file: &'a [u8],
+    segments: &[Segment],
+    addresses: &Range<u64>,
+) -> &'a [u8] {
     let holds = |segment: &&Segment| segment.addresses().contains(&addresses.start);
     let bytes = segments.iter().find(holds).and_then(|segment| {
         let end = addresses

@@ -21,7 +21,7 @@ const BYTES_PER_THREAD: usize = 4 << 20;
 const MOST_THREADS: usize = 4;
 
 /// A binary's DWARF, ready for look-ups.
-pub struct DebugInfo<'a> {
+pub(crate) struct DebugInfo<'a> {
     dwarf: Arc<Dwarf<Reader<'a>>>,
     package: Option<DwarfPackage<Reader<'a>>>,
     folder: &'a Path,
@@ -29,7 +29,7 @@ pub struct DebugInfo<'a> {
 
 impl<'a> DebugInfo<'a> {
     /// `None` when the binary was built without it.
-    pub fn load(
+    pub(crate) fn load(
         storage: &'a Storage,
         elf: &Elf<'a>,
         files: &'a DebugFiles,
@@ -51,7 +51,7 @@ impl<'a> DebugInfo<'a> {
 
     /// Fills in the frames of functions that are sorted by address, as far as the DWARF goes.
     /// Neighbours come from the same unit, so each thread takes a stretch of them.
-    pub fn add_lines(&self, functions: &mut [Function]) -> Vec<CodeWarning> {
+    pub(crate) fn add_lines(&self, functions: &mut [Function]) -> Vec<CodeWarning> {
         let worthwhile = self.dwarf.debug_info.reader().len() / BYTES_PER_THREAD;
         let threads = worthwhile.clamp(1, rayon::current_num_threads().min(MOST_THREADS));
         let check = |first| check_nesting(&self.dwarf, first, threads).err();

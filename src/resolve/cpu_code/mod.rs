@@ -31,11 +31,11 @@ use binary::OpenBinary;
 use warning::CodeWarning;
 
 /// The module that [`CpuCode::named`] is given for generated code.
-pub const JIT_MODULE: &str = "[jit]";
+pub(crate) const JIT_MODULE: &str = "[jit]";
 /// Likewise for the kernel.
-pub const KERNEL_MODULE: &str = "[kernel]";
+pub(crate) const KERNEL_MODULE: &str = "[kernel]";
 /// Likewise for an address that no mapping held.
-pub const UNKNOWN_MODULE: &str = "[unknown]";
+pub(crate) const UNKNOWN_MODULE: &str = "[unknown]";
 
 const ARCHITECTURE: &str = "x86-64";
 
@@ -61,7 +61,7 @@ enum Slot {
 
 impl CpuCode {
     /// Reads the symbols of several binaries at once, for [`CpuCode::binary`] to find.
-    pub fn open_ahead<'b>(&mut self, binaries: impl Iterator<Item = &'b Binary>) {
+    pub(crate) fn open_ahead<'b>(&mut self, binaries: impl Iterator<Item = &'b Binary>) {
         let is_new = |binary: &&Binary| {
             !self.ids.contains_key(binary)
                 && self
@@ -108,7 +108,7 @@ impl CpuCode {
     }
 
     /// The one site of code that is known by name only: JIT code, the kernel, or unknown code.
-    pub fn named(&mut self, kind: CodeKind, module: &str, name: Option<&str>) -> Site {
+    pub(crate) fn named(&mut self, kind: CodeKind, module: &str, name: Option<&str>) -> Site {
         let function = FunctionId::new(module, name.unwrap_or("").as_bytes());
         if self.named.insert(function) {
             let module = Module {

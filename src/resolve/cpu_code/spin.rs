@@ -21,7 +21,7 @@ const MOST_SEARCHED: usize = 1024;
 const LONGEST_POLLING_LOOP: usize = 8;
 
 /// Sets [`X86::spins`] in a function that was decoded from `code` at `entry`.
-pub fn mark(instructions: &mut [Instruction], code: &[u8], entry: u64) {
+pub(crate) fn mark(instructions: &mut [Instruction], code: &[u8], entry: u64) {
     let (mut waiting, mut flow) = (Vec::new(), None);
     for (index, instruction) in instructions.iter().enumerate() {
         if X86::of(instruction).role == Role::Pause {

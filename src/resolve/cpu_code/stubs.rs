@@ -15,7 +15,7 @@ use super::image::{Elf, NameBudget};
 const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
 /// What the dynamic linker puts in a slot of the GOT.
-pub enum Slot {
+pub(crate) enum Slot {
     /// The address of something in this module.
     Local(u64),
     /// A symbol that it looks up, or an `IFUNC` that it asks.
@@ -27,7 +27,10 @@ pub enum Slot {
 ///
 /// Linkers disagree on the size of a stub and of the table's header, so stubs are found by their
 /// jump through the GOT.
-pub fn plt_entries(elf: &Elf, slots: &FxHashMap<u64, Slot>) -> Vec<(Range<u64>, Option<String>)> {
+pub(crate) fn plt_entries(
+    elf: &Elf,
+    slots: &FxHashMap<u64, Slot>,
+) -> Vec<(Range<u64>, Option<String>)> {
     let mut entries = Vec::new();
     for section in SECTIONS.iter().filter_map(|name| elf.section_by_name(name)) {
         let code = section.data().unwrap_or_default();
@@ -50,7 +53,7 @@ pub fn plt_entries(elf: &Elf, slots: &FxHashMap<u64, Slot>) -> Vec<(Range<u64>, 
 }
 
 /// The GOT slots that the dynamic linker fills. `picker_at` names the `IFUNC` symbol at an address.
-pub fn slots<'a>(
+pub(crate) fn slots<'a>(
     elf: &Elf<'a>,
     picker_at: impl Fn(u64) -> Option<&'a str>,
 ) -> FxHashMap<u64, Slot> {
@@ -108,7 +111,7 @@ fn jumps_through_slots(code: &[u8], address: u64) -> Vec<(u64, u64)> {
 
 /// The addresses that an `IFUNC`'s picker can return. In a stripped libc, this is the only thing
 /// that ties the code which copies memory to the name `memcpy`.
-pub fn choices(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
+pub(crate) fn choices(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
     const LONGEST_PICKER: usize = 4096;
     let code = &code[..code.len().min(LONGEST_PICKER)];
     Decoder::with_ip(64, code, address, DecoderOptions::NONE)

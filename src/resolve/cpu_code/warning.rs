@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::warning::Warning;
 
 #[derive(Debug)]
-pub enum CodeWarning {
+pub(crate) enum CodeWarning {
     Missing(std::io::Error),
     Changed,
     Unreadable(String),
@@ -16,7 +16,7 @@ pub enum CodeWarning {
 }
 
 impl CodeWarning {
-    pub fn about(&self, binary: &Path) -> Warning {
+    pub(crate) fn about(&self, binary: &Path) -> Warning {
         const UNKNOWN: &str = "so its code is reported as unknown";
         let binary = binary.display();
         let (code, message) = match self {

@@ -18,14 +18,14 @@ const MAX_WINDOWS: u64 = 16;
 const SHORTEST_WINDOW: Nanos = Nanos(2_000_000);
 
 #[derive(Clone, Copy)]
-pub struct Windows {
+pub(crate) struct Windows {
     start: Nanos,
     pub count: u8,
     pub length: Nanos,
 }
 
 impl Windows {
-    pub fn over((first, last): (Nanos, Nanos)) -> Self {
+    pub(crate) fn over((first, last): (Nanos, Nanos)) -> Self {
         let extent = last.since(first).0.saturating_add(1);
         let count = (extent / SHORTEST_WINDOW.0).clamp(1, MAX_WINDOWS);
         Windows {
@@ -41,7 +41,7 @@ impl Windows {
 }
 
 /// Finds the sites of places.
-pub struct Sites<'a> {
+pub(crate) struct Sites<'a> {
     survey: &'a Survey,
     code: &'a mut CpuCode,
     opened: FxHashMap<u32, BinaryId>,
@@ -49,7 +49,11 @@ pub struct Sites<'a> {
 }
 
 impl<'a> Sites<'a> {
-    pub fn new(survey: &'a Survey, code: &'a mut CpuCode, warnings: &'a mut Vec<Warning>) -> Self {
+    pub(crate) fn new(
+        survey: &'a Survey,
+        code: &'a mut CpuCode,
+        warnings: &'a mut Vec<Warning>,
+    ) -> Self {
         let sampled = survey.sampled_binaries.iter();
         code.open_ahead(sampled.filter_map(|index| survey.binaries.get(index)));
         Sites {
@@ -94,7 +98,7 @@ pub struct Wanted {
     pub other_threads: u32,
 }
 
-pub struct Placer<'a> {
+pub(crate) struct Placer<'a> {
     sites: Sites<'a>,
     wanted: &'a Wanted,
     nodes: Vec<Node>,
@@ -105,7 +109,7 @@ pub struct Placer<'a> {
 }
 
 impl<'a> Placer<'a> {
-    pub fn new(sites: Sites<'a>, wanted: &'a Wanted) -> Self {
+    pub(crate) fn new(sites: Sites<'a>, wanted: &'a Wanted) -> Self {
         Placer {
             sites,
             wanted,
@@ -116,7 +120,7 @@ impl<'a> Placer<'a> {
         }
     }
 
-    pub fn add(&mut self, frame: CpuFrame) {
+    pub(crate) fn add(&mut self, frame: CpuFrame) {
         match frame {
             CpuFrame::Samples(batch) => self.add_batch(batch),
             CpuFrame::ForgetNodes => {

@@ -18,7 +18,7 @@ const BUDGET_PER_DRAW: usize = 20;
 const CEILING: usize = 12;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
+pub(crate) struct Key {
     pub site: Site,
     pub thread: u32,
     pub window: u8,
@@ -48,7 +48,7 @@ impl Sum {
     }
 }
 
-pub struct Stacks {
+pub(crate) struct Stacks {
     sums: FxHashMap<Key, Sum>,
     pub callers: StackTable,
     budget: usize,
@@ -78,7 +78,7 @@ impl Stacks {
         }
     }
 
-    pub fn add(&mut self, key: Key, count: u64, weight: u64) {
+    pub(crate) fn add(&mut self, key: Key, count: u64, weight: u64) {
         self.sums.entry(key).or_default().add(Sum { count, weight });
     }
 
@@ -87,12 +87,12 @@ impl Stacks {
     }
 
     /// Whether further samples should be added without their callers.
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.callers.ids().len() > CEILING * self.budget
     }
 
     /// Thins if over budget, and tells whether it did: callers then have new indices.
-    pub fn keep_to_budget(&mut self) -> bool {
+    pub(crate) fn keep_to_budget(&mut self) -> bool {
         if self.size() <= self.limit {
             return false;
         }
@@ -176,7 +176,7 @@ impl Stacks {
     }
 
     /// The samples, sorted by site, and the callers that they point into.
-    pub fn finish(self) -> (Vec<Samples>, StackTable) {
+    pub(crate) fn finish(self) -> (Vec<Samples>, StackTable) {
         let mut entries: Vec<_> = self.sums.into_iter().collect();
         entries.sort_unstable_by_key(|&(key, _)| key);
         let samples = entries.into_iter().map(|(key, sum)| Samples {

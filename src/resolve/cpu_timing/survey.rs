@@ -16,7 +16,7 @@ const CLOCK_METHOD_ERROR: f64 = 0.012;
 const CLOCK_WANDER: f64 = 0.08;
 
 #[derive(Default)]
-pub struct Survey {
+pub(crate) struct Survey {
     pub events: BTreeMap<u16, Event>,
     totals: BTreeMap<u16, Totals>,
     pub binaries: BTreeMap<u32, Binary>,
@@ -34,7 +34,7 @@ pub struct Survey {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Totals {
+pub(crate) struct Totals {
     pub samples: u64,
     pub weight: u64,
     pub lost: u64,
@@ -47,18 +47,18 @@ impl Totals {
         self.lost = self.lost.saturating_add(other.lost);
     }
 
-    pub fn mean_period(&self) -> Option<f64> {
+    pub(crate) fn mean_period(&self) -> Option<f64> {
         (self.weight > 0).then(|| self.weight as f64 / self.samples as f64)
     }
 
     /// What to multiply by, to make up for the lost samples.
-    pub fn loss_factor(&self) -> f64 {
+    pub(crate) fn loss_factor(&self) -> f64 {
         1.0 + self.lost as f64 / self.samples.max(1) as f64
     }
 }
 
 impl Survey {
-    pub fn add(&mut self, frame: CpuFrame) {
+    pub(crate) fn add(&mut self, frame: CpuFrame) {
         match frame {
             CpuFrame::Event { index, event } => _ = self.events.insert(index, event),
             CpuFrame::Binary { index, binary } => _ = self.binaries.insert(index, binary),
@@ -106,12 +106,12 @@ impl Survey {
     }
 
     /// The events whose source is `wanted`.
-    pub fn events_of(&self, wanted: impl Fn(Source) -> bool) -> Vec<u16> {
+    pub(crate) fn events_of(&self, wanted: impl Fn(Source) -> bool) -> Vec<u16> {
         let events = self.events.iter().filter(|(_, event)| wanted(event.source));
         events.map(|(&index, _)| index).collect()
     }
 
-    pub fn totals(&self, events: &[u16]) -> Totals {
+    pub(crate) fn totals(&self, events: &[u16]) -> Totals {
         let mut sum = Totals::default();
         for totals in events.iter().filter_map(|event| self.totals.get(event)) {
             sum.add(*totals);
@@ -121,7 +121,7 @@ impl Survey {
 
     /// The events that together count one thing once: the busiest of `candidates`, and its like
     /// on a hybrid processor's other PMUs, which perf names `cpu_core/…` and `cpu_atom/…`.
-    pub fn family(&self, mut candidates: Vec<u16>) -> Vec<u16> {
+    pub(crate) fn family(&self, mut candidates: Vec<u16>) -> Vec<u16> {
         candidates.sort_by_key(|&event| std::cmp::Reverse(self.totals(&[event]).samples));
         let pmu = |event| {
             let (pmu, _) = self.events[&event].name.split_once('/')?;
@@ -141,7 +141,7 @@ impl Survey {
 
     /// The events whose samples are the profile's. Cycles win if there are instructions to
     /// divide them by, else the measure of time with more samples, else any event.
-    pub fn main_events(&self) -> Vec<u16> {
+    pub(crate) fn main_events(&self) -> Vec<u16> {
         let cycles = self.family(self.events_of(|source| matches!(source, Source::Cycles { .. })));
         let timer =
             self.family(self.events_of(|source| matches!(source, Source::Timer | Source::Tracer)));
@@ -158,7 +158,7 @@ impl Survey {
 
     /// The mean of the measurements. Its error is two standard errors, with the method's own
     /// added in quadrature, and the variance leans on [`CLOCK_WANDER`] as on one more measurement.
-    pub fn clock(&self) -> Option<CoreClock> {
+    pub(crate) fn clock(&self) -> Option<CoreClock> {
         let [count, sum, squares] = self.clock_moments;
         let ghz = (count > 0.0).then(|| sum / count)?;
         let scatter = (squares / (ghz * ghz) - count).max(0.0);

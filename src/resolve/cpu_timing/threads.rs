@@ -15,7 +15,7 @@ const MAX_THREADS: usize = 64;
 const PERIODS_TO_SPLIT: f64 = 16.0;
 
 #[derive(Default)]
-pub struct Census {
+pub(crate) struct Census {
     /// With their samples so far.
     unfinished: FxHashMap<u32, (cpu::Thread, u64)>,
     /// By samples, CPU time and index.
@@ -26,7 +26,7 @@ pub struct Census {
 }
 
 /// The threads that ran for less than one period.
-pub struct Brief {
+pub(crate) struct Brief {
     pub threads: u64,
     /// Of all CPU time.
     pub share: f64,
@@ -35,7 +35,7 @@ pub struct Brief {
 }
 
 impl Census {
-    pub fn add(&mut self, thread: cpu::Thread) {
+    pub(crate) fn add(&mut self, thread: cpu::Thread) {
         let samples = self
             .unfinished
             .remove(&thread.index)
@@ -46,7 +46,7 @@ impl Census {
         }
     }
 
-    pub fn sampled(&mut self, thread: u32, count: u64) {
+    pub(crate) fn sampled(&mut self, thread: u32, count: u64) {
         if let Some((_, samples)) = self.unfinished.get_mut(&thread) {
             *samples += count;
         }
@@ -77,7 +77,7 @@ impl Census {
     /// A thread's clock starts with a whole period, so it loses half a period on average, or
     /// all of its time if that is less. This is that loss, judged by lengths rounded to a power
     /// of two, with the number of threads for which it is over a tenth.
-    pub fn unsampled(&self, period_ns: f64) -> Brief {
+    pub(crate) fn unsampled(&self, period_ns: f64) -> Brief {
         let (mut threads, mut missed, mut missed_ns, mut total) = (0, 0.0, 0.0, 0.0);
         for &(count, time) in self.by_length.values() {
             let mean = time / count as f64;
@@ -102,7 +102,7 @@ impl Census {
 
     /// The profile's threads in order of appearance, and where each recorded index is among
     /// them. The threads that are not listed belong to the last entry.
-    pub fn close(&mut self) -> (Vec<Thread>, FxHashMap<u32, u32>) {
+    pub(crate) fn close(&mut self) -> (Vec<Thread>, FxHashMap<u32, u32>) {
         for (_, (thread, samples)) in std::mem::take(&mut self.unfinished) {
             self.rank(thread, samples);
         }

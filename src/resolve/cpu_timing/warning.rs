@@ -3,7 +3,7 @@
 use super::threads::Brief;
 use crate::warning::Warning;
 
-pub enum TimingWarning<'a> {
+pub(crate) enum TimingWarning<'a> {
     Lost {
         lost: u64,
         kept: u64,

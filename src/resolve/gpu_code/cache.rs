@@ -13,10 +13,10 @@ use super::disassembly::Listing;
 
 const MOST_ENTRIES: usize = 2000;
 
-pub struct Cache(PathBuf);
+pub(crate) struct Cache(PathBuf);
 
 impl Cache {
-    pub fn open() -> Option<Cache> {
+    pub(crate) fn open() -> Option<Cache> {
         let folder = |name| {
             env::var_os(name)
                 .map(PathBuf::from)
@@ -38,7 +38,7 @@ impl Cache {
             .join(format!("sm_{}-{hash:032x}", listing.architecture))
     }
 
-    pub fn get(&self, listing: &Listing) -> Option<Vec<String>> {
+    pub(crate) fn get(&self, listing: &Listing) -> Option<Vec<String>> {
         let text = zstd::decode_all(fs::File::open(self.path(listing)).ok()?).ok()?;
         let lines: Vec<_> = str::from_utf8(&text)
             .ok()?
@@ -48,7 +48,7 @@ impl Cache {
         (lines.len() == listing.instructions()).then_some(lines)
     }
 
-    pub fn put(&self, listing: &Listing, lines: &[String]) -> io::Result<()> {
+    pub(crate) fn put(&self, listing: &Listing, lines: &[String]) -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
         file.write_all(&zstd::encode_all(lines.join("\n").as_bytes(), 1)?)?;
         file.persist(self.path(listing))?;
@@ -56,7 +56,7 @@ impl Cache {
     }
 
     /// Removes the oldest entries beyond the limit.
-    pub fn trim(&self) -> io::Result<()> {
+    pub(crate) fn trim(&self) -> io::Result<()> {
         let mut entries: Vec<_> = self.0.read_dir()?.flatten().collect();
         if let Some(excess @ 1..) = entries.len().checked_sub(MOST_ENTRIES) {
             entries.sort_by_cached_key(|entry| entry.metadata().and_then(|it| it.modified()).ok());

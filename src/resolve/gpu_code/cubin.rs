@@ -20,7 +20,7 @@ type Header = FileHeader64<LE>;
 const MOST_REREADING: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
-pub enum CubinError {
+pub(crate) enum CubinError {
     #[error("{0}")]
     Elf(#[from] object::Error),
     #[error("it is an ELF file for another machine")]
@@ -33,13 +33,13 @@ pub enum CubinError {
 
 /// A function's symbol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Symbol {
+pub(crate) struct Symbol {
     pub section: usize,
     pub start: u64,
 }
 
 /// A place in a section that the loader fills with the address of a symbol.
-pub struct Relocation {
+pub(crate) struct Relocation {
     pub offset: u64,
     pub symbol: SymbolIndex,
     pub target_section: Option<usize>,
@@ -49,7 +49,7 @@ pub struct Relocation {
     pub adds_in_place: bool,
 }
 
-pub struct Cubin<'a> {
+pub(crate) struct Cubin<'a> {
     image: &'a [u8],
     sections: SectionTable<'a, Header>,
     symbols: SymbolTable<'a, Header>,
@@ -61,7 +61,7 @@ pub struct Cubin<'a> {
 }
 
 impl<'a> Cubin<'a> {
-    pub fn parse(image: &'a [u8]) -> Result<Self, CubinError> {
+    pub(crate) fn parse(image: &'a [u8]) -> Result<Self, CubinError> {
         let header = Header::parse(image)?;
         if header.e_machine(LE) != elf::EM_CUDA {
             return Err(CubinError::NotCuda);
@@ -83,13 +83,13 @@ impl<'a> Cubin<'a> {
     }
 
     /// Charges for bytes that were scanned or copied.
-    pub fn charge(&self, bytes: usize) -> Result<(), CubinError> {
+    pub(crate) fn charge(&self, bytes: usize) -> Result<(), CubinError> {
         let left = self.allowance.get().checked_sub(bytes);
         self.allowance.set(left.unwrap_or(0));
         left.map(drop).ok_or(CubinError::Repetitive)
     }
 
-    pub fn functions(&self) -> Result<HashMap<String, Symbol>, CubinError> {
+    pub(crate) fn functions(&self) -> Result<HashMap<String, Symbol>, CubinError> {
         let mut found = HashMap::new();
         for (index, symbol) in self.symbols.enumerate() {
             if symbol.st_type() == elf::STT_FUNC
@@ -103,20 +103,20 @@ impl<'a> Cubin<'a> {
         Ok(found)
     }
 
-    pub fn name(&self, symbol: SymbolIndex) -> Result<String, CubinError> {
+    pub(crate) fn name(&self, symbol: SymbolIndex) -> Result<String, CubinError> {
         let name = self.symbols.symbol_name(LE, self.symbols.symbol(symbol)?)?;
         self.charge(name.len())?;
         Ok(String::from_utf8_lossy(name).into_owned())
     }
 
-    pub fn data(&self, section: usize) -> Result<&'a [u8], CubinError> {
+    pub(crate) fn data(&self, section: usize) -> Result<&'a [u8], CubinError> {
         let header = self.sections.section(SectionIndex(section))?;
         let data = header.data(LE, self.image)?;
         self.charge(data.len())?;
         Ok(data)
     }
 
-    pub fn section_named(&self, name: &str) -> Result<Option<usize>, CubinError> {
+    pub(crate) fn section_named(&self, name: &str) -> Result<Option<usize>, CubinError> {
         for (index, header) in self.sections.enumerate() {
             let found = self.sections.section_name(LE, header)?;
             self.charge(found.len())?;
@@ -133,7 +133,7 @@ impl<'a> Cubin<'a> {
         found.map_or(Ok(&[]), |&index| self.data(index))
     }
 
-    pub fn relocations(&self, section: usize) -> Result<Vec<Relocation>, CubinError> {
+    pub(crate) fn relocations(&self, section: usize) -> Result<Vec<Relocation>, CubinError> {
         let plain =
             slice_from_all_bytes::<elf::Rel64<LE>>(self.attachment(section, elf::SHT_REL.0)?);
         let plain = plain.unwrap_or_default().iter();
@@ -164,7 +164,10 @@ impl<'a> Cubin<'a> {
     }
 
     /// The targets of each indirect branch in a section of code, from its `.nv.info`.
-    pub fn jump_tables(&self, section: usize) -> Result<BTreeMap<u64, Vec<u64>>, CubinError> {
+    pub(crate) fn jump_tables(
+        &self,
+        section: usize,
+    ) -> Result<BTreeMap<u64, Vec<u64>>, CubinError> {
         const SHT_CUDA_INFO: u32 = 0x7000_0000;
         const EIATTR_INDIRECT_BRANCH_TARGETS: u8 = 0x34;
         let mut tables = BTreeMap::new();

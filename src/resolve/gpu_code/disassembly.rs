@@ -24,13 +24,13 @@ const LONGEST_BATCH: Duration = Duration::from_secs(60);
 const BATCH_INSTRUCTIONS: (usize, usize) = (8_000, 32_000);
 
 /// The code of one function.
-pub struct Listing<'a> {
+pub(crate) struct Listing<'a> {
     pub code: &'a [u8],
     pub architecture: u32,
 }
 
 impl Listing<'_> {
-    pub fn instructions(&self) -> usize {
+    pub(crate) fn instructions(&self) -> usize {
         self.code.len() / usize::from(INSTRUCTION_BYTES)
     }
 }
@@ -46,7 +46,7 @@ enum Failure {
 }
 
 /// The text of each instruction of each listing. The earlier listings are done first.
-pub fn disassemble(
+pub(crate) fn disassemble(
     listings: &[Listing],
     find_tools: impl FnOnce() -> Vec<PathBuf>,
     warnings: &mut Vec<Warning>,

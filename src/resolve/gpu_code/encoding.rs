@@ -15,10 +15,10 @@ const PT: u64 = 7;
 
 /// One encoded instruction.
 #[derive(Clone, Copy)]
-pub struct Word(u128);
+pub(crate) struct Word(u128);
 
 /// How an instruction passes control on, as far as its own bits tell.
-pub enum Transfer {
+pub(crate) enum Transfer {
     None,
     Jump(u64),
     IndirectJump,
@@ -27,7 +27,7 @@ pub enum Transfer {
 }
 
 impl Word {
-    pub fn all(code: &[u8]) -> impl Iterator<Item = Word> {
+    pub(crate) fn all(code: &[u8]) -> impl Iterator<Item = Word> {
         let (words, _) = code.as_chunks::<{ INSTRUCTION_BYTES as usize }>();
         words.iter().map(|&bytes| Word(u128::from_le_bytes(bytes)))
     }
@@ -45,7 +45,7 @@ impl Word {
         self.bits(9, 3)
     }
 
-    pub fn sass(self) -> Sass {
+    pub(crate) fn sass(self) -> Sass {
         // 7 stands for no scoreboard, and falls outside the mask.
         let scoreboard = |first| (1 << self.bits(first, 3)) & 0x3f;
         Sass {
@@ -93,7 +93,7 @@ impl Word {
         (counted | self.bits(32, 6)) as u8 & 0x3f
     }
 
-    pub fn transfer(self, address: u64, architecture: u32) -> Transfer {
+    pub(crate) fn transfer(self, address: u64, architecture: u32) -> Transfer {
         let target = || self.relative_target(address, architecture);
         match self.opcode() {
             0x147 => Transfer::Jump(target()), // BRA
@@ -106,7 +106,7 @@ impl Word {
     }
 
     /// Whether a transfer may be skipped.
-    pub fn is_conditional(self) -> bool {
+    pub(crate) fn is_conditional(self) -> bool {
         let guarded = self.bits(12, 4) != PT;
         match self.opcode() {
             // BPT has no second predicate.

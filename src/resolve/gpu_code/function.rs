@@ -11,7 +11,7 @@ use crate::profile::sass::{INSTRUCTION_BYTES, Sass};
 use crate::profile::{Detail, Flow, Instruction, SourceFrame};
 use crate::units::Address;
 
-pub struct Section<'a> {
+pub(crate) struct Section<'a> {
     pub code: &'a [u8],
     pub architecture: u32,
     /// The symbols of the kernel and of its subroutines, by their first address.
@@ -21,7 +21,7 @@ pub struct Section<'a> {
 }
 
 impl Section<'_> {
-    pub fn describe(&self) -> (Vec<Instruction>, Vec<SourceFrame>) {
+    pub(crate) fn describe(&self) -> (Vec<Instruction>, Vec<SourceFrame>) {
         let addresses = (0..).step_by(INSTRUCTION_BYTES.into());
         let instruction = |(word, address): (Word, u64)| Instruction {
             address: Address(address),

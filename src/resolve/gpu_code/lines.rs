@@ -25,7 +25,7 @@ const SECTION_SHIFT: u32 = 32;
 const DEEPEST_INLINING: u32 = 256;
 
 /// A place in the source, and the call that it was inlined at.
-pub struct Position {
+pub(crate) struct Position {
     /// Its `function` is set only when inlined, and its `caller` indexes the same list.
     pub frame: SourceFrame,
     depth: u32,
@@ -33,7 +33,7 @@ pub struct Position {
 
 /// The lines of one section of code.
 #[derive(Default)]
-pub struct Lines {
+pub(crate) struct Lines {
     pub positions: Vec<Position>,
     /// The position that holds from each address on.
     pub rows: BTreeMap<u64, Option<u32>>,
@@ -235,7 +235,7 @@ fn classified(path: String) -> File {
 }
 
 /// A device function's name, without the kernel or the namespace that nvcc files it under.
-pub fn routine_name(symbol: &str) -> Arc<str> {
+pub(crate) fn routine_name(symbol: &str) -> Arc<str> {
     let name = demangle(symbol.rsplit('$').next().unwrap_or(symbol));
     let Some((before, internal)) = name.split_once("_INTERNAL_") else {
         return name.into();

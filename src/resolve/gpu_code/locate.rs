@@ -7,7 +7,7 @@ use crate::common::cupti::folders::{entries, list, site_packages};
 
 /// The disassemblers to try, best first. Each CUDA release knows other architectures.
 /// `neighbours` are files that may lie in the same toolkit or Python environment.
-pub fn nvdisasm_candidates(neighbours: &[PathBuf]) -> Vec<PathBuf> {
+pub(crate) fn nvdisasm_candidates(neighbours: &[PathBuf]) -> Vec<PathBuf> {
     if let Some(chosen) = env::var_os("CYCLEMAP_NVDISASM").filter(|path| !path.is_empty()) {
         return vec![chosen.into()];
     }

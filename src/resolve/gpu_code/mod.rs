@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 pub use encoding::CHECKED_ARCHITECTURES;
-pub use locate::nvdisasm_candidates;
+pub(crate) use locate::nvdisasm_candidates;
 
 use crate::profile::sass::{INSTRUCTION_BYTES, Op};
 use crate::profile::{CodeKind, Device, Flow, Function, FunctionId, Instruction, Module, Site};
@@ -104,7 +104,7 @@ impl GpuCode {
     }
 
     /// Notes samples on a function. Those with most are disassembled first.
-    pub fn weigh(&mut self, function: FunctionId, samples: u64) {
+    pub(crate) fn weigh(&mut self, function: FunctionId, samples: u64) {
         if let Some(weight) = self.weights.get_mut(&function) {
             *weight = weight.saturating_add(samples);
         }

@@ -15,7 +15,7 @@ const MAX_KINDS: usize = 20_000;
 const OTHER_RANGES: &str = "(other ranges)";
 
 #[derive(Default)]
-pub struct Process {
+pub(crate) struct Process {
     pub devices: BTreeMap<u32, GpuDevice>,
     pub functions: Vec<DeviceFunction>,
     /// By device and index.
@@ -26,7 +26,7 @@ pub struct Process {
 
 /// What came after the warm-up.
 #[derive(Default)]
-pub struct Observed {
+pub(crate) struct Observed {
     pub samples: Vec<Samples>,
     pub lost: BTreeSet<Stretch>,
     pub launches: BTreeMap<LaunchKind, Sum>,
@@ -34,7 +34,7 @@ pub struct Observed {
 }
 
 #[derive(Default)]
-pub struct Sum {
+pub(crate) struct Sum {
     pub launches: u64,
     pub durations: BTreeMap<Option<Stretch>, u64>,
     pub starts: Option<Starts>,
@@ -42,7 +42,7 @@ pub struct Sum {
 }
 
 impl Process {
-    pub fn add(&mut self, frame: GpuFrame, code: &mut GpuCode) {
+    pub(crate) fn add(&mut self, frame: GpuFrame, code: &mut GpuCode) {
         let observed = &mut self.observed;
         match frame {
             GpuFrame::Device(ordinal, device) => _ = self.devices.insert(ordinal, device),
@@ -98,7 +98,7 @@ impl Observed {
     }
 
     /// The launches' whole duration, and the part of it that has no samples.
-    pub fn durations(&self, sum: &Sum) -> (u64, u64) {
+    pub(crate) fn durations(&self, sum: &Sum) -> (u64, u64) {
         sum.durations
             .iter()
             .fold((0, 0), |(all, unsampled): (u64, u64), (stretch, &time)| {

@@ -16,7 +16,7 @@ const SURELY_SAMPLED_PERIODS: f64 = 1000.0;
 const LEAST_BUSY: f64 = 0.1;
 
 /// Whether kernels ran for long enough, and there is no sample at all.
-pub fn is_total(timing: &GpuTiming) -> bool {
+pub(crate) fn is_total(timing: &GpuTiming) -> bool {
     let durations = timing.kernels.iter().flat_map(|kernel| kernel.duration);
     timing.windows.iter().all(|it| it.samples.is_empty())
         && durations.map(|duration| duration.as_f64()).sum::<f64>() > SURELY_SAMPLED_NS
@@ -24,7 +24,7 @@ pub fn is_total(timing: &GpuTiming) -> bool {
 
 /// Marks as unsampled the kernels that ran for long and have no sample, while others have some.
 /// Returns their names.
-pub fn mark_kernels(timing: &mut GpuTiming) -> BTreeSet<String> {
+pub(crate) fn mark_kernels(timing: &mut GpuTiming) -> BTreeSet<String> {
     let mut expected = BTreeMap::<FunctionId, f64>::new();
     for kernel in &timing.kernels {
         if let Some(function) = kernel.function {

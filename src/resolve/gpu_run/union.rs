@@ -28,7 +28,7 @@ type KernelKey = (
 );
 
 #[derive(Default)]
-pub struct Union {
+pub(crate) struct Union {
     devices: Vec<Device>,
     kernels: Vec<KernelLaunches>,
     kernel_indices: HashMap<KernelKey, usize>,
@@ -76,7 +76,7 @@ fn index_in<T>(all: &mut Vec<T>, is_it: impl Fn(&T) -> bool, make: impl FnOnce()
 }
 
 impl Union {
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         process: &Process,
         code: &mut GpuCode,
@@ -221,15 +221,15 @@ impl Union {
         self.pieces.push(piece);
     }
 
-    pub fn has_launches(&self) -> bool {
+    pub(crate) fn has_launches(&self) -> bool {
         !self.kernels.is_empty()
     }
 
-    pub fn has_samples(&self) -> bool {
+    pub(crate) fn has_samples(&self) -> bool {
         !self.pieces.is_empty()
     }
 
-    pub fn into_timing(mut self, warnings: &mut Vec<GpuRunWarning>) -> GpuTiming {
+    pub(crate) fn into_timing(mut self, warnings: &mut Vec<GpuRunWarning>) -> GpuTiming {
         let sum = |time: fn(&KernelLaunches) -> Nanos| -> f64 {
             self.kernels
                 .iter()
@@ -267,7 +267,7 @@ impl Union {
         }
     }
 
-    pub fn into_counts(mut self) -> GpuCounts {
+    pub(crate) fn into_counts(mut self) -> GpuCounts {
         self.kernels
             .iter_mut()
             .for_each(|kernel| kernel.duration = None);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::warning::Warning;
 
-pub enum GpuRunWarning {
+pub(crate) enum GpuRunWarning {
     /// This many processes ended without saying that they had written everything.
     TailLost(usize),
     /// This share of the kernels' time has no samples.

@@ -31,7 +31,7 @@ pub fn join(pieces: Vec<SampleWindow>) -> Vec<SampleWindow> {
 }
 
 /// The SM cycles that the samples stand for.
-pub fn cycles(window: &SampleWindow) -> u64 {
+pub(crate) fn cycles(window: &SampleWindow) -> u64 {
     let samples = window
         .samples
         .iter()

@@ -14,7 +14,7 @@ const COPY_SLACK: Duration = Duration::from_secs(2);
 const MOST_STRAY_LINES: f64 = 0.25;
 
 /// What the debug info says of one file.
-pub struct Evidence<'p> {
+pub(crate) struct Evidence<'p> {
     /// One of those that were built from it.
     pub module: &'p Module,
     checksums: BTreeSet<Checksum>,
@@ -35,7 +35,7 @@ pub enum Verdict {
 
 impl<'p> Evidence<'p> {
     /// For the files that are worth showing, by the key of each, if it has one.
-    pub fn gather<K: Ord>(
+    pub(crate) fn gather<K: Ord>(
         functions: &'p BTreeMap<FunctionId, Function>,
         key: impl Fn(&Arc<str>, &Module) -> Option<K>,
     ) -> BTreeMap<K, Self> {
@@ -62,12 +62,12 @@ impl<'p> Evidence<'p> {
         all
     }
 
-    pub fn is_installed(&self) -> bool {
+    pub(crate) fn is_installed(&self) -> bool {
         self.module.path.as_deref().is_some_and(is_installed)
     }
 
     /// For a file at the place that the debug info or the user gave.
-    pub fn judge(&self, file: &File) -> Verdict {
+    pub(crate) fn judge(&self, file: &File) -> Verdict {
         if !self.checksums.is_empty() {
             let same = self.checksums.iter().all(|&it| Some(it) == file.checksum);
             return if same { Verdict::Same } else { Verdict::Other };
@@ -90,7 +90,7 @@ impl<'p> Evidence<'p> {
 
     /// For a file at a place that was guessed, which takes more: a checksum, or else the names of
     /// its functions above their code. Macros make up some names, so most of them will do.
-    pub fn confirms(&self, file: &File) -> bool {
+    pub(crate) fn confirms(&self, file: &File) -> bool {
         let is_named = |&(name, &line): &(&&str, &u32)| {
             let words = file.text.lines().take(line as usize).flat_map(identifiers);
             let own = unqualified(name);

@@ -21,10 +21,10 @@ pub struct File {
 
 /// Each file is read once, so that an edit between two runs changes nothing.
 #[derive(Default)]
-pub struct Files(HashMap<String, Option<Arc<File>>>);
+pub(crate) struct Files(HashMap<String, Option<Arc<File>>>);
 
 impl Files {
-    pub fn read(&mut self, path: &str) -> Option<Arc<File>> {
+    pub(crate) fn read(&mut self, path: &str) -> Option<Arc<File>> {
         let entry = self.0.entry(path.to_owned());
         entry.or_insert_with(|| read(path).map(Arc::new)).clone()
     }
@@ -46,7 +46,7 @@ fn read(path: &str) -> Option<File> {
     })
 }
 
-pub fn modified(path: &str) -> Option<SystemTime> {
+pub(crate) fn modified(path: &str) -> Option<SystemTime> {
     fs::metadata(locate(path)?).ok()?.modified().ok()
 }
 

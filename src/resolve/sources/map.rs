@@ -16,7 +16,7 @@ pub struct Mapping {
 
 impl Mapping {
     /// Reads `FROM=TO`. Either may hold a `=`, so the split is the first that leaves a real `TO`.
-    pub fn parse(argument: OsString) -> Result<Mapping, String> {
+    pub(crate) fn parse(argument: OsString) -> Result<Mapping, String> {
         let bytes = argument.as_bytes();
         let mut first_error = None;
         for at in (0..bytes.len()).filter(|&at| bytes[at] == b'=') {

@@ -7,13 +7,13 @@ use crate::profile::{Profile, Run, Site};
 use crate::resolve::names::is_installed;
 use crate::warning::Warning;
 
-pub const CODE: &str = "source-missing";
+pub(crate) const CODE: &str = "source-missing";
 /// The share of a run's own code that makes a warning. Runtimes that were linked in have less.
 const HINDERING: f64 = 0.05;
 const NAMED: usize = 3;
 
 /// Replaces the earlier warning. The files in `explained` have one of their own.
-pub fn warn(profile: &mut Profile, explained: &BTreeSet<Arc<str>>) {
+pub(crate) fn warn(profile: &mut Profile, explained: &BTreeSet<Arc<str>>) {
     profile.warnings.retain(|warning| warning.code != CODE);
     let mut shares = BTreeMap::<&str, f64>::new();
     for run in profile.runs.values() {

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-pub use map::Mapping;
+pub(crate) use map::Mapping;
 
 use super::names::{is_installed, tidy};
 use crate::profile::{Profile, Source};
@@ -23,7 +23,7 @@ use file::Files;
 
 const CHANGED: &str = "source-changed";
 /// The codes of the warnings about source files.
-pub const WARNINGS: [&str; 2] = [CHANGED, missing::CODE];
+pub(crate) const WARNINGS: [&str; 2] = [CHANGED, missing::CODE];
 
 /// A binary's path. A cubin has none.
 type Binary = Option<Arc<str>>;
@@ -35,7 +35,7 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn new(map: &[Mapping]) -> Self {
+    pub(crate) fn new(map: &[Mapping]) -> Self {
         Sources {
             map: map.to_vec(),
             files: Files::default(),
@@ -49,7 +49,7 @@ impl Sources {
     }
 
     /// For a stored profile, which may come from anywhere: reads only what the map leads to.
-    pub fn embed_mapped(&mut self, profile: &mut Profile) {
+    pub(crate) fn embed_mapped(&mut self, profile: &mut Profile) {
         let map = self.map.clone();
         if !map.is_empty() {
             self.add(profile, |name| map::apply(&map, name).is_some());

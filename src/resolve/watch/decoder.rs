@@ -106,12 +106,12 @@ impl Decoder {
     }
 
     /// Whether each source has said that it delivered everything.
-    pub fn is_complete(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         self.sources.values().all(|source| source.finished)
     }
 
     /// The most time that a source's samples leave out, between its first and its last.
-    pub fn lost(&self) -> Nanos {
+    pub(crate) fn lost(&self) -> Nanos {
         self.sources
             .values()
             .map(|source| source.lost)

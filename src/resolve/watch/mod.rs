@@ -16,7 +16,7 @@ use crate::warning::Warning;
 
 /// The most points in a series, and the most kernels, that a profile keeps. It is a minute and
 /// three quarters at 100 µs.
-pub const LIMIT: usize = 1 << 20;
+pub(crate) const LIMIT: usize = 1 << 20;
 
 pub fn resolve(folder: &RunFolder, run: &mut Run) -> Result<()> {
     let mut decoder = Decoder::new(run.start.started_monotonic);

@@ -12,7 +12,7 @@ use crate::views::columns::weight;
 const FEW: usize = 3;
 const WORTH_SHOWING: f64 = 0.05;
 
-pub fn choose<'p>(
+pub(crate) fn choose<'p>(
     analysis: &Analysis<'p>,
     filter: Option<&Regex>,
     top: Option<usize>,

@@ -22,7 +22,7 @@ pub enum Kind {
     Aside,
 }
 
-pub struct Entry<'l, 'p> {
+pub(crate) struct Entry<'l, 'p> {
     pub kind: Kind,
     pub row: Option<&'l Row<'p>>,
     pub text: String,
@@ -30,7 +30,7 @@ pub struct Entry<'l, 'p> {
 
 /// Instructions in the order of their addresses, each under its source line. A line that the
 /// compiler scattered has its figures where its hottest instruction is.
-pub fn interleaved<'l, 'p>(
+pub(crate) fn interleaved<'l, 'p>(
     listing: &'l Listing<'p>,
     sources: &SourceLines,
     all: bool,
@@ -156,7 +156,7 @@ fn aside<'l, 'p>(text: String) -> Entry<'l, 'p> {
 }
 
 /// The source alone, file by file and in its own order.
-pub fn source_only<'l, 'p>(
+pub(crate) fn source_only<'l, 'p>(
     listing: &'l Listing<'p>,
     sources: &SourceLines,
     all: bool,

@@ -4,7 +4,7 @@ use super::listing::{Listing, Step};
 use crate::views::columns::weight;
 
 /// An instruction with this share of its function is hot.
-pub const HOT: f64 = 0.01;
+pub(crate) const HOT: f64 = 0.01;
 /// Instructions shown on each side of a hot one.
 const CONTEXT: usize = 2;
 /// A loop of up to this many instructions is shown whole if one of them is hot.
@@ -15,7 +15,7 @@ const MIN_FOLD: usize = 3;
 const MIN_SHOWN: usize = 12;
 
 /// For each step, whether it is shown. Of code that was given no time, all that ran is.
-pub fn shown(listing: &Listing) -> Vec<bool> {
+pub(crate) fn shown(listing: &Listing) -> Vec<bool> {
     let steps = &listing.steps;
     let weights: Vec<f64> = steps.iter().map(step_weight).collect();
     let mut descending = weights.clone();
@@ -66,6 +66,6 @@ pub fn shown(listing: &Listing) -> Vec<bool> {
     shown
 }
 
-pub fn step_weight(step: &Step) -> f64 {
+pub(crate) fn step_weight(step: &Step) -> f64 {
     step.row.as_ref().map_or(0.0, weight)
 }

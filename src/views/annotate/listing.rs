@@ -11,9 +11,9 @@ use crate::views::format::{self, MAX_LINE_WIDTH, Unit, cut};
 use crate::views::gpu_summary;
 
 /// A file and a line in it.
-pub type Position<'p> = (&'p str, u32);
+pub(crate) type Position<'p> = (&'p str, u32);
 
-pub struct Listing<'p> {
+pub(crate) struct Listing<'p> {
     pub function: &'p Function,
     /// One for each of the function's instructions, or of those that were inlined from another.
     pub steps: Vec<Step<'p>>,
@@ -21,7 +21,7 @@ pub struct Listing<'p> {
     pub lines: BTreeMap<Position<'p>, Row<'p>>,
 }
 
-pub struct Step<'p> {
+pub(crate) struct Step<'p> {
     pub instruction: &'p Instruction,
     pub text: &'p str,
     pub position: Option<Position<'p>>,
@@ -34,7 +34,7 @@ pub struct Step<'p> {
 }
 
 impl<'p> Listing<'p> {
-    pub fn new(analysis: &Analysis<'p>, of: &Row<'p>) -> Self {
+    pub(crate) fn new(analysis: &Analysis<'p>, of: &Row<'p>) -> Self {
         let (function, part) = (of.function, of.part());
         let step = |(instruction, depth)| Step {
             instruction,
@@ -76,13 +76,13 @@ impl<'p> Listing<'p> {
     }
 
     /// The position in `steps` of an instruction.
-    pub fn index_of(&self, address: Address) -> Option<usize> {
+    pub(crate) fn index_of(&self, address: Address) -> Option<usize> {
         let address_of = |step: &Step| step.instruction.address;
         self.steps.binary_search_by_key(&address, address_of).ok()
     }
 
     /// Where a jump leads, if that is inside the function.
-    pub fn jump_target(&self, step: &Step) -> Option<Address> {
+    pub(crate) fn jump_target(&self, step: &Step) -> Option<Address> {
         match step.instruction.flow {
             Flow::Jump(target) | Flow::Branch(target) | Flow::Call(Some(target)) => {
                 self.index_of(target).map(|_| target)
@@ -92,7 +92,7 @@ impl<'p> Listing<'p> {
     }
 
     /// The files of its lines: the one that defines the function, then those inlined into it.
-    pub fn files(&self) -> Vec<&'p str> {
+    pub(crate) fn files(&self) -> Vec<&'p str> {
         let entry = self.function.instruction(self.function.entry);
         let own = entry.and_then(|entry| self.function.chain(entry).last()?.file.as_deref());
         let positions = self.steps.iter().filter_map(|step| step.position);
@@ -122,7 +122,7 @@ pub fn position<'p>(row: &Row<'p>) -> Option<Position<'p>> {
 }
 
 /// Why a row costs what it does, where its estimator can tell.
-pub fn remark(row: &Row) -> Option<String> {
+pub(crate) fn remark(row: &Row) -> Option<String> {
     match row.function.device {
         Device::Cpu => row.costs.cpu.note(),
         Device::Gpu => gpu_summary::remark(row),
@@ -160,7 +160,7 @@ pub fn summary(row: &Row) -> String {
 }
 
 /// The profile's sources, cut into lines once.
-pub struct SourceLines<'p> {
+pub(crate) struct SourceLines<'p> {
     profile: &'p Profile,
     files: HashMap<&'p str, Vec<&'p str>>,
 }
@@ -171,7 +171,7 @@ const CONTEXT: u32 = 2;
 const MAX_GAP: u32 = 12;
 
 impl<'p> SourceLines<'p> {
-    pub fn new(profile: &'p Profile) -> Self {
+    pub(crate) fn new(profile: &'p Profile) -> Self {
         let sources = profile.sources.iter();
         let files = sources.map(|(path, source)| (&**path, source.text.lines().collect()));
         SourceLines {
@@ -180,13 +180,13 @@ impl<'p> SourceLines<'p> {
         }
     }
 
-    pub fn text(&self, (file, line): Position) -> Option<Cow<'p, str>> {
+    pub(crate) fn text(&self, (file, line): Position) -> Option<Cow<'p, str>> {
         let index = (line as usize).checked_sub(1)?;
         Some(cut(self.files.get(file)?.get(index)?, MAX_LINE_WIDTH))
     }
 
     /// Why a file's text is absent, or cannot be trusted.
-    pub fn caveat(&self, file: &str) -> Option<&'static str> {
+    pub(crate) fn caveat(&self, file: &str) -> Option<&'static str> {
         match self.profile.sources.get(file) {
             None => Some("source not in the profile"),
             Some(source) if source.changed_since_build => Some("edited since the build"),
@@ -195,7 +195,11 @@ impl<'p> SourceLines<'p> {
     }
 
     /// The numbers of `lines`, in order, with the lines around and between them that have text.
-    pub fn with_context(&self, file: &str, lines: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    pub(crate) fn with_context(
+        &self,
+        file: &str,
+        lines: impl IntoIterator<Item = u32>,
+    ) -> Vec<u32> {
         let mut lines = Vec::from_iter(lines);
         lines.sort_unstable();
         lines.dedup();

@@ -3,9 +3,9 @@
 mod choice;
 mod entries;
 mod folding;
-pub mod listing;
+pub(crate) mod listing;
 
-pub use choice::choose;
+pub(crate) use choice::choose;
 
 use std::io::{self, Write};
 

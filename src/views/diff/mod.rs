@@ -1,6 +1,6 @@
 //! What changed between two profiles, as text, JSON or CSV.
 
-pub mod csv;
+pub(crate) mod csv;
 pub mod json;
 pub mod text;
 
@@ -42,7 +42,7 @@ impl<'p> Diff<'_, 'p> {
     }
 }
 
-pub fn measure_name(measure: Measure) -> &'static str {
+pub(crate) fn measure_name(measure: Measure) -> &'static str {
     match measure {
         Measure::CpuTime => "CPU time",
         Measure::KernelTime => "kernel time",

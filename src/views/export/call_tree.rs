@@ -8,11 +8,11 @@ use crate::estimate::cpu::{Frame, Stack};
 use crate::profile::{FunctionId, Profile};
 
 /// Parents come before their children, and the first node is the root.
-pub struct CallTree<'p> {
+pub(crate) struct CallTree<'p> {
     pub nodes: Vec<Node<'p>>,
 }
 
-pub struct Node<'p> {
+pub(crate) struct Node<'p> {
     pub parent: usize,
     /// The function that holds its code. `None` for the root, and where it is not machine code.
     pub function: Option<FunctionId>,
@@ -22,7 +22,7 @@ pub struct Node<'p> {
 }
 
 impl<'p> CallTree<'p> {
-    pub fn new(profile: &'p Profile, stacks: Vec<Stack>) -> Self {
+    pub(crate) fn new(profile: &'p Profile, stacks: Vec<Stack>) -> Self {
         let node = |parent, function, name| Node {
             parent,
             function,

@@ -6,7 +6,7 @@ use crate::profile::Device::{self, Cpu, Gpu};
 use Quantity::{Duration, Instructions, Samples, Time};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Quantity {
+pub(crate) enum Quantity {
     Time,
     Instructions,
     Samples,
@@ -17,7 +17,7 @@ pub enum Quantity {
 pub type Event = (Device, Quantity, [&'static str; 3]);
 
 #[rustfmt::skip]
-pub const EVENTS: [Event; 7] = [
+pub(crate) const EVENTS: [Event; 7] = [
     (Gpu, Time, ["gpu_time", "GpuNs", "Kernel time (ns)"]),
     (Gpu, Instructions, ["gpu_instructions", "WarpIr", "Warp instructions"]),
     (Gpu, Samples, ["gpu_samples", "GpuSamples", "GPU samples"]),
@@ -28,7 +28,7 @@ pub const EVENTS: [Event; 7] = [
 ];
 
 /// An event that nothing has is left out, so that it cannot read as zero.
-pub fn known(is_known: impl FnMut(&Event) -> bool) -> io::Result<Vec<Event>> {
+pub(crate) fn known(is_known: impl FnMut(&Event) -> bool) -> io::Result<Vec<Event>> {
     const NONE: &str = "the profile has no samples and no counts; try --to perfetto";
     let known = Vec::from_iter(EVENTS.into_iter().filter(is_known));
     match known.is_empty() {

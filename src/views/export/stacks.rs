@@ -18,7 +18,7 @@ pub fn of<'m>(analysis: &'m Analysis, device: Device) -> Vec<Stack<'m>> {
 
 /// The same, with the kernels' durations for their time. A kernel without samples has all of its
 /// duration at its entry.
-pub fn by_duration<'m>(analysis: &'m Analysis, device: Device) -> Vec<Stack<'m>> {
+pub(crate) fn by_duration<'m>(analysis: &'m Analysis, device: Device) -> Vec<Stack<'m>> {
     if device == Device::Cpu {
         return of(analysis, device);
     }
@@ -42,7 +42,7 @@ fn alone(row: &Row, address: Address, time_ns: Option<f64>) -> Stack<'static> {
 }
 
 /// The rows of the kernels whose duration is in no instruction's row.
-pub fn unsampled_kernels<'p>(analysis: &Analysis<'p>) -> Vec<Row<'p>> {
+pub(crate) fn unsampled_kernels<'p>(analysis: &Analysis<'p>) -> Vec<Row<'p>> {
     let mut rows = analysis.rows_where(By::Function, |function| function.device == Device::Gpu);
     rows.retain(|row| row.costs.samples == 0 && row.costs.gpu.duration_ns.is_some());
     rows

@@ -18,7 +18,7 @@ const BUSY_FUNCTIONS: usize = 4;
 
 /// Instants count from the start of the run.
 #[derive(Debug, Default, Serialize)]
-pub struct Timeline {
+pub(crate) struct Timeline {
     pub title: String,
     pub names: Vec<String>,
     pub lanes: Vec<Lane>,
@@ -26,7 +26,7 @@ pub struct Timeline {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Lane {
+pub(crate) struct Lane {
     pub title: String,
     /// Sorted, and never overlapping.
     pub spans: Vec<Span>,
@@ -54,7 +54,7 @@ pub fn all(analysis: &Analysis) -> Vec<Timeline> {
 }
 
 impl Timeline {
-    pub fn of(run: &Run, profile: &Profile) -> Self {
+    pub(crate) fn of(run: &Run, profile: &Profile) -> Self {
         let mut builder = Builder::default();
         if let Some(timing) = &run.gpu_timing {
             for entry in &timing.timeline {

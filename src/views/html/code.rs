@@ -76,7 +76,12 @@ struct Relative {
     share: f32,
 }
 
-pub fn listing(analysis: &Analysis, function: &Row, page: &Page, sources: &SourceLines) -> Code {
+pub(crate) fn listing(
+    analysis: &Analysis,
+    function: &Row,
+    page: &Page,
+    sources: &SourceLines,
+) -> Code {
     let listing = Listing::new(analysis, function);
     let device = function.function.device;
     let rows = listing.steps.iter().filter_map(|step| step.row.as_ref());

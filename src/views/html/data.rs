@@ -20,7 +20,7 @@ use crate::views::format::{Unit, short_name};
 use crate::views::{cpu_summary, gpu_summary};
 
 /// The widths of a name in a list, and in the tooltip that searches also look at.
-pub const SHORT_NAME: usize = 100;
+pub(crate) const SHORT_NAME: usize = 100;
 const LONG_NAME: usize = 1000;
 /// A job of many ranks has timelines for its first few. `--rank` gives any other's.
 const MAX_TIMELINES: usize = 8;
@@ -30,7 +30,7 @@ const HOTTEST: usize = 10;
 const MAX_TRACK: usize = 100_000;
 
 #[derive(Serialize)]
-pub struct Page {
+pub(crate) struct Page {
     command: String,
     facts: Vec<Fact>,
     /// Labelled sentences on where the CPU's time went, and how it was sampled.
@@ -51,7 +51,7 @@ struct FunctionName {
 }
 
 #[derive(Serialize)]
-pub struct DevicePart {
+pub(crate) struct DevicePart {
     pub device: Device,
     /// The weight of all its functions, which shares are taken of.
     total: f64,
@@ -69,7 +69,7 @@ pub struct DevicePart {
 
 /// Where a link leads: a function, and a line or an instruction in it.
 #[derive(Clone, Serialize)]
-pub struct Target {
+pub(crate) struct Target {
     pub function: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
@@ -80,23 +80,23 @@ pub struct Target {
 }
 
 /// Numbers the functions, the hottest first.
-pub struct FunctionIndex(HashMap<FunctionId, usize>);
+pub(crate) struct FunctionIndex(HashMap<FunctionId, usize>);
 
 impl FunctionIndex {
-    pub fn new(functions: &[Row]) -> Self {
+    pub(crate) fn new(functions: &[Row]) -> Self {
         FunctionIndex(functions.iter().map(|row| row.id).zip(0..).collect())
     }
 
-    pub fn get(&self, id: FunctionId) -> Option<usize> {
+    pub(crate) fn get(&self, id: FunctionId) -> Option<usize> {
         self.0.get(&id).copied()
     }
 
     /// For the function of a row, which always has a number.
-    pub fn of(&self, id: FunctionId) -> usize {
+    pub(crate) fn of(&self, id: FunctionId) -> usize {
         self.0[&id]
     }
 
-    pub fn target(&self, row: &Row) -> Target {
+    pub(crate) fn target(&self, row: &Row) -> Target {
         let address = row.address_or_header();
         let place = position(row).filter(|_| row.by == By::Line);
         Target {
@@ -108,7 +108,7 @@ impl FunctionIndex {
 }
 
 impl Target {
-    pub fn new(function: usize, address: Option<Address>) -> Self {
+    pub(crate) fn new(function: usize, address: Option<Address>) -> Self {
         Target {
             function,
             file: None,
@@ -118,12 +118,12 @@ impl Target {
     }
 }
 
-pub fn hexadecimal(address: Address) -> String {
+pub(crate) fn hexadecimal(address: Address) -> String {
     format!("{:#x}", address.0)
 }
 
 impl Page {
-    pub fn new(
+    pub(crate) fn new(
         analysis: &Analysis,
         functions: &[Row],
         index: &FunctionIndex,
@@ -161,7 +161,7 @@ impl Page {
     }
 
     /// The overview's block, and one for each view that has something to show.
-    pub fn blocks(&self) -> io::Result<String> {
+    pub(crate) fn blocks(&self) -> io::Result<String> {
         let mut blocks = block("profile", self)?;
         for (device, part) in self.devices.iter().enumerate() {
             let tables = [
@@ -183,7 +183,7 @@ impl Page {
     }
 
     /// Drops the later half of its longest tables and tracks. Returns false when nothing is long.
-    pub fn halve(&mut self) -> bool {
+    pub(crate) fn halve(&mut self) -> bool {
         const SHORT: usize = 100;
         let parts = self.devices.iter_mut();
         let mut tables =

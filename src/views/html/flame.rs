@@ -15,14 +15,14 @@ use crate::views::gpu_summary;
 const MAX_FRAMES: usize = 30_000;
 
 #[derive(Default, Serialize)]
-pub struct Flame {
+pub(crate) struct Flame {
     names: Vec<String>,
     /// Each node's parent, name, time and function.
     nodes: Vec<(usize, usize, f32, Option<usize>)>,
 }
 
 impl Flame {
-    pub fn new(analysis: &Analysis, device: Device, index: &FunctionIndex) -> Self {
+    pub(crate) fn new(analysis: &Analysis, device: Device, index: &FunctionIndex) -> Self {
         let tree = CallTree::new(analysis.profile, stacks::by_duration(analysis, device));
         // The sort is stable and no child outweighs its parent, so parents still come first.
         let mut order: Vec<usize> = (0..tree.nodes.len()).collect();
@@ -51,7 +51,7 @@ impl Flame {
         flame
     }
 
-    pub fn has_frames(&self) -> bool {
+    pub(crate) fn has_frames(&self) -> bool {
         self.nodes.len() > 1
     }
 }

@@ -51,7 +51,7 @@ const MAX_VIEWS: usize = 2_500_000;
 const MAX_PAGE: usize = 8_000_000;
 
 /// `favoured` matches the functions whose code is kept before any other's.
-pub fn page(analysis: &Analysis, favoured: Option<&Regex>) -> io::Result<String> {
+pub(crate) fn page(analysis: &Analysis, favoured: Option<&Regex>) -> io::Result<String> {
     let sources = SourceLines::new(analysis.profile);
     let mut functions = analysis.rows(By::Function);
     let index = FunctionIndex::new(&functions);

@@ -19,7 +19,7 @@ const MAX_KERNELS: usize = 10;
 const MIN_SHARE: f64 = 0.01;
 
 #[derive(Serialize)]
-pub struct Fact {
+pub(crate) struct Fact {
     label: &'static str,
     value: String,
     note: String,
@@ -35,13 +35,13 @@ pub struct Finding {
 }
 
 #[derive(Serialize)]
-pub struct KernelCard {
+pub(crate) struct KernelCard {
     name: String,
     notes: Vec<String>,
     target: Option<Target>,
 }
 
-pub fn facts(analysis: &Analysis, functions: &[Row]) -> Vec<Fact> {
+pub(crate) fn facts(analysis: &Analysis, functions: &[Row]) -> Vec<Fact> {
     let time = |measure: Measure| {
         Some(Fact {
             label: measure_name(measure),

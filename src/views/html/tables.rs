@@ -16,14 +16,14 @@ const MAX_ENTRIES: usize = 10_000;
 const DETAILS: [Column; 3] = [Column::Samples, Column::Latency, Column::Waited];
 
 #[derive(Serialize)]
-pub struct Table {
+pub(crate) struct Table {
     columns: Vec<Heading>,
     pub entries: Vec<Entry>,
     omitted: usize,
 }
 
 #[derive(Serialize)]
-pub struct Heading {
+pub(crate) struct Heading {
     title: &'static str,
     hint: &'static str,
     /// A shorter title, for the columns that the code view has beside every line.
@@ -31,7 +31,7 @@ pub struct Heading {
 }
 
 #[derive(Clone, Serialize)]
-pub struct Entry {
+pub(crate) struct Entry {
     text: Option<String>,
     place: String,
     pub target: Target,
@@ -39,13 +39,16 @@ pub struct Entry {
 }
 
 /// For each column: the text, the value, and the ends of its interval.
-pub type Cells = Vec<Option<(String, f32, f32, f32)>>;
+pub(crate) type Cells = Vec<Option<(String, f32, f32, f32)>>;
 
 /// The columns that some rows have figures for. The first is the one that makes a row hot.
-pub struct Columns(Vec<Column>);
+pub(crate) struct Columns(Vec<Column>);
 
 impl Columns {
-    pub fn of<'r, 'p: 'r>(device: Device, rows: impl Iterator<Item = &'r Row<'p>> + Clone) -> Self {
+    pub(crate) fn of<'r, 'p: 'r>(
+        device: Device,
+        rows: impl Iterator<Item = &'r Row<'p>> + Clone,
+    ) -> Self {
         let mut columns = [Column::of(device), &[Column::Samples]].concat();
         // The page draws all of a row's stalls.
         columns.retain(|&column| column != Column::Stall);
@@ -65,7 +68,7 @@ impl Columns {
         Columns(columns)
     }
 
-    pub fn headings(&self, device: Device, by: By) -> Vec<Heading> {
+    pub(crate) fn headings(&self, device: Device, by: By) -> Vec<Heading> {
         Vec::from_iter(self.0.iter().map(|column| Heading {
             title: column.heading(device, by),
             hint: column.meaning(device),
@@ -77,7 +80,7 @@ impl Columns {
         }))
     }
 
-    pub fn cells(&self, row: &Row) -> Cells {
+    pub(crate) fn cells(&self, row: &Row) -> Cells {
         // Four digits are enough to sort and draw by, and they compress far better than seven.
         let round = |value: f64| format!("{value:.3e}").parse().unwrap_or(0.0);
         Vec::from_iter(self.0.iter().map(|column| {
@@ -93,7 +96,7 @@ impl Columns {
 }
 
 impl Table {
-    pub fn new(
+    pub(crate) fn new(
         device: Device,
         by: By,
         rows: &[Row],
@@ -130,13 +133,13 @@ impl Table {
         }
     }
 
-    pub fn truncate(&mut self, length: usize) {
+    pub(crate) fn truncate(&mut self, length: usize) {
         self.omitted += self.entries.len().saturating_sub(length);
         self.entries.truncate(length);
     }
 }
 
-pub fn source_text(row: &Row, sources: &SourceLines) -> Option<String> {
+pub(crate) fn source_text(row: &Row, sources: &SourceLines) -> Option<String> {
     Some(cut(sources.text(position(row)?)?.trim(), 2 * SHORT_NAME).into_owned())
 }
 
@@ -149,7 +152,7 @@ fn source_or_place(row: &Row, sources: &SourceLines) -> String {
     text.or_else(header).unwrap_or_default()
 }
 
-pub fn place(row: &Row, by: By) -> String {
+pub(crate) fn place(row: &Row, by: By) -> String {
     let owner = match by {
         By::Function => row.function.module.name.to_string(),
         _ => gpu_summary::label(row, SHORT_NAME / 2),

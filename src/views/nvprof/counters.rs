@@ -20,7 +20,7 @@ const MOST_NAMED: usize = 12;
 const MOST_PERCENT: f64 = 100.5;
 
 /// One name that was asked for.
-pub struct Asked {
+pub(crate) struct Asked {
     pub metric: Metric,
     /// The table that it goes in, which follows the flag and not the catalogue.
     table: Kind,
@@ -54,14 +54,14 @@ impl Asked {
 }
 
 /// The launches of one kernel on one device.
-pub struct Kernel<'a> {
+pub(crate) struct Kernel<'a> {
     device: u32,
     pub symbol: &'a str,
     pub launches: Vec<&'a Launch>,
 }
 
 impl Kernel<'_> {
-    pub fn values(&self, asked: &Asked) -> Vec<f64> {
+    pub(crate) fn values(&self, asked: &Asked) -> Vec<f64> {
         self.launches
             .iter()
             .filter_map(|launch| asked.value(launch))
@@ -70,7 +70,7 @@ impl Kernel<'_> {
 }
 
 /// One process's counters, arranged for printing.
-pub struct Readings<'a> {
+pub(crate) struct Readings<'a> {
     process: &'a MeasuredProcess,
     launches: &'a [Launch],
     pub asked: Vec<Asked>,
@@ -79,7 +79,7 @@ pub struct Readings<'a> {
 }
 
 impl<'a> Readings<'a> {
-    pub fn new(counters: &'a GpuCounters, process: usize) -> Self {
+    pub(crate) fn new(counters: &'a GpuCounters, process: usize) -> Self {
         let process = &counters.processes[process];
         Readings {
             process,
@@ -90,7 +90,7 @@ impl<'a> Readings<'a> {
     }
 
     /// What was asked for and is missing, impossible, or only an even share.
-    pub fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         // The names that were missed, by device and by the number of launches.
         let mut gaps = BTreeMap::<(u32, usize), Vec<String>>::new();
@@ -165,7 +165,12 @@ impl<'a> Readings<'a> {
             .any(|launch| asked.value(launch).is_some())
     }
 
-    pub fn write(&self, out: &mut dyn Write, speaker: Speaker, layout: &Layout) -> io::Result<()> {
+    pub(crate) fn write(
+        &self,
+        out: &mut dyn Write,
+        speaker: Speaker,
+        layout: &Layout,
+    ) -> io::Result<()> {
         let measured: Vec<_> = self
             .asked
             .iter()

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use crate::views::format::{printable, spreadsheet_safe};
 
 #[derive(Clone, Debug)]
-pub enum Cell {
+pub(crate) enum Cell {
     Text(String),
     /// A number, perhaps with its unit.
     Figure(String),
@@ -14,16 +14,16 @@ pub enum Cell {
 }
 
 impl Cell {
-    pub fn text(text: impl ToString) -> Self {
+    pub(crate) fn text(text: impl ToString) -> Self {
         Cell::Text(text.to_string())
     }
 
-    pub fn figure(figure: impl ToString) -> Self {
+    pub(crate) fn figure(figure: impl ToString) -> Self {
         Cell::Figure(figure.to_string())
     }
 }
 
-pub struct Column {
+pub(crate) struct Column {
     pub title: String,
     /// Cells stand at the right of this width, and a longer one pushes the rest of its row.
     pub width: usize,
@@ -32,31 +32,31 @@ pub struct Column {
 }
 
 impl Column {
-    pub fn new(title: &str, width: usize) -> Self {
+    pub(crate) fn new(title: &str, width: usize) -> Self {
         Column::with_unit(title, width, "")
     }
 
-    pub fn with_unit(title: &str, width: usize, unit: &'static str) -> Self {
+    pub(crate) fn with_unit(title: &str, width: usize, unit: &'static str) -> Self {
         let title = title.to_owned();
         Column { title, width, unit }
     }
 }
 
-pub struct Grid {
+pub(crate) struct Grid {
     pub columns: Vec<Column>,
     pub csv: bool,
 }
 
 impl Grid {
-    pub fn header(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub(crate) fn header(&self, out: &mut dyn Write) -> io::Result<()> {
         self.row(out, self.columns.iter().map(|it| Cell::text(&it.title)))
     }
 
-    pub fn units(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub(crate) fn units(&self, out: &mut dyn Write) -> io::Result<()> {
         self.row(out, self.columns.iter().map(|it| Cell::figure(it.unit)))
     }
 
-    pub fn row(
+    pub(crate) fn row(
         &self,
         out: &mut dyn Write,
         cells: impl IntoIterator<Item = Cell>,
@@ -88,6 +88,6 @@ impl Grid {
 }
 
 /// The start of a name, as nvprof cuts it to fit a column.
-pub fn cut(name: &str, width: usize) -> String {
+pub(crate) fn cut(name: &str, width: usize) -> String {
     name.chars().take(width).collect()
 }

@@ -3,7 +3,7 @@
 mod counters;
 mod grid;
 mod hint;
-pub mod query;
+pub(crate) mod query;
 mod summary;
 mod trace;
 mod values;
@@ -15,11 +15,11 @@ use crate::profile::Run;
 use crate::profile::gpu_counters::{CudaProcess, ProcessTrace};
 use crate::resolve::names::demangle;
 
-pub use values::TimeUnit;
+pub(crate) use values::TimeUnit;
 
 /// What to print, and how.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Layout {
+pub(crate) struct Layout {
     pub gpu_summary: bool,
     pub api_summary: bool,
     /// A summary for each device.
@@ -33,11 +33,11 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn has_summary(&self) -> bool {
+    pub(crate) fn has_summary(&self) -> bool {
         self.gpu_summary || self.api_summary
     }
 
-    pub fn has_trace(&self) -> bool {
+    pub(crate) fn has_trace(&self) -> bool {
         self.gpu_trace || self.api_trace
     }
 
@@ -52,23 +52,26 @@ impl Layout {
 
 /// Writes lines that start with `==PID==`, or with `========` when no process is running.
 #[derive(Clone, Copy, Debug)]
-pub struct Speaker(pub Option<u32>);
+pub(crate) struct Speaker(pub Option<u32>);
 
 impl Speaker {
-    pub fn say(self, out: &mut dyn Write, text: &str) -> io::Result<()> {
+    pub(crate) fn say(self, out: &mut dyn Write, text: &str) -> io::Result<()> {
         match self.0 {
             Some(pid) => writeln!(out, "=={pid}== {}", printable(text)),
             None => writeln!(out, "======== {}", printable(text)),
         }
     }
 
-    pub fn warn(self, out: &mut dyn Write, text: &str) -> io::Result<()> {
+    pub(crate) fn warn(self, out: &mut dyn Write, text: &str) -> io::Result<()> {
         self.say(out, &format!("Warning: {text}"))
     }
 }
 
 /// The line with which nvprof starts.
-pub fn announce(out: &mut dyn Write, CudaProcess { pid, command }: &CudaProcess) -> io::Result<()> {
+pub(crate) fn announce(
+    out: &mut dyn Write,
+    CudaProcess { pid, command }: &CudaProcess,
+) -> io::Result<()> {
     let text = format!("NVPROF is profiling process {pid}, command: {command}");
     Speaker(Some(*pid)).say(out, &text)
 }
@@ -83,7 +86,7 @@ pub fn processes(run: &Run) -> Vec<&CudaProcess> {
 }
 
 /// Everything about one process, from `Profiling application` on.
-pub fn results(
+pub(crate) fn results(
     out: &mut dyn Write,
     run: &Run,
     process: usize,

@@ -6,7 +6,7 @@ use crate::catalog::{Kind, Metric};
 use crate::views::format::printable;
 
 /// The names that one device has.
-pub struct Offer {
+pub(crate) struct Offer {
     /// Such as `Device 0 (NVIDIA H100)`.
     pub heading: String,
     pub names: Vec<&'static Metric>,

@@ -7,7 +7,7 @@ use crate::units::Nanos;
 
 /// The values of `--normalized-time-unit`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum TimeUnit {
+pub(crate) enum TimeUnit {
     S,
     Ms,
     Us,
@@ -20,22 +20,22 @@ pub enum TimeUnit {
 }
 
 const TIME_UNITS: [(&str, f64); 4] = [("ns", 1.0), ("us", 1e3), ("ms", 1e6), ("s", 1e9)];
-pub const KB: f64 = 1024.0;
-pub const GB: f64 = KB * KB * KB;
+pub(crate) const KB: f64 = 1024.0;
+pub(crate) const GB: f64 = KB * KB * KB;
 const BYTE_UNITS: [(&str, f64); 4] = [("B", 1.0), ("KB", KB), ("MB", KB * KB), ("GB", GB)];
 /// The width of a time.
 const TIME_WIDTH: usize = 8;
 
 /// How one column shows its times.
 #[derive(Clone, Copy)]
-pub struct Times {
+pub(crate) struct Times {
     /// `None` puts a unit after each value.
     unit: Option<(&'static str, f64)>,
     csv: bool,
 }
 
 impl Times {
-    pub fn new(layout: &Layout, column: impl Iterator<Item = Nanos>) -> Self {
+    pub(crate) fn new(layout: &Layout, column: impl Iterator<Item = Nanos>) -> Self {
         let [ns, us, ms, s] = TIME_UNITS;
         let unit = match layout.time_unit {
             TimeUnit::Auto => layout.csv.then_some(us),
@@ -55,11 +55,11 @@ impl Times {
     }
 
     /// Whether the table needs a row of units.
-    pub fn is_normalized(self) -> bool {
+    pub(crate) fn is_normalized(self) -> bool {
         self.unit.is_some()
     }
 
-    pub fn column(self, title: &str) -> Column {
+    pub(crate) fn column(self, title: &str) -> Column {
         Column::with_unit(
             title,
             TIME_WIDTH,
@@ -67,7 +67,7 @@ impl Times {
         )
     }
 
-    pub fn cell(self, time: Nanos) -> Cell {
+    pub(crate) fn cell(self, time: Nanos) -> Cell {
         let ns = time.as_f64();
         Cell::Figure(match self.unit.map(|(_, length)| ns / length) {
             None => scaled(ns, &TIME_UNITS),
@@ -115,7 +115,7 @@ pub fn size(bytes: f64) -> String {
 }
 
 /// `1.4426GB/s`.
-pub fn throughput(bytes_per_second: f64) -> String {
+pub(crate) fn throughput(bytes_per_second: f64) -> String {
     let (symbol, size) = fitting_unit(bytes_per_second, &BYTE_UNITS);
     let figure = fitted(bytes_per_second / size, TIME_WIDTH - symbol.len());
     format!("{figure}{symbol}/s")
@@ -140,7 +140,7 @@ pub fn counter(value: f64, unit: Unit, csv: bool) -> Cell {
 }
 
 /// The unit of a counter's column in a CSV trace.
-pub fn column_unit(unit: Unit) -> &'static str {
+pub(crate) fn column_unit(unit: Unit) -> &'static str {
     match unit {
         Unit::Percent => "%",
         Unit::BytesPerSecond => "GB/s",
@@ -149,7 +149,7 @@ pub fn column_unit(unit: Unit) -> &'static str {
 }
 
 /// A counter's value in [`column_unit`].
-pub fn in_column_unit(value: f64, unit: Unit) -> Cell {
+pub(crate) fn in_column_unit(value: f64, unit: Unit) -> Cell {
     match unit {
         Unit::Percent => counter(value, Unit::Ratio, true),
         Unit::BytesPerSecond => counter(value / GB, Unit::Ratio, true),

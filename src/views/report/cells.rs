@@ -26,7 +26,7 @@ const EXPENDABLE: [Column; 7] = [
     Column::Time,
 ];
 
-pub struct CostTable<'r, 'p> {
+pub(crate) struct CostTable<'r, 'p> {
     pub device: Device,
     /// `None` when the rows are of several kinds.
     pub by: Option<By>,
@@ -39,7 +39,7 @@ pub struct CostTable<'r, 'p> {
 
 impl CostTable<'_, '_> {
     /// `name` gives the last cell of a row, in so many columns if it can.
-    pub fn write(
+    pub(crate) fn write(
         &self,
         out: &mut dyn Write,
         screen: Screen,

@@ -69,7 +69,7 @@ pub fn name(row: &Row, profile: &Profile, room: usize) -> String {
 }
 
 /// The function, and its module if there is room.
-pub fn function_name(row: &Row, room: usize) -> String {
+pub(crate) fn function_name(row: &Row, room: usize) -> String {
     let (label, module) = (row.function.label(), &row.function.module.name);
     if let Some(inlined) = row.inlined {
         let room = room.saturating_sub("  (inlined in )".len());

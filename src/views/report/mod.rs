@@ -1,9 +1,9 @@
 //! Costs by function, loop, line or instruction, as text, JSON or CSV.
 
 mod cells;
-pub mod csv;
+pub(crate) mod csv;
 pub mod json;
-pub mod listing;
+pub(crate) mod listing;
 mod notes;
 mod overview;
 mod ranks;

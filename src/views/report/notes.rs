@@ -16,7 +16,7 @@ const NAME_WIDTH: usize = 60;
 const FINDINGS_SHOWN: usize = 5;
 
 /// What to append to a row's name. It is empty when there is nothing to say.
-pub fn beside(row: &Row) -> String {
+pub(crate) fn beside(row: &Row) -> String {
     let notes = match row.function.device {
         Device::Cpu => [row.costs.cpu.note(), None],
         Device::Gpu => [gpu_summary::remark(row), cause(row)],
@@ -41,7 +41,7 @@ fn cause(row: &Row) -> Option<String> {
 }
 
 /// The lines under a kernel's own row.
-pub fn under(row: &Row, kernels: &[Kernel]) -> Vec<String> {
+pub(crate) fn under(row: &Row, kernels: &[Kernel]) -> Vec<String> {
     let is_whole = row.by == By::Function && row.inlined.is_none();
     let own = kernels
         .iter()
@@ -67,7 +67,11 @@ pub fn unsampled(functions: &[Row], report: &Report) -> Option<String> {
     })
 }
 
-pub fn write_findings(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
+pub(crate) fn write_findings(
+    report: &Report,
+    out: &mut dyn Write,
+    screen: Screen,
+) -> io::Result<()> {
     let findings = report.analysis.gpu.findings();
     let findings = findings
         .iter()

@@ -11,7 +11,7 @@ use crate::views::{columns, format};
 
 /// How much of the screen one device gets.
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub(crate) struct Limits {
     pub functions: usize,
     pub lines: usize,
 }

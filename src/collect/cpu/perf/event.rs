@@ -12,7 +12,7 @@ use crate::collect::cpu::unwind::Registers;
 
 /// What an event is to count and report. It starts disabled, and counts in user mode only.
 #[derive(Clone, Copy)]
-pub struct Attributes(abi::perf_event_attr);
+pub(crate) struct Attributes(abi::perf_event_attr);
 
 impl Attributes {
     fn new(kind: u32, config: u64) -> Self {
@@ -39,12 +39,12 @@ impl Attributes {
         Attributes(raw)
     }
 
-    pub fn software(config: u32) -> Self {
+    pub(crate) fn software(config: u32) -> Self {
         Self::new(abi::PERF_TYPE_SOFTWARE, config.into())
     }
 
     /// `pmu` names one of a hybrid processor's PMUs, and is 0 elsewhere.
-    pub fn hardware(config: u32, pmu: u32, precision: u8) -> Self {
+    pub(crate) fn hardware(config: u32, pmu: u32, precision: u8) -> Self {
         let mut this = Self::new(
             abi::PERF_TYPE_HARDWARE,
             u64::from(pmu) << 32 | u64::from(config),
@@ -54,7 +54,7 @@ impl Attributes {
     }
 
     /// Mappings, names, forks and exits.
-    pub fn changes() -> Self {
+    pub(crate) fn changes() -> Self {
         let mut this = Self::software(abi::PERF_COUNT_SW_DUMMY);
         this.0.set_mmap(1);
         this.0.set_mmap2(1);
@@ -65,12 +65,12 @@ impl Attributes {
         this
     }
 
-    pub fn every(mut self, period: u64) -> Self {
+    pub(crate) fn every(mut self, period: u64) -> Self {
         self.0.__bindgen_anon_1.sample_period = period;
         self
     }
 
-    pub fn with_stack(mut self, bytes: u32) -> Self {
+    pub(crate) fn with_stack(mut self, bytes: u32) -> Self {
         if bytes > 0 {
             let fields = abi::PERF_SAMPLE_REGS_USER
                 | abi::PERF_SAMPLE_STACK_USER
@@ -84,30 +84,30 @@ impl Attributes {
     }
 
     /// Lets [`Counter::lost`] work.
-    pub fn counting_losses(mut self) -> Self {
+    pub(crate) fn counting_losses(mut self) -> Self {
         self.0.read_format = abi::PERF_FORMAT_LOST.into();
         self
     }
 
     /// Follows new threads and children.
-    pub fn inherited(mut self) -> Self {
+    pub(crate) fn inherited(mut self) -> Self {
         self.0.set_inherit(1);
         self
     }
 
     /// Each thread that inherited it reports, when it ends, for how long it was enabled.
-    pub fn reported_at_exit(mut self) -> Self {
+    pub(crate) fn reported_at_exit(mut self) -> Self {
         self.0.set_inherit_stat(1);
         self.0.read_format = abi::PERF_FORMAT_TOTAL_TIME_ENABLED.into();
         self
     }
 
-    pub fn enabled_by_exec(mut self, enabled: bool) -> Self {
+    pub(crate) fn enabled_by_exec(mut self, enabled: bool) -> Self {
         self.0.set_enable_on_exec(enabled.into());
         self
     }
 
-    pub fn layout(&self) -> Layout {
+    pub(crate) fn layout(&self) -> Layout {
         Layout {
             sample_type: self.0.sample_type,
             read_format: self.0.read_format,
@@ -120,7 +120,7 @@ impl Attributes {
     }
 
     /// Counts in a thread (0 is the caller), on one core or on all.
-    pub fn open(mut self, tid: u32, core: Option<u32>) -> io::Result<Counter> {
+    pub(crate) fn open(mut self, tid: u32, core: Option<u32>) -> io::Result<Counter> {
         match self.open_as_is(tid, core) {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
                 // Build ids came with Linux 5.12, and counts of losses with 6.0.
@@ -149,11 +149,11 @@ impl Attributes {
 pub struct Counter(File);
 
 impl Counter {
-    pub fn descriptor(&self) -> RawFd {
+    pub(crate) fn descriptor(&self) -> RawFd {
         self.0.as_raw_fd()
     }
 
-    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+    pub(crate) fn set_enabled(&self, enabled: bool) -> io::Result<()> {
         let request = if enabled {
             ioctls::ENABLE
         } else {
@@ -164,19 +164,19 @@ impl Counter {
     }
 
     /// Sends its records to the ring buffer of another event.
-    pub fn write_to(&self, owner: &Counter) -> io::Result<()> {
+    pub(crate) fn write_to(&self, owner: &Counter) -> io::Result<()> {
         // SAFETY: the request takes no pointer.
         check(unsafe { ioctls::SET_OUTPUT(self.descriptor(), owner.descriptor()) }).map(drop)
     }
 
-    pub fn value(&self) -> io::Result<u64> {
+    pub(crate) fn value(&self) -> io::Result<u64> {
         let mut bytes = [0; 8];
         (&self.0).read_exact(&mut bytes)?;
         Ok(u64::from_ne_bytes(bytes))
     }
 
     /// How many of its records found no room, if the kernel counts them.
-    pub fn lost(&self) -> Option<u64> {
+    pub(crate) fn lost(&self) -> Option<u64> {
         let mut bytes = [0; 16];
         let length = (&self.0).read(&mut bytes).ok()?;
         Fields(bytes.get(8..length)?).u64()

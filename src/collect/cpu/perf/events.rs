@@ -16,10 +16,10 @@ use crate::collect::cpu::records::{Layout, Task};
 use crate::units::Nanos;
 
 /// How many times longer the period is after [`Events::relax`].
-pub const RELAXATION: u64 = 9;
+pub(crate) const RELAXATION: u64 = 9;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Content {
+pub(crate) enum Content {
     /// Samples of the time event on this core.
     Time(u32),
     /// Changes, and samples of retired instructions.
@@ -28,7 +28,7 @@ pub enum Content {
     CpuTimes,
 }
 
-pub struct Channel {
+pub(crate) struct Channel {
     pub ring: Ring,
     pub layout: Layout,
     pub content: Content,
@@ -36,7 +36,7 @@ pub struct Channel {
 
 /// When events begin to count.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Begin {
+pub(crate) enum Begin {
     AtExec,
     /// Changes are followed from the `exec`, and the rest waits to be enabled.
     AfterExec,
@@ -59,7 +59,7 @@ pub struct Request<'a> {
 }
 
 #[derive(Default)]
-pub struct Events {
+pub(crate) struct Events {
     /// Two for each core, and then one for each thread that events were opened on.
     pub channels: Vec<Channel>,
     /// The threads that events were opened on, with the counters of their own CPU time.
@@ -80,7 +80,7 @@ struct CoreClocks {
 
 impl Events {
     /// Opens the rings and events of a first thread, or the events of a further one.
-    pub fn follow(&mut self, request: &Request, task: Task) -> io::Result<()> {
+    pub(crate) fn follow(&mut self, request: &Request, task: Task) -> io::Result<()> {
         let at_exec = request.begin == Begin::AtExec;
         let period = request.event.period(request.plan.period_ns);
         for (index, &core) in request.cores.iter().enumerate() {
@@ -196,7 +196,7 @@ impl Events {
 
     /// All samples of the time event that found no room. A ring reports its losses only with its
     /// next sample, so it never reports the last. This is 0 before Linux 6.0.
-    pub fn lost_samples(&self) -> u64 {
+    pub(crate) fn lost_samples(&self) -> u64 {
         let channels = self
             .channels
             .iter()
@@ -207,7 +207,7 @@ impl Events {
     }
 
     /// The CPU time on cores without rings, once sampling has stopped.
-    pub fn time_elsewhere(&self) -> Option<Nanos> {
+    pub(crate) fn time_elsewhere(&self) -> Option<Nanos> {
         let CoreClocks { anywhere, observed } = self.core_clocks.as_ref()?;
         let observed = observed.iter().map(|counter| counter.value().ok());
         Some(Nanos(
@@ -219,12 +219,12 @@ impl Events {
     }
 
     /// Makes the slow time events take over, from the next [`set_enabled`](Self::set_enabled).
-    pub fn relax(&mut self) {
+    pub(crate) fn relax(&mut self) {
         self.relaxed = true;
     }
 
     /// Starts or stops sampling and accounting. Changes are followed regardless.
-    pub fn set_enabled(&self, enabled: bool) {
+    pub(crate) fn set_enabled(&self, enabled: bool) {
         let owners = self
             .channels
             .iter()

@@ -24,7 +24,7 @@ use crate::recording::cpu::{CpuFrame, Event, Source};
 use events::{Begin, Events, Request};
 use plan::Plan;
 use reader::Reader;
-pub use source::TimeEvent;
+pub(crate) use source::TimeEvent;
 use worker::Worker;
 
 const TIME_EVENT: u16 = 0;
@@ -36,13 +36,13 @@ const SCANS: usize = 4;
 /// machine, where each rank of a job would lock memory on every core, its leaving is only measured.
 const MOST_SPARE_CORES: usize = 8;
 
-pub struct Session {
+pub(crate) struct Session {
     stop: Sender<()>,
     reader: JoinHandle<io::Result<()>>,
 }
 
 impl Session {
-    pub fn start(
+    pub(crate) fn start(
         folder: &RunFolder,
         event: &TimeEvent,
         options: &Options,
@@ -118,7 +118,7 @@ impl Session {
         Ok(Session { stop, reader })
     }
 
-    pub fn finish(self) -> io::Result<()> {
+    pub(crate) fn finish(self) -> io::Result<()> {
         drop(self.stop);
         let outcome = self.reader.join();
         outcome.unwrap_or_else(|_| Err(io::Error::other("the sampler's thread failed")))

@@ -26,10 +26,10 @@ const ALL_RINGS: usize = 128 << 20;
 /// The free allowance of locked memory holds this on every core.
 const SPARE_RING: usize = 256 << 10;
 const SMALLEST_STACK: u32 = 8 << 10;
-pub const SMALLEST_RING: usize = 16 << 10;
+pub(crate) const SMALLEST_RING: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Plan {
+pub(crate) struct Plan {
     /// Of each core's ring of samples.
     pub ring_bytes: usize,
     /// 0 for no stacks.
@@ -38,7 +38,11 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(options: &Options, ring_bytes: usize, interrupt_cost_ns: Option<f64>) -> Plan {
+    pub(crate) fn new(
+        options: &Options,
+        ring_bytes: usize,
+        interrupt_cost_ns: Option<f64>,
+    ) -> Plan {
         let stack_bytes = match ring_bytes >> 10 {
             _ if !options.stacks => 0,
             4096.. => 63 << 10,
@@ -63,7 +67,7 @@ impl Plan {
     }
 
     /// For a core that the program is not expected on. Clearing large rings delays the start.
-    pub fn for_spare_core(self) -> Plan {
+    pub(crate) fn for_spare_core(self) -> Plan {
         Plan {
             ring_bytes: self.ring_bytes.min(SPARE_RING),
             stack_bytes: self.stack_bytes.min(SMALLEST_STACK),
@@ -77,11 +81,11 @@ impl Plan {
     }
 
     /// Of each core's ring of mappings, forks and exits.
-    pub fn change_ring_bytes(&self) -> usize {
+    pub(crate) fn change_ring_bytes(&self) -> usize {
         change_ring_bytes(self.ring_bytes)
     }
 
-    pub fn read_interval(&self) -> Duration {
+    pub(crate) fn read_interval(&self) -> Duration {
         Duration::from_nanos((self.capacity() * self.period_ns / 4.0) as u64)
             .min(LONGEST_READ_INTERVAL)
     }
@@ -92,7 +96,7 @@ fn change_ring_bytes(ring_bytes: usize) -> usize {
 }
 
 /// The largest ring of samples that the limits on locked memory should allow on so many cores.
-pub fn largest_ring(options: &Options, cores: usize) -> usize {
+pub(crate) fn largest_ring(options: &Options, cores: usize) -> usize {
     let limit = getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX);
     let free_kb: usize = procfs::number("/proc/sys/kernel/perf_event_mlock_kb").unwrap_or(516);
     let per_core = free_kb * 1024 + (limit as usize).min(ALL_RINGS) / cores;

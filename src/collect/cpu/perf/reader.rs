@@ -44,7 +44,7 @@ pub struct Reader {
 
 impl Reader {
     /// Reads until `stop` is disconnected.
-    pub fn run(mut self, stop: Receiver<()>) -> io::Result<()> {
+    pub(crate) fn run(mut self, stop: Receiver<()>) -> io::Result<()> {
         self.observe(self.span.clone());
         loop {
             let pause = self.keep_to_span();

@@ -11,9 +11,9 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use super::event::Counter;
 use crate::collect::cpu::records::{HEADER_BYTES, Header};
 
-pub const PAGE_BYTES: usize = 4096;
+pub(crate) const PAGE_BYTES: usize = 4096;
 
-pub struct Ring {
+pub(crate) struct Ring {
     /// A page of control fields, and then the records.
     map: MmapRaw,
     /// Positions count all the bytes ever written.
@@ -25,7 +25,7 @@ pub struct Ring {
 
 impl Ring {
     /// `bytes` is a power of two, and at least a page.
-    pub fn new(owner: Counter, bytes: usize) -> io::Result<Ring> {
+    pub(crate) fn new(owner: Counter, bytes: usize) -> io::Result<Ring> {
         let map = MmapOptions::new()
             .len(PAGE_BYTES + bytes)
             .map_raw(owner.descriptor())?;
@@ -37,12 +37,12 @@ impl Ring {
         })
     }
 
-    pub fn owner(&self) -> &Counter {
+    pub(crate) fn owner(&self) -> &Counter {
         self.owner.as_ref().expect("the descriptor is still open")
     }
 
     /// For an event that needs no more control. The mapping keeps it alive.
-    pub fn close_descriptor(&mut self) {
+    pub(crate) fn close_descriptor(&mut self) {
         self.owner = None;
     }
 
@@ -53,7 +53,7 @@ impl Ring {
     }
 
     /// The oldest record and its body. It stays the oldest until it is [`release`](Self::release)d.
-    pub fn peek(&mut self) -> Option<(Header, &[u8])> {
+    pub(crate) fn peek(&mut self) -> Option<(Header, &[u8])> {
         let head = self.control(offset_of!(perf_event_mmap_page, data_head));
         let unread = head.load(Ordering::Acquire).wrapping_sub(self.tail);
         let header = Header::parse(self.unread(unread, HEADER_BYTES)?)?;
@@ -88,7 +88,7 @@ impl Ring {
     }
 
     /// Gives the oldest record's space back to the kernel.
-    pub fn release(&mut self, header: Header) {
+    pub(crate) fn release(&mut self, header: Header) {
         self.tail += u64::from(header.size);
         let tail = self.control(offset_of!(perf_event_mmap_page, data_tail));
         tail.store(self.tail, Ordering::Release);

@@ -33,7 +33,7 @@ struct Pmu {
     retired_precision: Option<u8>,
 }
 
-pub struct TimeEvent {
+pub(crate) struct TimeEvent {
     /// Empty for the timer.
     pmus: Vec<Pmu>,
     /// 1 for the timer, and the clock in GHz for cycles.
@@ -43,7 +43,7 @@ pub struct TimeEvent {
 
 impl TimeEvent {
     /// Tries events on the calling thread. An error means that perf events cannot be used.
-    pub fn find(stacks: bool) -> io::Result<TimeEvent> {
+    pub(crate) fn find(stacks: bool) -> io::Result<TimeEvent> {
         let stack_bytes = if stacks { TRIAL_STACK_BYTES } else { 0 };
         let pmus: Option<Vec<_>> = pmus(DEVICES)
             .into_iter()
@@ -69,7 +69,7 @@ impl TimeEvent {
         timer.tried(stack_bytes)
     }
 
-    pub fn describe(&self) -> Event {
+    pub(crate) fn describe(&self) -> Event {
         let precise = self.pmus.iter().all(|pmu| pmu.precision >= 2);
         let (name, source) = match self.pmus.is_empty() {
             true => ("cpu-clock", Source::Timer),
@@ -84,7 +84,7 @@ impl TimeEvent {
     }
 
     /// A period in the event's own unit.
-    pub fn period(&self, ns: f64) -> u64 {
+    pub(crate) fn period(&self, ns: f64) -> u64 {
         (ns * self.counts_per_ns) as u64 | 1
     }
 
@@ -93,7 +93,7 @@ impl TimeEvent {
         owner.or(self.pmus.first())
     }
 
-    pub fn time_on(&self, core: u32) -> Attributes {
+    pub(crate) fn time_on(&self, core: u32) -> Attributes {
         let Some(pmu) = self.pmu_of(core) else {
             return Attributes::software(abi::PERF_COUNT_SW_CPU_CLOCK);
         };
@@ -103,7 +103,7 @@ impl TimeEvent {
         Attributes::hardware(abi::PERF_COUNT_HW_CPU_CYCLES, pmu.kind, precision)
     }
 
-    pub fn instructions_on(&self, core: u32) -> Option<Attributes> {
+    pub(crate) fn instructions_on(&self, core: u32) -> Option<Attributes> {
         let pmu = self.pmu_of(core)?;
         let precision = pmu.retired_precision?;
         Some(Attributes::hardware(

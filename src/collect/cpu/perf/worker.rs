@@ -23,7 +23,7 @@ struct Bundle {
     bytes: usize,
 }
 
-pub struct Worker {
+pub(crate) struct Worker {
     unsent: Bundle,
     bundles: Sender<Bundle>,
     backlog_bytes: Arc<AtomicUsize>,
@@ -31,7 +31,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(mut recorder: Recorder) -> io::Result<Worker> {
+    pub(crate) fn start(mut recorder: Recorder) -> io::Result<Worker> {
         let (bundles, received) = mpsc::channel();
         let backlog_bytes = Arc::new(AtomicUsize::new(0));
         let backlog = Arc::clone(&backlog_bytes);
@@ -52,12 +52,12 @@ impl Worker {
     }
 
     /// Queues a job that owns `bytes` of data. It is done after the next [`send`](Self::send).
-    pub fn queue(&mut self, bytes: usize, job: impl FnOnce(&mut Recorder) + Send + 'static) {
+    pub(crate) fn queue(&mut self, bytes: usize, job: impl FnOnce(&mut Recorder) + Send + 'static) {
         self.unsent.jobs.push(Box::new(job));
         self.unsent.bytes += JOB_BYTES + bytes;
     }
 
-    pub fn send(&mut self) {
+    pub(crate) fn send(&mut self) {
         let bundle = std::mem::take(&mut self.unsent);
         self.backlog_bytes
             .fetch_add(bundle.bytes, Ordering::Relaxed);
@@ -66,12 +66,12 @@ impl Worker {
     }
 
     /// Whether samples should be left in the rings, where the kernel counts those that are lost.
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.backlog_bytes.load(Ordering::Relaxed) > MAX_BACKLOG_BYTES
     }
 
     /// Waits for all jobs to be done, and finishes the recording.
-    pub fn finish(mut self) -> io::Result<()> {
+    pub(crate) fn finish(mut self) -> io::Result<()> {
         self.send();
         drop(self.bundles);
         let outcome = self.thread.join();

@@ -8,13 +8,13 @@ use crate::recording::cpu::Place;
 use crate::units::{FileOffset, RuntimeAddress};
 
 #[derive(Clone, Default)]
-pub struct AddressSpace {
+pub(crate) struct AddressSpace {
     /// By start. They never overlap.
     mappings: BTreeMap<u64, Mapping>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Mapping {
+pub(crate) struct Mapping {
     pub end: u64,
     /// What to add to an address to get its offset in the file, modulo 2^64.
     pub to_offset: u64,
@@ -23,11 +23,11 @@ pub struct Mapping {
 }
 
 impl AddressSpace {
-    pub fn mappings(&self) -> usize {
+    pub(crate) fn mappings(&self) -> usize {
         self.mappings.len()
     }
 
-    pub fn insert(&mut self, start: u64, mapping: Mapping) {
+    pub(crate) fn insert(&mut self, start: u64, mapping: Mapping) {
         if start >= mapping.end {
             return;
         }
@@ -46,7 +46,7 @@ impl AddressSpace {
         self.mappings.insert(start, mapping);
     }
 
-    pub fn place(&self, pid: u32, address: RuntimeAddress) -> Place {
+    pub(crate) fn place(&self, pid: u32, address: RuntimeAddress) -> Place {
         let below = self.mappings.range(..=address.0).next_back();
         match below.filter(|(_, mapping)| address.0 < mapping.end) {
             Some((_, mapping)) => match mapping.binary {

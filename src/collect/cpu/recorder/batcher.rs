@@ -20,7 +20,7 @@ const GROUPS_SO_FAR: u64 = 50_000;
 
 /// What samples must share to be summed up, besides their stack.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Label {
+pub(crate) struct Label {
     pub event: u16,
     pub thread: u32,
     pub complete: bool,
@@ -34,7 +34,7 @@ struct Group {
 }
 
 #[derive(Default)]
-pub struct Batcher {
+pub(crate) struct Batcher {
     nodes: FxHashMap<Node, u32>,
     /// Indices into the batch's tallies.
     tallies: FxHashMap<(Label, u32), usize>,
@@ -51,7 +51,7 @@ pub struct Batcher {
 
 impl Batcher {
     /// Whether the batch should be taken before a sample at `time` is added.
-    pub fn is_due(&self, time: Nanos) -> bool {
+    pub(crate) fn is_due(&self, time: Nanos) -> bool {
         let (Some(run_start), Some((first, _))) = (self.run_start, self.slice) else {
             return false;
         };
@@ -61,7 +61,7 @@ impl Batcher {
     }
 
     /// Adds a sample, whose stack is given innermost first and is not empty.
-    pub fn add(&mut self, time: Nanos, label: Label, stack: &[Place], weight: u64) {
+    pub(crate) fn add(&mut self, time: Nanos, label: Label, stack: &[Place], weight: u64) {
         self.run_start.get_or_insert(time);
         self.slice.get_or_insert((time, time)).1 = time;
         self.samples_so_far += 1;
@@ -116,7 +116,7 @@ impl Batcher {
     }
 
     /// The batch, and whether the nodes are forgotten after it.
-    pub fn take(&mut self) -> Option<(Batch, bool)> {
+    pub(crate) fn take(&mut self) -> Option<(Batch, bool)> {
         let (first, last) = self.slice.take()?;
         for ((label, _), group) in std::mem::take(&mut self.groups) {
             self.tally(label, &group.stack, group.count, group.weight);

@@ -28,13 +28,13 @@ const VDSO: &[u8] = b"[vdso]";
 
 /// Where the mappings come from, which decides how far today's files can be trusted.
 #[derive(Clone, Copy)]
-pub enum Origin {
+pub(crate) enum Origin {
     Live,
     /// From a recording that was finished at this time, or is still coming through a pipe.
     Imported(Option<SystemTime>),
 }
 
-pub struct Binaries {
+pub(crate) struct Binaries {
     origin: Origin,
     known: FxHashMap<(Vec<u8>, Identity, Option<Stamp>), u32>,
     /// By device and inode, so that a file is read once however many paths lead to it.
@@ -53,7 +53,7 @@ struct Entry {
 }
 
 impl Binaries {
-    pub fn new(origin: Origin) -> Self {
+    pub(crate) fn new(origin: Origin) -> Self {
         Binaries {
             origin,
             known: FxHashMap::default(),
@@ -65,12 +65,12 @@ impl Binaries {
     }
 
     /// The memory that their names take, counted in mappings.
-    pub fn load(&self) -> usize {
+    pub(crate) fn load(&self) -> usize {
         self.load
     }
 
     /// The index of the mapped binary, or `None` for generated code.
-    pub fn identify(&mut self, map: &Map) -> Option<u32> {
+    pub(crate) fn identify(&mut self, map: &Map) -> Option<u32> {
         if is_generated(map) {
             return None;
         }
@@ -170,7 +170,7 @@ impl Binaries {
         same.then_some(image)
     }
 
-    pub fn rule(&mut self, binary: u32, offset: FileOffset) -> Option<&Rule> {
+    pub(crate) fn rule(&mut self, binary: u32, offset: FileOffset) -> Option<&Rule> {
         let entry = &mut self.entries[binary as usize];
         if entry.table.is_none() {
             entry.table = Some(entry.read_table().map(Box::new));
@@ -179,7 +179,7 @@ impl Binaries {
     }
 
     /// The frame that describes a binary, the first time that it is asked for.
-    pub fn announce(&mut self, index: u32) -> Option<CpuFrame> {
+    pub(crate) fn announce(&mut self, index: u32) -> Option<CpuFrame> {
         let entry = &mut self.entries[index as usize];
         (!std::mem::replace(&mut entry.announced, true)).then(|| CpuFrame::Binary {
             index,
@@ -188,7 +188,7 @@ impl Binaries {
     }
 
     /// Frames with the bytes of the sampled binaries that their paths no longer lead to.
-    pub fn vanished(&self) -> impl Iterator<Item = CpuFrame> {
+    pub(crate) fn vanished(&self) -> impl Iterator<Item = CpuFrame> {
         let sampled = (0..)
             .zip(&self.entries)
             .filter(|(_, entry)| entry.announced);
@@ -266,7 +266,7 @@ fn is_generated(map: &Map) -> bool {
 }
 
 /// Opens nothing but a regular file: opening a FIFO can hang, and opening a device can act.
-pub fn open_regular(path: &Path) -> Option<(File, Metadata)> {
+pub(crate) fn open_regular(path: &Path) -> Option<(File, Metadata)> {
     std::fs::metadata(path).ok().filter(Metadata::is_file)?;
     let mut options = File::options();
     let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(path);

@@ -24,7 +24,7 @@ use crate::units::{Nanos, RuntimeAddress};
 use address_space::{AddressSpace, Mapping};
 use batcher::{Batcher, Label};
 use binaries::Binaries;
-pub use binaries::Origin;
+pub(crate) use binaries::Origin;
 use stacks::Unwinder;
 use threads::Threads;
 
@@ -35,7 +35,7 @@ const FLUSH_INTERVAL: Nanos = Nanos(100_000_000);
 /// A thread's CPU time can be reported after its exit, so it is remembered for this long.
 const KEPT_AFTER_EXIT: Nanos = Nanos(100_000_000);
 
-pub struct Recorder {
+pub(crate) struct Recorder {
     output: Output,
     binaries: Binaries,
     /// A child shares its parent's until one of them maps something.
@@ -79,7 +79,7 @@ impl Output {
 }
 
 impl Recorder {
-    pub fn new(folder: &RunFolder, origin: Origin) -> io::Result<Self> {
+    pub(crate) fn new(folder: &RunFolder, origin: Origin) -> io::Result<Self> {
         Ok(Recorder {
             output: Output {
                 writer: FrameWriter::create(folder.path())?,
@@ -99,28 +99,28 @@ impl Recorder {
         })
     }
 
-    pub fn push(&mut self, frame: &CpuFrame) {
+    pub(crate) fn push(&mut self, frame: &CpuFrame) {
         self.output.push(frame);
     }
 
     /// The time within which lifetimes are counted. Without it they are unknown.
-    pub fn observe(&mut self, observed: Range<Nanos>) {
+    pub(crate) fn observe(&mut self, observed: Range<Nanos>) {
         self.observed = Some(observed);
     }
 
     /// The memory that it holds, counted in mappings and threads, for callers that must bound it.
-    pub fn load(&self) -> usize {
+    pub(crate) fn load(&self) -> usize {
         self.mappings + self.threads.count() + self.binaries.load()
     }
 
     /// How many mappings have been copied from parents to children: the one piece of work that
     /// is not in proportion to the input.
-    pub fn copied_mappings(&self) -> usize {
+    pub(crate) fn copied_mappings(&self) -> usize {
         self.copied_mappings
     }
 
     /// The threads that have not ended, each with its time of birth if that was seen.
-    pub fn living(&self) -> Vec<(Task, Option<Nanos>)> {
+    pub(crate) fn living(&self) -> Vec<(Task, Option<Nanos>)> {
         let living = self.threads.iter().filter(|state| state.died.is_none());
         let tasks = living.map(|state| {
             let (pid, tid) = (state.thread.pid, state.thread.tid);
@@ -129,12 +129,12 @@ impl Recorder {
         tasks.collect()
     }
 
-    pub fn place(&self, pid: u32, address: RuntimeAddress) -> Place {
+    pub(crate) fn place(&self, pid: u32, address: RuntimeAddress) -> Place {
         let space = self.spaces.get(&pid);
         space.map_or(Place::Unknown, |space| space.place(pid, address))
     }
 
-    pub fn change(&mut self, time: Nanos, change: &Change) {
+    pub(crate) fn change(&mut self, time: Nanos, change: &Change) {
         match *change {
             Change::Map(ref map) => self.map(map),
             Change::Name { task, name, exec } => {
@@ -201,7 +201,7 @@ impl Recorder {
         }
     }
 
-    pub fn sample(&mut self, time: Nanos, event: u16, sample: &Sample) {
+    pub(crate) fn sample(&mut self, time: Nanos, event: u16, sample: &Sample) {
         if self.batcher.is_due(time) {
             self.end_batch();
         }
@@ -240,7 +240,7 @@ impl Recorder {
     }
 
     /// Says that all up to `time` has been handed in. Now and then, this writes.
-    pub fn advance(&mut self, time: Nanos) {
+    pub(crate) fn advance(&mut self, time: Nanos) {
         if time.since(self.flushed) < FLUSH_INTERVAL {
             return;
         }
@@ -276,7 +276,7 @@ impl Recorder {
         }
     }
 
-    pub fn finish(mut self) -> io::Result<()> {
+    pub(crate) fn finish(mut self) -> io::Result<()> {
         for tid in Vec::from_iter(self.threads.iter().map(|state| state.thread.tid)) {
             self.retire(tid);
         }
@@ -289,7 +289,7 @@ impl Recorder {
 }
 
 /// The text of the file in which a process has named its generated code.
-pub fn perf_map(pid: u32) -> Option<Vec<u8>> {
+pub(crate) fn perf_map(pid: u32) -> Option<Vec<u8>> {
     let (file, _) = binaries::open_regular(Path::new(&format!("/tmp/perf-{pid}.map")))?;
     let mut text = Vec::new();
     file.take(MAX_PERF_MAP_BYTES).read_to_end(&mut text).ok()?;

@@ -22,7 +22,7 @@ const FIRST_CONTEXT_MARK: u64 = -4095i64 as u64;
 const USER_CONTEXT: u64 = -512i64 as u64;
 
 #[derive(Clone, Default)]
-pub struct Stack {
+pub(crate) struct Stack {
     /// Innermost first.
     pub places: Vec<Place>,
     /// Whether it reaches the thread's entry point.
@@ -35,7 +35,7 @@ pub struct Stack {
 /// The rules that were read from code, by process and address.
 type Inferred = FxHashMap<(u32, u64), Option<Rule>>;
 
-pub struct Unwinder {
+pub(crate) struct Unwinder {
     /// Whether the program's memory can be read.
     is_live: bool,
     snapshots: Snapshots,
@@ -44,7 +44,7 @@ pub struct Unwinder {
 }
 
 impl Unwinder {
-    pub fn new(origin: Origin) -> Self {
+    pub(crate) fn new(origin: Origin) -> Self {
         Unwinder {
             is_live: matches!(origin, Origin::Live),
             snapshots: Snapshots::default(),
@@ -53,7 +53,7 @@ impl Unwinder {
         }
     }
 
-    pub fn advance(&mut self, time: Nanos) {
+    pub(crate) fn advance(&mut self, time: Nanos) {
         self.snapshots.expire(time);
         if time.since(self.inferred_since) > INFERENCE_LIFE {
             self.inferred.clear();
@@ -61,7 +61,7 @@ impl Unwinder {
         }
     }
 
-    pub fn stack(
+    pub(crate) fn stack(
         &mut self,
         time: Nanos,
         sample: &Sample,

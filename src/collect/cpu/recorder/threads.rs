@@ -10,7 +10,7 @@ use crate::collect::cpu::records::Task;
 use crate::recording::cpu::Thread;
 use crate::units::Nanos;
 
-pub struct ThreadState {
+pub(crate) struct ThreadState {
     pub thread: Thread,
     /// `None` if it was there before the observation.
     pub born: Option<Nanos>,
@@ -19,7 +19,7 @@ pub struct ThreadState {
 }
 
 #[derive(Default)]
-pub struct Threads {
+pub(crate) struct Threads {
     by_tid: FxHashMap<u32, ThreadState>,
     /// How many of them each process has.
     members: FxHashMap<u32, u32>,
@@ -29,19 +29,19 @@ pub struct Threads {
 }
 
 impl Threads {
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.by_tid.len() + self.exits.len()
     }
 
-    pub fn get(&self, tid: u32) -> Option<&ThreadState> {
+    pub(crate) fn get(&self, tid: u32) -> Option<&ThreadState> {
         self.by_tid.get(&tid)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &ThreadState> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &ThreadState> {
         self.by_tid.values()
     }
 
-    pub fn get_or_add(&mut self, Task { pid, tid }: Task) -> &mut ThreadState {
+    pub(crate) fn get_or_add(&mut self, Task { pid, tid }: Task) -> &mut ThreadState {
         self.by_tid.entry(tid).or_insert_with(|| {
             *self.members.entry(pid).or_default() += 1;
             let index = self.next_index;
@@ -60,13 +60,13 @@ impl Threads {
         })
     }
 
-    pub fn exit(&mut self, task: Task, time: Nanos) {
+    pub(crate) fn exit(&mut self, task: Task, time: Nanos) {
         self.get_or_add(task).died = Some(time);
         self.exits.insert((time, task.tid));
     }
 
     /// The tid of a thread that ended before `time`. It gives each only once.
-    pub fn next_ended_before(&mut self, time: Nanos) -> Option<u32> {
+    pub(crate) fn next_ended_before(&mut self, time: Nanos) -> Option<u32> {
         while self.exits.first()?.0 < time {
             let (died, tid) = self.exits.pop_first()?;
             if self.get(tid).is_some_and(|state| state.died == Some(died)) {
@@ -77,7 +77,7 @@ impl Threads {
     }
 
     /// Removes a thread, and tells whether it was its process's last.
-    pub fn remove(&mut self, tid: u32) -> Option<(ThreadState, bool)> {
+    pub(crate) fn remove(&mut self, tid: u32) -> Option<(ThreadState, bool)> {
         let state = self.by_tid.remove(&tid)?;
         let Entry::Occupied(mut members) = self.members.entry(state.thread.pid) else {
             return None;
@@ -93,7 +93,7 @@ impl Threads {
 
 impl ThreadState {
     /// Its last frame, or `None` if it left no trace in the time that was observed.
-    pub fn retire(self, observed: Option<Range<Nanos>>) -> Option<Thread> {
+    pub(crate) fn retire(self, observed: Option<Range<Nanos>>) -> Option<Thread> {
         let lifetime = observed.map(|Range { start, end }| {
             let born = self.born.unwrap_or(start).max(start);
             self.died.unwrap_or(end).min(end).since(born)

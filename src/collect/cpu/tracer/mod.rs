@@ -28,19 +28,19 @@ use sampling::Tracer;
 /// Holds the program before its `exec` until the tracer has it.
 ///
 /// Yama lets only a process's ancestors trace it unless it consents, which it must do first.
-pub struct Handshake {
+pub(crate) struct Handshake {
     program: UnixStream,
     tracer: UnixStream,
 }
 
 impl Handshake {
-    pub fn new() -> io::Result<Self> {
+    pub(crate) fn new() -> io::Result<Self> {
         let (program, tracer) = UnixStream::pair()?;
         Ok(Handshake { program, tracer })
     }
 
     /// The program's part. It is async-signal-safe, and returns too if the tracer has died.
-    pub fn consent(&self) {
+    pub(crate) fn consent(&self) {
         // SAFETY: this process will `exec` or exit without dropping the descriptor.
         unsafe { rustix::io::close(self.tracer.as_raw_fd()) };
         let _ = process::set_ptracer(process::getppid().map_or(PTracer::None, PTracer::ProcessID));
@@ -49,7 +49,7 @@ impl Handshake {
     }
 }
 
-pub struct Session {
+pub(crate) struct Session {
     pid: Option<Pid>,
     /// Closing it ends the tracer, also when cyclemap is killed. The tracer sends an `errno`, or
     /// 0, once it has seized the program and again when it has written everything.
@@ -58,7 +58,7 @@ pub struct Session {
 
 impl Session {
     /// `refusal` says why there are no perf events.
-    pub fn start(
+    pub(crate) fn start(
         folder: &RunFolder,
         options: &Options,
         target: Target,
@@ -89,7 +89,7 @@ impl Session {
     }
 
     /// Waits for the tracer's next word. The first says whether the program is traced.
-    pub fn verdict(&self) -> io::Result<()> {
+    pub(crate) fn verdict(&self) -> io::Result<()> {
         let mut errno = [0; 4];
         let received = (&self.control).read_exact(&mut errno);
         received.map_err(|_| io::Error::other("the tracer was killed"))?;
@@ -99,7 +99,7 @@ impl Session {
         }
     }
 
-    pub fn finish(self) -> io::Result<()> {
+    pub(crate) fn finish(self) -> io::Result<()> {
         self.control.shutdown(Shutdown::Write)?;
         self.verdict()
     }

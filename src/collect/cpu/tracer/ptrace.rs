@@ -12,7 +12,7 @@ use rustix::process::{WaitOptions, wait};
 const ERESTARTNOHAND: i64 = 514;
 
 /// Why a thread wants attention.
-pub enum Stop {
+pub(crate) enum Stop {
     /// It was interrupted, or is new.
     Paused,
     /// Job control has stopped it.
@@ -25,7 +25,7 @@ pub enum Stop {
 }
 
 #[derive(Clone, Copy)]
-pub struct Tracee(pub u32);
+pub(crate) struct Tracee(pub u32);
 
 impl Tracee {
     fn request(self, request: c_uint, data: usize) -> io::Result<()> {
@@ -38,7 +38,7 @@ impl Tracee {
 
     /// Traces it and all its descendants, without stopping it. If the tracer ends in any way,
     /// the kernel lets them run on.
-    pub fn seize(self) -> io::Result<()> {
+    pub(crate) fn seize(self) -> io::Result<()> {
         let options = libc::PTRACE_O_TRACECLONE
             | libc::PTRACE_O_TRACEFORK
             | libc::PTRACE_O_TRACEVFORK
@@ -47,29 +47,29 @@ impl Tracee {
         self.request(libc::PTRACE_SEIZE, options as usize)
     }
 
-    pub fn interrupt(self) -> bool {
+    pub(crate) fn interrupt(self) -> bool {
         self.request(libc::PTRACE_INTERRUPT, 0).is_ok()
     }
 
     /// Lets it go on, with a signal or with 0.
-    pub fn resume(self, signal: c_int) {
+    pub(crate) fn resume(self, signal: c_int) {
         let _ = self.request(libc::PTRACE_CONT, signal as usize);
     }
 
     /// Leaves it stopped until it gets SIGCONT.
-    pub fn stay_suspended(self) {
+    pub(crate) fn stay_suspended(self) {
         let _ = self.request(libc::PTRACE_LISTEN, 0);
     }
 
     /// After an `exec`, the tid that it had before.
-    pub fn former_tid(self) -> Option<u32> {
+    pub(crate) fn former_tid(self) -> Option<u32> {
         let mut tid = 0u64;
         self.request(libc::PTRACE_GETEVENTMSG, &raw mut tid as usize)
             .ok()?;
         Some(tid as u32)
     }
 
-    pub fn registers(self) -> Option<libc::user_regs_struct> {
+    pub(crate) fn registers(self) -> Option<libc::user_regs_struct> {
         // SAFETY: the struct is plain data, for which all zeros is a value.
         let mut registers: libc::user_regs_struct = unsafe { std::mem::zeroed() };
         self.request(libc::PTRACE_GETREGS, &raw mut registers as usize)
@@ -79,7 +79,7 @@ impl Tracee {
 
     /// A stop fails calls such as `epoll_wait` with `EINTR`, though the program gets no signal.
     /// This has the kernel restart them, as it does most calls by itself.
-    pub fn hide_interruption(self, mut registers: libc::user_regs_struct) {
+    pub(crate) fn hide_interruption(self, mut registers: libc::user_regs_struct) {
         let call = registers.orig_rax as i64;
         let repeatable = call >= 0 && call != libc::SYS_close && call != libc::SYS_connect;
         if repeatable && registers.rax as i64 == -i64::from(libc::EINTR) {
@@ -90,7 +90,7 @@ impl Tracee {
 }
 
 /// A thread that wants attention, if there is one.
-pub fn next_stop() -> Option<(Tracee, Stop)> {
+pub(crate) fn next_stop() -> Option<(Tracee, Stop)> {
     let threads_too = WaitOptions::from_bits_retain(libc::__WALL as u32);
     let (tid, status) = wait(threads_too | WaitOptions::NOHANG).ok()??;
     let (tracee, status) = (Tracee(tid.as_raw_pid() as u32), status.as_raw());
@@ -107,11 +107,11 @@ pub fn next_stop() -> Option<(Tracee, Stop)> {
 }
 
 /// The SIGCHLD that announces stops, blocked so that it can be waited for.
-pub struct ChildSignal(libc::sigset_t);
+pub(crate) struct ChildSignal(libc::sigset_t);
 
 impl ChildSignal {
     /// To be made before any thread, since each must block the signal.
-    pub fn block() -> ChildSignal {
+    pub(crate) fn block() -> ChildSignal {
         // SAFETY: the set is initialised before use, and the pointers are valid for the calls.
         unsafe {
             let mut set = std::mem::zeroed();
@@ -123,7 +123,7 @@ impl ChildSignal {
         }
     }
 
-    pub fn wait(&self, limit: Duration) {
+    pub(crate) fn wait(&self, limit: Duration) {
         let limit = libc::timespec {
             tv_sec: limit.as_secs() as i64,
             tv_nsec: limit.subsec_nanos().into(),

@@ -50,7 +50,11 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn seize(recorder: Recorder, options: &Options, target: Target) -> io::Result<Tracer> {
+    pub(crate) fn seize(
+        recorder: Recorder,
+        options: &Options,
+        target: Target,
+    ) -> io::Result<Tracer> {
         let mut tracer = Tracer {
             recorder,
             sigchld: ChildSignal::block(),
@@ -102,7 +106,7 @@ impl Tracer {
     }
 
     /// Samples until `is_over`. `refusal` says why there are no perf events.
-    pub fn run(mut self, is_over: impl Fn() -> bool, refusal: String) -> io::Result<()> {
+    pub(crate) fn run(mut self, is_over: impl Fn() -> bool, refusal: String) -> io::Result<()> {
         let mut next_tick = Nanos(0);
         loop {
             // Bounded, so that a storm of signals cannot keep the ticks away.

@@ -30,7 +30,7 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(task: Task) -> Thread {
+    pub(crate) fn new(task: Task) -> Thread {
         let open = |name| File::open(procfs::task_file(task, name)).ok();
         let mut thread = Thread {
             task,
@@ -44,13 +44,13 @@ impl Thread {
         thread
     }
 
-    pub fn restart_clocks(&mut self) {
+    pub(crate) fn restart_clocks(&mut self) {
         self.cpu_at_start = self.cpu().unwrap_or_default();
         self.cpu_at_sample = self.cpu_at_start;
     }
 
     /// Its core, if it is running or ready to.
-    pub fn running_on(&self) -> Option<u32> {
+    pub(crate) fn running_on(&self) -> Option<u32> {
         let stat = read(self.stat.as_ref()?, Stat::parse)?;
         (stat.state == 'R').then_some(stat.core)
     }
@@ -60,12 +60,12 @@ impl Thread {
         read(self.schedstat.as_ref()?, procfs::parse_cpu_time)
     }
 
-    pub fn cpu_since_start(&self) -> Option<Nanos> {
+    pub(crate) fn cpu_since_start(&self) -> Option<Nanos> {
         Some(self.cpu()?.since(self.cpu_at_start))
     }
 
     /// Its CPU time since this was last called.
-    pub fn lap(&mut self) -> Option<Nanos> {
+    pub(crate) fn lap(&mut self) -> Option<Nanos> {
         let cpu = self.cpu()?;
         Some(cpu.since(std::mem::replace(&mut self.cpu_at_sample, cpu)))
     }

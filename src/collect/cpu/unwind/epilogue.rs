@@ -14,7 +14,7 @@ use rustc_hash::FxHashSet;
 use super::{BP, Recipe, Rule, SP};
 
 const MOST_INSTRUCTIONS: usize = 2000;
-pub const LONGEST_INSTRUCTION: usize = 15;
+pub(crate) const LONGEST_INSTRUCTION: usize = 15;
 
 /// A register as it was at the start, plus an offset.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +47,7 @@ struct Path {
 
 /// The rule before the instruction at `start`. `code` gives the bytes at an address. With
 /// `jumps_leave`, a jump through a register is taken for a tail call if no return is found.
-pub fn rule(
+pub(crate) fn rule(
     start: u64,
     jumps_leave: bool,
     mut code: impl FnMut(u64) -> Option<[u8; LONGEST_INSTRUCTION]>,

@@ -6,7 +6,7 @@
 //! crate instead goes on as if the code kept a frame pointer, which skips or invents callers
 //! without saying so. That is why it is not used.
 
-pub mod epilogue;
+pub(crate) mod epilogue;
 mod snapshot;
 mod table;
 
@@ -16,8 +16,8 @@ use gimli::{EndianSlice, EvaluationResult, LittleEndian, Location, Value};
 
 use super::records::Fields;
 use crate::units::RuntimeAddress;
-pub use snapshot::{Bracket, Snapshots};
-pub use table::Table;
+pub(crate) use snapshot::{Bracket, Snapshots};
+pub(crate) use table::Table;
 
 /// DWARF's numbers for the frame pointer, the stack pointer and the return address.
 const BP: usize = 6;
@@ -34,16 +34,16 @@ const PERF_BITS: [u32; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22
 
 /// The general registers and the instruction pointer, by DWARF number.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Registers([Option<u64>; 17]);
+pub(crate) struct Registers([Option<u64>; 17]);
 
 impl Registers {
     /// The `sample_regs_user` that asks for all of them.
-    pub fn perf_mask() -> u64 {
+    pub(crate) fn perf_mask() -> u64 {
         PERF_BITS.iter().map(|bit| 1 << bit).sum()
     }
 
     /// From one value for each bit of `mask`, lowest first.
-    pub fn from_perf(mask: u64, values: impl Iterator<Item = u64>) -> Self {
+    pub(crate) fn from_perf(mask: u64, values: impl Iterator<Item = u64>) -> Self {
         let mut by_bit = [None; 24];
         for (bit, value) in (0..24).filter(|bit| mask >> bit & 1 == 1).zip(values) {
             by_bit[bit] = Some(value);
@@ -68,7 +68,7 @@ impl From<&libc::user_regs_struct> for Registers {
 
 /// How to get from the registers at one instruction to those of its caller.
 #[derive(Debug, PartialEq)]
-pub enum Rule {
+pub(crate) enum Rule {
     /// There is no caller: this is a thread's entry point.
     Outermost,
     Called {
@@ -96,7 +96,7 @@ impl Rule {
         }
     }
 
-    pub fn by_frame_pointer() -> Rule {
+    pub(crate) fn by_frame_pointer() -> Rule {
         Rule::inferred(
             Recipe::RegisterPlus(BP as u16, 16),
             Recipe::AtFramePlus(-16),
@@ -104,7 +104,7 @@ impl Rule {
     }
 
     /// Whether `rbp` points at the caller's `rbp`, with the return address above that.
-    pub fn keeps_frame_pointer(&self) -> bool {
+    pub(crate) fn keeps_frame_pointer(&self) -> bool {
         let Rule::Called { frame, saved, .. } = self else {
             return false;
         };
@@ -116,7 +116,7 @@ impl Rule {
 
 /// Where a value comes from.
 #[derive(Debug, PartialEq)]
-pub enum Recipe {
+pub(crate) enum Recipe {
     RegisterPlus(u16, i64),
     FramePlus(i64),
     AtFramePlus(i64),
@@ -125,7 +125,7 @@ pub enum Recipe {
     Unknown,
 }
 
-pub enum Step {
+pub(crate) enum Step {
     /// The walk is now in the caller.
     Caller,
     Complete,
@@ -135,7 +135,7 @@ pub enum Step {
 }
 
 #[derive(Clone)]
-pub struct Walk<'a> {
+pub(crate) struct Walk<'a> {
     registers: Registers,
     stack: &'a [u8],
     stack_start: u64,
@@ -150,7 +150,7 @@ pub struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     /// `stack` is the memory from the stack pointer up.
-    pub fn new(
+    pub(crate) fn new(
         registers: Registers,
         stack: &'a [u8],
         bracket: Option<Bracket<'a>>,
@@ -168,31 +168,31 @@ impl<'a> Walk<'a> {
     }
 
     /// Whether it has needed memory beyond the copy.
-    pub fn ran_out(&self) -> bool {
+    pub(crate) fn ran_out(&self) -> bool {
         self.ran_out.get()
     }
 
     /// Whether a frame beyond the copy was not the same in both snapshots.
-    pub fn saw_change(&self) -> bool {
+    pub(crate) fn saw_change(&self) -> bool {
         self.saw_change.get()
     }
 
-    pub fn stack_pointer(&self) -> u64 {
+    pub(crate) fn stack_pointer(&self) -> u64 {
         self.registers.0[SP].unwrap_or_default()
     }
 
     /// The instruction that the current frame executes next.
-    pub fn next_instruction(&self) -> u64 {
+    pub(crate) fn next_instruction(&self) -> u64 {
         self.registers.0[IP].unwrap_or_default()
     }
 
-    pub fn top_of_frame(&self) -> Option<u64> {
+    pub(crate) fn top_of_frame(&self) -> Option<u64> {
         self.peek(self.stack_pointer())
     }
 
     /// Whether `rbp` can only be the current frame's. Were it a caller's, the address to return
     /// to would lie between it and the stack pointer.
-    pub fn owns_frame_pointer(&self, is_code: impl Fn(u64) -> bool) -> bool {
+    pub(crate) fn owns_frame_pointer(&self, is_code: impl Fn(u64) -> bool) -> bool {
         let (sp, bp) = (
             self.stack_pointer(),
             self.registers.0[BP].unwrap_or_default(),
@@ -205,7 +205,7 @@ impl<'a> Walk<'a> {
 
     /// HotSpot's interpreter enlarges its caller's frame, and keeps the stack pointer from before
     /// under its own frame pointer. This takes that back, just after a step out of such a frame.
-    pub fn restore_senders_stack(&mut self) {
+    pub(crate) fn restore_senders_stack(&mut self) {
         let sp = self.stack_pointer();
         let sender = self.peek(sp.wrapping_sub(24));
         if sender.is_some_and(|sender| sender.wrapping_sub(sp) < LARGEST_SEARCHED_FRAME) {
@@ -215,7 +215,7 @@ impl<'a> Walk<'a> {
 
     /// The part of the kernel's `chain` of return addresses that starts at the current frame's
     /// `rbp`. The kernel began at the `rbp` in `first`.
-    pub fn rest_of_chain<I: Iterator<Item = u64>>(
+    pub(crate) fn rest_of_chain<I: Iterator<Item = u64>>(
         &self,
         first: Registers,
         mut chain: I,
@@ -229,11 +229,11 @@ impl<'a> Walk<'a> {
     }
 
     /// An address inside the instruction that the current frame is executing.
-    pub fn address(&self) -> RuntimeAddress {
+    pub(crate) fn address(&self) -> RuntimeAddress {
         self.address
     }
 
-    pub fn step(&mut self, rule: &Rule) -> Step {
+    pub(crate) fn step(&mut self, rule: &Rule) -> Step {
         let Rule::Called {
             frame,
             saved,

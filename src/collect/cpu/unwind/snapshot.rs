@@ -40,21 +40,21 @@ struct History {
 
 /// The snapshots on either side of a sample.
 #[derive(Clone, Copy)]
-pub struct Bracket<'a>(&'a History);
+pub(crate) struct Bracket<'a>(&'a History);
 
 impl Bracket<'_> {
     /// A word before the sample and after it.
-    pub fn words(self, address: u64) -> Option<(u64, u64)> {
+    pub(crate) fn words(self, address: u64) -> Option<(u64, u64)> {
         let word = |snapshot: &Snapshot| word(&snapshot.bytes, snapshot.start, address);
         word(&self.0.earlier).zip(word(&self.0.latest))
     }
 }
 
 /// A frame, by its stack pointer and its instruction.
-pub type Frame = (u64, u64);
+pub(crate) type Frame = (u64, u64);
 
 #[derive(Default)]
-pub struct Snapshots {
+pub(crate) struct Snapshots {
     threads: FxHashMap<u32, History>,
     /// Last frames of copies that have had different callers beyond them, and looked the same.
     /// For these, two snapshots agree only by chance.
@@ -63,7 +63,13 @@ pub struct Snapshots {
 
 impl Snapshots {
     /// For a sample at `time`, whose copy starts at `sp` and ends with `last`.
-    pub fn around(&mut self, task: Task, time: Nanos, sp: u64, last: Frame) -> Option<Bracket<'_>> {
+    pub(crate) fn around(
+        &mut self,
+        task: Task,
+        time: Nanos,
+        sp: u64,
+        last: Frame,
+    ) -> Option<Bracket<'_>> {
         if self.ambiguous.contains(&last) || self.ambiguous.len() >= MOST_AMBIGUOUS {
             return None;
         }
@@ -75,12 +81,12 @@ impl Snapshots {
         (earlier.end < time && latest.end.since(earlier.start) < LIFE).then_some(Bracket(history))
     }
 
-    pub fn distrust(&mut self, last: Frame) {
+    pub(crate) fn distrust(&mut self, last: Frame) {
         self.ambiguous.insert(last);
     }
 
     /// Frees those that no sample after `time` can use.
-    pub fn expire(&mut self, time: Nanos) {
+    pub(crate) fn expire(&mut self, time: Nanos) {
         self.threads
             .retain(|_, history| time.since(history.latest.time.end) < LIFE);
     }

@@ -28,7 +28,7 @@ const GO_SWITCHES: [&str; 4] = [
 ];
 
 /// The sections are copies, since a mapped file that someone truncates would raise SIGBUS.
-pub struct Table {
+pub(crate) struct Table {
     /// The file range and the address of each loaded segment.
     segments: Vec<(Range<u64>, u64)>,
     entry: u64,
@@ -49,7 +49,7 @@ struct Section {
 }
 
 impl Table {
-    pub fn read<'d>(data: impl ReadRef<'d>) -> Option<Table> {
+    pub(crate) fn read<'d>(data: impl ReadRef<'d>) -> Option<Table> {
         let elf = ElfFile64::<object::LittleEndian, _>::parse(data).ok()?;
         let address = |name| elf.section_by_name(name).map_or(0, |found| found.address());
         let bytes = |name| {
@@ -96,7 +96,7 @@ impl Table {
         Some(table)
     }
 
-    pub fn rule(&mut self, offset: FileOffset) -> Option<&Rule> {
+    pub(crate) fn rule(&mut self, offset: FileOffset) -> Option<&Rule> {
         if !self.rules.contains_key(&offset) {
             self.rules.insert(offset, self.decode(offset));
         }

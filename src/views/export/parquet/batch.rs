@@ -15,19 +15,19 @@ use crate::estimate::Estimate;
 pub type Output<'o> = &'o mut (dyn Write + Send);
 type Values = Box<dyn FnOnce(&mut SerializedColumnWriter) -> Result<usize>>;
 
-pub struct Columns {
+pub(crate) struct Columns {
     rows: usize,
     all: Vec<(String, Physical, Values)>,
 }
 
 /// A table under construction, with a row for each item.
-pub struct Batch<'i, T> {
+pub(crate) struct Batch<'i, T> {
     items: &'i [T],
     pub columns: Columns,
 }
 
 impl<'i, T> Batch<'i, T> {
-    pub fn new(items: &'i [T]) -> Self {
+    pub(crate) fn new(items: &'i [T]) -> Self {
         let (rows, all) = (items.len(), Vec::new());
         let columns = Columns { rows, all };
         Batch { items, columns }
@@ -47,7 +47,7 @@ impl<'i, T> Batch<'i, T> {
         self
     }
 
-    pub fn text<S: AsRef<str>>(self, name: &str, of: impl Fn(&'i T) -> Option<S>) -> Self {
+    pub(crate) fn text<S: AsRef<str>>(self, name: &str, of: impl Fn(&'i T) -> Option<S>) -> Self {
         // Neighbours mostly have the same text, and then share it.
         let mut last = ByteArray::from("");
         self.with::<ByteArrayType>(name, |item| {
@@ -60,19 +60,23 @@ impl<'i, T> Batch<'i, T> {
     }
 
     /// A number that does not fit 63 bits becomes null.
-    pub fn integer<N: TryInto<i64>>(self, name: &str, of: impl Fn(&'i T) -> Option<N>) -> Self {
+    pub(crate) fn integer<N: TryInto<i64>>(
+        self,
+        name: &str,
+        of: impl Fn(&'i T) -> Option<N>,
+    ) -> Self {
         self.with::<Int64Type>(name, |item| of(item)?.try_into().ok())
     }
 
-    pub fn real(self, name: &str, of: impl Fn(&'i T) -> Option<f64>) -> Self {
+    pub(crate) fn real(self, name: &str, of: impl Fn(&'i T) -> Option<f64>) -> Self {
         self.with::<DoubleType>(name, of)
     }
 
-    pub fn flag(self, name: &str, of: impl Fn(&'i T) -> Option<bool>) -> Self {
+    pub(crate) fn flag(self, name: &str, of: impl Fn(&'i T) -> Option<bool>) -> Self {
         self.with::<BoolType>(name, of)
     }
 
-    pub fn estimate(self, name: &str, of: impl Fn(&'i T) -> Option<Estimate>) -> Self {
+    pub(crate) fn estimate(self, name: &str, of: impl Fn(&'i T) -> Option<Estimate>) -> Self {
         self.real(name, |item| Some(of(item)?.value))
             .real(&format!("{name}_low"), |item| Some(of(item)?.low))
             .real(&format!("{name}_high"), |item| Some(of(item)?.high))
@@ -80,18 +84,18 @@ impl<'i, T> Batch<'i, T> {
 }
 
 /// The first batch gives a file its schema.
-pub struct TableFile<'o> {
+pub(crate) struct TableFile<'o> {
     out: Option<Output<'o>>,
     writer: Option<SerializedFileWriter<Output<'o>>>,
 }
 
 impl<'o> TableFile<'o> {
-    pub fn new(out: Output<'o>) -> Self {
+    pub(crate) fn new(out: Output<'o>) -> Self {
         let (out, writer) = (Some(out), None);
         TableFile { out, writer }
     }
 
-    pub fn append(&mut self, columns: Columns) -> Result<()> {
+    pub(crate) fn append(&mut self, columns: Columns) -> Result<()> {
         if let Some(out) = self.out.take() {
             self.writer = Some(writer_for(&columns, out)?);
         }
@@ -108,7 +112,7 @@ impl<'o> TableFile<'o> {
         group.close().map(drop)
     }
 
-    pub fn finish(self) -> Result<()> {
+    pub(crate) fn finish(self) -> Result<()> {
         self.writer.map_or(Ok(()), |it| it.close().map(drop))
     }
 }

@@ -25,7 +25,7 @@ const ROW_TABLES: [(&str, By); 4] = [
 const OTHER_TABLES: [&str; 4] = ["stalls", "runs", "spans", "counters"];
 
 /// The tables' names, in the order of the files that [`write`] takes.
-pub fn tables() -> impl Iterator<Item = &'static str> {
+pub(crate) fn tables() -> impl Iterator<Item = &'static str> {
     ROW_TABLES.iter().map(|it| it.0).chain(OTHER_TABLES)
 }
 
