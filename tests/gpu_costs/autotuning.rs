@@ -26,6 +26,8 @@ const FAST: usize = 0;
 const MIDDLE: usize = 1;
 const SLOW: usize = 2;
 const FLUSH: usize = 3;
+/// A second without launches.
+const PAUSE: usize = usize::MAX;
 const TIMELINE: usize = 10_000;
 
 /// The profile of these launches, one after another, with or without their kinds' `starts`.
@@ -56,6 +58,10 @@ fn traced(launches: &[usize], has_starts: bool) -> Profile {
     };
     let mut start = Nanos(0);
     for &index in launches {
+        if index == PAUSE {
+            start.0 += 1_000_000_000;
+            continue;
+        }
         let (kernel, duration) = (&mut timing.kernels[index], Nanos(1000 * KERNELS[index].3));
         kernel.launches += 1;
         kernel.duration = Some(Nanos(kernel.launches * duration.0));
@@ -142,6 +148,15 @@ fn the_winner_comes_first_wherever_it_was_tried() {
         for has_starts in [true, false] {
             assert_fast_won(&[trials.clone(), vec![FAST]].concat(), has_starts);
         }
+    }
+}
+
+#[test]
+fn compiling_between_the_trials_does_not_hide_the_winner() {
+    for at in 0..3 {
+        let mut parts = Vec::from([FAST, MIDDLE, SLOW].map(|it| timed_trials(&[it])));
+        parts[at].push(PAUSE);
+        assert_fast_won(&[parts.concat(), vec![FAST]].concat(), true);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Durations and shares, mostly from an H100's recordings of `two_kernels.cu`.
+//! Durations and shares, mostly from an H100's and an H200's recordings of `two_kernels.cu`.
 
 use cyclemap::estimate::{By, Row};
 use cyclemap::profile::Detail;
@@ -15,7 +15,6 @@ fn duration(row: &Value) -> f64 {
 
 /// `narrow` is 50 launches of a chain of 100,000 FFMAs, which take 4 cycles each at 1.98 GHz.
 #[test]
-#[ignore = "`two_kernels wide narrow` has yet to be recorded on an H100"]
 fn a_long_kernel_on_four_sms_comes_first_in_every_grouping() {
     let sandbox = merged_from("narrow-and-wide", &["time", "count"]);
     for by in ["function", "loop", "line", "calling-line"] {

@@ -9,14 +9,16 @@ use crate::estimate::{Estimate, Job, Row};
 use crate::profile::{Device, Pass, Run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
 pub enum Measure {
     /// The CPU rows' time, with the system time beside them.
-    CpuTime,
+    #[serde(rename = "cpu-time")]
+    Cpu,
     /// The kernels' durations, which include idle SMs.
-    KernelTime,
+    #[serde(rename = "kernel-time")]
+    Kernel,
     /// Of the slowest rank. It is shown without a verdict, since it includes waiting for others.
-    WallTime,
+    #[serde(rename = "wall-time")]
+    Wall,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -31,12 +33,12 @@ pub struct Total {
 }
 
 impl Measure {
-    pub(crate) const ALL: [Measure; 3] = [Measure::KernelTime, Measure::CpuTime, Measure::WallTime];
+    pub(crate) const ALL: [Measure; 3] = [Measure::Kernel, Measure::Cpu, Measure::Wall];
 
     pub(crate) fn of_device(device: Device) -> Self {
         match device {
-            Device::Cpu => Measure::CpuTime,
-            Device::Gpu => Measure::KernelTime,
+            Device::Cpu => Measure::Cpu,
+            Device::Gpu => Measure::Kernel,
         }
     }
 
@@ -44,7 +46,7 @@ impl Measure {
     pub(crate) fn series(self, jobs: &[Job], rows: &[Row]) -> Series {
         let add = |a, b| a + b;
         match self {
-            Measure::CpuTime => {
+            Measure::Cpu => {
                 let mut series = sampled(rows, Device::Cpu);
                 let system = over_jobs(jobs, add, |run| Some(run.end.as_ref()?.system.as_f64()));
                 if system.len() == series.runs() {
@@ -53,8 +55,8 @@ impl Measure {
                 }
                 series
             }
-            Measure::KernelTime => unsampled(over_jobs(jobs, add, kernel_time)),
-            Measure::WallTime => unsampled(over_jobs(jobs, f64::max, |run| {
+            Measure::Kernel => unsampled(over_jobs(jobs, add, kernel_time)),
+            Measure::Wall => unsampled(over_jobs(jobs, f64::max, |run| {
                 Some(run.end.as_ref()?.wall.as_f64())
             })),
         }
@@ -70,7 +72,7 @@ impl Total {
             same_work: true,
         };
         let mut outcome = judge_total(&pair);
-        if measure == Measure::WallTime {
+        if measure == Measure::Wall {
             outcome.verdict = None;
         }
         (pair.old.runs() > 0 && pair.new.runs() > 0).then(|| Total {

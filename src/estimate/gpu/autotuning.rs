@@ -156,15 +156,21 @@ impl<'p> Trace<'p> {
             let others = trials.iter().filter(|&it| it != winner);
             others.map(ended).max().is_some_and(|it| it < ended(winner))
         };
-        let candidates = round.iter().copied().filter(outlasts);
-        // The winner's own trial is next to the others.
+        // The winner is the last trial, or one that came back. That one's own trial is next to
+        // the others, though compiling can part them by seconds.
         let distance = |&it: &usize| stint(it).starts.first.0.abs_diff(tried.0);
-        let winner = candidates.min_by_key(distance)?;
-        let losers = Vec::from_iter(trials.into_iter().filter(|&it| it != winner));
-        let is_slower =
-            |&it: &usize| stint(winner).each_ns() <= LEEWAY * stint(it).each_ns() + LEEWAY_NS;
-        (losers.iter().all(is_slower) && self.is_benchmark(winner, &losers))
-            .then_some((winner, losers))
+        let (last, others): (Vec<_>, Vec<_>) =
+            (round.iter().copied().filter(outlasts)).partition(|it| trials.contains(it));
+        let mut candidates = last
+            .into_iter()
+            .chain(others.into_iter().min_by_key(distance));
+        candidates.find_map(|winner| {
+            let losers = Vec::from_iter(trials.iter().copied().filter(|&it| it != winner));
+            let is_slower =
+                |&it: &usize| stint(winner).each_ns() <= LEEWAY * stint(it).each_ns() + LEEWAY_NS;
+            (losers.iter().all(is_slower) && self.is_benchmark(winner, &losers))
+                .then_some((winner, losers))
+        })
     }
 
     /// Whether it was launched several times in a row, with no namesake and few others in between.

@@ -44,8 +44,8 @@ impl<'p> Diff<'_, 'p> {
 
 pub(crate) fn measure_name(measure: Measure) -> &'static str {
     match measure {
-        Measure::CpuTime => "CPU time",
-        Measure::KernelTime => "kernel time",
-        Measure::WallTime => "wall time",
+        Measure::Cpu => "CPU time",
+        Measure::Kernel => "kernel time",
+        Measure::Wall => "wall time",
     }
 }

@@ -79,7 +79,7 @@ fn write_totals(diff: &Diff, out: &mut dyn Write, screen: Screen) -> io::Result<
     let cells = |total: &Total| {
         let verdict = match total.outcome.verdict {
             Some(Verdict::NotSignificant) => "no significant change",
-            None if total.measure == Measure::WallTime => "",
+            None if total.measure == Measure::Wall => "",
             verdict => verdict_word(verdict),
         };
         vec![

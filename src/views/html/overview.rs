@@ -47,9 +47,9 @@ pub(crate) fn facts(analysis: &Analysis, functions: &[Row]) -> Vec<Fact> {
             label: measure_name(measure),
             value: Unit::Auto.time(Some(analysis.total(measure, functions)?)),
             note: match measure {
-                Measure::CpuTime => "user and system, of all threads",
-                Measure::KernelTime => "the sum over all launches",
-                Measure::WallTime => "from start to exit",
+                Measure::Cpu => "user and system, of all threads",
+                Measure::Kernel => "the sum over all launches",
+                Measure::Wall => "from start to exit",
             }
             .to_owned(),
         })
