@@ -176,7 +176,7 @@ impl From<RunsWarning> for Warning {
             } => Warning::new(
                 "runs-differ",
                 format!(
-                    "A later run, to {}, {outcome}. The first {expected}, so the later one is left \
+                    "A later run, to {}, {outcome} where the first {expected}, so it is left \
                      out. {}",
                     pass.name(),
                     suspect.advice()

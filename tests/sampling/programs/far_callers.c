@@ -58,7 +58,7 @@ int main(void) {
     with_untouched_buffer();
     through_generated();
     recurse(2000);
-    int turn = 0;
-    FOR_CPU_MS(200) first(turn++), second(turn++);
+    // No other call comes between the turns. Two snapshots inside one would agree by chance.
+    for (int turn = 0; turn < 12000; turn += 2) first(turn), second(turn + 1);
     return 0;
 }
