@@ -18,8 +18,8 @@ const CHUNK: usize = 1 << 16;
 
 pub(crate) struct Replay {
     input: Input,
-    /// Files that the shell opened for reading, as with `3<FILE`, and where each stood.
-    inherited: Vec<(File, u64)>,
+    /// Files on standard input or opened as with `3<FILE`, and where each run starts in them.
+    files: Vec<(File, u64)>,
     runs: u32,
 }
 
@@ -38,13 +38,8 @@ impl Hidden {
 }
 
 enum Input {
-    /// A device such as `/dev/null`, which is the same every time.
-    Device,
-    /// Rewound to `start` for each run.
-    File {
-        file: File,
-        start: u64,
-    },
+    /// Passed on as it is: a device such as `/dev/null`, or one of the files that are rewound.
+    Direct,
     Pipe(Spool),
     /// `reads` is an inotify descriptor that is readable once the terminal has been read.
     Terminal {
@@ -88,6 +83,8 @@ impl Replay {
     pub(crate) fn of_standard_input() -> io::Result<Self> {
         let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let kind = file.metadata()?.file_type();
+        let inherited = inherited_descriptors().into_iter();
+        let mut files = Vec::from_iter(inherited.filter_map(input_file));
         let input = if file.is_terminal() {
             Input::Terminal {
                 reads: watch_terminal(),
@@ -100,17 +97,14 @@ impl Replay {
             })
         } else if kind.is_file() {
             let start = file.stream_position()?;
-            Input::File { file, start }
+            files.push((file, start));
+            Input::Direct
         } else {
-            Input::Device
+            Input::Direct
         };
-        let inherited = inherited_descriptors()
-            .into_iter()
-            .filter_map(input_file)
-            .collect();
         Ok(Replay {
             input,
-            inherited,
+            files,
             runs: 0,
         })
     }
@@ -132,7 +126,7 @@ impl Replay {
     pub(crate) fn run<T>(&mut self, run: impl FnOnce(Streams) -> T) -> io::Result<(T, Hidden)> {
         let is_repeat = self.runs > 0;
         self.runs += 1;
-        for (file, start) in &mut self.inherited {
+        for (file, start) in &mut self.files {
             file.seek(SeekFrom::Start(*start))?;
         }
         let (stop, running) = io::pipe()?;
@@ -140,7 +134,6 @@ impl Replay {
             let (stop, running) = (&stop, running);
             let mut streams = Streams::default();
             match &mut self.input {
-                Input::File { file, start } => drop(file.seek(SeekFrom::Start(*start))?),
                 Input::Terminal { .. } if is_repeat => {
                     streams.input = Some(File::open("/dev/null")?.into());
                 }
@@ -149,7 +142,7 @@ impl Replay {
                     streams.input = Some(reader.into());
                     scope.spawn(move || spool.feed(writer, stop));
                 }
-                Input::Terminal { .. } | Input::Device => {}
+                Input::Terminal { .. } | Input::Direct => {}
             }
             let (mut output, mut error) = (None, None);
             if is_repeat {

@@ -166,7 +166,7 @@ impl Caller {
             return fs::canonicalize(format!("/proc/{}/fd/{fd}", self.tid)).ok();
         }
         let base = match folder {
-            // The CUDA driver unlinks "" as it starts.
+            // An empty name is no file, and not the folder itself.
             _ if name.as_os_str().is_empty() => return None,
             _ if name.is_absolute() => return Some(name.to_owned()),
             libc::AT_FDCWD => format!("/proc/{}/cwd", self.tid),

@@ -82,7 +82,8 @@ impl Journal {
             return Ok(());
         };
         let has_content = metadata.is_file() || metadata.is_dir() || metadata.is_symlink();
-        let is_full = || metadata.is_dir() && fs::read_dir(path).is_ok_and(|it| it.count() > 0);
+        let is_full =
+            || metadata.is_dir() && fs::read_dir(path).is_ok_and(|mut it| it.next().is_some());
         let fails = *action == Action::Create || (*action == Action::Remove && is_full());
         if fails || !has_content || (writes && !metadata.is_file()) {
             return Ok(());

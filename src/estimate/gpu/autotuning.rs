@@ -159,12 +159,10 @@ impl<'p> Trace<'p> {
         // The winner is the last trial, or one that came back. That one's own trial is next to
         // the others, though compiling can part them by seconds.
         let distance = |&it: &usize| stint(it).starts.first.0.abs_diff(tried.0);
-        let (last, others): (Vec<_>, Vec<_>) =
-            (round.iter().copied().filter(outlasts)).partition(|it| trials.contains(it));
-        let mut candidates = last
-            .into_iter()
-            .chain(others.into_iter().min_by_key(distance));
-        candidates.find_map(|winner| {
+        let last = trials.iter().copied().find(outlasts);
+        let others = round.iter().copied().filter(|it| !trials.contains(it));
+        let came_back = others.filter(outlasts).min_by_key(distance);
+        last.into_iter().chain(came_back).find_map(|winner| {
             let losers = Vec::from_iter(trials.iter().copied().filter(|&it| it != winner));
             let is_slower =
                 |&it: &usize| stint(winner).each_ns() <= LEEWAY * stint(it).each_ns() + LEEWAY_NS;
