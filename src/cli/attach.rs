@@ -13,6 +13,9 @@ pub(crate) struct Args {
     /// For how long; Ctrl-C ends it sooner
     #[arg(long, value_parser = flags::duration, default_value = "10s")]
     duration: Nanos,
+    /// Give costs per execution too. This traces the process, and puts counting code into it
+    #[arg(long)]
+    count: bool,
     #[command(flatten)]
     output: OutputFlags,
     #[command(flatten)]
@@ -20,7 +23,7 @@ pub(crate) struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<u8> {
-    let (sampling, output) = (args.sampling.into(), args.output.into());
+    let (sampling, output) = (args.sampling.into_sampling(!args.count), args.output.into());
     let made = attach(args.pid, args.duration, sampling, &output, &Terminal)?;
     let path = made.saved?;
     to_stdout(|out, screen| overview(&made.profile, out, screen))?;

@@ -69,9 +69,14 @@ pub(crate) struct SamplingFlags {
     rate: Option<u32>,
 }
 
-impl From<SamplingFlags> for Sampling {
-    fn from(SamplingFlags { no_stacks, rate }: SamplingFlags) -> Self {
-        Sampling { no_stacks, rate }
+impl SamplingFlags {
+    pub(crate) fn into_sampling(self, untouched: bool) -> Sampling {
+        let SamplingFlags { no_stacks, rate } = self;
+        Sampling {
+            no_stacks,
+            rate,
+            untouched,
+        }
     }
 }
 
@@ -80,6 +85,9 @@ impl From<SamplingFlags> for Sampling {
 pub(crate) struct SubjectFlags {
     #[command(flatten)]
     sampling: SamplingFlags,
+    /// Only sample: do not count in the timed run, and never repeat the program
+    #[arg(long)]
+    untouched: bool,
     /// Start timing after this long, such as 30s
     #[arg(long, value_parser = duration, help_heading = "Part of a run")]
     delay: Option<Nanos>,
@@ -115,7 +123,7 @@ impl From<SubjectFlags> for Subject {
         Subject {
             command: flags.command,
             span: Some(Span { delay, duration }).filter(|span| *span != Span::default()),
-            sampling: flags.sampling.into(),
+            sampling: flags.sampling.into_sampling(flags.untouched),
             filter: LaunchFilter {
                 kernels: flags.kernels.as_ref().map(Regex::to_string),
                 skip: flags.launch_skip,

@@ -13,11 +13,11 @@ use crate::text::shell_path;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Run the program only once. Counts are then estimates, where they can be had at all
+    /// Run the program only once. Counts are then estimates
     #[arg(long, conflicts_with_all = ["runs", "calibrate", "cpu"])]
     once: bool,
     /// Time the program N times and count it, however long that takes
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    #[arg(long, conflicts_with = "untouched", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     runs: Option<u32>,
     /// A shell command to run before each run
     #[arg(long, value_name = "CMD")]
@@ -25,10 +25,10 @@ pub(crate) struct Args {
     #[command(flatten)]
     output: OutputFlags,
     /// Count the CPU's instructions too when the program uses CUDA
-    #[arg(long, help_heading = "GPU")]
+    #[arg(long, conflicts_with = "untouched", help_heading = "GPU")]
     cpu: bool,
     /// Scale latencies to the hardware's warp-cycle counter, in one more run
-    #[arg(long, help_heading = "GPU")]
+    #[arg(long, conflicts_with = "untouched", help_heading = "GPU")]
     calibrate: bool,
     #[command(flatten)]
     subject: SubjectFlags,

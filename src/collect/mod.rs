@@ -47,6 +47,11 @@ pub trait Collector {
         Ok(())
     }
 
+    /// Whether `before_exec` installs a seccomp filter.
+    fn filters_system_calls(&self) -> bool {
+        false
+    }
+
     /// In the new process, just before `exec`. Only async-signal-safe calls are allowed.
     fn before_exec(&self) {}
 

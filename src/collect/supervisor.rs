@@ -96,6 +96,10 @@ struct Hook<'a> {
 }
 
 impl Collector for Hook<'_> {
+    fn filters_system_calls(&self) -> bool {
+        self.filter.is_some()
+    }
+
     fn before_exec(&self) {
         self.filter.inspect(|filter| filter.install());
     }

@@ -31,6 +31,11 @@ pub mod cpu {
     /// much in a run. The kernel tells user from system time only by ticks. Judgement.
     pub(crate) const UNSAMPLED_SHARE: f64 = 0.15;
     pub(crate) const UNSAMPLED_NS: f64 = 20e6;
+    /// Bursts come by time and not by work, so the ratio of two pieces of code that do not keep step
+    /// is biased by how their speeds differ. This is the error of a complete mismatch. Judgement.
+    pub(crate) const BURST_MISMATCH: f64 = 0.4;
+    /// How far a hit's cost while its anchor was not armed may be from its cost while it was. Judgement.
+    pub(crate) const UNWATCHED_TIME: f64 = 0.15;
 }
 
 /// Half-widths and spreads are on a logarithmic scale.

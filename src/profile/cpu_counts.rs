@@ -1,4 +1,4 @@
-//! Exact executions of CPU code, summed over a run's threads and processes.
+//! Executions of CPU code, summed over a run's threads and processes.
 
 use std::collections::BTreeMap;
 
@@ -28,9 +28,12 @@ pub struct FunctionCounts {
 
 impl FunctionCounts {
     pub fn executions(&self, instruction: Address) -> Option<u64> {
+        Some(self.ranges[self.range_index(instruction)?].executions)
+    }
+
+    pub(crate) fn range_index(&self, instruction: Address) -> Option<usize> {
         let index = self.ranges.partition_point(|it| it.end <= instruction);
-        let range = self.ranges.get(index)?;
-        (range.start <= instruction).then_some(range.executions)
+        (self.ranges.get(index)?.start <= instruction).then_some(index)
     }
 
     pub(crate) fn times_taken(&self, branch: Address) -> Option<u64> {
@@ -45,4 +48,26 @@ pub struct CountedRange {
     pub start: Address,
     pub end: Address,
     pub executions: u64,
+}
+
+/// A function's counts in a timing run, scaled up from bursts by anchors. Instructions outside the
+/// ranges may have run too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MeasuredCounts {
+    pub counts: FunctionCounts,
+    /// One for each range.
+    pub errors: Vec<CountError>,
+}
+
+/// What a scaled count rests on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CountError {
+    /// The standard deviation of its logarithm, from the bursts' spread and the samples' number.
+    pub deviation: f32,
+    /// From 0, if it kept step with its anchor in all bursts, to 1 if they never ran in the same.
+    pub mismatch: f32,
+    /// The share of it that is from the time when the anchor was not armed.
+    pub unwatched: f32,
+    /// The share by which it may be off, since the anchor slowed the code that it counted.
+    pub distortion: f32,
 }

@@ -1,8 +1,11 @@
 //! Where a run's CPU samples landed, before any correction for skid.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Site, StackId};
+use super::cpu_counts::MeasuredCounts;
+use super::{FunctionId, Site, StackId};
 use crate::recording::bulk;
 use crate::units::Nanos;
 
@@ -32,6 +35,9 @@ pub struct CpuTiming {
     /// a core that was not sampled. Unlike lost ones, they may all belong to one function.
     #[serde(default)]
     pub missed_samples: Option<f64>,
+    /// Empty without bursts and anchors.
+    #[serde(default, with = "bulk")]
+    pub measured: BTreeMap<FunctionId, MeasuredCounts>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::binary::Binary;
 use super::bulk;
+use super::bursts::{Hits, Obstacle, Piece};
 use super::frames::Stream;
 use crate::units::{FileOffset, Nanos, RuntimeAddress};
 use crate::warning::Warning;
@@ -44,6 +45,24 @@ pub enum CpuFrame {
     Warning(Warning),
     /// The CPU time that the program spent on cores that were not sampled.
     Elsewhere(Nanos),
+    /// What one thread ran in a burst.
+    Burst {
+        /// The weight of the samples since the last burst, for which it stands.
+        weight: u64,
+        #[serde(with = "bulk")]
+        pieces: Vec<Piece<Place>>,
+    },
+    /// What the anchors of a process counted while they were armed.
+    Anchors {
+        pid: u32,
+        /// The one thread that they counted, if not all.
+        tid: Option<u32>,
+        from: Nanos,
+        to: Nanos,
+        #[serde(with = "bulk")]
+        hits: Vec<Hits<Place>>,
+    },
+    Obstacle(Obstacle),
 }
 
 impl Stream for CpuFrame {

@@ -3,6 +3,7 @@
 //! a crash loses only the tail.
 
 pub mod binary;
+pub mod bursts;
 pub mod counts;
 pub mod cpu;
 mod folder;

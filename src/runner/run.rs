@@ -41,6 +41,7 @@ pub enum Outcome {
 }
 
 pub fn run(mut options: Options, output: &Output, observer: &dyn Observer) -> Result<Outcome> {
+    options.once |= options.subject.sampling.untouched;
     options.subject.only_run = options.once || options.subject.span.is_some();
     let subject = &options.subject;
     Program::find(&subject.command)?;

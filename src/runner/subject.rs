@@ -39,6 +39,8 @@ pub(crate) struct Sampling {
     pub no_stacks: bool,
     /// In Hz, for each thread.
     pub rate: Option<u32>,
+    /// Nothing is put into the program, so there are no bursts and no anchors.
+    pub untouched: bool,
 }
 
 impl Sampling {
@@ -48,6 +50,7 @@ impl Sampling {
             stacks: !self.no_stacks,
             rate_hz: self.rate,
             retired: only_run,
+            bursts: !self.untouched,
             ..cpu::Options::default()
         }
     }
@@ -99,6 +102,7 @@ impl Subject {
         };
         let sampling = cpu::Options {
             span,
+            is_guarded: last.as_ref().is_some_and(|it| it.filters_system_calls()),
             relax_after: (self.sampling.rate.is_none() && !self.cpu_too).then_some(AGENT.name),
             ..self.sampling.options(self.only_run)
         };

@@ -27,7 +27,10 @@ pub fn attach(
     parent: &Path,
     began: impl FnOnce(),
 ) -> Result<Recorded> {
-    let Some(pid) = procfs::status_number(pid, "Tgid").filter(|&pid| is_alive(pid)) else {
+    let Some(pid) = procfs::Status::of(pid)
+        .and_then(|it| it.number("Tgid"))
+        .filter(|&pid| is_alive(pid))
+    else {
         bail!("no process {pid} is running; `ps -e` lists those that are");
     };
     let span = Span {

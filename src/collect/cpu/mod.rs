@@ -1,11 +1,14 @@
-//! Samples where a program's threads spend their CPU time, without changing the program.
+//! Samples where a program's threads spend their CPU time, and can count a little beside that.
 
 mod attach;
+mod bursts;
+mod child;
 mod clock;
 mod descriptors;
 mod options;
 mod perf;
 pub(super) mod procfs;
+mod ptrace;
 pub(super) mod recorder;
 pub(super) mod records;
 mod refusal;
@@ -128,6 +131,8 @@ impl Collector for Sampler {
     fn before_exec(&self) {
         if let State::ToTrace(_, Some(handshake), _) = &self.state {
             handshake.consent();
+        } else if self.options.bursts {
+            child::consent_to_tracing();
         }
     }
 

@@ -16,6 +16,10 @@ pub struct Options {
     pub span: Option<Span>,
     /// Whether to sample retired instructions as well, where there is a PMU.
     pub retired: bool,
+    /// Whether to count by bursts and anchors, unless retired instructions are sampled.
+    pub bursts: bool,
+    /// Whether cyclemap puts a seccomp filter of its own on the program.
+    pub is_guarded: bool,
     /// The file name of a library. Once the program loads it, the CPU is no longer the subject,
     /// and is sampled less often.
     pub relax_after: Option<&'static str>,
@@ -28,6 +32,8 @@ impl Default for Options {
             rate_hz: None,
             span: None,
             retired: false,
+            bursts: false,
+            is_guarded: false,
             relax_after: None,
         }
     }

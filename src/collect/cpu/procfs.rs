@@ -1,12 +1,14 @@
 //! What `/proc` and `/sys` tell of processes and cores. A task can end at any moment, so
 //! everything here can be absent.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::str::FromStr;
 
-use super::recorder::Recorder;
+use super::recorder::{Recorder, open_regular};
 use super::records::{Change, Identity, Map, Task};
 use crate::units::{FileOffset, Nanos, RuntimeAddress};
 
@@ -22,7 +24,7 @@ pub(crate) fn core_list(path: &str) -> Option<Vec<u32>> {
 
 /// The cores that a process's first thread may run on.
 pub(crate) fn allowed_cores(pid: u32) -> Option<Vec<u32>> {
-    parse_cores(&status_field(pid, "Cpus_allowed_list")?)
+    parse_cores(Status::of(pid)?.field("Cpus_allowed_list")?)
 }
 
 fn parse_cores(list: &str) -> Option<Vec<u32>> {
@@ -46,23 +48,63 @@ pub(crate) fn tasks(pid: u32) -> Vec<Task> {
     tids.map(|tid| Task { pid, tid }).collect()
 }
 
-/// A number in `/proc/PID/status`, such as `Tgid`.
-pub(crate) fn status_number(pid: u32, name: &str) -> Option<u32> {
-    status_field(pid, name)?.parse().ok()
-}
+/// The text of `/proc/PID/status`, for a process or a thread.
+pub(crate) struct Status(String);
 
-fn status_field(pid: u32, name: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let value = status
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    value?.split_whitespace().next().map(str::to_owned)
+impl Status {
+    pub(crate) fn of(pid: u32) -> Option<Status> {
+        let text = fs::read(format!("/proc/{pid}/status")).ok()?;
+        Some(Status(String::from_utf8_lossy(&text).into_owned()))
+    }
+
+    /// The first word of a field, such as `Tgid`.
+    pub(crate) fn field(&self, name: &str) -> Option<&str> {
+        let mut lines = self.0.lines();
+        let value = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        value?.split_whitespace().next()
+    }
+
+    pub(crate) fn number(&self, name: &str) -> Option<u32> {
+        self.field(name)?.parse().ok()
+    }
+
+    /// Before Linux 5.9, any number of them counts as one. The strict mode counts as countless.
+    pub(crate) fn seccomp_filters(&self) -> u32 {
+        match self.number("Seccomp") {
+            None | Some(0) => 0,
+            Some(libc::SECCOMP_MODE_STRICT) => u32::MAX,
+            _ => self.number("Seccomp_filters").unwrap_or(1),
+        }
+    }
 }
 
 /// Whether a thread has or wants a core.
 pub(crate) fn is_runnable(task: Task) -> bool {
-    status_field(task.tid, "State").is_some_and(|state| state == "R")
+    Status::of(task.tid).is_some_and(|status| status.field("State") == Some("R"))
+}
+
+/// Whether a process has the soft limit with a name, such as `Max address space`.
+pub(crate) fn is_limited(pid: u32, name: &str) -> bool {
+    let limits = fs::read_to_string(format!("/proc/{pid}/limits")).unwrap_or_default();
+    let limit = limits.lines().find_map(|line| line.strip_prefix(name));
+    limit.is_some_and(|it| !it.trim_start().starts_with("unlimited"))
+}
+
+/// The time that all threads of a process have spent on cores.
+pub(crate) fn process_cpu_time(pid: u32) -> Option<Nanos> {
+    let (mut clock, mut time) = (
+        0,
+        libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        },
+    );
+    // SAFETY: the pointers are valid for the calls.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid as i32, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    is_read.then(|| Nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64))
 }
 
 /// The time that a thread has spent on a core.
@@ -90,6 +132,8 @@ pub(crate) struct Stat {
     pub system: Nanos,
     pub threads: u32,
     pub core: u32,
+    /// 0 without the right to trace it.
+    pub heap_start: u64,
 }
 
 impl Stat {
@@ -113,6 +157,7 @@ impl Stat {
             system: ticks(15)?,
             threads: field(20)?.parse().ok()?,
             core: field(39)?.parse().ok()?,
+            heap_start: field(47).and_then(|it| it.parse().ok()).unwrap_or(0),
         })
     }
 }
@@ -126,55 +171,103 @@ pub(crate) fn introduce_thread(recorder: &mut Recorder, task: Task, exec: bool) 
 
 /// Tells the recorder of a process's mappings as they are now.
 pub(crate) fn introduce_mappings(recorder: &mut Recorder, task: Task) {
-    let maps = fs::read(task_file(task, "maps")).unwrap_or_default();
-    for map in executable_maps(task.pid, &maps) {
+    for region in regions(task)
+        .iter()
+        .filter(|it| it.permissions.contains(&b'x'))
+    {
+        let map = Map {
+            pid: task.pid,
+            start: RuntimeAddress(region.range.start),
+            length: region.range.end - region.range.start,
+            offset: FileOffset(region.offset),
+            identity: Identity::Inode(region.inode),
+            path: &region.path,
+        };
         recorder.change(Nanos(0), &Change::Map(map));
     }
 }
 
-fn executable_maps(pid: u32, maps: &[u8]) -> impl Iterator<Item = Map<'_>> {
-    maps.split(|&byte| byte == b'\n').filter_map(move |line| {
+/// A line of `/proc/PID/maps`.
+#[derive(Clone)]
+pub(crate) struct Region {
+    pub range: Range<u64>,
+    permissions: [u8; 4],
+    pub offset: u64,
+    pub inode: u64,
+    pub path: Vec<u8>,
+}
+
+impl Region {
+    pub(crate) fn is_fixed_code(&self) -> bool {
+        self.permissions == *b"r-xp"
+    }
+
+    pub(crate) fn is_anonymous_code(&self, length: u64) -> bool {
+        self.is_fixed_code() && self.path.is_empty() && self.range.end - self.range.start == length
+    }
+}
+
+/// In order of address.
+pub(crate) fn regions(task: Task) -> Vec<Region> {
+    let maps = fs::read(task_file(task, "maps")).unwrap_or_default();
+    let regions = maps.split(|&byte| byte == b'\n').filter_map(|line| {
         let mut columns = line.splitn(6, |&byte| byte == b' ');
         let mut column = || str::from_utf8(columns.next()?).ok();
         let hex = |text| u64::from_str_radix(text, 16).ok();
         let (start, end) = column()?.split_once('-')?;
-        column().filter(|permissions| permissions.contains('x'))?;
-        let (offset, _device, inode) = (column()?, column()?, column()?);
-        Some(Map {
-            pid,
-            start: RuntimeAddress(hex(start)?),
-            length: hex(end)?.checked_sub(hex(start)?)?,
-            offset: FileOffset(hex(offset)?),
-            identity: Identity::Inode(inode.parse().ok()?),
-            path: columns.next().unwrap_or_default().trim_ascii_start(),
+        let (permissions, offset, _device, inode) = (column()?, column()?, column()?, column()?);
+        Some(Region {
+            range: hex(start)?..hex(end)?,
+            permissions: permissions.as_bytes().try_into().ok()?,
+            offset: hex(offset)?,
+            inode: inode.parse().ok()?,
+            path: columns
+                .next()
+                .unwrap_or_default()
+                .trim_ascii_start()
+                .to_vec(),
         })
-    })
+    });
+    regions.collect()
 }
 
 /// The addresses of the mapping that holds one.
 pub(crate) fn mapping_at(task: Task, address: u64) -> Option<Range<u64>> {
-    let maps = fs::read(task_file(task, "maps")).ok()?;
-    maps.split(|&byte| byte == b'\n').find_map(|line| {
-        let range = line.split(|&byte| byte == b' ').next()?;
-        let (start, end) = str::from_utf8(range).ok()?.split_once('-')?;
-        let hex = |text| u64::from_str_radix(text, 16).ok();
-        Some(hex(start)?..hex(end)?).filter(|range| range.contains(&address))
-    })
+    let mut ranges = regions(task).into_iter().map(|it| it.range);
+    ranges.find(|range| range.contains(&address))
+}
+
+/// The very file that is mapped, if a path still leads to it.
+pub(crate) fn mapped_file(task: Task, region: &Region) -> Option<File> {
+    let in_root = [task_file(task, "root").as_bytes(), &region.path].concat();
+    let paths = [OsString::from_vec(in_root), task_file(task, "exe").into()];
+    let mut files = paths.iter().filter_map(|path| open_regular(path.as_ref()));
+    Some(files.find(|it| it.1.ino() == region.inode)?.0)
 }
 
 /// A thread's memory from `address` up, as far as that is mapped, fits, and may be read.
 pub(crate) fn memory(task: Task, address: u64, buffer: &mut [u8]) -> &[u8] {
-    let iov_len = buffer.len();
+    let range = address..address.saturating_add(buffer.len() as u64);
+    gather(task, std::iter::once(range), buffer)
+}
+
+/// The same for several ranges, one after another.
+pub(crate) fn gather(
+    task: Task,
+    ranges: impl Iterator<Item = Range<u64>>,
+    buffer: &mut [u8],
+) -> &[u8] {
     let local = libc::iovec {
         iov_base: buffer.as_mut_ptr().cast(),
-        iov_len,
+        iov_len: buffer.len(),
     };
-    let remote = libc::iovec {
-        iov_base: address as *mut _,
-        iov_len,
-    };
+    let remote = Vec::from_iter(ranges.map(|range| libc::iovec {
+        iov_base: range.start as *mut _,
+        iov_len: (range.end - range.start) as usize,
+    }));
+    let (tid, count) = (task.tid as i32, remote.len() as _);
     // SAFETY: the kernel writes only to `buffer`, and at most its length.
-    let length = unsafe { libc::process_vm_readv(task.tid as i32, &local, 1, &remote, 1, 0) };
+    let length = unsafe { libc::process_vm_readv(tid, &local, 1, remote.as_ptr(), count, 0) };
     &buffer[..length.max(0) as usize]
 }
 
@@ -197,10 +290,11 @@ pub(crate) fn monotonic_offset() -> Option<i64> {
 }
 
 pub(crate) fn own_vdso() -> Option<Vec<u8>> {
-    let maps = fs::read("/proc/self/maps").ok()?;
-    let vdso = executable_maps(0, &maps).find(|map| map.path == b"[vdso]")?;
-    let mut image = vec![0; vdso.length as usize];
+    let pid = rustix::process::getpid().as_raw_pid() as u32;
+    let own = regions(Task { pid, tid: pid });
+    let vdso = &own.iter().find(|it| it.path == b"[vdso]")?.range;
+    let mut image = vec![0; (vdso.end - vdso.start) as usize];
     let memory = File::open("/proc/self/mem").ok()?;
-    memory.read_exact_at(&mut image, vdso.start.0).ok()?;
+    memory.read_exact_at(&mut image, vdso.start).ok()?;
     Some(image)
 }

@@ -149,6 +149,13 @@ pub(crate) struct Sample<'a> {
     pub stack: &'a [u8],
 }
 
+impl Sample<'_> {
+    pub(crate) fn move_to(&mut self, ip: RuntimeAddress) {
+        self.ip = ip;
+        self.registers = self.registers.map(|it| it.at(ip));
+    }
+}
+
 /// The attributes of an event that decide which fields its records have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Layout {

@@ -10,7 +10,8 @@ const NOT_YOURS: &str =
 /// For perf events that fail on cyclemap itself.
 pub(crate) fn of_perf_events(error: &io::Error) -> String {
     let paranoid = procfs::number::<i32>("/proc/sys/kernel/perf_event_paranoid");
-    let filtered = procfs::status_number(std::process::id(), "Seccomp") == Some(2);
+    let filtered =
+        procfs::Status::of(std::process::id()).is_some_and(|it| it.seccomp_filters() > 0);
     let remedy = match (error.raw_os_error(), paranoid) {
         (Some(libc::EACCES), Some(level @ 3..)) => format!(
             "kernel.perf_event_paranoid is {level}; run `sudo sysctl kernel.perf_event_paranoid=2`"

@@ -8,7 +8,7 @@ use super::Withheld;
 use super::activity::is_profiler;
 use super::counts::{Counted, Origin, containing, is_countable};
 use super::deadlines::Deadlines;
-use super::job::{JobModel, USUAL_GHZ, cpu_ns};
+use super::job::{JobModel, USUAL_GHZ};
 use super::noise::{JobSum, Tally, whole};
 use crate::estimate::Estimate;
 use crate::profile::{CodeKind, Function, FunctionId, Site};
@@ -47,7 +47,11 @@ impl Agreement {
         let verdict = |id| {
             let function = &job.profile.functions[&id];
             let path = function.module.path.as_deref();
+            let is_confirmed = job.counts.confirmed.contains(&id);
             let reason = match function.kind {
+                _ if job.counts.of(id).is_some_and(|it| it.work.is_some()) => {
+                    return may_lack_samples(job, id).then_some((id, Withheld::Unsampled));
+                }
                 _ if !job.counts.are_counted() || job.runs.is_empty() => return None,
                 CodeKind::System | CodeKind::Unknown => return None,
                 _ if is_profiler(function) => return None,
@@ -57,8 +61,10 @@ impl Agreement {
                     Withheld::BinaryChanged
                 }
                 _ if waiting.contains(&id) => Withheld::BusyWaiting,
-                _ if deadlines.callees.contains(&id) => Withheld::Deadline,
+                _ if deadlines.callees.contains(&id) && !is_confirmed => Withheld::Deadline,
                 _ if may_lack_samples(job, id) => Withheld::Unsampled,
+                _ if is_confirmed => return None,
+                _ if job.counts.is_uneven => Withheld::RunsDiffer,
                 _ if is_countable(function) && differs(job, id, function) => Withheld::RunsDiffer,
                 _ => return None,
             };
@@ -131,20 +137,16 @@ fn differs(job: &JobModel, id: FunctionId, function: &Function) -> bool {
         || is_too_slow(job, &tally).unwrap_or(false)
 }
 
-/// Whether a function took far longer in one timing run than in another, or than the whole of the
-/// counting run.
+/// Whether a function took far longer in one timing run than in another.
 fn is_too_slow(job: &JobModel, tally: &Tally) -> Option<bool> {
     /// Poisson's bounds are widened, since thousands of functions are asked.
-    const SPARE_SAMPLES: f64 = 3.0;
+    const SPARE_SAMPLES: f64 = 10.0;
     let gauge = job.nanoseconds.as_ref().filter(|_| tally.samples > 0)?;
     let per_sample = gauge.quantum() * job.runs.len() as f64;
     let each = gauge.by_run(tally).into_iter().map(|ns| ns / per_sample);
     let most = Estimate::poisson(each.clone().reduce(f64::max)?).low - SPARE_SAMPLES;
     let least = Estimate::poisson(each.reduce(f64::min)?).high;
-    let runs = job.runs.iter().filter_map(|it| cpu_ns(it.run));
-    let longest_run = runs.fold(0.0, f64::max);
-    let outlasts = |counting| (most * per_sample).min(longest_run) > MOST_SLOWDOWN * counting;
-    Some(most > MOST_SLOWDOWN * least || job.counting_ns.is_some_and(outlasts))
+    Some(most > MOST_SLOWDOWN * least)
 }
 
 /// Whether the counted instructions could not have run in the sampled time.

@@ -2,8 +2,9 @@
 
 use super::noise::{JobSum, Tally};
 use super::part::Part;
+use super::work::{USELESS_ERROR, mean_error};
 use super::{Activity, CpuDetail, CpuModel, Withheld};
-use crate::estimate::interval::sampling;
+use crate::estimate::interval::{HalfWidth, sampling};
 use crate::estimate::spread::add_to;
 use crate::estimate::{By, CostModel, Costs, Estimate, Group};
 use crate::profile::x86::{Role, X86};
@@ -27,12 +28,30 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
     let executions = group.executions.filter(|_| instructions.is_some());
     let executions = executions.filter(|&count| count > 0.0 || exact);
     let time = JobSum::of(timed.iter().map(|it| it.measure(&it.job.nanoseconds)));
-    let cycles = JobSum::of(timed.iter().map(|it| it.measure(&it.job.cycles)));
+    let for_counts =
+        |in_cycles| JobSum::of(timed.iter().map(|it| it.measure_for_counts(in_cycles)));
+    let is_levelled = parts.iter().any(|it| it.job.levelled.is_some());
+    let (ns, cycles) = (
+        if is_levelled { for_counts(false) } else { time },
+        for_counts(true),
+    );
     let withheld = parts.iter().filter_map(Part::withheld).min();
     let divisible = withheld.is_none() && timed.len() == parts.len();
-    let per = |amount: Option<Estimate>, count| {
+    let error = |of: &dyn Fn(&Part) -> Option<HalfWidth>| {
+        mean_error(
+            parts
+                .iter()
+                .filter_map(|it| Some((of(it)?, it.instructions?))),
+        )
+    };
+    let of_executions = (executions, error(&|it| it.executions_error()));
+    let of_instructions = (instructions, error(&|it| it.instructions_error()));
+    let per = |amount: Option<Estimate>, (count, error): (_, Option<HalfWidth>)| {
         let ratio = amount.filter(|_| divisible)?.per(count)?;
-        Some(allow_for_estimated_counts(ratio, &parts))
+        match error {
+            Some(error) => (error.total() <= USELESS_ERROR).then(|| ratio.with_factor(error)),
+            None => Some(allow_for_estimated_counts(ratio, &parts)),
+        }
     };
     let inclusive = JobSum::of(timed.iter().map(|it| it.inclusive()));
     let has_steady_callees = |part: &Part| part.job.inclusive().is_steady(group.function);
@@ -43,12 +62,12 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
         samples,
         time_ns: time,
         inclusive_ns: inclusive,
-        ns_per_execution: per(time, executions),
-        cycles_per_execution: per(cycles, executions),
-        cpi: per(cycles, instructions),
+        ns_per_execution: per(ns, of_executions),
+        cycles_per_execution: per(cycles, of_executions),
+        cpi: per(cycles, of_instructions),
         time_by_run_ns: time_by_run(model, &timed).unwrap_or_default(),
         cpu: CpuDetail {
-            inclusive_ns_per_call: per(inclusive, executions)
+            inclusive_ns_per_call: per(inclusive, of_executions)
                 .filter(|_| parts.iter().all(has_steady_callees)),
             taken_ratio: taken_ratio(model, function, group),
             ..detail(&parts, samples, time, withheld)

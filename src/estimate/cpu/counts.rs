@@ -1,10 +1,11 @@
-//! How often each instruction ran in one run of a job: counted, or estimated from the PMU.
+//! How often each instruction ran in one run of a job: counted, or estimated from bursts or the PMU.
 
 use std::ops::Range;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::work::{Verdict, Work};
 use crate::estimate::spread::mean;
 use crate::profile::cpu_counts::{CpuCounts, FunctionCounts};
 use crate::profile::cpu_timing::CpuTiming;
@@ -21,12 +22,18 @@ pub(crate) enum Origin {
     Incomplete,
     /// From samples of retired instructions, in the very runs that were timed.
     Sampled,
+    /// From bursts and anchors, in those runs too.
+    Measured,
 }
 
 #[derive(Default)]
 pub(crate) struct Counts<'p> {
     pub origin: Origin,
     functions: FxHashMap<FunctionId, Counted<'p>>,
+    /// The functions that were shown to do the counting run's work in the timing runs.
+    pub confirmed: FxHashSet<FunctionId>,
+    /// Whether so much of the work was unequal that no count holds unless it is confirmed.
+    pub is_uneven: bool,
 }
 
 /// One function's counts. Positions are indices into [`Function::instructions`].
@@ -37,6 +44,10 @@ pub(crate) struct Counted<'p> {
     /// By counting run. Empty where counts are estimated.
     runs: Box<[Option<&'p FunctionCounts>]>,
     estimated: Option<Box<Estimated>>,
+    /// Where the runs are timing runs, and not counting runs.
+    pub work: Option<Box<Work<'p>>>,
+    /// What the mean of the runs is multiplied by.
+    scale: f64,
     /// All that were executed.
     pub instructions: f64,
     /// Those of them in code that has no addresses.
@@ -70,7 +81,49 @@ impl<'p> Counts<'p> {
             true => Origin::Counted,
             false => Origin::Incomplete,
         };
-        Counts { origin, functions }
+        Counts {
+            origin,
+            functions,
+            ..Counts::default()
+        }
+    }
+
+    pub(crate) fn measured(profile: &'p Profile, work: FxHashMap<FunctionId, Work<'p>>) -> Self {
+        let counted = |(id, work)| (id, Counted::measured(&profile.functions[&id], work));
+        Counts {
+            origin: Origin::Measured,
+            functions: work.into_iter().map(counted).collect(),
+            ..Counts::default()
+        }
+    }
+
+    /// Gives the functions that did other work in the timing runs the counts of those. `samples`
+    /// are all of the job's. Code that spins always does other work, and says nothing of the rest.
+    pub(crate) fn check(
+        &mut self,
+        profile: &'p Profile,
+        work: FxHashMap<FunctionId, Work<'p>>,
+        samples: f64,
+    ) {
+        const UNEVEN_SHARE: f64 = 0.1;
+        let judge = |(id, work): (FunctionId, Work<'p>)| {
+            let verdict = work.compare(self.of(id).map_or(0.0, |it| it.instructions));
+            (!work.spins(&profile.functions[&id])).then_some((id, work, verdict))
+        };
+        let judged = Vec::from_iter(work.into_iter().filter_map(judge));
+        let unequal = judged.iter().filter(|it| it.2 == Verdict::Unequal);
+        self.is_uneven = unequal.map(|it| it.1.samples()).sum::<f64>() > UNEVEN_SHARE * samples;
+        for (id, work, verdict) in judged {
+            match verdict {
+                Verdict::Equal => _ = self.confirmed.insert(id),
+                Verdict::Unknown if !self.is_uneven => {}
+                _ => {
+                    _ = self
+                        .functions
+                        .insert(id, Counted::measured(&profile.functions[&id], work))
+                }
+            }
+        }
     }
 
     /// Estimates from the PMU, if every timing run has them.
@@ -98,6 +151,7 @@ impl<'p> Counts<'p> {
         Counts {
             origin: Origin::Sampled,
             functions: estimated.collect(),
+            ..Counts::default()
         }
     }
 
@@ -135,10 +189,26 @@ impl<'p> Counted<'p> {
         Counted {
             function,
             estimated: None,
+            work: None,
+            scale: 1.0,
             instructions: mean(&totals),
             unplaced: runs.iter().map(unplaced).sum::<f64>() / runs.len() as f64,
             spread: 1.0 - totals.iter().copied().fold(most, f64::min) / most,
             runs,
+        }
+    }
+
+    fn measured(function: &'p Function, work: Work<'p>) -> Self {
+        let mean = Counted::mean(
+            function,
+            work.measured().map(|it| Some(&it.counts)).collect(),
+        );
+        Counted {
+            instructions: mean.instructions * work.scale(),
+            spread: 0.0,
+            scale: work.scale(),
+            work: Some(Box::new(work)),
+            ..mean
         }
     }
 
@@ -160,6 +230,8 @@ impl<'p> Counted<'p> {
         Counted {
             function,
             runs: Box::default(),
+            work: None,
+            scale: 1.0,
             instructions: executions.iter().sum::<f64>() + unplaced,
             unplaced,
             spread: 0.0,
@@ -197,7 +269,7 @@ impl<'p> Counted<'p> {
     fn look_up(&self, index: usize, find: fn(&FunctionCounts, Address) -> Option<u64>) -> f64 {
         let address = self.function.instructions.get(index).map(|it| it.address);
         let found = self.runs.iter().filter_map(|&run| find(run?, address?));
-        found.fold(0.0, |sum, count| sum + count as f64) / self.runs.len() as f64
+        found.fold(0.0, |sum, count| sum + count as f64) / self.runs.len() as f64 * self.scale
     }
 
     pub(crate) fn executions(&self, index: usize) -> f64 {
@@ -261,7 +333,10 @@ impl<'p> Counted<'p> {
 }
 
 /// The instructions of each counted range, and their executions.
-fn ranges(function: &Function, run: &FunctionCounts) -> impl Iterator<Item = (Range<usize>, u64)> {
+pub(crate) fn ranges(
+    function: &Function,
+    run: &FunctionCounts,
+) -> impl Iterator<Item = (Range<usize>, u64)> {
     let mut index = 0;
     run.ranges.iter().map(move |range| {
         let [start, end] = [range.start, range.end].map(|address| {

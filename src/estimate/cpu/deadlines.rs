@@ -24,7 +24,7 @@ impl Deadlines {
         for (id, counted) in job.counts.iter() {
             let function = counted.function;
             // A threading runtime runs the program's tasks while it waits for its timeout.
-            if job.activity(id.at(function.entry)).is_some() {
+            if job.activity(id.at(function.entry)).is_some() || job.counts.confirmed.contains(&id) {
                 continue;
             }
             let blocks = ended_by_clock(function, counted).flat_map(|it| it.body);

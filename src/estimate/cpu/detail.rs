@@ -38,6 +38,7 @@ pub enum Withheld {
     BinaryChanged,
     CountsIncomplete,
     Unsampled,
+    FewCounts,
 }
 
 impl Withheld {
@@ -50,6 +51,7 @@ impl Withheld {
             Withheld::BinaryChanged => "binary changed",
             Withheld::CountsIncomplete => "counts incomplete",
             Withheld::Unsampled => "samples may be missing",
+            Withheld::FewCounts => "too rare in bursts",
         }
     }
 }

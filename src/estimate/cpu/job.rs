@@ -12,6 +12,7 @@ use super::noise::{Calibration, Gauge, Tally};
 use super::skid::Landed;
 use super::stacks::Inclusive;
 use super::tallies::{Purpose, Tallies};
+use super::work::Work;
 use crate::estimate::allowances::cpu::{INTERRUPT_COST, UNSAMPLED_NS, UNSAMPLED_SHARE};
 use crate::estimate::spread::mean;
 use crate::estimate::{Job, Selection};
@@ -35,14 +36,14 @@ pub(crate) struct JobModel<'p> {
     /// Runs that observed another part of the program's life than these, and were left out.
     pub other_spans: Vec<&'p Run>,
     pub counts: Counts<'p>,
-    /// The most CPU time that a counting run took.
-    pub counting_ns: Option<f64>,
     pub landed: Landed,
     pub targets: Targets<'p>,
     pub tallies: Tallies,
     pub total: Tally,
     pub nanoseconds: Option<Gauge>,
     pub cycles: Option<Gauge>,
+    /// The same two for times that are levelled to equal work, where several runs differ in it.
+    pub levelled: Option<[Option<Gauge>; 2]>,
     pub agreement: Agreement,
     functions: FxHashMap<FunctionId, Activities<'p>>,
     inclusive: OnceLock<Inclusive>,
@@ -122,8 +123,6 @@ impl<'p> JobModel<'p> {
             None => counts(profile, &used, &runs),
             Some(_) => runs.first().map(|_| Counts::default())?,
         };
-        let counting = used.iter().filter(|run| run.cpu_counts.is_some());
-        let counting_ns = counting.filter_map(|run| cpu_ns(run)).reduce(f64::max);
         let landed = landed(&runs);
         let callers = runs.iter().flat_map(|it| it.run.stacks.sites());
         let seen = callers
@@ -139,12 +138,12 @@ impl<'p> JobModel<'p> {
             runs,
             other_spans,
             counts,
-            counting_ns,
             landed,
             targets,
             tallies,
             nanoseconds: None,
             cycles: None,
+            levelled: None,
             agreement: Agreement::default(),
             inclusive: OnceLock::new(),
             calls: OnceLock::new(),
@@ -168,10 +167,25 @@ impl<'p> JobModel<'p> {
         let cells: Vec<_> = self.tallies.cells().map(|(_, tally)| tally).collect();
         let functions = Vec::from_iter(self.landed.keys().map(|&id| self.tallies.of_function(id)));
         let rows = [&cells[..], &functions.iter().collect::<Vec<_>>()];
-        let gauge = |calibration| Gauge::new(calibration, &self.total, rows);
-        let nanoseconds = self.calibration(TimedRun::ns_per_weight, ns_error);
-        let cycles = self.calibration(|run| run.cycles_per_weight(ghz), cycle_error);
-        (self.nanoseconds, self.cycles) = (nanoseconds.map(gauge), cycles.map(gauge));
+        let gauges = |total: &Tally, rows: [&[&Tally]; 2]| {
+            let nanoseconds = self.calibration(TimedRun::ns_per_weight, ns_error);
+            let cycles = self.calibration(|run| run.cycles_per_weight(ghz), cycle_error);
+            [nanoseconds, cycles].map(|it| Some(Gauge::new(it?, total, rows)))
+        };
+        let levelled = self.counts.iter().filter(|it| it.1.work.is_some());
+        let levelled = levelled.filter_map(|(id, _)| self.level(id, &self.tallies.of_function(id)));
+        let levelled = Vec::from_iter(levelled.filter(|it| it.samples > 0));
+        let each = Vec::from_iter(&levelled);
+        let of_levelled =
+            (!each.is_empty()).then(|| gauges(&Tally::sum(&levelled), [&each, &each]));
+        [self.nanoseconds, self.cycles] = gauges(&self.total, rows);
+        self.levelled = of_levelled;
+    }
+
+    /// Some samples of a function as they would be if every run had done the mean run's work.
+    pub(crate) fn level(&self, function: FunctionId, tally: &Tally) -> Option<Tally> {
+        let work = self.counts.of(function)?.work.as_ref()?;
+        (self.runs.len() > 1).then(|| tally.levelled(&work.levels()))
     }
 
     fn calibration(
@@ -304,12 +318,21 @@ fn timed_runs<'p>(runs: &[&'p Run], &selection: &Selection) -> Vec<TimedRun<'p>>
     timed.collect()
 }
 
-fn counts<'p>(profile: &'p Profile, runs: &[&'p Run], timed: &[TimedRun]) -> Counts<'p> {
+fn counts<'p>(profile: &'p Profile, runs: &[&'p Run], timed: &[TimedRun<'p>]) -> Counts<'p> {
     let counted = Vec::from_iter(runs.iter().filter_map(|run| run.cpu_counts.as_ref()));
-    let counted_something = counted.iter().any(|counts| !counts.functions.is_empty());
-    match counted_something {
-        true => Counts::counted(profile, &counted),
-        false => Counts::sampled(profile, &Vec::from_iter(timed.iter().map(|it| it.timing))),
+    let work = Work::of_all(profile, timed);
+    let counted = Some(counted).filter(|it| it.iter().any(|counts| !counts.functions.is_empty()));
+    match counted.map(|it| Counts::counted(profile, &it)) {
+        Some(mut counts) if counts.origin == Origin::Counted || work.is_empty() => {
+            counts.check(
+                profile,
+                work,
+                timed.iter().map(TimedRun::sample_count).sum(),
+            );
+            counts
+        }
+        _ if !work.is_empty() => Counts::measured(profile, work),
+        _ => Counts::sampled(profile, &Vec::from_iter(timed.iter().map(|it| it.timing))),
     }
 }
 

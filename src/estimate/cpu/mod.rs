@@ -1,6 +1,7 @@
 //! The CPU's estimator.
 //!
-//! Each job goes through the same steps. [`counts`] says how often instructions ran. [`skid`]
+//! Each job goes through the same steps. [`counts`] says how often instructions ran, by a counting run
+//! or by the [`work`] that was measured in the timing runs. [`skid`]
 //! uses that to move each sample back to the instruction that caused it, and [`tallies`] adds the
 //! samples up by instruction and by call stack. [`noise`] turns any sum of samples into a time
 //! with an interval, and [`agreement`] says where that time must not be divided by the counts.
@@ -26,6 +27,7 @@ mod summary;
 mod tail_calls;
 mod tallies;
 mod warning;
+mod work;
 
 use std::collections::BTreeSet;
 

@@ -45,6 +45,21 @@ impl Tally {
         self.weights[replicate] += weight;
     }
 
+    /// Multiplies each run's weight by a factor. A run that has none gets the mean of the others.
+    pub(crate) fn levelled(&self, factors: &[Option<f64>]) -> Tally {
+        let weights = self
+            .weights
+            .iter()
+            .chain(std::iter::repeat(&0.0))
+            .zip(factors);
+        let known = weights.map(|(weight, factor)| Some(weight * (*factor)?));
+        let usual = mean(&Vec::from_iter(known.clone().flatten()));
+        Tally {
+            samples: self.samples,
+            weights: known.map(|it| it.unwrap_or(usual)).collect(),
+        }
+    }
+
     pub(crate) fn sum<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Tally {
         let mut sum = Tally::default();
         tallies.into_iter().for_each(|tally| sum += tally);

@@ -6,8 +6,10 @@ use super::agreement::TOLERATED;
 use super::counts::{Counted, Origin};
 use super::job::{JobModel, USUAL_GHZ};
 use super::noise::{Gauge, Grain, Tally, Term};
+use super::work::{USELESS_ERROR, mean_error};
 use super::{Activity, Withheld};
 use crate::estimate::allowances::cpu::{SKID_CYCLES, SKID_REACH, UNSAMPLED_SHARE};
+use crate::estimate::interval::{HalfWidth, allowance};
 use crate::estimate::{By, Group};
 use crate::profile::x86::X86;
 use crate::profile::{Flow, Function, Site};
@@ -103,12 +105,20 @@ impl<'a, 'p> Part<'a, 'p> {
     }
 
     pub(crate) fn is_exact(&self) -> bool {
-        let is_steady = self.counted.is_some_and(|counted| counted.spread == 0.0);
+        let is_steady = self
+            .counted
+            .is_some_and(|it| it.spread == 0.0 && it.work.is_none());
         self.job.counts.origin == Origin::Counted && is_steady
     }
 
     pub(crate) fn withheld(&self) -> Option<Withheld> {
-        if !self.job.counts.are_counted() || self.job.runs.is_empty() {
+        if self.counted.is_some_and(|it| it.work.is_some()) {
+            let is_vague = self
+                .instructions_error()
+                .is_some_and(|it| it.total() > USELESS_ERROR);
+            return (self.job.agreement.withheld(self.group.function))
+                .or(is_vague.then_some(Withheld::FewCounts));
+        } else if !self.job.counts.are_counted() || self.job.runs.is_empty() {
             return None;
         }
         let agreement = &self.job.agreement;
@@ -131,7 +141,71 @@ impl<'a, 'p> Part<'a, 'p> {
             || self.samples_where(wanted) > TOLERATED * self.tally.samples as f64
     }
 
+    /// The error of a measured count at one of its instructions, on a logarithmic scale.
+    fn error_at(&self, index: usize) -> Option<HalfWidth> {
+        let address = self.function.instructions.get(index)?.address;
+        self.counted?.work.as_ref()?.error_at(address)
+    }
+
+    /// That of its instructions. Its time may hold some that no burst came to.
+    pub(crate) fn instructions_error(&self) -> Option<HalfWidth> {
+        let counted = self.counted.filter(|it| it.work.is_some())?;
+        let each = self
+            .indices
+            .iter()
+            .filter_map(|&it| Some((self.error_at(it)?, counted.executions(it))));
+        let is_unseen = |site: Site| {
+            self.function
+                .index_of(site.address)
+                .is_none_or(|it| counted.executions(it) == 0.0)
+        };
+        // Rare instructions that happened not to be seen are made up for by those that were.
+        let unseen = self.samples_where(is_unseen) / (self.tally.samples as f64 + 10.0);
+        Some(mean_error(each)? + allowance(-(-unseen).ln_1p()))
+    }
+
+    /// That of its executions, which are those of its entry, or of one of its instructions.
+    pub(crate) fn executions_error(&self) -> Option<HalfWidth> {
+        let (counted, executions) = (
+            self.counted.filter(|it| it.work.is_some())?,
+            self.group.executions?,
+        );
+        if self.group.by == By::Function {
+            return Some(
+                self.error_at(0)? * (counted.executions(0) / executions.max(1.0)).max(1.0),
+            );
+        }
+        let distance = |&&index: &&usize| (counted.executions(index) - executions).abs();
+        self.error_at(
+            *self
+                .indices
+                .iter()
+                .min_by(|a, b| distance(a).total_cmp(&distance(b)))?,
+        )
+    }
+
+    /// Its time, or with `in_cycles` its cycles, for the work that its counts stand for.
+    pub(crate) fn measure_for_counts(&self, in_cycles: bool) -> Option<Term<'a>> {
+        let levelled = self
+            .job
+            .levelled
+            .as_ref()
+            .zip(self.job.level(self.group.function, &self.tally));
+        match levelled {
+            Some((gauges, tally)) => self.measure_tally(&gauges[usize::from(in_cycles)], &tally),
+            None => self.measure(if in_cycles {
+                &self.job.cycles
+            } else {
+                &self.job.nanoseconds
+            }),
+        }
+    }
+
     pub(crate) fn measure(&self, gauge: &'a Option<Gauge>) -> Option<Term<'a>> {
+        self.measure_tally(gauge, &self.tally)
+    }
+
+    fn measure_tally(&self, gauge: &'a Option<Gauge>, tally: &Tally) -> Option<Term<'a>> {
         let gauge = gauge.as_ref()?;
         let grain = match self.group.by {
             By::Function | By::Loop => Grain::Coarse,
@@ -140,7 +214,7 @@ impl<'a, 'p> Part<'a, 'p> {
         let [loss, gain] =
             [self.skid.0, self.skid.1].map(|it| it.hypot(self.ambiguous) * gauge.quantum());
         let gain = gain + self.missed_samples() * gauge.quantum();
-        let measured = gauge.measure(&self.tally, grain);
+        let measured = gauge.measure(tally, grain);
         Some((gauge, measured.allowing(loss, gain)))
     }
 

@@ -22,6 +22,8 @@ pub(crate) enum CpuWarning {
     BinaryChanged(String),
     CountsIncomplete,
     CountsEstimated,
+    CountsMeasured,
+    WorkDiffers(Affected),
     OtherSpan,
     ShortStacks { share: f64 },
     NoLines { modules: Affected, installed: bool },
@@ -45,6 +47,7 @@ pub fn all(model: &CpuModel) -> Vec<CpuWarning> {
     warnings.extend(of_reason(Withheld::BusyWaiting).map(CpuWarning::BusyWaiting));
     warnings.extend(of_reason(Withheld::Deadline).map(CpuWarning::Deadline));
     warnings.extend(of_reason(Withheld::Jit).map(CpuWarning::Jit));
+    warnings.extend(affected(remeasured(model), WORTH_A_WARNING).map(CpuWarning::WorkDiffers));
     if model.has_stacks() {
         let short = model
             .timed_jobs()
@@ -64,6 +67,7 @@ fn of_job(job: &JobModel) -> Vec<CpuWarning> {
     let of_counts = match job.counts.origin {
         Origin::Incomplete => Some(CpuWarning::CountsIncomplete),
         Origin::Sampled => Some(CpuWarning::CountsEstimated),
+        Origin::Measured => Some(CpuWarning::CountsMeasured),
         Origin::Absent | Origin::Counted => None,
     };
     let other_span = (!job.other_spans.is_empty()).then_some(CpuWarning::OtherSpan);
@@ -96,6 +100,18 @@ fn withheld(model: &CpuModel, reason: Withheld) -> Census {
             if let Some(function) = model.profile.functions.get(&id) {
                 *census.entry(function.label()).or_default() += samples;
             }
+        }
+    }
+    census
+}
+
+/// The functions whose counts are from the timing runs, although there was a counting run.
+fn remeasured(model: &CpuModel) -> Census {
+    let mut census = Census::new();
+    for job in model.jobs.iter().filter(|job| job.counts.are_counted()) {
+        for (id, counted) in job.counts.iter().filter(|it| it.1.work.is_some()) {
+            let samples = job.tallies.of_function(id).samples as f64;
+            *census.entry(counted.function.label()).or_default() += samples;
         }
     }
     census
@@ -196,6 +212,19 @@ impl From<CpuWarning> for Warning {
                 "CPU counts are estimated from samples of retired instructions. A counting run \
                  gives exact ones."
                     .to_owned(),
+            ),
+            CpuWarning::CountsMeasured => (
+                "counts-estimated",
+                "CPU counts are estimated from short bursts of the timed run, and the intervals \
+                 allow for that. Code that no burst came to has none."
+                    .to_owned(),
+            ),
+            CpuWarning::WorkDiffers(functions) => (
+                "work-differs",
+                format!(
+                    "The timing runs did other work than the counting run, so the counts of \
+                     {functions} are estimated from the timing runs themselves."
+                ),
             ),
             CpuWarning::OtherSpan => (
                 "span-differs",

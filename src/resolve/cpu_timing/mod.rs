@@ -2,6 +2,7 @@
 //!
 //! The frames are read twice, so that memory follows the code and not the length of the run.
 
+mod bursts;
 mod placer;
 mod stacks;
 mod survey;
@@ -15,6 +16,7 @@ use crate::profile::Run;
 use crate::profile::cpu_timing::{CoreClock, CpuTiming, SampleSource};
 use crate::recording::RunFolder;
 use crate::recording::cpu::{Event, Source};
+use bursts::Scaler;
 use placer::{Placer, Sites, Wanted, Windows};
 use survey::{Survey, Totals};
 use warning::TimingWarning;
@@ -50,22 +52,37 @@ pub fn resolve(folder: &RunFolder, code: &mut CpuCode, run: &mut Run) -> Result<
         threads: positions,
         other_threads: threads.len() as u32 - 1,
     };
-    let mut placer = Placer::new(Sites::new(&survey, code, &mut run.warnings), &wanted);
+    let scaler = Scaler::new(std::mem::take(&mut survey.bursts));
+    let mut placer = Placer::new(
+        Sites::new(&survey, code, &mut run.warnings),
+        scaler,
+        &wanted,
+    );
     folder.read(&mut Vec::new(), |file, frame| {
         if file == 0 {
             placer.add(frame);
         }
     })?;
     let Placer {
-        stacks, retired, ..
+        stacks,
+        retired,
+        scaler,
+        mut sites,
+        ..
     } = placer;
     let samples;
     (samples, run.stacks) = stacks.finish();
-    let scale = Scale {
+    let mut scale = Scale {
         event: &event,
         totals: survey.totals(&wanted.main_events),
         clock: survey.clock(),
+        burst_factor: 1.0,
     };
+    let scaled = scale
+        .ns_per_weight()
+        .and_then(|ns| scaler.finish(ns, &mut sites));
+    let measured;
+    (measured, scale.burst_factor) = scaled.unwrap_or((Default::default(), 1.0));
     let mut timing = CpuTiming {
         source: scale.source(),
         ns_per_weight: scale.ns_per_weight(),
@@ -78,9 +95,10 @@ pub fn resolve(folder: &RunFolder, code: &mut CpuCode, run: &mut Run) -> Result<
         retired: retired.into_values().collect(),
         lost_samples: scale.totals.lost,
         missed_samples: missed_samples(&scale, &survey),
+        measured,
     };
     split_thread_times(&mut timing, &scale, run);
-    let problems = problems(&scale, &survey, run);
+    let problems = problems(&scale, &survey, run, &timing);
     run.warnings.extend(problems.into_iter().map(Into::into));
     run.cpu_timing = Some(timing);
     Ok(())
@@ -91,6 +109,8 @@ struct Scale<'a> {
     event: &'a Event,
     totals: Totals,
     clock: Option<CoreClock>,
+    /// Makes up for the work that ran in bursts, which draws no samples.
+    burst_factor: f64,
 }
 
 impl Scale<'_> {
@@ -131,12 +151,17 @@ impl Scale<'_> {
         let interrupts = cost
             .zip(self.period_ns())
             .map_or(0.0, |(cost, period)| cost / period);
-        Some(self.gross_ns()? * (1.0 - interrupts.min(0.9)) * self.totals.loss_factor())
+        Some(
+            self.gross_ns()?
+                * (1.0 - interrupts.min(0.9))
+                * self.totals.loss_factor()
+                * self.burst_factor,
+        )
     }
 
     /// The CPU time that `weight` stands for, with its interrupts and its share of lost samples.
     fn covered_ns(&self, weight: u64) -> Option<f64> {
-        Some(weight as f64 * self.gross_ns()? * self.totals.loss_factor())
+        Some(weight as f64 * self.gross_ns()? * self.totals.loss_factor() * self.burst_factor)
     }
 
     /// The share of the kernel's user time that the samples stand for, if it is notably small.
@@ -176,9 +201,19 @@ fn missed_samples(scale: &Scale, survey: &Survey) -> Option<f64> {
     Some((survey.census.unsampled(period_ns).missed_ns + survey.elsewhere.as_f64()) / period_ns)
 }
 
-fn problems<'a>(scale: &Scale<'a>, survey: &Survey, run: &Run) -> Vec<TimingWarning<'a>> {
+fn problems<'a>(
+    scale: &Scale<'a>,
+    survey: &Survey,
+    run: &Run,
+    timing: &CpuTiming,
+) -> Vec<TimingWarning<'a>> {
     let Totals { samples, lost, .. } = scale.totals;
-    let mut problems = Vec::new();
+    let mut problems = Vec::from_iter(
+        survey
+            .obstacles
+            .iter()
+            .map(|&it| TimingWarning::NoBursts(it)),
+    );
     match scale.event.source {
         Source::Instructions | Source::Other => {
             problems.push(TimingWarning::NoTimeEvent(&scale.event.name))
@@ -193,7 +228,8 @@ fn problems<'a>(scale: &Scale<'a>, survey: &Survey, run: &Run) -> Vec<TimingWarn
         problems.extend(match samples {
             0 if end.wall <= span.delay => Some(TimingWarning::EndedBeforeSpan),
             0 => Some(TimingWarning::IdleSpan),
-            _ => scale.is_timer().then_some(TimingWarning::SpanWithoutPmu),
+            _ => (scale.is_timer() && timing.measured.is_empty())
+                .then_some(TimingWarning::SpanWithoutPmu),
         });
     }
     if lost > 0 {

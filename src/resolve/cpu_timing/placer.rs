@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::bursts::Scaler;
 use super::stacks::{Key, Stacks};
 use super::survey::Survey;
 use crate::profile::cpu_timing::Retired;
@@ -65,14 +66,20 @@ impl<'a> Sites<'a> {
     }
 
     fn of(&mut self, place: Place) -> Site {
-        match place {
+        self.with_rest(place).0
+    }
+
+    /// With the bytes from there to the function's end.
+    pub(crate) fn with_rest(&mut self, place: Place) -> (Site, u64) {
+        let site = match place {
             Place::File { binary, offset } if self.survey.binaries.contains_key(&binary) => {
                 let open = || {
                     self.code
                         .binary(&self.survey.binaries[&binary], self.warnings)
                 };
                 let binary = *self.opened.entry(binary).or_insert_with(open);
-                self.code.locate(binary, offset).0
+                let (site, end) = self.code.locate(binary, offset);
+                return (site, end.0.saturating_sub(offset.0));
             }
             Place::Generated { pid, address } => {
                 let name = self
@@ -84,7 +91,8 @@ impl<'a> Sites<'a> {
             }
             Place::Kernel => self.code.named(CodeKind::System, KERNEL_MODULE, None),
             _ => self.code.named(CodeKind::Unknown, UNKNOWN_MODULE, None),
-        }
+        };
+        (site, 0)
     }
 }
 
@@ -99,7 +107,8 @@ pub struct Wanted {
 }
 
 pub(crate) struct Placer<'a> {
-    sites: Sites<'a>,
+    pub sites: Sites<'a>,
+    pub scaler: Scaler,
     wanted: &'a Wanted,
     nodes: Vec<Node>,
     /// For the nodes that have been seen as callers, their stack.
@@ -109,9 +118,10 @@ pub(crate) struct Placer<'a> {
 }
 
 impl<'a> Placer<'a> {
-    pub(crate) fn new(sites: Sites<'a>, wanted: &'a Wanted) -> Self {
+    pub(crate) fn new(sites: Sites<'a>, scaler: Scaler, wanted: &'a Wanted) -> Self {
         Placer {
             sites,
+            scaler,
             wanted,
             nodes: Vec::new(),
             callers: FxHashMap::default(),
@@ -123,6 +133,15 @@ impl<'a> Placer<'a> {
     pub(crate) fn add(&mut self, frame: CpuFrame) {
         match frame {
             CpuFrame::Samples(batch) => self.add_batch(batch),
+            CpuFrame::Thread(thread) => match thread.retired {
+                true => _ = self.scaler.threads.remove(&thread.index),
+                false => {
+                    _ = self
+                        .scaler
+                        .threads
+                        .insert(thread.index, (thread.pid, thread.tid))
+                }
+            },
             CpuFrame::ForgetNodes => {
                 self.nodes.clear();
                 self.callers.clear();
@@ -138,16 +157,15 @@ impl<'a> Placer<'a> {
                 .filter(|&caller| (caller as usize) < self.nodes.len());
             self.nodes.push(node);
         }
-        let window = self.wanted.windows.at(batch.time);
         for tally in batch.tallies {
-            self.add_tally(tally, window);
+            self.add_tally(tally, batch.time);
         }
         if self.stacks.keep_to_budget() {
             self.callers.clear();
         }
     }
 
-    fn add_tally(&mut self, tally: Tally, window: u8) {
+    fn add_tally(&mut self, tally: Tally, time: Nanos) {
         let unknown = Node {
             place: Place::Unknown,
             caller: None,
@@ -159,10 +177,11 @@ impl<'a> Placer<'a> {
             let key = Key {
                 site: self.sites.of(node.place),
                 thread: *thread.unwrap_or(&self.wanted.other_threads),
-                window,
+                window: self.wanted.windows.at(time),
                 complete: tally.complete && has_room,
                 caller: self.caller(node.caller.filter(|_| has_room)),
             };
+            self.scaler.add_samples(time, node.place, &tally);
             self.stacks.add(key, tally.count.into(), tally.weight);
         } else if self.wanted.retired_events.contains(&tally.event) {
             let site = self.sites.of(node.place);

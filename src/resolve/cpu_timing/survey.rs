@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::bursts::Observed;
 use super::threads::Census;
 use crate::profile::cpu_timing::CoreClock;
 use crate::recording::binary::Binary;
+use crate::recording::bursts::Obstacle;
 use crate::recording::cpu::{CpuFrame, Event, Place, Source};
 use crate::resolve::cpu_code::PerfMap;
 use crate::units::Nanos;
@@ -30,6 +32,8 @@ pub(crate) struct Survey {
     clock_moments: [f64; 3],
     /// The CPU time on cores that were not sampled.
     pub elsewhere: Nanos,
+    pub bursts: Observed,
+    pub obstacles: BTreeSet<Obstacle>,
     pub warnings: Vec<Warning>,
 }
 
@@ -83,6 +87,15 @@ impl Survey {
                 }
             }
             CpuFrame::ForgetNodes => {}
+            CpuFrame::Burst { weight, pieces } => self.bursts.add_burst(weight, &pieces),
+            CpuFrame::Anchors {
+                pid,
+                tid,
+                from,
+                to,
+                hits,
+            } => self.bursts.add_hits((pid, tid), from..to, &hits),
+            CpuFrame::Obstacle(obstacle) => _ = self.obstacles.insert(obstacle),
             CpuFrame::Elsewhere(time) => self.elsewhere = time,
             CpuFrame::Clock(bursts) => {
                 for ghz in bursts.into_iter().filter(|ghz| (0.1..10.0).contains(ghz)) {

@@ -1,6 +1,7 @@
 //! The ways in which samples can fall short of a run's CPU time.
 
 use super::threads::Brief;
+use crate::recording::bursts::Obstacle;
 use crate::warning::Warning;
 
 pub(crate) enum TimingWarning<'a> {
@@ -22,6 +23,7 @@ pub(crate) enum TimingWarning<'a> {
     EndedBeforeSpan,
     IdleSpan,
     SpanWithoutPmu,
+    NoBursts(Obstacle),
     NoTimeEvent(&'a str),
     NoClock,
     InterruptCostUnknown,
@@ -87,9 +89,18 @@ impl From<TimingWarning<'_>> for Warning {
             ),
             TimingWarning::SpanWithoutPmu => Warning::new(
                 "no-pmu",
-                "There are times, but no CPI or costs per execution. In a part of a run only a \
-                 PMU can count instructions, and none could be used here, as in most virtual \
-                 machines and containers. `cyclemap run` counts a whole run without one.",
+                "There are times, but no CPI or costs per execution. No PMU could be used here, as \
+                 in most virtual machines and containers. Without one, they come from bursts: \
+                 `attach --count`, or `run` without --untouched, on native code that is busy for \
+                 some tenths of a second.",
+            ),
+            TimingWarning::NoBursts(obstacle) => Warning::new(
+                "no-bursts",
+                format!(
+                    "The work of a process could not be measured while it was timed, because {}. \
+                     Its costs per execution need a counting run that does the same work.",
+                    reason(obstacle)
+                ),
             ),
             TimingWarning::NoTimeEvent(name) => Warning::new(
                 "no-time-event",
@@ -109,5 +120,25 @@ impl From<TimingWarning<'_>> for Warning {
                  samples a second they read up to 4% high; `cyclemap run` takes that out.",
             ),
         }
+    }
+}
+
+fn reason(obstacle: Obstacle) -> &'static str {
+    match obstacle {
+        Obstacle::Denied => {
+            "ptrace is denied (with kernel.yama.ptrace_scope at 1, only the program that \
+             cyclemap itself starts may be traced, and not its children)"
+        }
+        Obstacle::Debugger => "a debugger or another tracer has it",
+        Obstacle::LeakSanitizer => "its sanitizer fails under ptrace",
+        Obstacle::Seccomp => "its seccomp filter might forbid what bursts need",
+        Obstacle::ShadowStack => "it has a shadow stack",
+        Obstacle::NoRoom => "its address space is limited, or it may not map code",
+        Obstacle::Format => "it is not a 64-bit program",
+        Obstacle::ManyStops => {
+            "it takes too many signals, or starts too many threads, to be traced"
+        }
+        Obstacle::NoPerfEvents => "perf events are denied",
+        Obstacle::Gone => "it ended",
     }
 }

@@ -149,6 +149,28 @@ impl Attributes {
 pub struct Counter(File);
 
 impl Counter {
+    /// A timer that sends a thread one signal, as soon as it finds it in user mode.
+    pub(crate) fn signal_once(tid: u32, signal: i32) -> io::Result<Counter> {
+        const PERIOD_NS: u64 = 50_000;
+        const F_SETSIG: i32 = 10;
+        const F_SETOWN_EX: i32 = 15;
+        const F_OWNER_TID: i32 = 0;
+        let timer = Attributes::software(abi::PERF_COUNT_SW_CPU_CLOCK).every(PERIOD_NS);
+        let (timer, owner) = (timer.open(tid, None)?, [F_OWNER_TID, tid as i32]);
+        // SAFETY: only one request takes a pointer, to what has the layout of `f_owner_ex`.
+        unsafe {
+            check(libc::fcntl(timer.descriptor(), F_SETOWN_EX, &owner))?;
+            check(libc::fcntl(timer.descriptor(), F_SETSIG, signal))?;
+            check(libc::fcntl(
+                timer.descriptor(),
+                libc::F_SETFL,
+                libc::O_ASYNC,
+            ))?;
+            check(ioctls::REFRESH(timer.descriptor(), 1))?;
+        }
+        Ok(timer)
+    }
+
     pub(crate) fn descriptor(&self) -> RawFd {
         self.0.as_raw_fd()
     }

@@ -13,6 +13,7 @@ use std::io;
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
+use super::bursts::Link;
 use super::clock::ClockProbe;
 use super::recorder::{Origin, Recorder};
 use super::records::Task;
@@ -21,6 +22,7 @@ use super::{Options, Target, descriptors, procfs};
 use crate::collect::host::monotonic_now;
 use crate::recording::RunFolder;
 use crate::recording::cpu::{CpuFrame, Event, Source};
+pub(super) use event::Counter;
 use events::{Begin, Events, Request};
 use plan::Plan;
 use reader::Reader;
@@ -53,6 +55,10 @@ impl Session {
             Target::BeforeExec(_) if options.is_delayed() => Begin::AfterExec,
             Target::BeforeExec(_) => Begin::AtExec,
         };
+        let has_retired = options.retired && event.instructions_on(0).is_some();
+        // Before the events, so that the helper never holds their descriptors.
+        let link = (options.bursts && !has_retired).then(|| Link::start(options.is_guarded.into()));
+        let link = link.transpose()?;
         let online = procfs::core_list("/sys/devices/system/cpu/online");
         let cores = online.or_else(|| procfs::allowed_cores(target.pid()));
         let cores = cores.ok_or(io::Error::other("neither /sys nor /proc lists the cores"))?;
@@ -99,6 +105,8 @@ impl Session {
         }
         let reader = Reader {
             events: opened.events,
+            link,
+            busy: None,
             worker: Worker::start(recorder)?,
             clock: ClockProbe::start()?,
             interval: plan.read_interval(),

@@ -12,10 +12,11 @@ use rustc_hash::FxHashMap;
 use super::events::{Content, Events, RELAXATION};
 use super::worker::Worker;
 use super::{RETIRED_EVENT, TIME_EVENT};
+use crate::collect::cpu::bursts::Link;
 use crate::collect::cpu::clock::ClockProbe;
 use crate::collect::cpu::procfs;
 use crate::collect::cpu::recorder::Recorder;
-use crate::collect::cpu::records::{Change, Record, Sample};
+use crate::collect::cpu::records::{Change, Record, Sample, Task};
 use crate::collect::cpu::warning::SamplingWarning;
 use crate::collect::host::monotonic_now;
 use crate::recording::cpu::CpuFrame;
@@ -23,6 +24,9 @@ use crate::units::Nanos;
 
 pub struct Reader {
     pub events: Events,
+    pub link: Option<Link>,
+    /// The thread that was sampled last, until the helper of bursts is told.
+    pub busy: Option<Task>,
     pub worker: Worker,
     pub clock: ClockProbe,
     pub interval: Duration,
@@ -75,6 +79,10 @@ impl Reader {
                 true => self.span.start = now,
                 false => self.span.end = now,
             }
+            self.link
+                .iter()
+                .filter(|_| !self.sampling)
+                .for_each(Link::close);
             self.observe(self.span.clone());
         }
         let edges = [self.span.start, self.span.end]
@@ -88,6 +96,7 @@ impl Reader {
     /// can run, so no sample is seen before the mapping that it needs.
     fn read(&mut self) {
         let now = monotonic_now();
+        self.link.iter_mut().for_each(Link::receive);
         let fronts = (0..self.events.channels.len()).filter_map(|index| self.front(index, now));
         let mut fronts: BinaryHeap<_> = fronts.collect();
         let mut busy_core = None;
@@ -95,8 +104,13 @@ impl Reader {
             if let Content::Time(core) = self.events.channels[index].content {
                 busy_core = Some(core);
             }
+            self.take_counts(time);
             self.take(index, time);
             fronts.extend(self.front(index, now));
+        }
+        self.take_counts(now);
+        if let Some((link, task)) = self.link.as_ref().zip(self.busy.take()) {
+            link.hint(task);
         }
         if let Some(core) = busy_core {
             self.clock.saw_program_on(core);
@@ -106,6 +120,12 @@ impl Reader {
         }
         self.worker.queue(0, move |recorder| recorder.advance(now));
         self.worker.send();
+    }
+
+    fn take_counts(&mut self, limit: Nanos) {
+        while let Some(message) = self.link.as_mut().and_then(|it| it.next_before(limit)) {
+            self.worker.queue(0, |recorder| recorder.count(message));
+        }
     }
 
     /// The time of a channel's oldest record, unless that is after `limit`.
@@ -134,7 +154,9 @@ impl Reader {
                     .chosen
                     .as_mut()
                     .map(|ids| *ids.entry(key).or_insert(id));
-                if chosen.is_none_or(|chosen| chosen == id) {
+                let is_native = self.link.as_ref().is_none_or(|it| it.admit(&mut sample));
+                if is_native && chosen.is_none_or(|chosen| chosen == id) {
+                    self.busy = Some(sample.task);
                     let event = if is_time { TIME_EVENT } else { RETIRED_EVENT };
                     queue_sample(&mut self.worker, time, event, sample);
                 }
@@ -142,6 +164,15 @@ impl Reader {
             Some(Record::Change(change)) => {
                 match (change, self.relax_after) {
                     (Change::Exit(task), _) => ended = Some(task.tid),
+                    (
+                        Change::Name {
+                            task, exec: true, ..
+                        }
+                        | Change::Fork { task, .. },
+                        _,
+                    ) if task.pid == task.tid => {
+                        self.link.iter_mut().for_each(|it| it.forget(task.pid));
+                    }
                     (Change::Map(map), Some(name)) => relax = map.path.ends_with(name.as_bytes()),
                     _ => {}
                 }
@@ -162,6 +193,7 @@ impl Reader {
         channel.ring.release(header);
         if relax {
             self.relax_after = None;
+            self.link.iter().for_each(Link::close);
             self.events.relax();
             self.events.set_enabled(self.sampling);
             self.relaxed_at = Some(monotonic_now());
@@ -200,6 +232,7 @@ impl Reader {
 
     fn finish(mut self) -> io::Result<()> {
         self.relax_after = None;
+        self.link.iter_mut().for_each(Link::join);
         self.events.set_enabled(false);
         let end = self.span.end.min(monotonic_now());
         self.read();

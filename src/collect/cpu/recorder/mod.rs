@@ -5,6 +5,7 @@
 mod address_space;
 mod batcher;
 mod binaries;
+mod counts;
 mod stacks;
 mod threads;
 
@@ -24,7 +25,7 @@ use crate::units::{Nanos, RuntimeAddress};
 use address_space::{AddressSpace, Mapping};
 use batcher::{Batcher, Label};
 use binaries::Binaries;
-pub(crate) use binaries::Origin;
+pub(crate) use binaries::{Origin, open_regular};
 use stacks::Unwinder;
 use threads::Threads;
 
@@ -50,6 +51,8 @@ pub(crate) struct Recorder {
     observed: Option<Range<Nanos>>,
     flushed: Nanos,
     unwinder: Unwinder,
+    /// The weight of the samples since the last burst.
+    unrepresented: u64,
 }
 
 /// Stops at the first error, since later frames would refer to those that were dropped.
@@ -96,6 +99,7 @@ impl Recorder {
             observed: None,
             flushed: Nanos(0),
             unwinder: Unwinder::new(origin),
+            unrepresented: 0,
         })
     }
 
@@ -205,6 +209,7 @@ impl Recorder {
         if self.batcher.is_due(time) {
             self.end_batch();
         }
+        self.unrepresented = self.unrepresented.saturating_add(sample.period);
         let space = self.spaces.get(&sample.task.pid).map(Arc::as_ref);
         let stack = self.unwinder.stack(time, sample, space, &mut self.binaries);
         for &place in &stack.places {
@@ -290,7 +295,7 @@ impl Recorder {
 
 /// The text of the file in which a process has named its generated code.
 pub(crate) fn perf_map(pid: u32) -> Option<Vec<u8>> {
-    let (file, _) = binaries::open_regular(Path::new(&format!("/tmp/perf-{pid}.map")))?;
+    let (file, _) = open_regular(Path::new(&format!("/tmp/perf-{pid}.map")))?;
     let mut text = Vec::new();
     file.take(MAX_PERF_MAP_BYTES).read_to_end(&mut text).ok()?;
     Some(text)

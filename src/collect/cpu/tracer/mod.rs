@@ -2,32 +2,25 @@
 //!
 //! A timer signal inside the program would be cheaper, but it needs code in the program, which
 //! static binaries and running processes do not allow, and it takes a signal from the program.
-//!
-//! The tracer is a process of its own. As a thread of cyclemap, its stops would be reported to
-//! the `wait` for the program's exit.
 
-mod ptrace;
 mod sampling;
 mod thread;
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::SendFlags;
-use rustix::process::{self, PTracer, Pid, WaitOptions};
 
+use super::child::{Child, consent_to_tracing};
 use super::recorder::{Origin, Recorder};
 use super::{Options, Target};
 use crate::recording::RunFolder;
 use sampling::Tracer;
 
 /// Holds the program before its `exec` until the tracer has it.
-///
-/// Yama lets only a process's ancestors trace it unless it consents, which it must do first.
 pub(crate) struct Handshake {
     program: UnixStream,
     tracer: UnixStream,
@@ -43,17 +36,17 @@ impl Handshake {
     pub(crate) fn consent(&self) {
         // SAFETY: this process will `exec` or exit without dropping the descriptor.
         unsafe { rustix::io::close(self.tracer.as_raw_fd()) };
-        let _ = process::set_ptracer(process::getppid().map_or(PTracer::None, PTracer::ProcessID));
+        consent_to_tracing();
         let _ = rustix::net::send(&self.program, &[0], SendFlags::NOSIGNAL);
         let _ = (&self.program).read_exact(&mut [0]);
     }
 }
 
 pub(crate) struct Session {
-    pid: Option<Pid>,
     /// Closing it ends the tracer, also when cyclemap is killed. The tracer sends an `errno`, or
     /// 0, once it has seized the program and again when it has written everything.
     control: UnixStream,
+    _tracer: Child,
 }
 
 impl Session {
@@ -67,25 +60,13 @@ impl Session {
     ) -> io::Result<Session> {
         let (control, tracer_control) = UnixStream::pair()?;
         let gate = handshake.map(|handshake| handshake.tracer);
-        // SAFETY: the child uses only the allocator, which glibc keeps usable across `fork`, and
-        // state of its own. It takes no lock that another thread may have held, and never returns.
-        match unsafe { libc::fork() } {
-            0 => {
-                let kept = gate.iter().chain([&tracer_control]).map(AsRawFd::as_raw_fd);
-                leave_parent(&kept.collect::<Vec<_>>());
-                let trace = || trace(folder, options, target, gate, &tracer_control, refusal);
-                if let Ok(outcome) = catch_unwind(AssertUnwindSafe(trace)) {
-                    send(&tracer_control, outcome);
-                }
-                // SAFETY: it ends this process without running the parent's destructors.
-                unsafe { libc::_exit(0) }
-            }
-            ..0 => Err(io::Error::last_os_error()),
-            pid => Ok(Session {
-                pid: Pid::from_raw(pid),
-                control,
-            }),
-        }
+        let kept = Vec::from_iter(gate.iter().chain([&tracer_control]).map(AsRawFd::as_raw_fd));
+        let work = || {
+            let outcome = trace(folder, options, target, gate, &tracer_control, refusal);
+            send(&tracer_control, outcome);
+        };
+        let _tracer = Child::fork(&kept, work)?;
+        Ok(Session { control, _tracer })
     }
 
     /// Waits for the tracer's next word. The first says whether the program is traced.
@@ -108,19 +89,6 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let _ = self.control.shutdown(Shutdown::Write);
-        let _ = process::waitpid(self.pid, WaitOptions::empty());
-    }
-}
-
-/// Lets go of the terminal and of every descriptor but `kept`, such as the program's pipes.
-fn leave_parent(kept: &[RawFd]) {
-    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten();
-    let open = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let _ = process::setsid();
-    for descriptor in Vec::from_iter(open.filter(|it| !kept.contains(it))) {
-        // SAFETY: its owner is never used or dropped in this process. One is closed already, which
-        // rustix does not allow.
-        unsafe { libc::close(descriptor) };
     }
 }
 

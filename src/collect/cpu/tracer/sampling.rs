@@ -9,21 +9,20 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::ptrace::{self, ChildSignal, Stop, Tracee};
 use super::thread::{Request, Thread};
 use crate::collect::cpu::clock::ClockProbe;
+use crate::collect::cpu::ptrace::{self, CODE_SEGMENT_64, ChildSignal, Stop, Tracee};
 use crate::collect::cpu::recorder::Recorder;
 use crate::collect::cpu::records::{Change, Sample, Task};
 use crate::collect::cpu::warning::SamplingWarning;
 use crate::collect::cpu::{Options, Target, procfs, typical};
 use crate::collect::host::monotonic_now;
+use crate::recording::bursts::Obstacle;
 use crate::recording::cpu::{CpuFrame, Event, Place, Source};
 use crate::units::{Nanos, RuntimeAddress};
 
 const DEFAULT_PERIOD_NS: f64 = 1e6;
 const STACK_BYTES: usize = 64 << 10;
-/// The code segment of 64-bit programs.
-const CODE_SEGMENT_64: u64 = 0x33;
 /// The costs of a stop are measured on the first few samples of every so many.
 const MEASURE_EVERY: u64 = 8;
 const MEASUREMENTS: usize = 200;
@@ -57,7 +56,7 @@ impl Tracer {
     ) -> io::Result<Tracer> {
         let mut tracer = Tracer {
             recorder,
-            sigchld: ChildSignal::block(),
+            sigchld: ChildSignal::block()?,
             clock: ClockProbe::start()?,
             threads: FxHashMap::default(),
             mappings_expiry: FxHashMap::default(),
@@ -85,6 +84,11 @@ impl Tracer {
             return Err(refusal);
         }
         tracer.describe_event();
+        if options.bursts {
+            tracer
+                .recorder
+                .push(&CpuFrame::Obstacle(Obstacle::NoPerfEvents));
+        }
         Ok(tracer)
     }
 
@@ -127,7 +131,7 @@ impl Tracer {
                     Nanos(now.0 + self.period.0.max(spent.0.saturating_mul(4).min(50_000_000)));
             } else if handled < limit {
                 self.sigchld
-                    .wait(Duration::from_nanos(next_tick.since(now).0));
+                    .wait(Some(Duration::from_nanos(next_tick.since(now).0)), None);
             }
         }
     }
@@ -176,11 +180,7 @@ impl Tracer {
             return self.forget(tracee.0);
         }
         let Some(thread) = self.thread(tracee.0) else {
-            return tracee.resume(if let Stop::Signal(signal) = stop {
-                signal
-            } else {
-                0
-            });
+            return tracee.resume(stop.signal());
         };
         // Any stop uses up a request to stop.
         let (task, request) = (thread.task, thread.request.take());
@@ -205,7 +205,7 @@ impl Tracer {
     fn thread(&mut self, tid: u32) -> Option<&mut Thread> {
         if !self.threads.contains_key(&tid) {
             let task = Task {
-                pid: procfs::status_number(tid, "Tgid")?,
+                pid: procfs::Status::of(tid)?.number("Tgid")?,
                 tid,
             };
             self.recorder
@@ -318,7 +318,7 @@ impl Tracer {
             if self.threads.values().all(|thread| thread.request.is_none()) {
                 break;
             }
-            self.sigchld.wait(Duration::from_millis(2));
+            self.sigchld.wait(Some(Duration::from_millis(2)), None);
         }
     }
 }

@@ -51,6 +51,11 @@ impl Registers {
         Registers(PERF_BITS.map(|bit| by_bit[bit as usize]))
     }
 
+    pub(crate) fn at(mut self, ip: RuntimeAddress) -> Self {
+        self.0[IP] = Some(ip.0);
+        self
+    }
+
     fn get(&self, number: u16) -> Option<u64> {
         *self.0.get(usize::from(number))?
     }

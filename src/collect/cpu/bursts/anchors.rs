@@ -1,0 +1,235 @@
+//! The anchors of one process: where they may go, when they are armed, and what they have counted.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::anchor::Anchor;
+use super::choice::{History, MOST_OVERHEAD};
+use super::code::{Code, overlap};
+use crate::collect::cpu::procfs::Stat;
+use crate::collect::cpu::records::Task;
+use crate::recording::bursts::Hits;
+use crate::units::{Nanos, RuntimeAddress};
+
+const MOST_IN_USE: usize = 32;
+/// Trampolines stay mapped, since a thread may be in one.
+const MOST_PLACED: usize = 256;
+/// The share of the process's time that one anchor may take, and that all may. Beyond it they rest.
+const OVERHEAD_OF_ONE: f64 = 0.01;
+const OVERHEAD_OF_ALL: f64 = 0.02;
+/// A null pointer with an offset must still fault, and the heap and the stack must be able to grow.
+const LOWEST_ADDRESS: u64 = 1 << 20;
+const ROOM_TO_GROW: u64 = 64 << 30;
+const STACK_ROOM: u64 = 4 << 30;
+
+#[derive(Default)]
+pub struct Anchors {
+    placed: Vec<Placed>,
+    /// Those that have been chosen, and wait for a stopped thread to map their memory.
+    pub wanted: Vec<Anchor>,
+    pub history: History,
+    /// The best anchor for the code that starts at each address.
+    plans: FxHashMap<u64, Option<Anchor>>,
+    /// When the counters were last read, and the process's CPU time then.
+    read: (Nanos, Nanos),
+}
+
+struct Placed {
+    anchor: Anchor,
+    state: State,
+    /// The share of the time that it took when it was last armed.
+    overhead: f64,
+    last_hit: Nanos,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// With the hits that have been reported.
+    Armed(u64),
+    RestsUntil(Nanos),
+    Retired,
+}
+
+impl Anchors {
+    fn in_use(&self) -> impl Iterator<Item = &Anchor> {
+        let placed = self.placed.iter().filter(|it| it.state != State::Retired);
+        placed.map(|it| &it.anchor)
+    }
+
+    /// Where the program is, for a thread that is in a trampoline.
+    pub fn own_address(&self, rip: u64) -> Option<u64> {
+        let mut anchors = self.placed.iter().map(|it| &it.anchor);
+        Some(
+            anchors
+                .find(|it| it.code().contains(&rip))?
+                .own_address(rip),
+        )
+    }
+
+    /// Looks at the bursts so far for anchors to want.
+    pub fn choose(&mut self, code: &mut Code, task: Task) {
+        if self.placed.len() >= MOST_PLACED {
+            return;
+        }
+        let (present, cores) = (Vec::from_iter(self.in_use().cloned()), cores());
+        let stat = Stat::of(task.pid).unwrap_or_default();
+        let plan = |range: Range<u64>| {
+            let find = || best_in(code, task, range.clone(), stat.heap_start, cores);
+            let anchor = self.plans.entry(range.start).or_insert_with(find).clone()?;
+            let is_apart = present.iter().all(|it| !clash(it, &anchor));
+            is_apart.then(|| (anchor.clone(), anchor.hit_ns()))
+        };
+        self.wanted = self
+            .history
+            .choose(present.iter().map(Anchor::address), plan);
+    }
+
+    /// Takes an anchor whose memory is ready, or could not be had. It is armed at the next reading.
+    pub fn settle(&mut self, anchor: Anchor, is_ready: bool, now: Nanos) {
+        let is_this = |plan: &Anchor| plan.address() == anchor.address();
+        if !is_ready || self.in_use().any(|it| clash(it, &anchor)) {
+            return (self.plans.values_mut()).for_each(|plan| _ = plan.take_if(|it| is_this(it)));
+        }
+        self.placed.retain(|it| it.anchor.code() != anchor.code());
+        self.placed.push(Placed {
+            anchor,
+            state: State::RestsUntil(now),
+            overhead: 0.0,
+            last_hit: now,
+        });
+    }
+
+    /// The hits since the last reading, and when that was. Then arms and disarms as is due. `cpu`
+    /// is the process's CPU time.
+    pub fn read(
+        &mut self,
+        code: &mut Code,
+        now: Nanos,
+        cpu: Nanos,
+    ) -> (Nanos, Vec<Hits<RuntimeAddress>>) {
+        let (since, cpu_before) = std::mem::replace(&mut self.read, (now, cpu));
+        let in_use = self.placed.iter().filter(|it| it.state != State::Retired);
+        let overhead_of_all: f64 = in_use
+            .clone()
+            .map(|it| it.overhead.min(OVERHEAD_OF_ONE))
+            .sum();
+        let allowed = OVERHEAD_OF_ONE / (overhead_of_all / OVERHEAD_OF_ALL).max(1.0);
+        let is_crowded = in_use.clone().count() > MOST_IN_USE;
+        let idlest = in_use.map(|it| it.last_hit).min().filter(|_| is_crowded);
+        let mut all = Vec::new();
+        for placed in &mut self.placed {
+            let anchor = &placed.anchor;
+            match placed.state {
+                State::Armed(before) => {
+                    let Some(total) = anchor.hits(code) else {
+                        continue;
+                    };
+                    let (hits, hit_ns) = (total.wrapping_sub(before), anchor.hit_ns());
+                    let place = RuntimeAddress(anchor.address());
+                    all.push(Hits {
+                        place,
+                        hits,
+                        hit_ns,
+                    });
+                    // The kernel adds up the time of running threads only at its ticks.
+                    let spent = cpu
+                        .since(cpu_before)
+                        .max(now.since(since))
+                        .as_f64()
+                        .max(1.0);
+                    placed.overhead = hits as f64 * f64::from(hit_ns) / spent;
+                    let rest = now.since(since).as_f64() * (placed.overhead / allowed - 1.0);
+                    placed.state = State::Armed(total);
+                    if placed.overhead > 2.0 * MOST_OVERHEAD || Some(placed.last_hit) == idlest {
+                        self.plans.values_mut().for_each(|plan| {
+                            plan.take_if(|it| hits > 0 && it.address() == anchor.address());
+                        });
+                        placed.disarm(code, State::Retired);
+                    } else if rest > 0.0 {
+                        placed.disarm(code, State::RestsUntil(Nanos(now.0 + rest as u64)));
+                    }
+                    placed.last_hit = if hits > 0 { now } else { placed.last_hit };
+                }
+                State::RestsUntil(time) if time <= now => {
+                    let armed = anchor
+                        .hits(code)
+                        .filter(|_| anchor.set_armed(code, true).is_some());
+                    placed.state = armed.map_or(State::Retired, State::Armed);
+                }
+                _ => {}
+            }
+        }
+        (since, all)
+    }
+
+    /// Gives up those in some code for good.
+    pub fn retire(&mut self, code: &mut Code, range: &Range<u64>) {
+        self.plans.retain(|start, _| !range.contains(start));
+        self.wanted.retain(|it| !range.contains(&it.address()));
+        let within = self
+            .placed
+            .iter_mut()
+            .filter(|it| range.contains(&it.anchor.address()));
+        within.for_each(|placed| placed.disarm(code, State::Retired));
+    }
+}
+
+impl Placed {
+    fn disarm(&mut self, code: &mut Code, state: State) {
+        if let State::Armed(_) = std::mem::replace(&mut self.state, state) {
+            self.anchor.set_armed(code, false);
+        }
+    }
+}
+
+fn cores() -> usize {
+    // SAFETY: it only reads a setting.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize
+}
+
+fn clash(a: &Anchor, b: &Anchor) -> bool {
+    overlap(&a.footprint(), &b.footprint()) || overlap(&a.range(), &b.range())
+}
+
+/// The cheapest anchor among some instructions that run equally often.
+fn best_in(
+    code: &mut Code,
+    task: Task,
+    range: Range<u64>,
+    heap: u64,
+    cores: usize,
+) -> Option<Anchor> {
+    const MOST_TRIED: usize = 40;
+    let (mut address, mut anchors) = (range.start, Vec::new());
+    for _ in 0..MOST_TRIED {
+        let Some(decoded) = code.decode(task, address).filter(|_| address < range.end) else {
+            break;
+        };
+        let mut ways = Anchor::at(code, task, address, cores).into_iter();
+        anchors.extend(ways.find(|it| is_vacant(code, &it.range(), heap) || it.is_there(code)));
+        address = decoded.instruction.next_ip();
+    }
+    let best = anchors
+        .into_iter()
+        .min_by(|a, b| a.hit_ns().total_cmp(&b.hit_ns()))?;
+    code.is_compiled(best.address()).then_some(best)
+}
+
+fn is_vacant(code: &Code, range: &Range<u64>, heap: u64) -> bool {
+    let above = code
+        .regions
+        .partition_point(|it| it.range.end <= range.start);
+    let is_clear = code.regions.get(above).is_some_and(|above| {
+        let room = if above.path == b"[stack]" {
+            STACK_ROOM
+        } else {
+            0
+        };
+        range.end.saturating_add(room) <= above.range.start
+    });
+    is_clear
+        && range.start >= LOWEST_ADDRESS
+        && heap != 0
+        && !overlap(range, &(heap..heap + ROOM_TO_GROW))
+}

@@ -1,0 +1,389 @@
+//! The process that traces the program: it paces the bursts, and sees every stop through.
+
+use std::io::{ErrorKind, Read};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::alarm::Alarm;
+use super::anchor::disarm_inherited;
+use super::burst::Burst;
+use super::code::Code;
+use super::process::{Failure, Process, obstacle};
+use super::{Message, Outbox};
+use crate::collect::cpu::procfs::Status;
+use crate::collect::cpu::ptrace::{self, ChildSignal, Stop, Tracee};
+use crate::collect::cpu::records::Task;
+use crate::collect::host::monotonic_now;
+use crate::recording::bursts::Obstacle;
+use crate::units::Nanos;
+
+/// The share of one thread's time that bursts may take, and what they may take beyond it at first.
+const OVERHEAD: f64 = 0.025;
+const ADVANCE: Nanos = Nanos(3_000_000);
+/// The pause between bursts is at least this, and this share of the time so far, up to a limit.
+const SHORTEST_PAUSE: Nanos = Nanos(8_000_000);
+const PAUSES_SO_FAR: u64 = 400;
+const LONGEST_PAUSE: Nanos = Nanos(10_000_000_000);
+/// A process that has been busy for less is not worth tracing.
+const YOUNGEST: Nanos = Nanos(4_000_000);
+/// For how long a thread is given to come into user mode.
+const ALARM_PATIENCE: Nanos = Nanos(10_000_000);
+/// Each signal and each new thread is a stop. A process with more of them than this is let go.
+const MOST_STOPS: u32 = 2000;
+const STOPS_INTERVAL: Nanos = Nanos(400_000_000);
+const TIME_TO_LEAVE: Nanos = Nanos(1_000_000_000);
+const TRAP_FLAG: u64 = 1 << 8;
+
+pub struct Helper {
+    outbox: Outbox,
+    sigchld: ChildSignal,
+    /// How many seccomp filters a process may have.
+    filters: u32,
+    processes: FxHashMap<u32, Process>,
+    /// When each process that is not traced was first seen busy. `None` if it cannot be.
+    others: FxHashMap<u32, Option<Nanos>>,
+    /// The thread that was sampled last.
+    busy: Option<Task>,
+    phase: Phase,
+    began: Option<Nanos>,
+    /// When the next burst is due, and when those so far have been made up for.
+    next: Nanos,
+    repaid: Nanos,
+    /// The stops of each process since a time.
+    stops: (Nanos, FxHashMap<u32, u32>),
+    told: FxHashSet<Obstacle>,
+    is_leaving: bool,
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Pause,
+    /// Until when it is waited for, and whether a burst is to follow.
+    Alarm(Alarm, Nanos, bool),
+    Burst(Burst),
+}
+
+impl Helper {
+    pub fn new(outbox: Outbox, sigchld: ChildSignal, filters: u32) -> Self {
+        Helper {
+            outbox,
+            sigchld,
+            filters,
+            processes: FxHashMap::default(),
+            others: FxHashMap::default(),
+            busy: None,
+            phase: Phase::Pause,
+            began: None,
+            next: Nanos(0),
+            repaid: Nanos(0),
+            stops: Default::default(),
+            told: FxHashSet::default(),
+            is_leaving: false,
+        }
+    }
+
+    /// Works until `hints` is closed. It gives the pid and tid of threads that were just sampled.
+    pub fn run(&mut self, mut hints: &UnixStream) {
+        loop {
+            let is_served = self.serve();
+            let mut buffer = [0; 4096];
+            match hints.read(&mut buffer) {
+                Ok(length @ 8..) => buffer[..length]
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .for_each(|it| self.hint(it)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                _ => return,
+            }
+            let now = monotonic_now();
+            let deadline = self.advance(now);
+            let limit = deadline.map(|it| Duration::from_nanos(it.since(monotonic_now()).0));
+            if is_served {
+                self.sigchld.wait(limit, Some(hints));
+            }
+        }
+    }
+
+    /// Leaves every process with its own code, and no thread in the copy or with an alarm on its way.
+    pub fn leave(&mut self) {
+        self.is_leaving = true;
+        self.processes.values_mut().for_each(Process::release);
+        let deadline = Nanos(monotonic_now().0 + TIME_TO_LEAVE.0);
+        while !matches!(self.phase, Phase::Pause) && monotonic_now() < deadline {
+            self.expire();
+            self.sigchld.wait(Some(Duration::from_millis(1)), None);
+            self.serve();
+        }
+        self.serve();
+    }
+
+    /// Tells whether all stops have been seen through. A storm of signals must not keep everything
+    /// else away.
+    fn serve(&mut self) -> bool {
+        const AT_ONCE: usize = 256;
+        let stops = std::iter::from_fn(ptrace::next_stop).take(AT_ONCE);
+        stops
+            .map(|(tracee, stop)| self.handle(tracee, stop))
+            .count()
+            < AT_ONCE
+    }
+
+    fn hint(&mut self, bytes: &[u8; 8]) {
+        let word = u64::from_ne_bytes(*bytes);
+        let (pid, tid, now) = ((word >> 32) as u32, word as u32, monotonic_now());
+        let is_ready = match self.processes.get(&pid) {
+            Some(process) => !process.is_released,
+            None => self
+                .others
+                .entry(pid)
+                .or_insert(Some(now))
+                .is_some_and(|it| now.since(it) >= YOUNGEST),
+        };
+        self.busy = is_ready.then_some(Task { pid, tid });
+    }
+
+    /// Does what is due, and tells when to come again.
+    fn advance(&mut self, now: Nanos) -> Option<Nanos> {
+        let deadline = |helper: &Helper| match &helper.phase {
+            Phase::Pause => None,
+            Phase::Alarm(_, deadline, _) => Some(*deadline),
+            Phase::Burst(burst) => burst.deadline(),
+        };
+        if deadline(self).is_some_and(|it| it <= now) {
+            self.expire();
+        }
+        // A thread that was sampled a while ago may be asleep by now, so only a new hint will do.
+        if let Some(task) = self.busy.take().filter(|_| now >= self.next)
+            && matches!(self.phase, Phase::Pause)
+            && let Err(obstacle) = self.set_alarm(task, true)
+        {
+            self.give_up(task.pid, obstacle);
+        }
+        deadline(self)
+    }
+
+    fn expire(&mut self) {
+        match &mut self.phase {
+            Phase::Pause => {}
+            Phase::Alarm(alarm, deadline, _) => match alarm.cancel() {
+                true => deadline.0 += ALARM_PATIENCE.0,
+                false => self.phase = Phase::Pause,
+            },
+            Phase::Burst(burst) => {
+                if self
+                    .processes
+                    .get(&burst.task.pid)
+                    .is_none_or(|it| burst.expire(it))
+                {
+                    self.end_burst();
+                }
+            }
+        }
+    }
+
+    fn set_alarm(&mut self, task: Task, is_for_burst: bool) -> Result<(), Obstacle> {
+        let Some(status) = Status::of(task.tid) else {
+            return Ok(());
+        };
+        obstacle(&status, self.filters).map_or(Ok(()), Err)?;
+        if !self.processes.contains_key(&task.pid) {
+            self.processes.insert(task.pid, Process::seize(task)?);
+            self.others.remove(&task.pid);
+        } else if status.number("TracerPid") != Some(std::process::id()) {
+            return Ok(());
+        }
+        if let Ok(alarm) = Alarm::set(task, &status) {
+            let deadline = Nanos(monotonic_now().0 + ALARM_PATIENCE.0);
+            self.phase = Phase::Alarm(alarm, deadline, is_for_burst);
+        }
+        Ok(())
+    }
+
+    fn give_up(&mut self, pid: u32, obstacle: Obstacle) {
+        if obstacle == Obstacle::Gone {
+            return;
+        }
+        match self.processes.get_mut(&pid) {
+            Some(process) => process.release(),
+            None => _ = self.others.insert(pid, None),
+        }
+        if self.told.insert(obstacle) {
+            self.outbox.send(&Message::Obstacle(obstacle));
+        }
+    }
+
+    fn handle(&mut self, tracee: Tracee, stop: Stop) {
+        let subject = match &self.phase {
+            Phase::Pause => None,
+            Phase::Alarm(Alarm { task, .. }, ..) | Phase::Burst(Burst { task, .. }) => Some(*task),
+        };
+        let subject = subject.filter(|task| task.tid == tracee.0);
+        if let Stop::Gone | Stop::Executed = stop {
+            return self.forget(tracee, subject.is_some());
+        }
+        let pid = subject
+            .map(|it| it.pid)
+            .or_else(|| Status::of(tracee.0)?.number("Tgid"));
+        let (Some(pid), tid) = (pid, tracee.0) else {
+            return tracee.resume(stop.signal());
+        };
+        let Some(process) = self.processes.get_mut(&pid) else {
+            // The child of a `fork` has its parent's anchors, and is let go without them.
+            Code::open(Task { pid, tid })
+                .iter()
+                .for_each(disarm_inherited);
+            return tracee.detach(stop.signal());
+        };
+        let mut ends_burst = false;
+        if let (Phase::Burst(burst), Some(_)) = (&mut self.phase, subject) {
+            if matches!(stop, Stop::SystemCall) && burst.stopped(process).is_some() {
+                return;
+            }
+            ends_burst = true;
+        }
+        let registers = process.bring_home(tracee);
+        let mut signal = stop.signal();
+        if signal != 0 && tracee.signal().is_some_and(|it| Alarm::has_sent(&it)) {
+            tracee.swallow();
+            signal = 0;
+            if let Some((task, registers)) = subject.zip(registers)
+                && let Some(Phase::Alarm(alarm, _, is_for_burst)) =
+                    (!ends_burst).then(|| std::mem::take(&mut self.phase))
+            {
+                let goes_on = self.on_alarm(task, registers, is_for_burst);
+                drop(alarm);
+                if goes_on {
+                    return;
+                }
+            }
+        }
+        match stop {
+            Stop::Suspended => tracee.stay_suspended(),
+            _ => {
+                if let (Stop::Signal(_) | Stop::Paused, Some(registers)) = (stop, registers) {
+                    tracee.hide_interruption(registers);
+                }
+                match self.processes.get(&pid).is_none_or(|it| it.is_released) {
+                    true => tracee.detach(signal),
+                    false => tracee.resume(signal),
+                }
+            }
+        }
+        if ends_burst {
+            self.end_burst();
+        }
+        self.count_stop(pid);
+    }
+
+    /// Tells whether the thread has been dealt with, or is still stopped as it was.
+    fn on_alarm(
+        &mut self,
+        task: Task,
+        registers: libc::user_regs_struct,
+        is_for_burst: bool,
+    ) -> bool {
+        let (stopped, process) = (monotonic_now(), self.processes.get_mut(&task.pid));
+        let is_in_user_mode = (registers.orig_rax as i64) < 0 && registers.eflags & TRAP_FLAG == 0;
+        let Some(process) = process.filter(|it| is_in_user_mode && !it.is_released) else {
+            return false;
+        };
+        if registers.cs != ptrace::CODE_SEGMENT_64 {
+            self.give_up(task.pid, Obstacle::Format);
+            return false;
+        }
+        let placed = process.place_anchors(task, &registers, &mut self.outbox);
+        let provided =
+            placed.and_then(|()| process.provide_cache(task, &registers, &mut self.outbox));
+        let mut burst = None;
+        if provided.is_ok() && is_for_burst {
+            process.refresh(task);
+            burst = Burst::begin(process, task, registers, stopped);
+        }
+        match (burst, provided) {
+            (Some(burst), _) => self.phase = Phase::Burst(burst),
+            (_, Err(Failure::Interrupted)) => {}
+            (_, Err(Failure::Refused)) => {
+                self.give_up(task.pid, Obstacle::NoRoom);
+                return false;
+            }
+            (None, Ok(())) => {
+                Tracee(task.tid).resume(0);
+                let cost = monotonic_now().since(stopped);
+                process.read_anchors(&mut self.outbox);
+                self.pay(cost);
+            }
+        }
+        true
+    }
+
+    fn end_burst(&mut self) {
+        let Phase::Burst(burst) = std::mem::take(&mut self.phase) else {
+            return;
+        };
+        let (task, now) = (burst.task, monotonic_now());
+        self.pay(burst.cost(now));
+        let Some(process) = self.processes.get_mut(&task.pid) else {
+            return;
+        };
+        let counts = process.cache.as_ref().and_then(|cache| {
+            cache.set_occupied(&process.code, false)?;
+            cache.take_counts(&process.code)
+        });
+        if let Some(pieces) = counts.filter(|it| !it.is_empty() && !process.is_released) {
+            process
+                .anchors
+                .history
+                .add(&pieces, Nanos(burst.running.0.max(20_000)));
+            self.outbox.send(&Message::Burst(task.pid, now, pieces));
+            process.anchors.choose(&mut process.code, task);
+        }
+        let wants_anchors = !process.anchors.wanted.is_empty();
+        if !self.is_leaving {
+            (self.processes.values_mut()).for_each(|it| it.read_anchors(&mut self.outbox));
+        }
+        if wants_anchors && let Err(obstacle) = self.set_alarm(task, false) {
+            self.give_up(task.pid, obstacle);
+        }
+    }
+
+    /// Puts off the next burst, to make up for a time that the program was held up.
+    fn pay(&mut self, cost: Nanos) {
+        let now = monotonic_now();
+        let age = now.since(*self.began.get_or_insert(now));
+        let [debt, advance] = [cost, ADVANCE].map(|it| (it.as_f64() / OVERHEAD) as u64);
+        self.repaid = Nanos(self.repaid.max(now).0 + debt);
+        let pause = Nanos(age.0 / PAUSES_SO_FAR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.next = Nanos(now.0 + pause.0).max(self.repaid.since(Nanos(advance)));
+    }
+
+    fn count_stop(&mut self, pid: u32) {
+        let now = monotonic_now();
+        if now.since(self.stops.0) > STOPS_INTERVAL {
+            self.stops = (now, FxHashMap::default());
+        }
+        let stops = self.stops.1.entry(pid).or_default();
+        *stops += 1;
+        if *stops == MOST_STOPS {
+            self.give_up(pid, Obstacle::ManyStops);
+        }
+    }
+
+    /// A thread has ended, or has replaced its process's code. Either way it leaves nothing behind.
+    fn forget(&mut self, tracee: Tracee, is_subject: bool) {
+        let was_process = self.processes.remove(&tracee.0).is_some();
+        tracee.detach(0);
+        match &self.phase {
+            Phase::Burst(burst) if is_subject || burst.task.pid == tracee.0 => self.end_burst(),
+            Phase::Alarm(alarm, ..)
+                if is_subject || (was_process && alarm.task.pid == tracee.0) =>
+            {
+                self.phase = Phase::Pause
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! A process whose threads are all traced, and the memory that it is given.
+
+use std::io;
+use std::ops::Range;
+
+use iced_x86::Register::{R8, R9, R10, R11, RAX, RCX, RDI, RDX, RSI};
+use libc::user_regs_struct as Registers;
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSymbol, ReadCache};
+use rustc_hash::FxHashSet;
+
+use super::anchor::{self, Anchor};
+use super::anchors::Anchors;
+use super::assembler::Assembler;
+use super::cache::{self, Cache};
+use super::code::Code;
+use super::{Message, Outbox};
+use crate::collect::cpu::procfs::{self, Status};
+use crate::collect::cpu::ptrace::{Stop, Tracee};
+use crate::collect::cpu::records::Task;
+use crate::collect::host::monotonic_now;
+use crate::recording::bursts::Obstacle;
+
+/// At the end of the vDSO, where its image leaves room.
+const STUB_BYTES: u64 = 128;
+
+pub struct Process {
+    pub pid: u32,
+    pub code: Code,
+    pub cache: Option<Cache>,
+    pub anchors: Anchors,
+    /// Set once it is to be left alone. Each thread is let go at its next stop.
+    pub is_released: bool,
+}
+
+/// Why a system call that was to be made for us has no result.
+pub enum Failure {
+    /// The thread has stopped for something else, with its own registers, or is gone.
+    Interrupted,
+    Refused,
+}
+
+/// What speaks against putting anything into a thread. `filters` is how many seccomp filters are
+/// known to allow what that takes.
+pub fn obstacle(status: &Status, filters: u32) -> Option<Obstacle> {
+    let has_shadow_stack = status.field("x86_Thread_features") == Some("shstk");
+    let is_filtered = status.seccomp_filters() > filters;
+    (has_shadow_stack.then_some(Obstacle::ShadowStack)).or(is_filtered.then_some(Obstacle::Seccomp))
+}
+
+impl Process {
+    pub fn seize(task: Task) -> Result<Process, Obstacle> {
+        if Status::of(task.tid).is_some_and(|it| it.number("TracerPid") != Some(0)) {
+            return Err(Obstacle::Debugger);
+        }
+        let refused = |error: io::Error| match error.raw_os_error() {
+            Some(libc::ESRCH | libc::ENOENT) => Obstacle::Gone,
+            _ => Obstacle::Denied,
+        };
+        let code = Code::open(task).map_err(refused)?;
+        if procfs::is_limited(task.pid, "Max address space") {
+            return Err(Obstacle::NoRoom);
+        } else if checks_for_leaks(task, &code) {
+            return Err(Obstacle::LeakSanitizer);
+        }
+        // Threads that a seized one starts are traced by themselves, and refuse a second seizing.
+        Tracee(task.tid).seize_process().map_err(refused)?;
+        let (mut seen, mut before) = (FxHashSet::from_iter([task.tid]), 0);
+        while std::mem::replace(&mut before, seen.len()) != seen.len() {
+            let new = procfs::tasks(task.pid)
+                .into_iter()
+                .filter(|it| seen.insert(it.tid));
+            new.for_each(|task| _ = Tracee(task.tid).seize_process());
+        }
+        anchor::disarm_inherited(&code);
+        Ok(Process {
+            pid: task.pid,
+            code,
+            cache: None,
+            anchors: Anchors::default(),
+            is_released: false,
+        })
+    }
+
+    /// Moves a stopped thread out of the copy or a trampoline, and gives its registers.
+    pub fn bring_home(&self, tracee: Tracee) -> Option<Registers> {
+        let mut registers = tracee.registers()?;
+        let rip = registers.rip;
+        match self.cache.as_ref().filter(|it| it.range().contains(&rip)) {
+            Some(cache) => cache.restore(&self.code, &mut registers)?,
+            None => registers.rip = self.anchors.own_address(rip).unwrap_or(rip),
+        }
+        if registers.rip != rip {
+            tracee.set_registers(&registers);
+            tracee.move_fault(rip, registers.rip);
+        }
+        Some(registers)
+    }
+
+    /// Makes sure that neither the copy nor an anchor stands for code that has changed.
+    pub fn refresh(&mut self, task: Task) {
+        let changed = self.code.refresh(task);
+        changed
+            .iter()
+            .for_each(|it| self.anchors.retire(&mut self.code, it));
+        if let Some(stale) = self.cache.take_if(|it| !changed.is_empty() || it.is_full()) {
+            self.cache = Cache::new(&self.code, stale.range().start);
+        }
+    }
+
+    /// For this and the next, the thread must be stopped outside any system call, at `registers`.
+    pub fn provide_cache(
+        &mut self,
+        task: Task,
+        registers: &Registers,
+        outbox: &mut Outbox,
+    ) -> Result<(), Failure> {
+        if self.cache.is_none() {
+            let whole = 0..cache::CODE_BYTES + cache::DATA_BYTES;
+            let start = match Cache::find_abandoned(&self.code) {
+                Some(start) => start,
+                None => self.map(task, registers, whole, cache::CODE_BYTES)?,
+            };
+            let cache = Cache::new(&self.code, start).ok_or(Failure::Refused)?;
+            outbox.send(&Message::Detour(self.pid, cache.range(), None));
+            self.cache = Some(cache);
+        }
+        Ok(())
+    }
+
+    pub fn place_anchors(
+        &mut self,
+        task: Task,
+        registers: &Registers,
+        outbox: &mut Outbox,
+    ) -> Result<(), Failure> {
+        while let Some(anchor) = self.anchors.wanted.pop() {
+            let is_ready = match self.provide_trampoline(task, registers, &anchor) {
+                Err(Failure::Interrupted) => return Err(Failure::Interrupted),
+                outcome => outcome.is_ok(),
+            };
+            if is_ready {
+                let home = anchor.own_address(anchor.code().start);
+                outbox.send(&Message::Detour(self.pid, anchor.code(), Some(home)));
+            }
+            self.anchors.settle(anchor, is_ready, monotonic_now());
+        }
+        Ok(())
+    }
+
+    fn provide_trampoline(
+        &self,
+        task: Task,
+        registers: &Registers,
+        anchor: &Anchor,
+    ) -> Result<(), Failure> {
+        if !anchor.is_there(&self.code) {
+            self.map(task, registers, anchor.range(), anchor::CODE_BYTES)?;
+            anchor.write(&self.code).ok_or(Failure::Refused)?;
+        }
+        Ok(())
+    }
+
+    /// Maps memory, of which the first `code_bytes` are for code. A range from 0 may go anywhere.
+    fn map(
+        &self,
+        task: Task,
+        registers: &Registers,
+        range: Range<u64>,
+        code_bytes: u64,
+    ) -> Result<u64, Failure> {
+        let call =
+            |number, arguments| self.system_call(Tracee(task.tid), registers, number, arguments);
+        let fixed = if range.start == 0 {
+            0
+        } else {
+            libc::MAP_FIXED_NOREPLACE
+        };
+        let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | fixed) as u64;
+        let [executable, writable] =
+            [libc::PROT_EXEC, libc::PROT_WRITE].map(|it| (it | libc::PROT_READ) as u64);
+        let length = range.end - range.start;
+        let start = call(
+            libc::SYS_mmap,
+            [range.start, length, executable, flags, u64::MAX, 0],
+        )?;
+        if range.start != 0 && start != range.start {
+            return call(libc::SYS_munmap, [start, length, 0, 0, 0, 0]).and(Err(Failure::Refused));
+        }
+        call(
+            libc::SYS_mprotect,
+            [start + code_bytes, length - code_bytes, writable, 0, 0, 0],
+        )?;
+        Ok(start)
+    }
+
+    /// The thread runs a stub that ends by putting its registers back, so it needs no tracer to go on.
+    ///
+    /// ```text
+    /// syscall
+    /// mov rax, (its own), and so on
+    /// jmp (its own rip)
+    /// ```
+    fn system_call(
+        &self,
+        tracee: Tracee,
+        own: &Registers,
+        number: i64,
+        arguments: [u64; 6],
+    ) -> Result<u64, Failure> {
+        let vdso = self.code.regions.iter().find(|it| it.path == b"[vdso]");
+        let stub = vdso.ok_or(Failure::Refused)?.range.end - STUB_BYTES;
+        let mut out = Assembler::new(stub);
+        out.syscall();
+        let values = [
+            own.rax, own.rcx, own.r11, own.rdi, own.rsi, own.rdx, own.r10, own.r8, own.r9,
+        ];
+        let registers = [RAX, RCX, R11, RDI, RSI, RDX, R10, R8, R9];
+        (registers.into_iter().zip(values))
+            .for_each(|(register, value)| out.constant(register, value));
+        out.jump_through(stub + STUB_BYTES - 8);
+        out.copy(&vec![0; (stub + STUB_BYTES - 8 - out.here()) as usize]);
+        out.literal(own.rip);
+        let (bytes, blank) = (out.take(), [0; STUB_BYTES as usize]);
+        let found = self.code.read(stub, blank.len()).ok_or(Failure::Refused)?;
+        if found != blank && found[..4] != bytes[..4] {
+            return Err(Failure::Refused);
+        }
+        self.code.write(stub, &bytes).ok_or(Failure::Refused)?;
+
+        let [rdi, rsi, rdx, r10, r8, r9] = arguments;
+        let (rax, rip) = (number as u64, stub);
+        tracee.set_registers(&Registers {
+            rax,
+            rip,
+            rdi,
+            rsi,
+            rdx,
+            r10,
+            r8,
+            r9,
+            ..*own
+        });
+        let step = || {
+            tracee.resume_to_system_call();
+            matches!(tracee.await_stop(), Some(Stop::SystemCall))
+        };
+        let result = (step() && step()).then(|| tracee.registers()).flatten();
+        tracee.set_registers(own);
+        self.code.write(stub, &blank);
+        let result = result.ok_or(Failure::Interrupted)?.rax;
+        (result as i64 >= 0)
+            .then_some(result)
+            .ok_or(Failure::Refused)
+    }
+
+    /// Reports what the anchors have counted since they were last read.
+    pub fn read_anchors(&mut self, outbox: &mut Outbox) {
+        let (to, cpu) = (monotonic_now(), procfs::process_cpu_time(self.pid));
+        let (from, hits) = self
+            .anchors
+            .read(&mut self.code, to, cpu.unwrap_or_default());
+        if !hits.is_empty() {
+            outbox.send(&Message::Hits(self.pid, None, from..to, hits));
+        }
+    }
+
+    /// Gives it its own code back.
+    pub fn release(&mut self) {
+        self.is_released = true;
+        self.anchors.retire(&mut self.code, &(0..u64::MAX));
+    }
+}
+
+/// LeakSanitizer traces its own process when that ends, and fails if somebody else does.
+fn checks_for_leaks(task: Task, code: &Code) -> bool {
+    let is_runtime = |path: &[u8]| {
+        let path = String::from_utf8_lossy(path);
+        ["/libasan.", "/liblsan.", "/libclang_rt."]
+            .iter()
+            .any(|it| path.contains(it))
+    };
+    let is_linked_in = || {
+        let cache = ReadCache::new(std::fs::File::open(procfs::task_file(task, "exe")).ok()?);
+        let elf = ElfFile64::<LittleEndian, _>::parse(&cache).ok()?;
+        let mut symbols = elf.dynamic_symbols();
+        Some(symbols.any(|it| it.is_definition() && it.name_bytes() == Ok(b"__lsan_do_leak_check")))
+    };
+    code.regions.iter().any(|it| is_runtime(&it.path)) || is_linked_in() == Some(true)
+}

@@ -1,0 +1,64 @@
+//! Turns what the helper of bursts has counted into frames.
+
+use super::Recorder;
+use crate::collect::cpu::bursts::Message;
+use crate::recording::bursts::{Hits, Piece};
+use crate::recording::cpu::{CpuFrame, Place};
+use crate::units::RuntimeAddress;
+
+impl Recorder {
+    pub(crate) fn count(&mut self, message: Message) {
+        let frame = match message {
+            Message::Burst(pid, _, pieces) => {
+                let weight = std::mem::take(&mut self.unrepresented);
+                let placed = pieces.into_iter().filter_map(|it| {
+                    Some(Piece {
+                        start: self.in_file(pid, it.start)?,
+                        length: it.length,
+                        executions: it.executions,
+                        branch: it.branch,
+                    })
+                });
+                let pieces = placed.collect();
+                CpuFrame::Burst { weight, pieces }
+            }
+            Message::Hits(pid, tid, time, hits) => {
+                let placed = hits.into_iter().filter_map(
+                    |Hits {
+                         place,
+                         hits,
+                         hit_ns,
+                     }| {
+                        let place = self.in_file(pid, place)?;
+                        Some(Hits {
+                            place,
+                            hits,
+                            hit_ns,
+                        })
+                    },
+                );
+                let (from, to, hits) = (time.start, time.end, placed.collect());
+                CpuFrame::Anchors {
+                    pid,
+                    tid,
+                    from,
+                    to,
+                    hits,
+                }
+            }
+            Message::Obstacle(obstacle) => CpuFrame::Obstacle(obstacle),
+            Message::Detour(..) => return,
+        };
+        self.output.push(&frame);
+    }
+
+    fn in_file(&mut self, pid: u32, address: RuntimeAddress) -> Option<Place> {
+        let place @ Place::File { binary, .. } = self.place(pid, address) else {
+            return None;
+        };
+        if let Some(frame) = self.binaries.announce(binary) {
+            self.output.push(&frame);
+        }
+        Some(place)
+    }
+}
