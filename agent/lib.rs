@@ -10,7 +10,6 @@ pub mod common;
 mod activity;
 mod callbacks;
 mod counting;
-mod driver;
 mod exits;
 mod gate;
 mod imports;
@@ -27,7 +26,7 @@ mod subscription;
 mod timing;
 mod trace;
 
-use common::cupti::host as cupti_host;
+use common::cupti::{driver, host as cupti_host};
 use common::{cupti, recording, units, warning};
 use mode::Mode;
 use recording::run::Pass;

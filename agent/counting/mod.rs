@@ -5,13 +5,13 @@
 
 mod patching;
 mod safety;
-mod sass_metrics;
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::cupti::Error;
+use crate::cupti::sass_metrics::{self, Metrics};
 use crate::driver::Context;
 use crate::exits;
 use crate::launch::graphs::Node;
@@ -23,7 +23,6 @@ use crate::recording::gpu::{GpuFrame, Launches, Pc, PcCounts};
 use crate::session::Session;
 use crate::warning::Warning;
 use patching::{Clusters, Patches};
-use sass_metrics::Metrics;
 
 /// Counts are read no more often than this, since reading takes time for every patched instruction.
 const LEAST_INTERVAL: Duration = Duration::from_secs(5);

@@ -12,11 +12,10 @@
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, c_char};
-use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crate::cupti::{self, Error, bindings};
-use crate::driver::{Context, Handle};
+use crate::driver::{self, Context, Handle};
 use crate::launch::KernelLaunch;
 use crate::launch::graphs::Node;
 use crate::process::{self, SignalsHeld};
@@ -33,14 +32,8 @@ bindings! {
     functions {
         cuThreadExchangeStreamCaptureMode(mode: *mut u32);
         cuModuleLoadData(module: *mut Handle, image: *const c_char);
-        cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
-        cuLaunchKernel(
-            function: Handle, x: u32, y: u32, z: u32, width: u32, height: u32, depth: u32,
-            shared: u32, stream: Handle, params: *mut usize, extra: *mut usize
-        );
         cuStreamCreate(stream: *mut Handle, flags: u32);
         cuStreamSynchronize(stream: Handle);
-        cuFuncGetAttribute(value: *mut u32, attribute: u32, function: Handle);
         cuFuncSetAttribute(function: Handle, attribute: u32, value: u32);
     }
 }
@@ -132,29 +125,15 @@ fn load_noop() -> Result<(Handle, Handle), Error> {
     // SAFETY: the pointers are valid for the calls, and both strings end with a NUL.
     unsafe {
         cuModuleLoadData(&mut module, NOOP_PTX.as_ptr())?;
-        cuModuleGetFunction(&mut function, module, NOOP.as_ptr())?;
+        driver::cuModuleGetFunction(&mut function, module, NOOP.as_ptr())?;
         cuStreamCreate(&mut stream, CU_STREAM_NON_BLOCKING)?;
     }
     Ok((function, stream))
 }
 
-fn launch((function, stream): (Handle, Handle)) -> Result<(), Error> {
-    // SAFETY: both are ours, and the kernel has no parameters.
-    unsafe {
-        cuLaunchKernel(
-            function,
-            1,
-            1,
-            1,
-            1,
-            1,
-            1,
-            0,
-            stream,
-            null_mut(),
-            null_mut(),
-        )
-    }
+fn launch(noop: (Handle, Handle)) -> Result<(), Error> {
+    // SAFETY: the kernel has no parameters.
+    unsafe { driver::launch(noop, [1, 1], std::ptr::null()) }
 }
 
 /// The shapes of the clusters in a graph, by function.
@@ -173,11 +152,8 @@ impl Clusters {
                 return Err(it);
             }
         }
-        let is_free = |function| {
-            let (attribute, mut width) = (CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 0);
-            // SAFETY: the pointer is valid for the call.
-            unsafe { cuFuncGetAttribute(&mut width, attribute, function) }.is_ok() && width == 0
-        };
+        let width = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH;
+        let is_free = |function| driver::function_attribute(function, width) == Ok(0);
         shapes.retain(|&function, shape| *shape != [0; 3] && is_free(function));
         Ok(Clusters(shapes))
     }

@@ -10,7 +10,7 @@ use super::cubins::{self, Cubin};
 use super::filter::name_matches;
 use super::symbols::Role;
 use crate::cupti::{self, bindings};
-use crate::driver::Handle;
+use crate::driver::{self, Handle};
 use crate::process::lock;
 use crate::recording::gpu::{Geometry, Resources};
 
@@ -22,7 +22,6 @@ bindings! {
         CU_FUNC_ATTRIBUTE_NUM_REGS: u32 = 4;
     }
     functions {
-        cuFuncGetAttribute(value: *mut u32, attribute: u32, function: Handle);
         cuFuncGetModule(module: *mut Handle, function: Handle);
         cuFuncGetName(name: *mut *const c_char, function: Handle);
         cuKernelGetFunction(function: *mut Handle, kernel: Handle);
@@ -131,11 +130,7 @@ impl Kernel {
 }
 
 fn resources(function: Handle) -> Result<Resources, cupti::Error> {
-    let get = |attribute| {
-        let mut value = 0;
-        // SAFETY: the pointer is valid for the call.
-        unsafe { cuFuncGetAttribute(&mut value, attribute, function) }.map(|()| value)
-    };
+    let get = |attribute| driver::function_attribute(function, attribute);
     Ok(Resources {
         registers_per_thread: get(CU_FUNC_ATTRIBUTE_NUM_REGS)?,
         shared_bytes_per_block: get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,

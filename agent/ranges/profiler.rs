@@ -15,42 +15,31 @@ bindings! {
     }
     params {
         CUpti_RangeProfiler_Enable_Params { ctx: Handle, pRangeProfilerObject: Handle }
-        CUpti_RangeProfiler_Disable_Params { pRangeProfilerObject: Handle }
+            => cuptiRangeProfilerEnable
+        CUpti_RangeProfiler_Disable_Params { pRangeProfilerObject: Handle } => cuptiRangeProfilerDisable
         CUpti_RangeProfiler_GetCounterDataSize_Params {
             pRangeProfilerObject: Handle, pMetricNames: *const *const c_char, numMetrics: usize,
             maxNumOfRanges: usize, maxNumRangeTreeNodes: u32, counterDataSize: usize,
-        }
+        } => cuptiRangeProfilerGetCounterDataSize
         CUpti_RangeProfiler_CounterDataImage_Initialize_Params {
             pRangeProfilerObject: Handle, counterDataSize: usize, pCounterData: *mut u8,
-        }
+        } => cuptiRangeProfilerCounterDataImageInitialize
         CUpti_RangeProfiler_SetConfig_Params {
             pRangeProfilerObject: Handle, configSize: usize, pConfig: *const u8,
             counterDataImageSize: usize, pCounterDataImage: *mut u8, range: u32, replayMode: u32,
             maxRangesPerPass: usize, numNestingLevels: u16, minNestingLevel: u16, passIndex: usize,
             targetNestingLevel: u16,
-        }
-        CUpti_RangeProfiler_Start_Params { pRangeProfilerObject: Handle }
+        } => cuptiRangeProfilerSetConfig
+        CUpti_RangeProfiler_Start_Params { pRangeProfilerObject: Handle } => cuptiRangeProfilerStart
         CUpti_RangeProfiler_Stop_Params {
             pRangeProfilerObject: Handle, passIndex: usize, targetNestingLevel: usize,
             isAllPassSubmitted: u8,
-        }
+        } => cuptiRangeProfilerStop
         CUpti_RangeProfiler_DecodeData_Params { pRangeProfilerObject: Handle, numOfRangeDropped: usize }
+            => cuptiRangeProfilerDecodeData
         CUpti_RangeProfiler_GetCounterDataInfo_Params {
             pCounterDataImage: *const u8, counterDataImageSize: usize, numTotalRanges: usize,
-        }
-    }
-    functions {
-        cuptiRangeProfilerEnable(params: *mut CUpti_RangeProfiler_Enable_Params);
-        cuptiRangeProfilerDisable(params: *mut CUpti_RangeProfiler_Disable_Params);
-        cuptiRangeProfilerGetCounterDataSize(params: *mut CUpti_RangeProfiler_GetCounterDataSize_Params);
-        cuptiRangeProfilerCounterDataImageInitialize(
-            params: *mut CUpti_RangeProfiler_CounterDataImage_Initialize_Params
-        );
-        cuptiRangeProfilerSetConfig(params: *mut CUpti_RangeProfiler_SetConfig_Params);
-        cuptiRangeProfilerStart(params: *mut CUpti_RangeProfiler_Start_Params);
-        cuptiRangeProfilerStop(params: *mut CUpti_RangeProfiler_Stop_Params);
-        cuptiRangeProfilerDecodeData(params: *mut CUpti_RangeProfiler_DecodeData_Params);
-        cuptiRangeProfilerGetCounterDataInfo(params: *mut CUpti_RangeProfiler_GetCounterDataInfo_Params);
+        } => cuptiRangeProfilerGetCounterDataInfo
     }
 }
 

@@ -54,33 +54,25 @@ bindings! {
         }
     }
     params {
-        CUpti_PCSamplingEnableParams { ctx: Handle }
-        CUpti_PCSamplingDisableParams { ctx: Handle }
-        CUpti_PCSamplingStartParams { ctx: Handle }
-        CUpti_PCSamplingStopParams { ctx: Handle }
+        CUpti_PCSamplingEnableParams { ctx: Handle } => cuptiPCSamplingEnable
+        CUpti_PCSamplingDisableParams { ctx: Handle } => cuptiPCSamplingDisable
+        CUpti_PCSamplingStartParams { ctx: Handle } => cuptiPCSamplingStart
+        CUpti_PCSamplingStopParams { ctx: Handle } => cuptiPCSamplingStop
         CUpti_PCSamplingGetDataParams { ctx: Handle, pcSamplingData: *mut CUpti_PCSamplingData }
+            => cuptiPCSamplingGetData
         CUpti_PCSamplingGetNumStallReasonsParams { ctx: Handle, numStallReasons: *mut usize }
+            => cuptiPCSamplingGetNumStallReasons
         CUpti_PCSamplingGetStallReasonsParams {
             ctx: Handle,
             numStallReasons: usize,
             stallReasonIndex: *mut u32,
             stallReasons: *mut *mut c_char,
-        }
+        } => cuptiPCSamplingGetStallReasons
         CUpti_PCSamplingConfigurationInfoParams {
             ctx: Handle,
             numAttributes: usize,
             pPCSamplingConfigurationInfo: *mut CUpti_PCSamplingConfigurationInfo,
-        }
-    }
-    functions {
-        cuptiPCSamplingEnable(params: *mut CUpti_PCSamplingEnableParams);
-        cuptiPCSamplingDisable(params: *mut CUpti_PCSamplingDisableParams);
-        cuptiPCSamplingStart(params: *mut CUpti_PCSamplingStartParams);
-        cuptiPCSamplingStop(params: *mut CUpti_PCSamplingStopParams);
-        cuptiPCSamplingGetData(params: *mut CUpti_PCSamplingGetDataParams);
-        cuptiPCSamplingGetNumStallReasons(params: *mut CUpti_PCSamplingGetNumStallReasonsParams);
-        cuptiPCSamplingGetStallReasons(params: *mut CUpti_PCSamplingGetStallReasonsParams);
-        cuptiPCSamplingSetConfigurationAttribute(params: *mut CUpti_PCSamplingConfigurationInfoParams);
+        } => cuptiPCSamplingSetConfigurationAttribute
     }
 }
 

@@ -9,8 +9,8 @@
 ///     constants { CUPTI_STALL_REASON_STRING_SIZE: usize = 128; }
 ///     structs { CUpti_PCSamplingStallReason { pcSamplingStallReasonIndex: u32, samples: u32 } }
 ///     prefixes { CUpti_Activity { kind: u32 } }
-///     params { CUpti_PCSamplingEnableParams { ctx: Handle } }
-///     functions { cuptiPCSamplingEnable(params: *mut CUpti_PCSamplingEnableParams); }
+///     params { CUpti_PCSamplingEnableParams { ctx: Handle } => cuptiPCSamplingEnable }
+///     functions { cuptiActivityEnable(kind: u32); }
 /// }
 /// ```
 ///
@@ -18,6 +18,7 @@
 /// - `prefixes` are structures of which only the first fields are declared.
 /// - `params` get their leading size and `pPriv` fields from the macro, and `Default` sets the size.
 ///   `Name { … }: field` ends that size with an earlier field, as a few of NVIDIA's do.
+///   `=> name` declares the function whose one argument is a pointer to them.
 /// - Functions are `unsafe`, are looked up on first use, and return `Result<(), cupti::Error>`.
 /// - The module gets a test that compares every value, offset and size with NVIDIA's headers.
 macro_rules! bindings {
@@ -26,7 +27,9 @@ macro_rules! bindings {
         $(constants { $($constant:ident: $kind:ty = $value:expr;)* })?
         $(structs { $($struct:ident { $($field:ident: $type:ty),* $(,)? })* })?
         $(prefixes { $($prefix:ident { $($prefix_field:ident: $prefix_type:ty),* $(,)? })* })?
-        $(params { $($params:ident { $($param:ident: $param_type:ty),* $(,)? } $(: $last:ident)?)* })?
+        $(params { $(
+            $params:ident { $($param:ident: $param_type:ty),* $(,)? } $(: $last:ident)? $(=> $taker:ident)?
+        )* })?
         $(functions { $($function:ident($($argument:ident: $argument_type:ty),* $(,)?);)* })?
     ) => {
         $($(
@@ -44,21 +47,8 @@ macro_rules! bindings {
                 $(zeros.structSize = std::mem::offset_of!($params, $last) + size_of_val(&zeros.$last);)?
             }
         );)*)?
-        $($(
-            /// # Safety
-            ///
-            /// The arguments must be as NVIDIA's header describes them.
-            #[allow(non_snake_case, clippy::too_many_arguments)]
-            pub unsafe fn $function($($argument: $argument_type),*) -> Result<(), cupti::Error> {
-                type Function = unsafe extern "C" fn($($argument_type),*) -> u32;
-                static ADDRESS: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
-                cupti::$library.call(stringify!($function), &ADDRESS, |address| {
-                    // SAFETY: the symbol has the declared signature, and the caller vouches for
-                    // the arguments.
-                    unsafe { std::mem::transmute::<usize, Function>(address)($($argument),*) }
-                })
-            }
-        )*)?
+        $($($(cupti::bindings!(@function $library, $taker(params: *mut $params));)?)*)?
+        $($(cupti::bindings!(@function $library, $function($($argument: $argument_type),*));)*)?
 
         #[test]
         fn declarations_match_the_headers() {
@@ -75,6 +65,20 @@ macro_rules! bindings {
                 cupti::bindings!(@fields claims, $params { $($param: $param_type),* });
             )*)?
             claims.check();
+        }
+    };
+    (@function $library:ident, $function:ident($($argument:ident: $type:ty),*)) => {
+        /// # Safety
+        ///
+        /// The arguments must be as NVIDIA's header describes them.
+        #[allow(non_snake_case, clippy::too_many_arguments)]
+        pub unsafe fn $function($($argument: $type),*) -> Result<(), cupti::Error> {
+            type Function = unsafe extern "C" fn($($type),*) -> u32;
+            static ADDRESS: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+            cupti::$library.call(stringify!($function), &ADDRESS, |address| {
+                // SAFETY: the symbol has the declared signature, and the caller vouches for the arguments.
+                unsafe { std::mem::transmute::<usize, Function>(address)($($argument),*) }
+            })
         }
     };
     (@struct $name:ident { $($field:ident: $type:ty),* } |$zeros:ident| $finish:block) => {

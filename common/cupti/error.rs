@@ -10,18 +10,10 @@ pub struct Error {
     pub function: &'static str,
     /// What it returned, or `None` if the library or the function is absent.
     pub status: Option<u32>,
-    from_cupti: bool,
+    pub(super) from_cupti: bool,
 }
 
 impl Error {
-    pub(super) fn new(function: &'static str, status: Option<u32>, from_cupti: bool) -> Self {
-        Error {
-            function,
-            status,
-            from_cupti,
-        }
-    }
-
     /// The warning for a failure whose `effect` is a sentence such as "There are no samples".
     pub fn warning(&self, effect: &str) -> Warning {
         let (code, advice) = self.diagnosis();

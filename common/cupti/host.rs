@@ -22,63 +22,45 @@ bindings! {
         CUPTI_METRIC_TYPE_THROUGHPUT: u32 = 2;
     }
     params {
-        CUpti_Profiler_Initialize_Params {}
+        CUpti_Profiler_Initialize_Params {} => cuptiProfilerInitialize
         CUpti_Device_GetChipName_Params { deviceIndex: usize, pChipName: *const c_char }
+            => cuptiDeviceGetChipName
         CUpti_Profiler_GetCounterAvailability_Params {
             ctx: usize, counterAvailabilityImageSize: usize, pCounterAvailabilityImage: *mut u8,
-        }
+        } => cuptiProfilerGetCounterAvailability
         CUpti_Profiler_Host_GetSupportedChips_Params { numChips: usize, ppChipNames: Strings }
+            => cuptiProfilerHostGetSupportedChips
         CUpti_Profiler_Host_Initialize_Params {
             profilerType: u32, pChipName: *const c_char, pCounterAvailabilityImage: *const u8,
             pHostObject: usize,
-        }
-        CUpti_Profiler_Host_Deinitialize_Params { pHostObject: usize }
+        } => cuptiProfilerHostInitialize
+        CUpti_Profiler_Host_Deinitialize_Params { pHostObject: usize } => cuptiProfilerHostDeinitialize
         CUpti_Profiler_Host_GetBaseMetrics_Params {
             pHostObject: usize, metricType: u32, ppMetricNames: Strings, numMetrics: usize,
-        }
+        } => cuptiProfilerHostGetBaseMetrics
         CUpti_Profiler_Host_GetSubMetrics_Params {
             pHostObject: usize, metricType: u32, pMetricName: *const c_char,
             numOfSubmetrics: usize, ppSubMetrics: Strings,
-        }
+        } => cuptiProfilerHostGetSubMetrics
         CUpti_Profiler_Host_GetMetricProperties_Params {
             pHostObject: usize, pMetricName: *const c_char, pDescription: *const c_char,
             pHwUnit: *const c_char, pDimUnit: *const c_char, metricType: u32,
-        }
+        } => cuptiProfilerHostGetMetricProperties
         CUpti_Profiler_Host_ConfigAddMetrics_Params {
             pHostObject: usize, ppMetricNames: Strings, numMetrics: usize,
-        }
+        } => cuptiProfilerHostConfigAddMetrics
         CUpti_Profiler_Host_GetConfigImageSize_Params { pHostObject: usize, configImageSize: usize }
+            => cuptiProfilerHostGetConfigImageSize
         CUpti_Profiler_Host_GetConfigImage_Params {
             pHostObject: usize, configImageSize: usize, pConfigImage: *mut u8,
-        }
+        } => cuptiProfilerHostGetConfigImage
         CUpti_Profiler_Host_GetNumOfPasses_Params {
             configImageSize: usize, pConfigImage: *const u8, numOfPasses: usize,
-        }
+        } => cuptiProfilerHostGetNumOfPasses
         CUpti_Profiler_Host_EvaluateToGpuValues_Params {
             pHostObject: usize, pCounterDataImage: *const u8, counterDataImageSize: usize,
             rangeIndex: usize, ppMetricNames: Strings, numMetrics: usize, pMetricValues: *mut f64,
-        }
-        CUpti_Profiler_Host_GetRangeName_Params {
-            pCounterDataImage: *const u8, counterDataImageSize: usize, rangeIndex: usize,
-            delimiter: *const c_char, pRangeName: *const c_char,
-        }
-    }
-    functions {
-        cuptiProfilerInitialize(params: *mut CUpti_Profiler_Initialize_Params);
-        cuptiDeviceGetChipName(params: *mut CUpti_Device_GetChipName_Params);
-        cuptiProfilerGetCounterAvailability(params: *mut CUpti_Profiler_GetCounterAvailability_Params);
-        cuptiProfilerHostGetSupportedChips(params: *mut CUpti_Profiler_Host_GetSupportedChips_Params);
-        cuptiProfilerHostInitialize(params: *mut CUpti_Profiler_Host_Initialize_Params);
-        cuptiProfilerHostDeinitialize(params: *mut CUpti_Profiler_Host_Deinitialize_Params);
-        cuptiProfilerHostGetBaseMetrics(params: *mut CUpti_Profiler_Host_GetBaseMetrics_Params);
-        cuptiProfilerHostGetSubMetrics(params: *mut CUpti_Profiler_Host_GetSubMetrics_Params);
-        cuptiProfilerHostGetMetricProperties(params: *mut CUpti_Profiler_Host_GetMetricProperties_Params);
-        cuptiProfilerHostConfigAddMetrics(params: *mut CUpti_Profiler_Host_ConfigAddMetrics_Params);
-        cuptiProfilerHostGetConfigImageSize(params: *mut CUpti_Profiler_Host_GetConfigImageSize_Params);
-        cuptiProfilerHostGetConfigImage(params: *mut CUpti_Profiler_Host_GetConfigImage_Params);
-        cuptiProfilerHostGetNumOfPasses(params: *mut CUpti_Profiler_Host_GetNumOfPasses_Params);
-        cuptiProfilerHostEvaluateToGpuValues(params: *mut CUpti_Profiler_Host_EvaluateToGpuValues_Params);
-        cuptiProfilerHostGetRangeName(params: *mut CUpti_Profiler_Host_GetRangeName_Params);
+        } => cuptiProfilerHostEvaluateToGpuValues
     }
 }
 
@@ -369,20 +351,6 @@ impl Host {
             )
         };
         out.map(drop)
-    }
-
-    /// The name of a range of a counter data image. Nested names are joined by `/`.
-    pub fn range_name(&self, image: &[u8], index: usize) -> Result<String, Error> {
-        // SAFETY: the image has that size, and CUPTI gives a string that is ours to free.
-        unsafe {
-            let out = call!(
-                cuptiProfilerHostGetRangeName, pCounterDataImage: image.as_ptr(),
-                counterDataImageSize: image.len(), rangeIndex: index, delimiter: c"/".as_ptr(),
-            )?;
-            let name = text(out.pRangeName).into_owned();
-            libc::free(out.pRangeName.cast_mut().cast());
-            Ok(name)
-        }
     }
 }
 

@@ -54,32 +54,23 @@ impl Library {
         };
         match address.get().copied().or_else(look_up).map(call) {
             Some(0) => Ok(()),
-            status => Err(Error::new(function, status, std::ptr::eq(self, &CUPTI))),
+            status => Err(Error {
+                function,
+                status,
+                from_cupti: std::ptr::eq(self, &CUPTI),
+            }),
         }
     }
 }
 
 /// The reason against a library.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Unusable {
     /// With CUDA's major versions.
-    TooNew {
-        cupti: u32,
-        driver: u32,
-    },
+    #[error("it is for CUDA {cupti}, and the driver for CUDA {driver}")]
+    TooNew { cupti: u32, driver: u32 },
+    #[error("{0}")]
     Other(String),
-}
-
-impl std::fmt::Display for Unusable {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Unusable::TooNew { cupti, driver } => write!(
-                out,
-                "it is for CUDA {cupti}, and the driver for CUDA {driver}"
-            ),
-            Unusable::Other(reason) => out.write_str(reason),
-        }
-    }
 }
 
 /// No usable CUPTI was found.

@@ -1,6 +1,7 @@
 //! NVIDIA's libraries, loaded at run time, and the way to declare what is used of them.
 
 mod bindings;
+pub mod driver;
 mod error;
 pub mod folders;
 pub mod host;
@@ -8,6 +9,7 @@ pub mod host;
 pub mod layout;
 mod library;
 pub mod pm_sampling;
+pub mod sass_metrics;
 pub mod search;
 
 pub(crate) use bindings::bindings;

@@ -15,49 +15,37 @@ bindings! {
     }
     params {
         CUpti_PmSampling_Enable_Params { deviceIndex: usize, pPmSamplingObject: usize }
-        CUpti_PmSampling_Disable_Params { pPmSamplingObject: usize }
-        CUpti_PmSampling_Start_Params { pPmSamplingObject: usize }
-        CUpti_PmSampling_Stop_Params { pPmSamplingObject: usize }
+            => cuptiPmSamplingEnable
+        CUpti_PmSampling_Disable_Params { pPmSamplingObject: usize } => cuptiPmSamplingDisable
+        CUpti_PmSampling_Start_Params { pPmSamplingObject: usize } => cuptiPmSamplingStart
+        CUpti_PmSampling_Stop_Params { pPmSamplingObject: usize } => cuptiPmSamplingStop
         CUpti_PmSampling_GetCounterAvailability_Params {
             deviceIndex: usize, counterAvailabilityImageSize: usize,
             pCounterAvailabilityImage: *mut u8,
-        }
+        } => cuptiPmSamplingGetCounterAvailability
         CUpti_PmSampling_SetConfig_Params {
             pPmSamplingObject: usize, configSize: usize, pConfig: *const u8,
             hardwareBufferSize: usize, samplingInterval: u64, triggerMode: u32,
-        }
+        } => cuptiPmSamplingSetConfig
         CUpti_PmSampling_GetCounterDataSize_Params {
             pPmSamplingObject: usize, pMetricNames: *const *const c_char, numMetrics: usize,
             maxSamples: u32, counterDataSize: usize,
-        }
+        } => cuptiPmSamplingGetCounterDataSize
         CUpti_PmSampling_CounterDataImage_Initialize_Params {
             pPmSamplingObject: usize, counterDataSize: usize, pCounterData: *mut u8,
-        }
+        } => cuptiPmSamplingCounterDataImageInitialize
         CUpti_PmSampling_DecodeData_Params {
             pPmSamplingObject: usize, pCounterDataImage: *mut u8, counterDataImageSize: usize,
             decodeStopReason: u32, overflow: u8,
-        }
+        } => cuptiPmSamplingDecodeData
         CUpti_PmSampling_GetCounterDataInfo_Params {
             pCounterDataImage: *const u8, counterDataImageSize: usize, numTotalSamples: usize,
             numPopulatedSamples: usize, numCompletedSamples: usize,
-        }
+        } => cuptiPmSamplingGetCounterDataInfo
         CUpti_PmSampling_CounterData_GetSampleInfo_Params {
             pPmSamplingObject: usize, pCounterDataImage: *const u8, counterDataImageSize: usize,
             sampleIndex: usize, startTimestamp: u64, endTimestamp: u64,
-        }
-    }
-    functions {
-        cuptiPmSamplingEnable(params: *mut CUpti_PmSampling_Enable_Params);
-        cuptiPmSamplingDisable(params: *mut CUpti_PmSampling_Disable_Params);
-        cuptiPmSamplingStart(params: *mut CUpti_PmSampling_Start_Params);
-        cuptiPmSamplingStop(params: *mut CUpti_PmSampling_Stop_Params);
-        cuptiPmSamplingGetCounterAvailability(params: *mut CUpti_PmSampling_GetCounterAvailability_Params);
-        cuptiPmSamplingSetConfig(params: *mut CUpti_PmSampling_SetConfig_Params);
-        cuptiPmSamplingGetCounterDataSize(params: *mut CUpti_PmSampling_GetCounterDataSize_Params);
-        cuptiPmSamplingCounterDataImageInitialize(params: *mut CUpti_PmSampling_CounterDataImage_Initialize_Params);
-        cuptiPmSamplingDecodeData(params: *mut CUpti_PmSampling_DecodeData_Params);
-        cuptiPmSamplingGetCounterDataInfo(params: *mut CUpti_PmSampling_GetCounterDataInfo_Params);
-        cuptiPmSamplingCounterDataGetSampleInfo(params: *mut CUpti_PmSampling_CounterData_GetSampleInfo_Params);
+        } => cuptiPmSamplingCounterDataGetSampleInfo
     }
 }
 

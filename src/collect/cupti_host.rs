@@ -38,8 +38,6 @@ pub(crate) fn local_chip() -> Result<String> {
 /// The product name and the chip of each GPU that programs see here, by CUDA's ordinal.
 pub(crate) fn local_gpus() -> Result<Vec<(String, String)>> {
     local_chip()?;
-    let devices = super::doctor::driver::Device::all()?.into_iter();
-    devices
-        .map(|device| Ok((device.name()?, chip_name(device.0)?)))
-        .collect()
+    let describe = |device| Ok((cupti::driver::name(device)?, chip_name(device)?));
+    super::doctor::driver::devices()?.map(describe).collect()
 }

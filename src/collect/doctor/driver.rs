@@ -1,42 +1,29 @@
 //! As much of the CUDA driver's API as it takes to run a kernel from PTX.
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CString, c_char};
 use std::ptr;
 
 use anyhow::{Context as _, Result};
 
 use crate::collect::cupti_host::start_driver;
+use crate::common::cupti::driver::{self, Context};
 use crate::common::cupti::{self, Error, bindings, text};
 
 bindings! {
     library DRIVER, headers ["cuda.h"];
-    constants {
-        CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: u32 = 16;
-        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: u32 = 75;
-        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: u32 = 76;
-        CU_JIT_GENERATE_LINE_INFO: u32 = 13;
-    }
+    constants { CU_JIT_GENERATE_LINE_INFO: u32 = 13; }
     functions {
         cuDriverGetVersion(version: *mut u32);
         cuGetErrorName(error: u32, name: *mut *const c_char);
         cuDeviceGetCount(count: *mut u32);
-        cuDeviceGetName(name: *mut c_char, length: u32, device: u32);
-        cuDeviceGetAttribute(value: *mut u32, attribute: u32, device: u32);
         cuDevicePrimaryCtxRetain(context: *mut usize, device: u32);
         cuCtxSetCurrent(context: usize);
-        cuCtxSynchronize();
         cuMemAlloc_v2(address: *mut u64, bytes: usize);
         cuMemcpyHtoD_v2(to: u64, from: *const u64, bytes: usize);
         cuMemcpyDtoH_v2(to: *mut u64, from: u64, bytes: usize);
         cuModuleLoadDataEx(
             module: *mut usize, image: *const c_char, count: u32, options: *const u32,
             values: *const usize,
-        );
-        cuModuleGetFunction(function: *mut usize, module: usize, name: *const c_char);
-        cuLaunchKernel(
-            function: usize, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32,
-            block_z: u32, shared_bytes: u32, stream: usize, arguments: *const *const u64,
-            extra: *mut *mut c_void,
         );
     }
 }
@@ -58,66 +45,12 @@ pub(crate) fn error_name(status: u32) -> String {
     name.unwrap_or_else(|_| format!("error {status}"))
 }
 
-#[derive(Clone, Copy)]
-pub struct Device(pub u32);
-
-impl Device {
-    /// Initialises the driver. Without a GPU that fails, so the list is never empty.
-    pub(crate) fn all() -> Result<Vec<Device>, Error> {
-        start_driver()?;
-        let mut count = 0;
-        // SAFETY: the pointer is valid for the call.
-        unsafe { cuDeviceGetCount(&mut count) }?;
-        Ok((0..count).map(Device).collect())
-    }
-
-    pub(crate) fn name(self) -> Result<String, Error> {
-        let mut name = [0; 256];
-        // SAFETY: the last byte is never written, so the name ends with a NUL.
-        unsafe {
-            cuDeviceGetName(name.as_mut_ptr(), 255, self.0)?;
-            Ok(text(name.as_ptr()).into_owned())
-        }
-    }
-
-    fn attribute(self, attribute: u32) -> Result<u32, Error> {
-        let mut value = 0;
-        // SAFETY: the pointer is valid for the call.
-        unsafe { cuDeviceGetAttribute(&mut value, attribute, self.0) }.map(|()| value)
-    }
-
-    pub(crate) fn sm_count(self) -> Result<u32, Error> {
-        self.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
-    }
-
-    pub(crate) fn compute_capability(self) -> Result<(u32, u32), Error> {
-        let major = self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        Ok((
-            major,
-            self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-        ))
-    }
-
-    /// Makes the device's primary context current. It lasts, with all that is made in it, until
-    /// the process ends.
-    pub(crate) fn context(self) -> Result<Context, Error> {
-        let mut handle = 0;
-        // SAFETY: the pointer is valid for the call, and gets a context.
-        unsafe {
-            cuDevicePrimaryCtxRetain(&mut handle, self.0)?;
-            cuCtxSetCurrent(handle)?;
-        }
-        Ok(Context {
-            handle,
-            device: self,
-        })
-    }
-}
-
-/// The current context.
-pub(crate) struct Context {
-    pub handle: usize,
-    pub device: Device,
+/// Initialises the driver, and gives the GPUs' ordinals. Without a GPU that fails.
+pub(crate) fn devices() -> Result<std::ops::Range<u32>, Error> {
+    start_driver()?;
+    let mut count = 0;
+    // SAFETY: the pointer is valid for the call.
+    unsafe { cuDeviceGetCount(&mut count) }.map(|()| 0..count)
 }
 
 #[derive(Clone, Copy)]
@@ -127,6 +60,18 @@ pub(crate) struct DevicePointer(pub u64);
 pub(crate) struct Module(usize);
 
 impl Context {
+    /// Makes the device's primary context current. It lasts, with all that is made in it, until
+    /// the process ends.
+    pub(crate) fn primary(device: u32) -> Result<Context, Error> {
+        let mut handle = 0;
+        // SAFETY: the pointer is valid for the call, and gets a context.
+        unsafe {
+            cuDevicePrimaryCtxRetain(&mut handle, device)?;
+            cuCtxSetCurrent(handle)?;
+        }
+        Ok(Context { handle, device })
+    }
+
     pub(crate) fn allocate(&self, words: usize) -> Result<DevicePointer, Error> {
         let mut address = 0;
         // SAFETY: the pointer is valid for the call.
@@ -164,24 +109,11 @@ impl Context {
     ) -> Result<()> {
         let (kernel, mut function) = (CString::new(kernel)?, 0);
         let arguments: Vec<_> = arguments.iter().map(ptr::from_ref).collect();
-        let (arguments, extra) = (arguments.as_ptr(), ptr::null_mut());
         // SAFETY: the name ends with a NUL, and each pointer leads to one of the arguments.
         unsafe {
-            cuModuleGetFunction(&mut function, module.0, kernel.as_ptr())?;
-            cuLaunchKernel(
-                function,
-                blocks,
-                1,
-                1,
-                WARP_THREADS,
-                1,
-                1,
-                0,
-                0,
-                arguments,
-                extra,
-            )?;
-            Ok(cuCtxSynchronize()?)
+            driver::cuModuleGetFunction(&mut function, module.0, kernel.as_ptr())?;
+            driver::launch((function, 0), [blocks, WARP_THREADS], arguments.as_ptr())?;
+            Ok(driver::cuCtxSynchronize()?)
         }
     }
 }

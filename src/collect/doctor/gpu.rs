@@ -44,7 +44,7 @@ fn nvdisasm(path: &Path) -> Option<String> {
 pub(crate) fn probe_here() -> Gpu {
     let cuda = driver::version().ok().map(CudaVersion::of_driver);
     let cupti = load_cupti();
-    let devices = driver::Device::all();
+    let devices = driver::devices();
     let driver = match (devices.as_ref().map_err(|error| error.status), cuda) {
         (Ok(_), Some(cuda)) => Driver::Ready { cuda },
         (Err(Some(code)), _) => {
@@ -62,7 +62,7 @@ pub(crate) fn probe_here() -> Gpu {
     Gpu {
         driver,
         cupti,
-        devices: devices.into_iter().map(interfaces::try_all).collect(),
+        devices: devices.map(interfaces::try_all).collect(),
         nvdisasm: None,
     }
 }

@@ -1,10 +1,9 @@
 //! Turns each of CUPTI's interfaces on and off again, on one GPU.
 
-use std::ffi::{CString, c_char};
-
-use super::driver::{self, Context};
 use crate::collect::cupti_host::{self, call};
+use crate::common::cupti::driver::{self, Context};
 use crate::common::cupti::pm_sampling::*;
+use crate::common::cupti::sass_metrics::{self, Metrics};
 use crate::common::cupti::{self, Error, bindings};
 use crate::recording::probes::{Attempt, Device, Obstacle, Refusal};
 
@@ -23,46 +22,22 @@ bindings! {
         CUPTI_PROFILER_CONFIGURATION_UNSUPPORTED: u32 = 1;
         CUPTI_PROFILER_CONFIGURATION_DISABLED: u32 = 2;
     }
-    structs {
-        CUpti_SassMetrics_MetricDetails {
-            metricId: u64, pMetricName: *const c_char, pMetricDescription: *const c_char,
-        }
-        CUpti_SassMetrics_Config { metricId: u64, outputGranularity: u8 }
-    }
     params {
         CUpti_Profiler_DeviceSupported_Params {
             cuDevice: u32, isSupported: u32, architecture: u32, sli: u32, vGpu: u32,
             confidentialCompute: u32, cmp: u32, wsl: u32, api: u32,
-        }
-        CUpti_PCSamplingEnableParams { ctx: usize }
-        CUpti_PCSamplingDisableParams { ctx: usize }
-        CUpti_SassMetrics_GetProperties_Params {
-            pChipName: *const c_char, pMetricName: *const c_char,
-            metric: CUpti_SassMetrics_MetricDetails,
-        }
-        CUpti_SassMetricsSetConfig_Params {
-            numOfMetricConfig: usize, pConfigs: *mut CUpti_SassMetrics_Config, deviceIndex: u32,
-        }
-        CUpti_SassMetricsUnsetConfig_Params { deviceIndex: u32 }
-        CUpti_SassMetricsEnable_Params { ctx: usize, enableLazyPatching: u8 }
-        CUpti_SassMetricsDisable_Params { ctx: usize, numOfDroppedRecords: usize }
+        } => cuptiProfilerDeviceSupported
+        CUpti_PCSamplingEnableParams { ctx: usize } => cuptiPCSamplingEnable
+        CUpti_PCSamplingDisableParams { ctx: usize } => cuptiPCSamplingDisable
+        CUpti_SassMetricsUnsetConfig_Params { deviceIndex: u32 } => cuptiSassMetricsUnsetConfig
         CUpti_RangeProfiler_Enable_Params { ctx: usize, pRangeProfilerObject: usize }
-        CUpti_RangeProfiler_Disable_Params { pRangeProfilerObject: usize }
+            => cuptiRangeProfilerEnable
+        CUpti_RangeProfiler_Disable_Params { pRangeProfilerObject: usize } => cuptiRangeProfilerDisable
     }
     functions {
         cuptiGetVersion(version: *mut u32);
         cuptiActivityEnable(kind: u32);
         cuptiActivityDisable(kind: u32);
-        cuptiProfilerDeviceSupported(params: *mut CUpti_Profiler_DeviceSupported_Params);
-        cuptiPCSamplingEnable(params: *mut CUpti_PCSamplingEnableParams);
-        cuptiPCSamplingDisable(params: *mut CUpti_PCSamplingDisableParams);
-        cuptiSassMetricsGetProperties(params: *mut CUpti_SassMetrics_GetProperties_Params);
-        cuptiSassMetricsSetConfig(params: *mut CUpti_SassMetricsSetConfig_Params);
-        cuptiSassMetricsUnsetConfig(params: *mut CUpti_SassMetricsUnsetConfig_Params);
-        cuptiSassMetricsEnable(params: *mut CUpti_SassMetricsEnable_Params);
-        cuptiSassMetricsDisable(params: *mut CUpti_SassMetricsDisable_Params);
-        cuptiRangeProfilerEnable(params: *mut CUpti_RangeProfiler_Enable_Params);
-        cuptiRangeProfilerDisable(params: *mut CUpti_RangeProfiler_Disable_Params);
     }
 }
 
@@ -74,8 +49,8 @@ pub(crate) fn cupti_version() -> u32 {
     version
 }
 
-pub(crate) fn try_all(device: driver::Device) -> Device {
-    let context = device.context();
+pub(crate) fn try_all(device: u32) -> Device {
+    let context = Context::primary(device);
     let attempt = |api: Option<u32>, interface: fn(&Context) -> Result<(), Error>| -> Attempt {
         let outcome = context.as_ref().map_err(|error| *error).and_then(interface);
         outcome.map_err(|error| Refusal {
@@ -87,8 +62,8 @@ pub(crate) fn try_all(device: driver::Device) -> Device {
         })
     };
     Device {
-        name: device.name().unwrap_or_else(|_| "This GPU".to_owned()),
-        compute_capability: device.compute_capability().unwrap_or_default(),
+        name: driver::name(device).unwrap_or_else(|_| "This GPU".to_owned()),
+        compute_capability: driver::compute_capability(device).unwrap_or_default(),
         // Before any profiler, since they make the timer finer.
         timer_step_ns: context
             .as_ref()
@@ -109,9 +84,9 @@ fn timer_step_ns(context: &Context) -> anyhow::Result<u64> {
     Ok(context.read(result)?)
 }
 
-fn obstacles(device: driver::Device, api: u32) -> Result<Vec<Obstacle>, Error> {
+fn obstacles(device: u32, api: u32) -> Result<Vec<Obstacle>, Error> {
     // SAFETY: the parameters hold no pointers.
-    let support = unsafe { call!(cuptiProfilerDeviceSupported, cuDevice: device.0, api: api) }?;
+    let support = unsafe { call!(cuptiProfilerDeviceSupported, cuDevice: device, api: api) }?;
     let levels = [
         (support.architecture, Obstacle::Architecture),
         (support.sli, Obstacle::Sli),
@@ -146,23 +121,12 @@ fn pc_sampling(context: &Context) -> Result<(), Error> {
 }
 
 fn sass_metrics(context: &Context) -> Result<(), Error> {
-    let (device, handle) = (context.device.0, context.handle);
-    let chip = CString::new(cupti_host::chip_name(device)?).unwrap_or_default();
-    // SAFETY: the names, the one configuration and the context are alive.
-    unsafe {
-        let (chip, metric) = (chip.as_ptr(), c"smsp__sass_inst_executed".as_ptr());
-        let found = call!(cuptiSassMetricsGetProperties, pChipName: chip, pMetricName: metric)?;
-        let mut config = CUpti_SassMetrics_Config {
-            metricId: found.metric.metricId,
-            ..Default::default()
-        };
-        let at = &raw mut config;
-        call!(cuptiSassMetricsSetConfig, numOfMetricConfig: 1, pConfigs: at, deviceIndex: device)?;
-        let enabled = call!(cuptiSassMetricsEnable, ctx: handle, enableLazyPatching: 1);
-        let _ = call!(cuptiSassMetricsDisable, ctx: handle);
-        let _ = call!(cuptiSassMetricsUnsetConfig, deviceIndex: device);
-        enabled.map(drop)
-    }
+    Metrics::configure(context.device, true)?;
+    let enabled = sass_metrics::enable(*context);
+    let _ = sass_metrics::disable(*context);
+    // SAFETY: the parameters hold no pointers.
+    let _ = unsafe { call!(cuptiSassMetricsUnsetConfig, deviceIndex: context.device) };
+    enabled
 }
 
 fn range_profiler(context: &Context) -> Result<(), Error> {
@@ -178,10 +142,10 @@ fn range_profiler(context: &Context) -> Result<(), Error> {
 
 fn pm_sampling(context: &Context) -> Result<(), Error> {
     cupti_host::initialize()?;
-    availability(context.device.0)?;
+    availability(context.device)?;
     // SAFETY: the object is the one that was just made.
     unsafe {
-        let enabled = call!(cuptiPmSamplingEnable, deviceIndex: context.device.0 as usize)?;
+        let enabled = call!(cuptiPmSamplingEnable, deviceIndex: context.device as usize)?;
         let _ = call!(cuptiPmSamplingDisable, pPmSamplingObject: enabled.pPmSamplingObject);
     }
     Ok(())

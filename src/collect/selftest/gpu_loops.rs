@@ -9,7 +9,8 @@ use std::fmt::Write;
 
 use anyhow::{Context as _, Result};
 
-use crate::collect::doctor::driver::{Context, Device, DevicePointer, Module};
+use crate::collect::doctor::driver::{DevicePointer, Module, devices};
+use crate::common::cupti::driver::{self, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, Context};
 use crate::recording::truth::{Case, Subject, Truth};
 
 const LINKS: u32 = 64;
@@ -152,12 +153,12 @@ struct Bench {
 
 impl Bench {
     fn new() -> Result<Bench> {
-        let devices = Device::all().context("no NVIDIA GPU can be used")?;
-        let context = devices.first().context("there is no GPU")?.context()?;
+        let mut devices = devices().context("no NVIDIA GPU can be used")?;
+        let context = Context::primary(devices.next().context("there is no GPU")?)?;
         Ok(Bench {
             module: context.load(&ptx())?,
             results: context.allocate(2)?,
-            blocks: context.device.sm_count()?,
+            blocks: driver::attribute(context.device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             context,
         })
     }
@@ -214,6 +215,6 @@ pub fn truth() -> Result<Truth> {
             cycles: bench.link_cycles(timed.unwrap_or(chain))?,
         });
     }
-    let hardware = bench.context.device.name()?;
+    let hardware = driver::name(bench.context.device)?;
     Ok(Truth { hardware, cases })
 }

@@ -2,10 +2,10 @@
 
 use std::ffi::{CStr, CString, c_char};
 
-use crate::cupti::{self, Error, bindings};
-use crate::cupti_host::{self, call};
-use crate::driver::{Context, Handle};
-use crate::recording::gpu::InstructionCounts;
+use super::driver::{Context, Handle};
+use super::host::{self, call};
+use crate::common::cupti::{self, Error, bindings};
+use crate::common::recording::gpu::InstructionCounts;
 
 bindings! {
     library CUPTI, headers ["cupti_sass_metrics.h"];
@@ -22,15 +22,15 @@ bindings! {
             pChipName: *const c_char,
             pMetricName: *const c_char,
             metric: CUpti_SassMetrics_MetricDetails,
-        }
+        } => cuptiSassMetricsGetProperties
         CUpti_SassMetricsSetConfig_Params {
             numOfMetricConfig: usize, pConfigs: *mut CUpti_SassMetrics_Config, deviceIndex: u32,
-        }
-        CUpti_SassMetricsEnable_Params { ctx: Handle, enableLazyPatching: u8 }
-        CUpti_SassMetricsDisable_Params { ctx: Handle, numOfDroppedRecords: usize }
+        } => cuptiSassMetricsSetConfig
+        CUpti_SassMetricsEnable_Params { ctx: Handle, enableLazyPatching: u8 } => cuptiSassMetricsEnable
+        CUpti_SassMetricsDisable_Params { ctx: Handle, numOfDroppedRecords: usize } => cuptiSassMetricsDisable
         CUpti_SassMetricsGetDataProperties_Params {
             ctx: Handle, numOfPatchedInstructionRecords: usize, numOfInstances: usize,
-        }
+        } => cuptiSassMetricsGetDataProperties
         CUpti_SassMetrics_Data {
             cubinCrc: u32,
             functionIndex: u32,
@@ -43,15 +43,7 @@ bindings! {
             numOfPatchedInstructionRecords: usize,
             numOfInstances: usize,
             pMetricsData: *mut CUpti_SassMetrics_Data,
-        }: numOfInstances
-    }
-    functions {
-        cuptiSassMetricsGetProperties(params: *mut CUpti_SassMetrics_GetProperties_Params);
-        cuptiSassMetricsSetConfig(params: *mut CUpti_SassMetricsSetConfig_Params);
-        cuptiSassMetricsEnable(params: *mut CUpti_SassMetricsEnable_Params);
-        cuptiSassMetricsDisable(params: *mut CUpti_SassMetricsDisable_Params);
-        cuptiSassMetricsGetDataProperties(params: *mut CUpti_SassMetricsGetDataProperties_Params);
-        cuptiSassMetricsFlushData(params: *mut CUpti_SassMetricsFlushData_Params);
+        }: numOfInstances => cuptiSassMetricsFlushData
     }
 }
 
@@ -101,7 +93,7 @@ pub struct Metrics(Vec<(u64, Field)>);
 impl Metrics {
     /// Chooses the device's metrics. It can be done only once.
     pub fn configure(device: u32, executions_only: bool) -> Result<Self, Error> {
-        let chip = CString::new(cupti_host::chip_name(device)?).unwrap_or_default();
+        let chip = CString::new(host::chip_name(device)?).unwrap_or_default();
         let mut found = METRICS.iter().map(|&(name, field)| {
             let (chip, name) = (chip.as_ptr(), name.as_ptr());
             // SAFETY: both names end with a NUL.
