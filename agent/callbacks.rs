@@ -203,10 +203,9 @@ impl Dispatcher {
                     let module = module.as_ref().filter(|module| !module.pCubin.is_null())?;
                     std::slice::from_raw_parts(module.pCubin, module.cubinSize)
                 };
-                if let Err(error) = cubins::keep(cubin, self.session.settings.pass) {
-                    let warning = error.warning("The code of some kernels is unknown");
-                    self.session.warn(warning);
-                }
+                let kept = cubins::keep(cubin, self.session.settings.pass);
+                self.session
+                    .check(kept, "The code of some kernels is unknown");
             }
             _ => {}
         }

@@ -31,16 +31,8 @@ thread_local! {
 }
 
 /// Runs `work` once the other threads have left the driver, or have had the time to.
-pub fn closed<T>(work: impl FnOnce() -> T) -> T {
-    close(false, work)
-}
-
-/// The same, for a gate that will not close again soon, so that calls regain their speed.
-pub fn closed_once<T>(work: impl FnOnce() -> T) -> T {
-    close(true, work)
-}
-
-fn close<T>(once: bool, work: impl FnOnce() -> T) -> T {
+/// `once` is for a gate that will not close again soon, so that calls regain their speed.
+pub fn closed<T>(once: bool, work: impl FnOnce() -> T) -> T {
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone = lock(&ALONE);
     CLOSED.store(true, SeqCst);

@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::Duration;
 
+pub use crate::common::lock;
 use crate::session::Session;
 use crate::units::Nanos;
 use crate::warning::Warning;
@@ -87,11 +88,6 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
     thread.spawn(work).map(drop)
 }
 
-/// Poison does not matter, since a panic ends the observation.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Polls `done` for a limited time, and returns whether it came true. It is async-signal-safe.
 pub fn wait_until(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
     let mut start = None;
@@ -106,10 +102,7 @@ pub fn wait_until(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
 
 /// `CLOCK_MONOTONIC`, the clock of every recording.
 pub fn now() -> Nanos {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
+    let mut time = libc::timespec::default();
     // SAFETY: the pointer is valid for the call.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
     Nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)

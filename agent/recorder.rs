@@ -1,13 +1,12 @@
 //! Writes the frames of a timing or counting run, and first whatever they refer to.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::launch::cubins::{self, Cubin};
-use crate::launch::{Kernel, KernelLaunch, LaunchCall, filter};
+use crate::launch::{KernelLaunch, LaunchCall, filter};
 use crate::recording::frames::FrameWriter;
-use crate::recording::gpu::{DeviceFunction, Geometry, GpuFrame, LaunchKind};
+use crate::recording::gpu::{DeviceFunction, GpuFrame, LaunchKind};
 use crate::session::Session;
 use crate::units::Nanos;
 use crate::{driver, nvtx, process};
@@ -41,15 +40,9 @@ impl Recorder {
 
     pub fn write(&mut self, frame: &GpuFrame) {
         if !std::mem::replace(&mut self.begun, true) {
-            self.file = self
-                .session
-                .writer()
-                .map_err(|warning| self.session.warn(warning))
-                .ok();
-            if let Some(path) = crate::cupti::load_cupti()
-                .ok()
-                .and_then(|path| path.to_str())
-            {
+            let file = self.session.writer();
+            self.file = file.map_err(|warning| self.session.warn(warning)).ok();
+            if let Ok(Some(path)) = crate::cupti::load_cupti().map(|path| path.to_str()) {
                 self.write(&GpuFrame::Cupti(path.to_owned()));
             }
             if self.warmed_up {
@@ -72,12 +65,9 @@ impl Recorder {
 
     pub fn describe_device(&mut self, device: u32) {
         if self.devices.insert(device) {
-            match driver::describe(device) {
-                Ok(description) => self.write(&GpuFrame::Device(device, description)),
-                Err(error) => self
-                    .session
-                    .warn(error.warning("A GPU's kernels are left out")),
-            }
+            let written =
+                driver::describe(device).map(|it| self.write(&GpuFrame::Device(device, it)));
+            self.session.check(written, "A GPU's kernels are left out");
         }
     }
 
@@ -127,7 +117,7 @@ impl Recorder {
 }
 
 /// A [`LaunchKind`] that is cheap to make for every launch.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct KindKey {
     launch: KernelLaunch,
     device: u32,
@@ -135,42 +125,14 @@ pub struct KindKey {
 }
 
 impl KindKey {
-    pub fn new(launch: &LaunchCall, kernel: KernelLaunch) -> Self {
+    pub fn new(launch: &LaunchCall, mut kernel: KernelLaunch) -> Self {
+        // A kind has no clusters.
+        kernel.cluster = [0; 3];
         KindKey {
             launch: kernel,
             device: launch.context.device,
             ranges: launch.ranges.clone(),
         }
-    }
-
-    fn identity(&self) -> (*const Kernel, Geometry, u32, u32, &nvtx::Stack) {
-        let KernelLaunch {
-            kernel,
-            geometry,
-            dynamic_shared_bytes,
-            ..
-        } = &self.launch;
-        (
-            Arc::as_ptr(kernel),
-            *geometry,
-            *dynamic_shared_bytes,
-            self.device,
-            &self.ranges,
-        )
-    }
-}
-
-impl PartialEq for KindKey {
-    fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
-    }
-}
-
-impl Eq for KindKey {}
-
-impl Hash for KindKey {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity().hash(state);
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
+use crate::cupti::Error;
 use crate::process::lock;
 use crate::recording::frames::{FrameReader, FrameWriter, Stream};
 use crate::recording::gpu::{AgentWarning, SETTINGS_VARIABLE, Settings};
@@ -49,6 +50,13 @@ impl Session {
         if let Some(file) = &mut warnings.file {
             // There is nowhere left to report a failure.
             let _ = file.write(&AgentWarning(warning));
+        }
+    }
+
+    /// Warns of a call that failed. See [`Error::warning`].
+    pub fn check(&self, outcome: Result<(), Error>, effect: &str) {
+        if let Err(error) = outcome {
+            self.warn(error.warning(effect));
         }
     }
 

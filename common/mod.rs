@@ -8,3 +8,10 @@ pub mod cupti;
 pub mod recording;
 pub mod units;
 pub mod warning;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Poison does not matter: a panic ends the agent's observation, and cyclemap's command.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

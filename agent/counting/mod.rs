@@ -27,9 +27,7 @@ use patching::{Clusters, Patches};
 /// Counts are read no more often than this, since reading takes time for every patched instruction.
 const LEAST_INTERVAL: Duration = Duration::from_secs(5);
 
-struct Counting {
-    state: Mutex<State>,
-}
+struct Counting(Mutex<State>);
 
 struct State {
     session: &'static Session,
@@ -59,14 +57,13 @@ struct Counted {
 }
 
 pub fn start(session: &'static Session) -> Result<Box<dyn Mode>, Warning> {
-    let state = Mutex::new(State {
+    Ok(Box::new(Counting(Mutex::new(State {
         session,
         recorder: Recorder::new(session),
         devices: HashMap::new(),
         contexts: HashMap::new(),
         cadence: Cadence::default(),
-    });
-    Ok(Box::new(Counting { state }))
+    }))))
 }
 
 impl State {
@@ -144,13 +141,8 @@ impl State {
                     )
                 };
                 if let Some(function) = *number.or_insert_with(look_up) {
-                    counts.push(PcCounts(
-                        Pc {
-                            function,
-                            offset: record.offset,
-                        },
-                        record.counts,
-                    ));
+                    let offset = record.offset;
+                    counts.push(PcCounts(Pc { function, offset }, record.counts));
                 }
             }
         })?;
@@ -208,7 +200,7 @@ impl Counting {
     fn when_free_to_launch(&self, launch: &LaunchCall) -> MutexGuard<'_, State> {
         let mut free = None;
         process::wait_until(streams::PATIENCE, || {
-            let mut state = lock(&self.state);
+            let mut state = lock(&self.0);
             let counted = state.counted(launch.context);
             let is_free = counted.in_flight == 0
                 || !(counted.alone.is_some()
@@ -217,20 +209,20 @@ impl Counting {
             free = is_free.then_some(state);
             free.is_some()
         });
-        free.unwrap_or_else(|| lock(&self.state))
+        free.unwrap_or_else(|| lock(&self.0))
     }
 }
 
 impl Mode for Counting {
     fn context_destroying(&self, context: Context) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         launch::wait_for_launches(context);
         state.attempt(context, State::end);
         state.contexts.remove(&context);
     }
 
     fn unloading(&self, context: Context) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         if !state.counted(context).launches.is_empty() {
             launch::wait_for_launches(context);
             state.attempt(context, State::write);
@@ -238,7 +230,7 @@ impl Mode for Counting {
     }
 
     fn graph_coming(&self, context: Context) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         let counted = state.counted(context);
         counted.has_graphs = true;
         if counted.metrics.is_none() && !patching::is_frozen() && state.settles(context, 0) {
@@ -247,13 +239,11 @@ impl Mode for Counting {
     }
 
     fn graph_built(&self, context: Context, nodes: &[Node]) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         state.counted(context).patches.note_graph(nodes);
         let kernels = nodes.iter().filter(|node| !node.in_body);
-        state.clusters(
-            context,
-            &Vec::from_iter(kernels.map(|it| it.launch.clone())),
-        );
+        let kernels = Vec::from_iter(kernels.map(|it| it.launch.clone()));
+        state.clusters(context, &kernels);
     }
 
     fn launch_entered(&self, launch: &LaunchCall) {
@@ -265,11 +255,8 @@ impl Mode for Counting {
         }
         if state.must_be_alone(launch) {
             let clusters = state.make_safe(launch);
-            state
-                .counted(context)
-                .alone
-                .get_or_insert_default()
-                .extend(clusters);
+            let alone = state.counted(context).alone.get_or_insert_default();
+            alone.0.extend(clusters.0);
         }
         state.attempt(context, |this, context| {
             this.counted(context).patches.spare_launch()
@@ -284,7 +271,7 @@ impl Mode for Counting {
     }
 
     fn launch_exited(&self, launch: &LaunchCall, succeeded: bool) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         let counted = state.counted(launch.context);
         counted.in_flight = counted.in_flight.saturating_sub(1);
         if let Some(clusters) = counted.alone.take_if(|_| counted.in_flight == 0) {
@@ -304,7 +291,7 @@ impl Mode for Counting {
     }
 
     fn warmed_up(&self) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         for context in state.all_contexts() {
             context.enter(|| {
                 launch::wait_for_launches(context);
@@ -315,14 +302,14 @@ impl Mode for Counting {
     }
 
     fn finish(&self) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         // Patched kernels are slow, but a signal should take effect soon.
         let patience = streams::PATIENCE * if exits::is_dying() { 1 } else { 30 };
         let mut complete = true;
         for context in state.all_contexts() {
             context.enter(|| {
                 if state.counted(context).metrics.is_none()
-                    || streams::becomes_idle(context, patience)
+                    || process::wait_until(patience, || streams::is_idle(context))
                 {
                     state.attempt(context, State::end);
                 } else {

@@ -141,7 +141,7 @@ fn launch(noop: (Handle, Handle)) -> Result<(), Error> {
 /// CUPTI launches a graph's kernels itself, and leaves out the shapes that their nodes have.
 /// cuBLAS's kernels then die. So for the time of the launch, each function requires its shape.
 #[derive(Default)]
-pub struct Clusters(HashMap<Handle, [u32; 3]>);
+pub struct Clusters(pub HashMap<Handle, [u32; 3]>);
 
 impl Clusters {
     /// The error is a kernel that has two shapes.
@@ -156,10 +156,6 @@ impl Clusters {
         let is_free = |function| driver::function_attribute(function, width) == Ok(0);
         shapes.retain(|&function, shape| *shape != [0; 3] && is_free(function));
         Ok(Clusters(shapes))
-    }
-
-    pub fn extend(&mut self, more: Clusters) {
-        self.0.extend(more.0);
     }
 
     pub fn require(&self, on: bool) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::c_char;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::calls::KernelRequest;
@@ -39,6 +39,21 @@ pub struct Kernel {
     code: OnceLock<Code>,
 }
 
+/// Kernels are compared by their address, which is quick.
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self, state);
+    }
+}
+
 /// What is known of a kernel once it is loaded, which may be only by its first launch.
 struct Code {
     /// The `CUfunction`.
@@ -47,7 +62,7 @@ struct Code {
     resources: Option<Resources>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct KernelLaunch {
     pub kernel: Arc<Kernel>,
     pub geometry: Geometry,

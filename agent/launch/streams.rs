@@ -110,12 +110,8 @@ pub fn wait_for_launches(context: Context) {
     }
 }
 
-/// Waits for a while only: a program may exit while a kernel runs that would never end.
-pub fn becomes_idle(context: Context, patience: Duration) -> bool {
-    wait_until(patience, || is_idle(context))
-}
-
-/// The same, but it does not wait during a capture, when no stream may be asked.
+/// Waits for a while only, since a kernel may never end, and not during a capture, when no stream
+/// may be asked.
 pub fn settles(context: Context, patience: Duration) -> bool {
     wait_until(patience, || capturing() || is_idle(context))
 }

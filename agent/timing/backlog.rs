@@ -17,6 +17,7 @@ const LONGEST_WAIT: Nanos = Nanos(20_000_000_000);
 /// A backlog of this many still fits the buffer, with room for the wait until the GPU is idle.
 const LARGE: f64 = 20e6;
 
+#[derive(Default)]
 pub struct Backlog {
     sm_cycles_per_ns: f64,
     /// With every SM busy. Zero at a period that CUPTI always keeps up with, whose batches are
@@ -33,11 +34,7 @@ impl Backlog {
     pub fn new(device: &GpuDevice) -> Self {
         Backlog {
             sm_cycles_per_ns: period::sm_cycles_per_ns(device),
-            samples_per_ns: 0.0,
-            started: Nanos(0),
-            arrived: 0,
-            last_flood: Nanos(0),
-            level: (Nanos(0), 0),
+            ..Backlog::default()
         }
     }
 

@@ -97,12 +97,14 @@ impl Shared {
     }
 
     fn write_trace(&self, forced: bool) {
-        if let Err(error) = activity::flush(forced) {
-            self.session
-                .warn(error.warning("The durations of some launches are missing"));
-        }
+        let effect = "The durations of some launches are missing";
+        self.session.check(activity::flush(forced), effect);
         lock(&self.trace).write(&mut lock(&self.recorder));
     }
+}
+
+fn find_among(all: &[Arc<Sampled>], context: Context) -> Option<Arc<Sampled>> {
+    all.iter().find(|it| it.context == context).cloned()
 }
 
 impl Timing {
@@ -111,10 +113,7 @@ impl Timing {
     }
 
     fn find(&self, context: Context) -> Option<Arc<Sampled>> {
-        lock(&self.contexts)
-            .iter()
-            .find(|sampled| sampled.context == context)
-            .cloned()
+        find_among(&lock(&self.contexts), context)
     }
 
     /// A context is taken up at its first launch, so that one without kernels leaves the GPU's
@@ -127,8 +126,7 @@ impl Timing {
         let sampling = Mutex::new(Sampling::new(self.shared, context));
         let mut all = lock(&self.contexts);
         // Another thread may have been faster.
-        let known = all.iter().find(|it| it.context == context).cloned();
-        known.unwrap_or_else(|| {
+        find_among(&all, context).unwrap_or_else(|| {
             let sampled = Arc::new(Sampled {
                 context,
                 sampling,
@@ -144,9 +142,8 @@ impl Timing {
     }
 
     fn report_lost_records(&self) {
-        let missing = lock(&self.shared.pending)
-            .unanswered
-            .max(activity::dropped());
+        let (session, pending) = (self.shared.session, &self.shared.pending);
+        let missing = lock(pending).unanswered.max(activity::dropped());
         let missing = missing + lock(&self.shared.trace).untimed;
         if missing > 0 {
             let message = format!(
@@ -155,17 +152,14 @@ impl Timing {
                  Otherwise a kernel still ran at exit, device memory was short, or the program \
                  has a CUDA profiler of its own."
             );
-            self.shared
-                .session
-                .warn(Warning::new("gpu-records-dropped", message));
+            session.warn(Warning::new("gpu-records-dropped", message));
         }
-        if let Some(strays) = lock(&self.shared.pending).strays() {
+        if let Some(strays) = lock(pending).strays() {
             let message = format!(
                 "{strays} kernels ran whose launches were not seen, as with cuLaunchGrid, so they \
                  are missing from launch counts, durations and totals. Use cuLaunchKernel."
             );
-            let warning = Warning::new("gpu-launches-unseen", message);
-            self.shared.session.warn(warning);
+            session.warn(Warning::new("gpu-launches-unseen", message));
         }
     }
 }
@@ -184,7 +178,7 @@ impl Sampled {
             if is_free {
                 sampling.switch(on);
             } else {
-                gate::closed(|| {
+                gate::closed(false, || {
                     // Other threads may have launched since.
                     streams::settles(self.context, streams::PATIENCE);
                     sampling.switch(on);
@@ -201,7 +195,7 @@ impl Sampled {
             let _undisturbed = SignalsHeld::begin();
             let mut sampling = lock(&self.sampling);
             if sampling.wants_change() {
-                gate::closed_once(|| sampling.change_period());
+                gate::closed(true, || sampling.change_period());
             }
             self.wants_restart.store(false, Relaxed);
         }
@@ -300,14 +294,14 @@ impl Mode for Timing {
         for sampled in self.all() {
             let mut sampling = lock(&sampled.sampling);
             let end = || {
-                if streams::becomes_idle(sampled.context, streams::PATIENCE) {
+                if process::wait_until(streams::PATIENCE, || streams::is_idle(sampled.context)) {
                     sampling.end();
                 } else {
                     sampling.write();
                     complete = false;
                 }
             };
-            gate::closed(|| sampled.context.enter(end));
+            gate::closed(false, || sampled.context.enter(end));
         }
         if lock(&self.shared.recorder).has_begun() {
             self.shared.write_trace(true);

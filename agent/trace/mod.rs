@@ -74,20 +74,14 @@ fn kinds(request: &Request) -> Vec<u32> {
 
 impl Trace {
     fn flush(&self, forced: bool) {
-        if let Err(error) = activity::flush(forced) {
-            self.session
-                .warn(error.warning("A part of the trace may be missing"));
-        }
+        let effect = "A part of the trace may be missing";
+        self.session.check(activity::flush(forced), effect);
     }
 
     fn switch(&self, on: bool) {
-        if let Err(error) = self
-            .kinds
-            .iter()
-            .try_for_each(|&kind| activity::switch(kind, on))
-        {
-            self.session.warn(error.warning(NOT_TRACED));
-        }
+        let switch = |&kind| activity::switch(kind, on);
+        let switched = self.kinds.iter().try_for_each(switch);
+        self.session.check(switched, NOT_TRACED);
     }
 
     /// Waits for the default streams. A kernel that never ends must not keep the process alive.

@@ -5,10 +5,12 @@
 //! passed on.
 
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use rustix::thread::futex;
+
+use crate::common::lock;
 
 const SIGNALS: [libc::c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 /// Values of [`PROGRAM`] that are no process: nothing is being observed, or something that is not
@@ -33,7 +35,7 @@ pub(crate) fn received() -> Option<u8> {
 /// Has `tidy` called, on another thread, before a signal ends cyclemap. The latest comes first.
 pub(crate) fn before_quitting(tidy: impl FnOnce() + Send + 'static) {
     static QUITTER: Once = Once::new();
-    let mut tidying = TIDYING.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut tidying = lock(&TIDYING);
     tidying.push(Box::new(tidy));
     QUITTER.call_once(|| {
         if std::thread::Builder::new().spawn(quit_when_asked).is_ok() {
@@ -50,7 +52,7 @@ fn quit_when_asked() {
     while SHIELDS.load(SeqCst) > 0 {
         std::thread::sleep(Duration::from_millis(5));
     }
-    let mut tidying = TIDYING.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut tidying = lock(&TIDYING);
     tidying.drain(..).rev().for_each(|tidy| tidy());
     // SAFETY: the call takes no pointer.
     unsafe { libc::_exit(128 + RECEIVED.load(SeqCst)) }

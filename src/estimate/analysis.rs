@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rayon::prelude::*;
 use regex_lite::Regex;
@@ -12,6 +12,7 @@ use super::diff::Measure;
 use super::gpu::GpuModel;
 use super::grouping::Grouping;
 use super::{By, CostModel, Estimate, Inlined, Job, Row, Selection, coverage, loops};
+use crate::common::lock;
 use crate::profile::flow::FlowGraph;
 use crate::profile::{Device, Function, FunctionId, Profile, Run};
 use crate::warning::{self, OUTPUT_DIFFERS, Warning};
@@ -81,7 +82,7 @@ impl<'p> Analysis<'p> {
         // A few names fill most frames, and those of templates are long.
         let verdicts = Mutex::new(HashMap::<String, bool>::new());
         let matches = |filter: &Regex, name: &str| {
-            let mut verdicts = verdicts.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut verdicts = lock(&verdicts);
             match verdicts.get(name) {
                 Some(&verdict) => verdict,
                 None => *(verdicts.entry(name.to_owned())).or_insert(filter.is_match(name)),

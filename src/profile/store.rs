@@ -5,13 +5,14 @@ use std::fs;
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tempfile::NamedTempFile;
 
 use super::Profile;
 use super::database::{self, Newer, VERSION};
+use crate::common::lock;
 
 /// Where commands look when no file is named.
 pub const DEFAULT_PATH: &str = "profile.cyclemap";
@@ -31,14 +32,14 @@ pub fn update(profile: &Profile, path: &Path) -> Result<()> {
 
 /// Fails now if [`save`] would, for want of a place or with another file in it.
 pub(crate) fn check_writable(path: &Path) -> Result<()> {
-    let _unfinished = unfinished();
+    let _unfinished = lock(&UNFINISHED);
     let check = || check_replaceable(path, true).and_then(|_| temporary_beside(path));
     check().map(drop).with_context(|| cannot_write(path))
 }
 
 /// For a process that is about to exit: removes what is half written, and lets nothing more be.
 pub(crate) fn abandon_writing() {
-    let unfinished = unfinished();
+    let unfinished = lock(&UNFINISHED);
     unfinished.iter().for_each(|it| _ = fs::remove_file(it));
     std::mem::forget(unfinished);
 }
@@ -90,10 +91,6 @@ pub(crate) fn old_path(path: &Path) -> PathBuf {
     name.into()
 }
 
-fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
-    UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Fails if saving would lose a file that is no profile. Tells whether one must move to `.old`.
 fn check_replaceable(path: &Path, keep_old: bool) -> Result<bool> {
     let is_vacant = |path: &Path| {
@@ -133,14 +130,14 @@ fn temporary_beside(path: &Path) -> Result<NamedTempFile> {
 fn write(profile: &Profile, path: &Path, keep_old: bool) -> Result<()> {
     let attempt = || -> Result<()> {
         let file = {
-            let mut unfinished = unfinished();
+            let mut unfinished = lock(&UNFINISHED);
             let file = temporary_beside(path)?;
             unfinished.push(file.path().to_owned());
             file
         };
         database::write(profile, file.path())?;
         file.as_file().sync_all()?;
-        let mut unfinished = unfinished();
+        let mut unfinished = lock(&UNFINISHED);
         unfinished.retain(|it| it != file.path());
         if check_replaceable(path, keep_old)? {
             fs::rename(path, old_path(path))?;

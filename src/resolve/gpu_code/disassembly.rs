@@ -14,6 +14,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::cache::Cache;
+use crate::common::lock;
 use crate::profile::sass::INSTRUCTION_BYTES;
 use crate::warning::Warning;
 
@@ -122,11 +123,7 @@ struct Work<'a> {
 
 impl Work<'_> {
     fn drain(&self) -> Vec<Result<(usize, Vec<String>), Failure>> {
-        let queue = || {
-            self.batches
-                .lock()
-                .unwrap_or_else(|poisoned| poisoned.into_inner())
-        };
+        let queue = || lock(&self.batches);
         let mut outcomes = Vec::new();
         loop {
             let Some(batch) = queue().pop_front() else {
