@@ -119,27 +119,18 @@ impl State {
 
     /// Reads and writes the counts of an idle context.
     fn write(&mut self, context: Context) -> Result<(), Error> {
-        let Counted {
-            metrics,
-            launches,
-            unwanted,
-            ..
-        } = self.contexts.entry(context).or_default();
-        let Some(metrics) = metrics else {
+        let counted = self.contexts.entry(context).or_default();
+        let Some(metrics) = &counted.metrics else {
             return Ok(());
         };
         let recorder = &mut self.recorder;
         let (mut numbers, mut counts) = (HashMap::new(), Vec::new());
         metrics.flush(context, |record| {
-            if !*unwanted && record.symbol != patching::NOOP && record.counts != Default::default()
-            {
+            let is_empty = record.symbol == patching::NOOP || record.counts == Default::default();
+            if !counted.unwanted && !is_empty {
                 let number = numbers.entry((record.cubin_crc, record.symbol.to_owned()));
-                let look_up = || {
-                    recorder.observed_function(
-                        record.cubin_crc.into(),
-                        &record.symbol.to_string_lossy(),
-                    )
-                };
+                let (crc, symbol) = (record.cubin_crc.into(), record.symbol);
+                let look_up = || recorder.observed_function(crc, &symbol.to_string_lossy());
                 if let Some(function) = *number.or_insert_with(look_up) {
                     let offset = record.offset;
                     counts.push(PcCounts(Pc { function, offset }, record.counts));
@@ -153,7 +144,7 @@ impl State {
             starts: None,
             timeline: Vec::new(),
         };
-        let launches: Vec<_> = launches.drain().map(sum).collect();
+        let launches: Vec<_> = counted.launches.drain().map(sum).collect();
         if !launches.is_empty() || !counts.is_empty() {
             recorder.write(&GpuFrame::Counts(launches, counts));
         }

@@ -55,8 +55,8 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(
         (5, domain_range_pop as _),
         (10, register_string::<*const c_char> as _),
         (11, register_string::<*const libc::wchar_t> as _),
-        (12, domain_create::<*const c_char> as _),
-        (13, domain_create::<*const libc::wchar_t> as _),
+        (12, handle::<*const c_char> as _),
+        (13, handle::<*const libc::wchar_t> as _),
     ];
     // SAFETY: each table has `size` slots, and each function the signature that its slot needs.
     unsafe {
@@ -115,7 +115,7 @@ impl Message for *const Attributes {
 }
 
 /// The handle of a domain or a registered string: the address of a lasting copy of its name.
-fn handle(message: impl Message) -> usize {
+extern "C" fn handle<M: Message>(message: M) -> usize {
     static NAMES: Mutex<BTreeSet<Box<str>>> = Mutex::new(BTreeSet::new());
     let intern = || {
         let name: Box<str> = format!("{}\0", message.name()).into();
@@ -164,8 +164,4 @@ extern "C" fn domain_range_pop(domain: usize) -> i32 {
 
 extern "C" fn register_string<M: Message>(_domain: usize, message: M) -> usize {
     handle(message)
-}
-
-extern "C" fn domain_create<M: Message>(name: M) -> usize {
-    handle(name)
 }

@@ -283,16 +283,12 @@ impl Sampling {
     /// Writes all of a stretch whose sampler has stopped.
     fn close_stretch(&mut self) {
         self.write_window();
-        let Tally {
-            decoded,
-            dropped,
-            overflowed,
-        } = std::mem::take(&mut self.tally);
-        if overflowed {
+        let tally = std::mem::take(&mut self.tally);
+        if tally.overflowed {
             self.shared.session.warn(overflow(self.exponent));
             self.lose_stretch();
-        } else if dropped > decoded / 100 {
-            self.shared.session.warn(drops(dropped, decoded));
+        } else if tally.dropped > tally.decoded / 100 {
+            self.shared.session.warn(drops(tally));
         }
         self.stretch = lock(&self.shared.stretches).fresh();
     }
@@ -346,7 +342,8 @@ fn overflow(exponent: u32) -> Warning {
     Warning::new("gpu-sample-overflow", message)
 }
 
-fn drops(dropped: u64, decoded: u64) -> Warning {
+fn drops(tally: Tally) -> Warning {
+    let (dropped, decoded) = (tally.dropped, tally.decoded);
     let message = format!(
         "The GPU dropped {dropped} of {decoded} samples, so times by instruction are too low by \
          that share. Try again while nothing else uses the GPU."

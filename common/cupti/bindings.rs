@@ -76,7 +76,8 @@ macro_rules! bindings {
             type Function = unsafe extern "C" fn($($type),*) -> u32;
             static ADDRESS: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
             cupti::$library.call(stringify!($function), &ADDRESS, |address| {
-                // SAFETY: the symbol has the declared signature, and the caller vouches for the arguments.
+                // SAFETY: the symbol has the declared signature, and the caller vouches for the
+                // arguments.
                 unsafe { std::mem::transmute::<usize, Function>(address)($($argument),*) }
             })
         }
