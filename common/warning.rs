@@ -1,6 +1,4 @@
 //! What may be wrong with a measurement, in the form that is stored and shown.
-//!
-//! Each part of the program keeps its own enum of warnings and converts it to a [`Warning`].
 
 use std::collections::BTreeMap;
 
@@ -20,7 +18,7 @@ const NAMING: [&str; 8] = [
     "uncounted-",
 ];
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Warning {
     /// A stable kebab-case name, for programs to match on.
     pub code: String,
@@ -35,6 +33,12 @@ impl Warning {
             message: message.into(),
         }
     }
+}
+
+/// Those that are worth a reader's time.
+pub fn worth_reading(mut warnings: Vec<Warning>) -> Vec<Warning> {
+    warnings.retain(|warning| warning.code != OUTPUT_DIFFERS);
+    warnings
 }
 
 /// The warnings of some runs. Runs give the same warnings with other figures, so a code is taken

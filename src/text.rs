@@ -1,8 +1,10 @@
 //! Names that need not be UTF-8, kept as text without loss.
 
 use std::ffi::OsString;
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::os::unix::ffi::OsStringExt;
+
+use itertools::Itertools;
 
 /// Valid UTF-8 stays as it is, and any other byte becomes `\xNN`.
 pub(crate) fn escape_bytes(bytes: &[u8]) -> String {
@@ -38,11 +40,35 @@ pub(crate) fn shell_line<S: AsRef<str>>(words: &[S]) -> String {
         let word = word.as_ref();
         shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into)
     };
-    words.iter().map(quote).collect::<Vec<_>>().join(" ")
+    words.iter().map(quote).join(" ")
 }
 
 pub(crate) fn shell_path(path: &std::path::Path) -> String {
     shell_line(&[path.to_string_lossy()])
+}
+
+/// The first few of some names, and how many more there are.
+pub(crate) fn first_few(names: impl ExactSizeIterator<Item: Display>, shown: usize) -> String {
+    let more = names.len().saturating_sub(shown);
+    let list = names.take(shown).join(", ");
+    match more {
+        0 => list,
+        _ => format!("{list} and {more} more"),
+    }
+}
+
+/// Where the parentheses open that a function's name ends with.
+pub(crate) fn parameters_start(name: &str) -> Option<usize> {
+    let mut depth = 0;
+    let opening = name.rfind(|c| {
+        depth += i32::from(c == ')') - i32::from(c == '(');
+        depth == 0
+    });
+    opening.filter(|_| name.ends_with(')'))
+}
+
+pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -12,7 +12,8 @@ pub struct Chip {
 }
 
 /// One way to profile a GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
+#[strum(serialize_all = "snake_case")]
 pub enum Profiling {
     /// Kernels, copies and API calls. cyclemap needs CUDA 12, which starts at Maxwell.
     Trace,

@@ -2,7 +2,8 @@
 
 use super::rows;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum Source {
     /// A hardware event, which needs a PMU.
     Pmu,
@@ -31,11 +32,7 @@ impl CpuQuantity {
             |[name, aliases, source, unit, description, in_cyclemap]| CpuQuantity {
                 name,
                 aliases: aliases.split(',').filter(|alias| *alias != "-").collect(),
-                source: match source {
-                    "pmu" => Source::Pmu,
-                    "kernel" => Source::Kernel,
-                    _ => Source::Derived,
-                },
+                source: source.parse().expect("a built-in source is unknown"),
                 unit,
                 description,
                 in_cyclemap: Some(in_cyclemap).filter(|text| *text != "-"),

@@ -1,5 +1,8 @@
 //! Answers "what is this name?", from the built-in tables and from what the hardware can tell.
 
+use std::collections::BTreeSet;
+
+use itertools::{Itertools, chain};
 use serde::Serialize;
 
 use super::cpu::{CpuQuantity, Source};
@@ -105,24 +108,16 @@ impl Subject {
     fn built_in() -> Vec<Subject> {
         let legacy = Metric::legacy().iter().map(Subject::Legacy);
         let removed = Removed::all().iter().map(Subject::Removed);
-        legacy
-            .chain(removed)
-            .chain(CpuQuantity::all().map(Subject::Cpu))
-            .collect()
+        chain!(legacy, removed, CpuQuantity::all().map(Subject::Cpu)).collect()
     }
 
     /// The chip's Nsight names, and those that the table uses on any chip.
     fn counters(gpu: &Gpu) -> Vec<Subject> {
-        let used = Metric::legacy()
-            .iter()
-            .flat_map(Metric::related_counters)
-            .map(base_name);
-        let mut names: Vec<_> = used.map(str::to_owned).collect();
+        let used = Metric::legacy().iter().flat_map(Metric::related_counters);
+        let mut names = BTreeSet::from_iter(used.map(|it| base_name(it).to_owned()));
         if let Gpu::Known(chip) = gpu {
-            names.extend_from_slice(chip.bases());
+            names.extend(chip.bases().iter().cloned());
         }
-        names.sort();
-        names.dedup();
         names.into_iter().map(Subject::Counter).collect()
     }
 
@@ -166,19 +161,14 @@ fn find(query: &str, gpu: &Gpu) -> (Match, Vec<Subject>) {
         return (Match::Exact, vec![counter]);
     }
     let those = |all: &[Subject], keep: &dyn Fn(&Subject) -> bool| -> Vec<_> {
-        all.iter()
-            .filter(|subject| keep(subject))
-            .cloned()
-            .collect()
+        all.iter().filter(|it| keep(it)).cloned().collect()
     };
-    let (query, spelt) = (
-        if is_modern(query) {
-            base_name(query)
-        } else {
-            query
-        },
-        words(query),
-    );
+    let spelt = words(query);
+    let query = if is_modern(query) {
+        base_name(query)
+    } else {
+        query
+    };
     let exact = those(&all, &|subject| {
         !spelt.is_empty() && subject.is_called(&spelt)
     });
@@ -252,7 +242,7 @@ fn legacy(metric: &Metric, gpu: &Gpu, in_full: bool) -> Entry {
         name: metric.name.clone(),
         kind: metric.kind.name(),
         description: Some(metric.description.to_owned()),
-        unit: Some(metric.unit.name().to_owned()),
+        unit: Some(metric.unit.to_string()),
         formula: Some(formula.text().to_owned()),
         related: metric.counterpart.map(str::to_owned).into_iter().collect(),
         shared_among: metric.share.map(|(_, count)| count),
@@ -277,9 +267,7 @@ fn counter(name: String, gpu: &Gpu, in_full: bool) -> Entry {
     let mut related: Vec<_> = search::users_of(&name).collect();
     // Those that are this very counter come first.
     related.sort_by_key(|metric| !metric.formulas.iter().any(|it| it.text() == name));
-    let mut related: Vec<_> = related.iter().map(|metric| metric.name.clone()).collect();
-    let mut seen = std::collections::BTreeSet::new();
-    related.retain(|name| seen.insert(name.clone()));
+    let related = related.iter().map(|it| it.name.clone()).unique().collect();
 
     let rolled_up = super::metric::with_rollup(&name);
     let (described, whole) = match gpu {
@@ -291,7 +279,7 @@ fn counter(name: String, gpu: &Gpu, in_full: bool) -> Entry {
         _ => (None, &rolled_up[0]),
     };
     let (description, unit) = described.unzip();
-    let by_rollup = (*whole == name).then(|| Unit::of_counter(&name).name().to_owned());
+    let by_rollup = (*whole == name).then(|| Unit::of_counter(&name).to_string());
     let entry = Entry {
         vocabulary: Vocabulary::Nsight,
         kind: Kind::Metric.name(),

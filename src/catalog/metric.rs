@@ -2,10 +2,13 @@
 
 use std::sync::LazyLock;
 
+use strum::{Display, EnumString};
+
 use super::{Formula, rows, search};
 
 /// nvprof called a raw count an event, and anything computed from events a metric.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumString)]
+#[strum(ascii_case_insensitive)]
 pub enum Kind {
     Event,
     Metric,
@@ -20,41 +23,21 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum Unit {
     Count,
     Bytes,
+    #[strum(serialize = "throughput", to_string = "bytes per second")]
     BytesPerSecond,
     Percent,
     Ratio,
     /// A percentage of the peak, which nvprof shows as a level from `Idle (0)` to `Max (10)`.
+    #[strum(serialize = "level", to_string = "level from 0 to 10")]
     Level,
 }
 
 impl Unit {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Unit::Count => "count",
-            Unit::Bytes => "bytes",
-            Unit::BytesPerSecond => "bytes per second",
-            Unit::Percent => "percent",
-            Unit::Ratio => "ratio",
-            Unit::Level => "level from 0 to 10",
-        }
-    }
-
-    fn from_table(word: &str) -> Self {
-        match word {
-            "count" => Unit::Count,
-            "bytes" => Unit::Bytes,
-            "throughput" => Unit::BytesPerSecond,
-            "percent" => Unit::Percent,
-            "ratio" => Unit::Ratio,
-            "level" => Unit::Level,
-            _ => panic!("the built-in table has the unknown unit {word}"),
-        }
-    }
-
     /// What the suffixes of an Nsight name say.
     pub(crate) fn of_counter(name: &str) -> Self {
         let (base, suffix) = name.split_once('.').unwrap_or((name, ""));
@@ -140,24 +123,12 @@ pub(super) fn with_rollup(name: &str) -> Vec<String> {
 static TABLE: LazyLock<(Vec<Metric>, Vec<Removed>)> = LazyLock::new(|| {
     let (mut metrics, mut removed) = (Vec::new(), Vec::new());
     let table: Vec<[_; 7]> = rows(include_str!("legacy.tsv")).collect();
-    for &[
-        pattern,
-        kind,
-        unit,
-        title,
-        description,
-        formula,
-        counterpart,
-    ] in &table
-    {
+    for &row in &table {
+        let [pattern, kind, unit, title, description, formula, other] = row;
         let twin = formula.strip_prefix("= ");
         let twin = table.iter().find(|[name, ..]| Some(*name) == twin);
         let formula = twin.map_or(formula, |[.., formula, _]| formula);
-        let kind = if kind == "event" {
-            Kind::Event
-        } else {
-            Kind::Metric
-        };
+        let kind = kind.parse().expect("a built-in kind is unknown");
         for (name, share) in expand(pattern) {
             match formula.strip_prefix("removed") {
                 Some(closest) => removed.push(Removed {
@@ -169,14 +140,14 @@ static TABLE: LazyLock<(Vec<Metric>, Vec<Removed>)> = LazyLock::new(|| {
                 None => metrics.push(Metric {
                     name,
                     kind,
-                    unit: Unit::from_table(unit),
+                    unit: unit.parse().expect("a built-in unit is unknown"),
                     title: title.trim_start_matches('-'),
                     description,
                     formulas: (formula.split(" | ").map(Formula::parse))
                         .collect::<Option<_>>()
                         .expect("a built-in formula is malformed"),
                     share,
-                    counterpart: Some(counterpart).filter(|name| *name != "-"),
+                    counterpart: Some(other).filter(|name| *name != "-"),
                 }),
             }
         }

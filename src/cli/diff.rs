@@ -9,7 +9,7 @@ use super::output::{Format, Terminal, say, to_stdout};
 use crate::estimate::diff::{Comparison, MIN_RUNS};
 use crate::estimate::{By, Selection};
 use crate::runner::{Observer, stored};
-use crate::views::diff::{self, Diff, measure_name};
+use crate::views::diff::{self, Diff};
 use crate::views::format::Unit;
 
 /// The exit status for a significant slowdown.
@@ -92,7 +92,7 @@ fn fails_gate(comparison: &Comparison, percent: f64) -> Result<bool> {
     if let Some(regression) = regression {
         say(&format!(
             "{} grew by {:.0}%, which is significant and above the limit of {percent}%",
-            measure_name(regression.measure),
+            regression.measure,
             100.0 * regression.slowdown
         ));
     }

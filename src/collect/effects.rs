@@ -64,13 +64,11 @@ pub(crate) enum Harm {
     Crashed(Exit),
 }
 
-#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[derive(Clone, Copy, Debug, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Verb {
-    #[error("change")]
     Change,
-    #[error("remove")]
     Remove,
-    #[error("rename")]
     Rename,
 }
 

@@ -1,9 +1,10 @@
 //! The one way from a profile to costs, which every view takes.
 
 use std::borrow::Borrow;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Mutex;
 
+use indexmap::IndexSet;
 use rayon::prelude::*;
 use regex_lite::Regex;
 
@@ -15,7 +16,7 @@ use super::{By, CostModel, Estimate, Inlined, Job, Row, Selection, coverage, loo
 use crate::common::lock;
 use crate::profile::flow::FlowGraph;
 use crate::profile::{Device, Function, FunctionId, Profile, Run};
-use crate::warning::{self, OUTPUT_DIFFERS, Warning};
+use crate::warning::{self, Warning};
 
 /// About so many instructions have their rows in memory at once, for a view that can do with that.
 const BATCH_INSTRUCTIONS: usize = 20_000;
@@ -66,9 +67,9 @@ impl<'p> Analysis<'p> {
         self.top_rows(by, keep, None, usize::MAX).0
     }
 
-    /// The rows of the functions whose names match, also where they were inlined into others.
-    pub(crate) fn rows_matching(&self, by: By, filter: Option<&Regex>) -> Vec<Row<'p>> {
-        self.top_rows(by, |_| true, filter, usize::MAX).0
+    /// One device's rows, the most time first.
+    pub(crate) fn rows_on(&self, device: Device, by: By) -> Vec<Row<'p>> {
+        self.rows_where(by, |function| function.device == device)
     }
 
     /// The first `top` of the rows that meet both conditions, and how many there are in all.
@@ -159,12 +160,16 @@ impl<'p> Analysis<'p> {
         let Some(function) = self.profile.functions.get(&id) else {
             return Vec::new();
         };
+        let model: &dyn CostModel = match function.device {
+            Device::Cpu => &self.cpu,
+            Device::Gpu => &self.gpu,
+        };
         Grouping {
-            model: self.model(function.device),
+            model,
             id,
             function,
         }
-        .rows_within(by, part)
+        .rows(by, part)
     }
 
     /// How many loops each of a function's instructions is in, whether or not they ran.
@@ -189,18 +194,9 @@ impl<'p> Analysis<'p> {
         self.jobs.iter().flat_map(|job| job.runs.iter().copied())
     }
 
-    pub(crate) fn model(&self, device: Device) -> &dyn CostModel {
-        match device {
-            Device::Cpu => &self.cpu,
-            Device::Gpu => &self.gpu,
-        }
-    }
-
     /// The warnings that are worth a reader's time.
     pub fn warnings(&self) -> Vec<Warning> {
-        let mut warnings = self.all_warnings();
-        warnings.retain(|warning| warning.code != OUTPUT_DIFFERS);
-        warnings
+        warning::worth_reading(self.all_warnings())
     }
 
     /// Every warning about these figures, each once.
@@ -211,9 +207,7 @@ impl<'p> Analysis<'p> {
         warnings.extend(self.gpu.warnings());
         warnings.extend(self.cpu.warnings());
         warnings.extend(self.profile.warnings.iter().cloned());
-        let mut seen = BTreeSet::new();
-        warnings.retain(|warning| seen.insert(warning.clone()));
-        warnings
+        IndexSet::<_>::from_iter(warnings).into_iter().collect()
     }
 }
 

@@ -21,17 +21,15 @@ pub(crate) struct Grouping<'a, 'p> {
 }
 
 impl<'p> Grouping<'_, 'p> {
-    pub(crate) fn rows(&self, by: By) -> Vec<Row<'p>> {
-        self.rows_within(by, None)
-    }
-
     /// With `part`, the rows of that inlined code alone.
-    pub(crate) fn rows_within(&self, by: By, part: Option<&Inlined<'p>>) -> Vec<Row<'p>> {
+    pub(crate) fn rows(&self, by: By, part: Option<&Inlined<'p>>) -> Vec<Row<'p>> {
         let ran = self.model.addresses(self.id);
         let is_inside = |address| part.is_none_or(|it| it.frame_at(address).is_some());
         let inside = || ran.iter().copied().filter(|&it| is_inside(it));
         match (by, part) {
-            (By::Function, None) => vec![self.row(by, self.first_frame(), ran, self.calls())],
+            (By::Function, None) => {
+                vec![self.row(by, self.function.first_frame(), ran, self.calls())]
+            }
             (By::Function, Some(part)) => self.inlined_rows(part, &ran),
             (By::Loop, _) => {
                 let widening = Widening::of(self.function);
@@ -116,13 +114,6 @@ impl<'p> Grouping<'_, 'p> {
 
     fn executions(&self, address: Address) -> Option<f64> {
         self.model.executions(self.id.at(address))
-    }
-
-    /// Where the function itself begins, whatever was inlined at its entry.
-    fn first_frame(&self) -> Option<&'p SourceFrame> {
-        self.function
-            .chain(self.function.instruction(self.function.entry)?)
-            .last()
     }
 
     /// How often the entry ran, less the times that a loop led back to it.

@@ -124,14 +124,8 @@ mod tests {
 
     /// Each loop's header, depth and instructions, in code whose instructions have one byte each.
     fn loops_of(flows: &[Flow]) -> Vec<(usize, u32, Vec<usize>)> {
-        let instruction = |(address, flow): (u64, &Flow)| Instruction {
-            address: Address(address),
-            length: 1,
-            frame: None,
-            column: 0,
-            flow: flow.clone(),
-            detail: Detail::X86(Default::default()),
-        };
+        let detail = Detail::X86(Default::default());
+        let instruction = |(at, flow): (u64, &Flow)| Instruction::new(at, 1, flow.clone(), detail);
         let flow = FlowGraph::new(Vec::from_iter((0..).zip(flows).map(instruction)));
         let describe = |it: Loop| (it.header, it.depth, it.body.into_iter().flatten().collect());
         find(&flow).into_iter().map(describe).collect()

@@ -114,6 +114,10 @@ impl<'p> Row<'p> {
         self.frame?.line
     }
 
+    pub(crate) fn position(&self) -> Option<(&'p str, u32)> {
+        self.frame?.position()
+    }
+
     /// The address of an instruction's row, unless its code is known by name only.
     pub(crate) fn address(&self) -> Option<Address> {
         let has_addresses = self.by == By::Instruction && self.function.kind == CodeKind::Compiled;

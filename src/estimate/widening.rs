@@ -110,7 +110,7 @@ impl<'p> Widening<'p> {
             (copies, covered(copies).count())
         } else {
             let counts = operations.values().copied();
-            (counts.reduce(greatest_common_divisor)?, operations.len())
+            (counts.reduce(num_integer::gcd)?, operations.len())
         };
         (copies >= 4 || (copies >= 2 && kinds >= 3)).then_some(copies)
     }
@@ -119,12 +119,4 @@ impl<'p> Widening<'p> {
 fn touches_memory(instruction: &Instruction) -> bool {
     let spaces = [Op::Global, Op::Shared, Op::Local];
     X86::of(instruction).memory || spaces.into_iter().any(|op| instruction.is(op))
-}
-
-fn greatest_common_divisor(a: u32, b: u32) -> u32 {
-    if b == 0 {
-        a
-    } else {
-        greatest_common_divisor(b, a % b)
-    }
 }

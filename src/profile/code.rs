@@ -160,7 +160,37 @@ impl Checksum {
     }
 }
 
+impl Module {
+    pub(crate) fn without_file(name: &str, key: &str, architecture: &str) -> Self {
+        Module {
+            name: name.into(),
+            path: None,
+            key: key.into(),
+            architecture: architecture.into(),
+        }
+    }
+}
+
+impl SourceFrame {
+    /// Its file and its line, if both are known.
+    pub(crate) fn position(&self) -> Option<(&str, u32)> {
+        self.file.as_deref().zip(self.line)
+    }
+}
+
 impl Instruction {
+    /// One without a source position.
+    pub(crate) fn new(address: u64, length: u8, flow: Flow, detail: Detail) -> Self {
+        Instruction {
+            address: Address(address),
+            length,
+            frame: None,
+            flow,
+            detail,
+            column: 0,
+        }
+    }
+
     /// Whether it is a GPU's instruction of this class.
     pub(crate) fn is(&self, op: Op) -> bool {
         matches!(self.detail, Detail::Sass(sass) if sass.op == op)
@@ -204,15 +234,11 @@ impl Function {
     pub(crate) fn landmarks(&self) -> impl Iterator<Item = (usize, &Instruction)> + Clone {
         let is_landmark = |&index: &u32| {
             let instruction = &self.instructions[index as usize];
-            let X86 {
-                role,
-                vector_bits,
-                spins,
-                ..
-            } = X86::of(instruction);
+            let x86 = X86::of(instruction);
             let enters = matches!(instruction.flow,
                 Flow::Jump(to) | Flow::Branch(to) | Flow::Call(Some(to)) if to == self.entry);
-            enters || spins || vector_bits > 0 || matches!(role, Role::ClockRead | Role::ClockTest)
+            let reads_clock = matches!(x86.role, Role::ClockRead | Role::ClockTest);
+            enters || x86.spins || x86.vector_bits > 0 || reads_clock
         };
         let find = || {
             (0..self.instructions.len() as u32)
@@ -253,6 +279,16 @@ impl Function {
         located()
             .find(|frame| !frame.system)
             .or_else(|| located().last())
+    }
+
+    /// The same for the instruction at an address.
+    pub(crate) fn shown_at(&self, address: Address) -> Option<&SourceFrame> {
+        self.shown_frame(self.instruction(address)?)
+    }
+
+    /// Where the function itself begins, whatever was inlined at its entry.
+    pub(crate) fn first_frame(&self) -> Option<&SourceFrame> {
+        self.chain(self.instruction(self.entry)?).last()
     }
 
     /// Whether the linker wrote it, so that no flag would give it lines. The stub of an `IFUNC`

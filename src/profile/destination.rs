@@ -71,12 +71,9 @@ impl Destination {
         loop {
             number += 1;
             let mut extension = OsString::from(number.to_string());
-            extension.extend(
-                wanted
-                    .extension()
-                    .into_iter()
-                    .flat_map(|it| [".".as_ref(), it]),
-            );
+            if let Some(own) = wanted.extension() {
+                extension.extend([".".as_ref(), own]);
+            }
             match Self::take(wanted.with_extension(extension)) {
                 Some(taken) if taken.seen.is_none() => return taken,
                 _ => {}

@@ -214,18 +214,12 @@ fn padding_leads_on_only_if_something_leads_to_it() {
     let (nop, other) = ((Role::Padding, Flow::Next), (Role::Plain, Flow::Next));
     let leave = (Role::Return, Flow::Leave);
     let code = (0..).zip([&other, &nop, &leave, &nop, &nop, &other]);
-    let flow = FlowGraph::new(Vec::from_iter(code.map(|(address, (role, flow))| {
-        Instruction {
-            address: Address(address),
-            length: 1,
-            frame: None,
-            column: 0,
-            flow: flow.clone(),
-            detail: Detail::X86(X86 {
-                role: *role,
-                ..X86::default()
-            }),
-        }
+    let flow = FlowGraph::new(Vec::from_iter(code.map(|(address, &(role, ref flow))| {
+        let detail = Detail::X86(X86 {
+            role,
+            ..X86::default()
+        });
+        Instruction::new(address, 1, flow.clone(), detail)
     })));
     let arrivals = [1, 2, 3, 4, 5].map(|index| flow.incoming(index).count());
     assert_eq!(arrivals, [1, 1, 0, 0, 0]);

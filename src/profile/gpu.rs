@@ -90,12 +90,7 @@ impl KernelLaunches {
     }
 
     fn function_by_name(&self) -> Function {
-        let module = Module {
-            name: "unknown cubin".into(),
-            path: None,
-            key: "".into(),
-            architecture: "unknown".into(),
-        };
+        let module = Module::without_file("unknown cubin", "", "unknown");
         Function {
             name: Some(self.name.clone()),
             ..Function::new(Device::Gpu, CodeKind::Unknown, module)

@@ -9,6 +9,7 @@ use crate::recording::bulk;
 pub use crate::recording::gpu_counters::{
     ApiCall, CudaProcess, Detail, Memory, Scope, Total, Transfer, calibration,
 };
+use crate::units::Nanos;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuCounters {
@@ -70,4 +71,40 @@ impl ProcessTrace {
     pub(crate) fn name(&self, index: u32) -> &str {
         self.names.get(index as usize).map_or("?", String::as_str)
     }
+
+    /// The GPU's work, the API calls, or both, in order of time.
+    pub(crate) fn activities(&self, gpu: bool, api: bool) -> Vec<Activity<'_>> {
+        macro_rules! activities {
+            ($list:ident, $name:ident, $subject:ident) => {
+                self.$list.iter().map(|it| Activity {
+                    start: it.start,
+                    duration: it.duration,
+                    name: it.$name,
+                    correlation: it.correlation,
+                    subject: Subject::$subject(it),
+                })
+            };
+        }
+        let mut all = Vec::from_iter(activities!(calls, name, Call).filter(|_| api));
+        all.extend(activities!(launches, kernel, Launch).filter(|_| gpu));
+        all.extend(activities!(transfers, name, Transfer).filter(|_| gpu));
+        all.sort_by_key(|it| it.start);
+        all
+    }
+}
+
+/// A launch, a transfer or a call, with what the three have in common.
+pub(crate) struct Activity<'t> {
+    pub start: Nanos,
+    pub duration: Nanos,
+    pub name: u32,
+    pub correlation: u32,
+    pub subject: Subject<'t>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Subject<'t> {
+    Call(&'t ApiCall),
+    Launch(&'t Launch),
+    Transfer(&'t Transfer),
 }

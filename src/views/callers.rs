@@ -6,6 +6,7 @@ use regex_lite::Regex;
 use serde::Serialize;
 
 use super::format::{Unit, count, printable, share, short_name, spreadsheet_safe};
+use super::report::csv::{cell, three_cells};
 use super::table::{Align, BOLD, DIM, Screen, Table};
 use crate::estimate::cpu::{Direction, Family, Relative};
 use crate::estimate::{Analysis, Estimate};
@@ -226,19 +227,10 @@ fn value(time: Option<Estimate>) -> f64 {
 
 fn record(pair: [&Relative; 2], calls: &Relative) -> Vec<String> {
     let names = pair.into_iter().flat_map(|it| [&it.module, &it.function]);
-    let mut cells: Vec<_> = names
-        .map(|name| spreadsheet_safe(name).into_owned())
-        .collect();
+    let mut cells = Vec::from_iter(names.map(|name| spreadsheet_safe(name).into_owned()));
     cells.extend([calls.inlined.to_string(), calls.samples.to_string()]);
-    cells.push(
-        calls
-            .calls
-            .map(|calls| calls.to_string())
-            .unwrap_or_default(),
-    );
-    for figure in [calls.inclusive_ns, calls.ns_per_call] {
-        let numbers = figure.map(|it| [it.value, it.low, it.high].map(|ns| ns.to_string()));
-        cells.extend(numbers.unwrap_or_default());
-    }
+    cells.push(cell(calls.calls));
+    cells.extend(three_cells(calls.inclusive_ns));
+    cells.extend(three_cells(calls.ns_per_call));
     cells
 }

@@ -1,7 +1,7 @@
 //! The fields that tables for people show, and their text.
 
 use super::fields::{COSTS, Field, Read};
-use super::format::{self, UNKNOWN, Unit};
+use super::format::{self, UNKNOWN, Unit, brief_count, count};
 use super::table::Align;
 use crate::estimate::{By, Estimate, Row};
 use crate::profile::Device;
@@ -104,13 +104,14 @@ impl Column {
         }
     }
 
+    /// Its text for places that have little room, if the row has the figure.
+    pub(crate) fn brief(self, row: &Row) -> Option<String> {
+        self.figure(row).map(|_| self.text(row, Notation::BRIEF))
+    }
+
     pub(crate) fn text(self, row: &Row, notation: Notation) -> String {
         let (costs, Notation { unit, brief, whole }) = (&row.costs, notation);
-        let count = if brief {
-            format::brief_count
-        } else {
-            format::count
-        };
+        let count = if brief { brief_count } else { count };
         let Some(figure) = self.figure(row) else {
             return UNKNOWN.to_owned();
         };

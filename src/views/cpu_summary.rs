@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::format::{UNKNOWN, Unit, plural, share, significant};
+use itertools::{Itertools, chain};
+
+use super::format::{UNKNOWN, Unit, percent, plural, significant};
 use super::table::{Align, Screen, Table};
 use crate::estimate::Estimate;
 use crate::estimate::cpu::{Accounting, Summary, ThreadSummary, UserTime};
@@ -57,9 +59,8 @@ fn duration(ns: Option<f64>, unit: Unit) -> String {
 fn accounting(summary: &Summary, unit: Unit) -> Option<String> {
     let figures = accounts(&summary.accounting);
     figures.iter().flatten().next()?;
-    let named = ACCOUNTS.iter().zip(figures);
-    let named = named.map(|(name, ns)| format!("{name} {}", duration(ns, unit)));
-    let text = named.collect::<Vec<_>>().join(", ");
+    let named = |(name, ns)| format!("{name} {}", duration(ns, unit));
+    let text = ACCOUNTS.iter().zip(figures).map(named).join(", ");
     let threads: usize = summary.threads.iter().map(|it| it.threads as usize).sum();
     Some(match threads {
         0 | 1 => text,
@@ -84,7 +85,7 @@ fn sampling(summary: &Summary, unit: Unit) -> String {
         Some(plural(summary.samples as usize, "sample")),
         summary
             .complete_stacks
-            .map(|complete| format!("{} with whole stacks", share(Some(complete), 1.0))),
+            .map(|complete| format!("{} with whole stacks", percent(complete))),
         summary
             .clock_ghz
             .map(|ghz| format!("core clock {} GHz", significant(ghz, 3))),
@@ -92,7 +93,7 @@ fn sampling(summary: &Summary, unit: Unit) -> String {
             .profiler_ns
             .map(|ns| format!("cyclemap added {}", unit.duration(ns))),
     ];
-    let text = facts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let text = facts.into_iter().flatten().join(", ");
     match summary.timing_runs {
         1 => format!("{text}; with one timing run, intervals cover that run only"),
         _ => text,
@@ -102,11 +103,8 @@ fn sampling(summary: &Summary, unit: Unit) -> String {
 fn thread_table(threads: &[ThreadSummary], unit: Unit) -> Table {
     let has_ranks = threads.iter().any(|thread| thread.rank.is_some());
     let rank = has_ranks.then_some("rank");
-    let headings = rank
-        .into_iter()
-        .chain(["process", "thread"])
-        .chain(ACCOUNTS);
-    let headings = headings.chain(["effective", "spin", "overhead"]);
+    let parts_of_user = ["effective", "spin", "overhead"];
+    let headings = chain!(rank, ["process", "thread"], ACCOUNTS, parts_of_user);
     let mut columns: Vec<_> = headings.map(|heading| (heading, Align::Right)).collect();
     columns.push(("name", Align::Left));
     let mut table = Table::new(&columns);

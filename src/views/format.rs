@@ -208,13 +208,19 @@ pub(crate) fn share(part: Option<f64>, whole: f64) -> String {
     }
 }
 
-/// `1 run`, `5 runs`.
+/// A share from 0 to 1, likewise.
+pub(crate) fn percent(fraction: f64) -> String {
+    share(Some(fraction), 1.0)
+}
+
+/// `1 run`, `5 runs`, `2 launches`.
 pub(crate) fn plural(number: usize, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        separated(&number.to_string()),
-        if number == 1 { "" } else { "s" }
-    )
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", separated(&number.to_string()))
 }
 
 /// Text from a profile, made safe for a terminal: a tab becomes a space, and other control
@@ -345,6 +351,11 @@ fn rewrite_nested(name: &str, keep: usize, rewrite: impl Fn(char, &str) -> Strin
 /// The last part of a path.
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+/// `deflate.c:1402`.
+pub(crate) fn short_position((path, line): (&str, u32)) -> String {
+    format!("{}:{line}", file_name(path))
 }
 
 /// A cell that a spreadsheet shows as text, and never runs as a formula.

@@ -1,12 +1,14 @@
 //! Kernel headings and findings, in words. The text is plain: callers escape it for their medium.
 
+use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
 
-use super::format::{self, Unit, file_name, plural, short_name};
+use super::format::{self, Unit, file_name, percent, plural, short_name};
 use crate::estimate::gpu::{
     Autotuning, Finding, FindingKind, Kernel, Limit, Occupancy, Shape, Spills, Variant,
 };
 use crate::estimate::{Costs, Row};
+use crate::text::parameters_start;
 
 const NAME_WIDTH: usize = 100;
 /// What tells namesakes apart leaves this much of their name, however little room there is.
@@ -48,33 +50,25 @@ pub fn variant(variant: &Variant) -> String {
         Some(Autotuning::Lost) => "lost autotuning: ",
         None => "",
     };
-    outcome.to_owned() + &Vec::from_iter(parts.into_iter().flatten()).join(", ")
+    outcome.to_owned() + &listed(parts).unwrap_or_default()
+}
+
+/// The parts that there are, between commas.
+fn listed(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
+    Some(parts.into_iter().flatten().join(", ")).filter(|text| !text.is_empty())
 }
 
 /// The lines that go under a kernel's name.
 pub fn heading(kernel: &Kernel) -> Vec<String> {
-    let lines = [
-        launches(kernel),
-        resources(kernel),
-        against_peak(kernel),
-        ranges(kernel),
-    ];
-    let lines = lines.map(|parts| parts.into_iter().flatten().collect::<Vec<_>>().join(", "));
-    let lines = lines.into_iter().filter(|line| !line.is_empty());
-    lines.chain(mixed_geometries(kernel)).collect()
+    let lines = [launches, resources, against_peak, ranges, mixed_geometries];
+    lines.iter().filter_map(|line| line(kernel)).collect()
 }
 
-fn launches(kernel: &Kernel) -> Vec<Option<String>> {
-    let count = format::count(Some(kernel.launches), true);
-    let noun = if kernel.launches == 1 {
-        "launch"
-    } else {
-        "launches"
-    };
-    let launches = match &kernel.geometries[..] {
-        [only] => format!("{count} {noun} of {}", geometry(only)),
-        _ => format!("{count} {noun}"),
-    };
+fn launches(kernel: &Kernel) -> Option<String> {
+    let mut launches = plural(kernel.launches as usize, "launch");
+    if let [only] = &kernel.geometries[..] {
+        launches += &format!(" of {}", geometry(only));
+    }
     let duration = kernel.duration_ns.map(|duration| duration.value);
     let each = duration
         .filter(|_| kernel.launches > 1)
@@ -84,7 +78,7 @@ fn launches(kernel: &Kernel) -> Vec<Option<String>> {
         .idle_ns
         .zip(duration)
         .filter(|(idle, ns)| idle.half_width() < 0.2 * ns);
-    vec![
+    listed([
         Some(launches),
         kernel
             .duration_ns
@@ -99,12 +93,12 @@ fn launches(kernel: &Kernel) -> Vec<Option<String>> {
             let share = format::share(Some(idle.value), ns);
             format!("{others}idle SMs and launch {share}")
         }),
-    ]
+    ])
 }
 
 fn dimensions(size: [u32; 3]) -> String {
     let used = size.iter().rposition(|&length| length != 1).unwrap_or(0);
-    Vec::from_iter(size[..=used].iter().map(u32::to_string)).join("×")
+    size[..=used].iter().join("×")
 }
 
 fn geometry(shape: &Shape) -> String {
@@ -119,25 +113,23 @@ fn mixed_geometries(kernel: &Kernel) -> Option<String> {
     let [longest, _, ..] = &kernel.geometries[..] else {
         return None;
     };
-    let share = match kernel.duration_ns {
-        Some(all) => format!(
-            "{} of the time",
-            format::share(longest.duration_ns, all.value)
-        ),
-        None => format!(
-            "{} of the launches",
-            format::share(Some(longest.launches as f64), kernel.launches as f64)
+    let (part, whole, of) = match kernel.duration_ns {
+        Some(all) => (longest.duration_ns, all.value, "time"),
+        None => (
+            Some(longest.launches as f64),
+            kernel.launches as f64,
+            "launches",
         ),
     };
+    let (count, share) = (kernel.geometries.len(), format::share(part, whole));
+    let longest = geometry(longest);
     Some(format!(
-        "its rows mix {} geometries; {} has {share}",
-        kernel.geometries.len(),
-        geometry(longest)
+        "its rows mix {count} geometries; {longest} has {share} of the {of}"
     ))
 }
 
-fn resources(kernel: &Kernel) -> Vec<Option<String>> {
-    vec![
+fn resources(kernel: &Kernel) -> Option<String> {
+    listed([
         kernel
             .module
             .as_ref()
@@ -146,7 +138,7 @@ fn resources(kernel: &Kernel) -> Vec<Option<String>> {
         kernel.spills.map(spills),
         kernel.shared_bytes_per_block.map(shared_memory),
         kernel.occupancy.map(occupancy),
-    ]
+    ])
 }
 
 fn registers(count: u32) -> String {
@@ -170,12 +162,8 @@ fn spills(spills: Spills) -> String {
 }
 
 fn occupancy(occupancy: Occupancy) -> String {
-    let Occupancy {
-        warps,
-        max_warps,
-        limit,
-    } = occupancy;
-    let cause = match limit {
+    let (warps, max_warps) = (occupancy.warps, occupancy.max_warps);
+    let cause = match occupancy.limit {
         _ if warps >= max_warps => "",
         Limit::Warps | Limit::Blocks => ", limited by block size",
         Limit::Registers => ", limited by registers",
@@ -186,31 +174,26 @@ fn occupancy(occupancy: Occupancy) -> String {
     format!("occupancy {share} ({warps} of {max_warps} warps{cause})")
 }
 
-fn against_peak(kernel: &Kernel) -> Vec<Option<String>> {
-    let of_peak = |what, percent: Option<f64>| {
-        Some(format!(
-            "{what} {} of peak",
-            format::share(Some(percent?), 100.0)
-        ))
-    };
-    vec![
-        of_peak("DRAM", kernel.dram_percent),
-        of_peak("compute", kernel.compute_percent),
+fn against_peak(kernel: &Kernel) -> Option<String> {
+    let of_peak = |what, percent| format!("{what} {} of peak", format::share(Some(percent), 100.0));
+    listed([
+        kernel.dram_percent.map(|it| of_peak("DRAM", it)),
+        kernel.compute_percent.map(|it| of_peak("compute", it)),
         kernel.calibrated.then(|| "latencies calibrated".to_owned()),
-    ]
+    ])
 }
 
-fn ranges(kernel: &Kernel) -> Vec<Option<String>> {
+fn ranges(kernel: &Kernel) -> Option<String> {
     let shown = &kernel.nvtx_ranges[..kernel.nvtx_ranges.len().min(RANGES_SHOWN)];
     let more = kernel.nvtx_ranges.len() - shown.len();
-    vec![
+    listed([
         (!shown.is_empty()).then(|| format!("in NVTX {}", shown.join(", "))),
         (more > 0).then(|| format!("and {more} more")),
         (!shown.is_empty() && kernel.launches_outside_ranges > 0).then(|| {
             let outside = format::count(Some(kernel.launches_outside_ranges), true);
             format!("but for {outside} of the launches")
         }),
-    ]
+    ])
 }
 
 /// Such as `copy.cu:41 in copy: 32 sectors per request where 4 would do; 63% of the kernel`.
@@ -265,7 +248,6 @@ pub fn finding(finding: &Finding) -> String {
         Some(_) if is_often_idle => "the kernel's busy time",
         _ => "the kernel",
     };
-    let percent = |share| format::share(Some(share), 1.0);
     let some = finding
         .waste
         .filter(|it| it.wasteful_accesses < it.accesses);
@@ -288,13 +270,8 @@ pub fn finding(finding: &Finding) -> String {
 /// A kernel's name, less its return type and parameters.
 fn without_signature(name: &str) -> &str {
     let name = name.trim_start_matches("void ");
-    let mut depth = 0;
-    let opening = name.rfind(|c| {
-        depth += i32::from(c == ')') - i32::from(c == '(');
-        depth == 0
-    });
-    match opening {
-        Some(end @ 1..) if name.ends_with(')') => &name[..end],
+    match parameters_start(name) {
+        Some(end @ 1..) => &name[..end],
         _ => name,
     }
 }
@@ -302,9 +279,7 @@ fn without_signature(name: &str) -> &str {
 /// [`why`], and what a loop leaves out.
 pub(crate) fn remark(row: &Row) -> Option<String> {
     let partial = row.shape.filter(|shape| shape.without_calls);
-    let partial = partial.map(|_| "without its calls".to_owned());
-    let notes = Vec::from_iter(why(&row.costs).into_iter().chain(partial));
-    (!notes.is_empty()).then(|| notes.join(", "))
+    listed([why(&row.costs), partial.map(|_| "without its calls".into())])
 }
 
 /// A short note on what is wasteful in a row, and on how to read its latency.
@@ -313,7 +288,7 @@ pub(crate) fn why(costs: &Costs) -> Option<String> {
     let sectors = detail
         .sectors_per_request
         .zip(detail.ideal_sectors_per_request);
-    let notes = [
+    listed([
         sectors
             .filter(|(seen, ideal)| *seen >= 1.2 * ideal)
             .map(|(seen, ideal)| uncoalesced(seen, ideal)),
@@ -332,9 +307,7 @@ pub(crate) fn why(costs: &Costs) -> Option<String> {
         detail
             .summed_over_warps
             .then(|| format!("latency {SUMMED}")),
-    ];
-    let notes: Vec<_> = notes.into_iter().flatten().collect();
-    (!notes.is_empty()).then(|| notes.join(", "))
+    ])
 }
 
 /// What a stall reason means, as the end of "N cycles per execution, mostly …".
@@ -375,10 +348,7 @@ fn bank_conflicts(ways: f64) -> String {
 }
 
 fn divergence(efficiency: f64) -> String {
-    format!(
-        "{} of branches diverge",
-        format::share(Some(1.0 - efficiency), 1.0)
-    )
+    format!("{} of branches diverge", percent(1.0 - efficiency))
 }
 
 /// To one decimal, unless that is zero.

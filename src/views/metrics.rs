@@ -3,45 +3,25 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
+use strum::IntoEnumIterator;
 
 use super::format::{UNKNOWN, printable};
 use super::table::{Align, BOLD, Screen, Table};
 use crate::catalog::chips::{Chip, Profiling};
 use crate::catalog::explain::{Entry, MOST_EXPLAINED, Match, Vocabulary};
 
-/// Each with its name in JSON, and in text.
-const PROFILING: [(Profiling, &str, &str); 6] = [
-    (
-        Profiling::Trace,
-        "trace",
-        "kernel, copy and API times (cyclemap nvprof)",
-    ),
-    (
-        Profiling::Counters,
-        "counters",
-        "counters for each kernel (cyclemap nvprof --metrics)",
-    ),
-    (
-        Profiling::PcSampling,
-        "pc_sampling",
-        "PC sampling (cyclemap run)",
-    ),
-    (
-        Profiling::InstructionCounts,
-        "instruction_counts",
-        "exact instruction counts (cyclemap run)",
-    ),
-    (
-        Profiling::PmSampling,
-        "pm_sampling",
-        "counters over time, by PM sampling (cyclemap watch)",
-    ),
-    (
-        Profiling::LegacyEvents,
-        "legacy_events",
-        "CUPTI's old events and metrics (NVIDIA's own tools, of the chip's time)",
-    ),
-];
+fn in_words(kind: Profiling) -> &'static str {
+    match kind {
+        Profiling::Trace => "kernel, copy and API times (cyclemap nvprof)",
+        Profiling::Counters => "counters for each kernel (cyclemap nvprof --metrics)",
+        Profiling::PcSampling => "PC sampling (cyclemap run)",
+        Profiling::InstructionCounts => "exact instruction counts (cyclemap run)",
+        Profiling::PmSampling => "counters over time, by PM sampling (cyclemap watch)",
+        Profiling::LegacyEvents => {
+            "CUPTI's old events and metrics (NVIDIA's own tools, of the chip's time)"
+        }
+    }
+}
 
 /// How the chip was chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -66,7 +46,7 @@ pub struct Answer {
 
 pub fn json(answer: &Answer) -> Value {
     let chip = answer.chip.as_ref().map(|(chip, choice)| {
-        let supports = PROFILING.map(|(kind, key, _)| (key.to_owned(), chip.supports(kind).into()));
+        let supports = Profiling::iter().map(|it| (it.to_string(), chip.supports(it).into()));
         json!({
             "name": chip.name,
             "family": chip.family,
@@ -128,9 +108,9 @@ fn describe_chip(out: &mut dyn Write, screen: Screen, chip: &Chip) -> io::Result
     if !chip.products.is_empty() {
         screen.paragraph(out, "  Products  ", &chip.products.join(", "))?;
     }
-    for (kind, _, text) in PROFILING {
+    for kind in Profiling::iter() {
         let label = format!("  {:10}", yes_or_no(Some(chip.supports(kind))));
-        screen.paragraph(out, &label, text)?;
+        screen.paragraph(out, &label, in_words(kind))?;
     }
     Ok(())
 }

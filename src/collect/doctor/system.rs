@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use crate::collect::host::field;
 use crate::recording::probes::System;
 
@@ -87,11 +89,7 @@ fn nvidia_pci_drivers(root: &Path) -> Vec<Option<String>> {
 }
 
 fn counter_holders(root: &Path) -> Vec<String> {
-    let mut names: Vec<String> = children(root.join("proc"))
-        .filter_map(|process| read_trimmed(process.join("comm")))
-        .filter(|name| COUNTER_HOLDERS.contains(&name.as_str()))
-        .collect();
-    names.sort();
-    names.dedup();
-    names
+    let names = children(root.join("proc")).filter_map(|it| read_trimmed(it.join("comm")));
+    let holders = names.filter(|name| COUNTER_HOLDERS.contains(&name.as_str()));
+    holders.sorted().dedup().collect()
 }

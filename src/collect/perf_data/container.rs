@@ -79,12 +79,7 @@ impl Container {
     /// The next of the kernel's records or end of a round, with its body.
     pub(crate) fn next(&mut self) -> Result<Option<(Header, Vec<u8>)>> {
         loop {
-            let inflated = self
-                .inflater
-                .as_mut()
-                .map(Inflater::next)
-                .transpose()?
-                .flatten();
+            let inflated = self.inflater.as_mut().map_or(Ok(None), Inflater::next)?;
             let is_inflated = inflated.is_some();
             let Some((header, body)) = inflated.map_or_else(|| self.read(), |it| Ok(Some(it)))?
             else {

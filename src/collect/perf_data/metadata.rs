@@ -59,19 +59,9 @@ impl Attributes {
     /// From a `perf_event_attr` of any age. Fields beyond its end are zero.
     fn parse(bytes: &[u8]) -> Attributes {
         let word = |index: usize| Fields(bytes.get(8 * index..).unwrap_or_default()).u64();
-        let [
-            kind,
-            config,
-            period,
-            sample_type,
-            read_format,
-            flags,
-            _,
-            _,
-            _,
-            branches,
-            registers,
-        ] = std::array::from_fn(|index| word(index).unwrap_or(0));
+        let words: [u64; 11] = std::array::from_fn(|index| word(index).unwrap_or(0));
+        let [kind, config, period, sample_type, read_format, flags, ..] = words;
+        let [.., branches, registers] = words;
         let (kind, flag) = (kind as u32, |bit: u32| flags >> bit & 1 == 1);
         let period = match flag(FREQ) {
             true if kind == abi::PERF_TYPE_SOFTWARE => 1_000_000_000 / period.max(1),

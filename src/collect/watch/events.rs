@@ -9,7 +9,7 @@ use perf_event_open_sys::bindings as perf;
 /// The PMUs of a CPU with two kinds of core. An event counts on only one of them.
 const HYBRID_PMUS: [&str; 2] = ["cpu_core", "cpu_atom"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Event {
     /// As perf spells it.
     pub name: &'static str,

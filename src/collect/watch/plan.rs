@@ -6,6 +6,7 @@
 use std::io;
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 
 use super::events::{self, Event, Group};
 use crate::catalog::cpu::CpuQuantity;
@@ -142,13 +143,9 @@ impl CpuPlan {
     }
 
     fn of(names: &[&str]) -> CpuPlan {
-        let mut events = Vec::new();
-        for &name in names {
-            let ipc = || vec![events::INSTRUCTIONS, events::CYCLES];
-            for event in Event::named(name).map_or_else(ipc, |event| vec![event]) {
-                push_new(&mut events, event);
-            }
-        }
+        let ipc = || vec![events::INSTRUCTIONS, events::CYCLES];
+        let of_name = |&name| Event::named(name).map_or_else(ipc, |event| vec![event]);
+        let mut events = names.iter().flat_map(of_name).unique().collect_vec();
         events.sort_by_key(|event| event.is_hardware());
         CpuPlan {
             metrics: names.iter().map(|&name| name.to_owned()).collect(),
@@ -210,18 +207,11 @@ pub fn gpu_request(metrics: &[Metric], host: &Host, interval: Nanos) -> Result<G
         }
         resolved.push((metric.name.clone(), counters));
     }
-    let plan_of = |set: &[(String, Vec<String>)]| {
-        let mut plan = GpuRequest {
-            interval,
-            ..GpuRequest::default()
-        };
-        for (name, counters) in set.iter().cloned() {
-            plan.metrics.push(name);
-            counters
-                .into_iter()
-                .for_each(|counter| push_new(&mut plan.counters, counter));
-        }
-        plan
+    let plan_of = |set: &[(String, Vec<String>)]| GpuRequest {
+        interval,
+        metrics: set.iter().map(|(name, _)| name.clone()).collect(),
+        counters: set.iter().flat_map(|it| it.1.clone()).unique().collect(),
+        without_kernels: false,
     };
     let sets = split(&resolved, |set| {
         host.passes(&plan_of(set).counters)

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::counts::Origin;
 use super::job::JobModel;
 use super::{Activity, CpuModel, Withheld};
-use crate::estimate::coverage::first_few;
 use crate::profile::{CodeKind, Function, FunctionId};
+use crate::text::first_few;
 use crate::warning::Warning;
 
 /// A warning that concerns less than this share of the samples is shown only on its rows.

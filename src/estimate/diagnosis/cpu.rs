@@ -5,14 +5,14 @@ use std::io;
 use super::{Capability, Cause, Fault, Finding, Status, fault};
 use crate::recording::probes::{Cpu, Errno, System};
 
-const SAMPLING: Capability = Capability::new("cpu-sampling", "Time samples", "run, attach");
-const COUNTS: Capability = Capability::new("cpu-exact-counts", "Exact counts", "run");
-const HARDWARE: Capability = Capability::new(
+const SAMPLING: Capability = Capability("cpu-sampling", "Time samples", "run, attach");
+const COUNTS: Capability = Capability("cpu-exact-counts", "Exact counts", "run");
+const HARDWARE: Capability = Capability(
     "cpu-hardware-counters",
     "Hardware counters",
     "run --once, watch",
 );
-const SCHEDULER: Capability = Capability::new(
+const SCHEDULER: Capability = Capability(
     "cpu-kernel-events",
     "Kernel events",
     "watch -m context-switches",

@@ -4,9 +4,9 @@ use super::{Capability, Cause, Fault, Finding, fault, gpu_counters};
 use crate::common::cupti::DRIVERLESS_PACKAGE;
 use crate::recording::probes::{CudaVersion, Cupti, Driver, Gpu, System};
 
-const DRIVER: Capability = Capability::new("gpu-driver", "NVIDIA driver", "all GPU commands");
-const CUPTI: Capability = Capability::new("cupti", "CUPTI", "all GPU commands");
-const NVDISASM: Capability = Capability::new("nvdisasm", "Disassembler", "annotate, report");
+const DRIVER: Capability = Capability("gpu-driver", "NVIDIA driver", "all GPU commands");
+const CUPTI: Capability = Capability("cupti", "CUPTI", "all GPU commands");
+const NVDISASM: Capability = Capability("nvdisasm", "Disassembler", "annotate, report");
 
 const CUDA_ERROR_STUB_LIBRARY: u32 = 34;
 const CUDA_ERROR_NO_DEVICE: u32 = 100;

@@ -29,25 +29,25 @@ struct Interface {
 
 const INTERFACES: [Interface; 5] = [
     Interface {
-        capability: Capability::new("gpu-trace", "Kernel trace", "nvprof, run"),
+        capability: Capability("gpu-trace", "Kernel trace", "nvprof, run"),
         attempt: |device| &device.trace,
         oldest_gpu: (5, 0),
         oldest_cupti: CudaVersion::new(12, 4),
     },
     Interface {
-        capability: Capability::new("gpu-sampling", "Time samples", "run"),
+        capability: Capability("gpu-sampling", "Time samples", "run"),
         attempt: |device| &device.pc_sampling,
         oldest_gpu: (7, 0),
         oldest_cupti: CudaVersion::new(12, 4),
     },
     Interface {
-        capability: Capability::new("gpu-exact-counts", "Exact counts", "run"),
+        capability: Capability("gpu-exact-counts", "Exact counts", "run"),
         attempt: |device| &device.sass_metrics,
         oldest_gpu: (7, 0),
         oldest_cupti: CudaVersion::new(12, 4),
     },
     Interface {
-        capability: Capability::new(
+        capability: Capability(
             "gpu-hardware-counters",
             "Hardware counters",
             "nvprof --metrics, run --calibrate",
@@ -57,7 +57,7 @@ const INTERFACES: [Interface; 5] = [
         oldest_cupti: CudaVersion::new(12, 6),
     },
     Interface {
-        capability: Capability::new("gpu-counters-over-time", "Counters over time", "watch"),
+        capability: Capability("gpu-counters-over-time", "Counters over time", "watch"),
         attempt: |device| &device.pm_sampling,
         oldest_gpu: (7, 5),
         oldest_cupti: CudaVersion::new(12, 6),

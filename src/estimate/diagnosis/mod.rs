@@ -84,32 +84,22 @@ fn fault(cause: Cause, detail: impl Into<String>, fix: impl Into<String>) -> Fau
     }
 }
 
+/// A [`Finding`]'s `capability`, `title` and `used_by`.
 #[derive(Clone, Copy)]
-struct Capability {
-    name: &'static str,
-    title: &'static str,
-    used_by: &'static str,
-}
+struct Capability(&'static str, &'static str, &'static str);
 
 impl Capability {
-    const fn new(name: &'static str, title: &'static str, used_by: &'static str) -> Self {
-        Capability {
-            name,
-            title,
-            used_by,
-        }
-    }
-
     fn found(self, outcome: Result<String, Fault>) -> Finding {
+        let Capability(capability, title, used_by) = self;
         let (status, detail, cause, fix) = match outcome {
             Ok(detail) => (Status::Ok, detail, None, None),
             Err(Fault { cause, detail, fix }) => (Status::Missing, detail, Some(cause), Some(fix)),
         };
         Finding {
-            capability: self.name,
+            capability,
             gpu: None,
-            title: self.title,
-            used_by: self.used_by,
+            title,
+            used_by,
             status,
             detail,
             cause,

@@ -163,8 +163,5 @@ fn common_shift(witnesses: &[Witness], noise: f64) -> Shift {
 fn total(pairs: &[Pair], side: impl Fn(&Pair) -> &Series) -> Series {
     let runs = pairs.first().map_or(0, |pair| side(pair).runs());
     let sum = |run: usize| pairs.iter().map(|pair| side(pair).by_run_ns[run]).sum();
-    Series {
-        by_run_ns: (0..runs).map(sum).collect(),
-        sample_ns: 0.0,
-    }
+    Series::unsampled((0..runs).map(sum).collect())
 }

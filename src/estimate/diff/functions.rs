@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use strum::VariantArray;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::profile::{CodeKind, Device, Function, FunctionId, Profile};
+use crate::text::parameters_start;
 
 /// Functions that count as one: the copies, clones and instances of one name, on either side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,7 +21,7 @@ pub(crate) fn families(profiles: [&Profile; 2]) -> [HashMap<FunctionId, Family>;
     }
     let mut families = [HashMap::new(), HashMap::new()];
     let mut next = 0;
-    for likeness in Likeness::ALL {
+    for &likeness in Likeness::VARIANTS {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for member in std::mem::take(&mut unmatched) {
             let key = likeness.key(member.1, member.2);
@@ -41,7 +43,7 @@ pub(crate) fn families(profiles: [&Profile; 2]) -> [HashMap<FunctionId, Family>;
 }
 
 /// Ever looser ways to be the same function. Each is tried on what the earlier ones left.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, VariantArray)]
 enum Likeness {
     NameAndModule,
     /// The program or the library was renamed.
@@ -62,14 +64,6 @@ enum Key<'p> {
 }
 
 impl Likeness {
-    const ALL: [Likeness; 5] = [
-        Likeness::NameAndModule,
-        Likeness::Name,
-        Likeness::NameWithoutParameters,
-        Likeness::Opcodes,
-        Likeness::Alone,
-    ];
-
     fn key(self, id: FunctionId, function: &Function) -> Key<'_> {
         let (device, module) = (function.device, Some(&*function.module.name));
         match (self, function.name.as_deref().map(without_clone_suffix)) {
@@ -105,19 +99,8 @@ fn without_clone_suffix(name: &str) -> &str {
 }
 
 fn without_parameters(name: &str) -> &str {
-    let signature = name.trim_end_matches(" const");
-    let mut depth = 0;
-    for (index, character) in signature.char_indices().rev() {
-        depth += i32::from(character == ')') - i32::from(character == '(');
-        if depth == 0 {
-            return if character == '(' {
-                &name[..index]
-            } else {
-                name
-            };
-        }
-    }
-    name
+    let start = parameters_start(name.trim_end_matches(" const"));
+    &name[..start.unwrap_or(name.len())]
 }
 
 fn opcode_hash(function: &Function) -> u64 {

@@ -78,7 +78,6 @@ enum Key<'p> {
 }
 
 struct Matcher<'p> {
-    profiles: [&'p Profile; 2],
     families: [HashMap<FunctionId, Family>; 2],
     /// The new path of each old file.
     renamed: HashMap<&'p str, &'p str>,
@@ -100,7 +99,6 @@ impl<'p> Matcher<'p> {
             trusted.then(|| (*new, LineMap::new(&before.text, &after.text)))
         };
         Matcher {
-            profiles,
             line_maps: renamed.iter().filter_map(line_map).collect(),
             families,
             renamed,
@@ -118,7 +116,7 @@ impl<'p> Matcher<'p> {
             }
             (By::Loop, Some(shape), _) => Key::Loop(family, place, shape.depth),
             (By::Instruction, _, Some(instruction)) => {
-                let function = &self.profiles[side].functions[&row.id];
+                let function = row.function;
                 let ordinals = self.ordinals.entry((side, row.id));
                 let ordinals = ordinals.or_insert_with(|| ordinals_on_lines(function));
                 let index = function.index_of(instruction.address);
@@ -130,7 +128,7 @@ impl<'p> Matcher<'p> {
     }
 
     fn place(&self, side: usize, row: &Row<'p>, family: Family) -> Place<'p> {
-        let Some((file, line)) = position(row) else {
+        let Some((file, line)) = row.position() else {
             return Place::Unknown(family);
         };
         let path = match side {
@@ -153,11 +151,6 @@ impl<'p> Matcher<'p> {
             }
         }
     }
-}
-
-fn position<'p>(row: &Row<'p>) -> Option<(&'p str, u32)> {
-    let frame = row.frame?;
-    Some((frame.file.as_deref()?, frame.line?))
 }
 
 /// The first line of the function, inlined or not, that a row's line belongs to.
@@ -192,7 +185,7 @@ fn pair_files<'p>(
     let [mut old, mut new] = [OLD, NEW].map(|side| {
         let mut files = BTreeMap::<&str, BTreeSet<Family>>::new();
         for row in &rows[side] {
-            if let Some((file, _)) = position(row) {
+            if let Some((file, _)) = row.position() {
                 let family = families[side][&row.id];
                 files.entry(file).or_default().insert(family);
             }

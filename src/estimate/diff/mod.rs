@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 
 use super::{Analysis, By, Selection};
 use crate::profile::{Device, Profile};
-use crate::warning::{OUTPUT_DIFFERS, Warning};
+use crate::warning::{Warning, worth_reading};
 
 /// A change in counts of less than this share of the program's instructions is not notable. The
 /// loader's counts, for one, move with the size of the environment.
@@ -60,10 +60,9 @@ impl<'p> Comparison<'p> {
     pub(crate) fn new(old: &'p Profile, new: &'p Profile, selection: &Selection) -> Self {
         let profiles = [old, new];
         let analyses = profiles.map(|profile| Analysis::new(profile, selection));
-        let jobs = profiles.map(|profile| selection.jobs(profile));
         let functions = [0, 1].map(|side| analyses[side].rows(By::Function));
         let total = |measure: Measure| {
-            let series = [0, 1].map(|side| measure.series(&jobs[side], &functions[side]));
+            let series = [0, 1].map(|side| measure.series(&analyses[side].jobs, &functions[side]));
             Total::new(measure, series)
         };
         let sampled = |device| [0, 1].map(|side| totals::sampled(&functions[side], device));
@@ -173,9 +172,7 @@ impl<'p> Comparison<'p> {
 
     /// The warnings that are worth a reader's time.
     pub(crate) fn warnings(&self) -> Vec<Warning> {
-        let mut warnings = self.all_warnings();
-        warnings.retain(|warning| warning.code != OUTPUT_DIFFERS);
-        warnings
+        worth_reading(self.all_warnings())
     }
 
     /// Those about the comparison, and then each profile's own warnings.

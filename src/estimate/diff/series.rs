@@ -53,6 +53,13 @@ pub struct Series {
 }
 
 impl Series {
+    pub(crate) fn unsampled(by_run_ns: Vec<f64>) -> Self {
+        Series {
+            by_run_ns,
+            sample_ns: 0.0,
+        }
+    }
+
     pub fn runs(&self) -> usize {
         self.by_run_ns.len()
     }

@@ -8,16 +8,19 @@ use crate::estimate::spread::add_to;
 use crate::estimate::{Estimate, Job, Row};
 use crate::profile::{Device, Pass, Run};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::Display)]
 pub enum Measure {
     /// The CPU rows' time, with the system time beside them.
     #[serde(rename = "cpu-time")]
+    #[strum(to_string = "CPU time")]
     Cpu,
     /// The kernels' durations, which include idle SMs.
     #[serde(rename = "kernel-time")]
+    #[strum(to_string = "kernel time")]
     Kernel,
     /// Of the slowest rank. It is shown without a verdict, since it includes waiting for others.
     #[serde(rename = "wall-time")]
+    #[strum(to_string = "wall time")]
     Wall,
 }
 
@@ -55,8 +58,8 @@ impl Measure {
                 }
                 series
             }
-            Measure::Kernel => unsampled(over_jobs(jobs, add, kernel_time)),
-            Measure::Wall => unsampled(over_jobs(jobs, f64::max, |run| {
+            Measure::Kernel => Series::unsampled(over_jobs(jobs, add, kernel_time)),
+            Measure::Wall => Series::unsampled(over_jobs(jobs, f64::max, |run| {
                 Some(run.end.as_ref()?.wall.as_f64())
             })),
         }
@@ -112,13 +115,6 @@ pub(crate) fn durations(rows: &[Row]) -> Series {
 pub(crate) fn add_runs(sums: &mut Vec<f64>, times: &[f64]) {
     sums.resize(sums.len().max(times.len()), 0.0);
     add_to(sums, times.iter().copied());
-}
-
-fn unsampled(by_run_ns: Vec<f64>) -> Series {
-    Series {
-        by_run_ns,
-        sample_ns: 0.0,
-    }
 }
 
 fn kernel_time(run: &Run) -> Option<f64> {

@@ -27,10 +27,7 @@ pub(crate) struct Calibration {
 
 impl<'p> Measurements<'p> {
     pub(crate) fn of(profile: &Profile, job: &Job<'p>) -> Self {
-        let runs = job
-            .runs
-            .iter()
-            .filter(|run| run.start.pass == Pass::Calibrate);
+        let runs = job.of_pass(Pass::Calibrate);
         let counters = runs.filter_map(|run| run.gpu_counters.as_ref());
         let mut by_function = BTreeMap::<_, Vec<_>>::new();
         for process in counters.flat_map(|it| &it.processes) {

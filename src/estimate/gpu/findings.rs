@@ -248,7 +248,7 @@ impl Subject<'_, '_> {
             id,
             function,
         }
-        .rows(by);
+        .rows(by, None);
         let is_clogged = |memory: &&Memory| {
             let mut wastes = rows.iter().filter_map(|row| self.waste(row, memory));
             wastes.any(|it| it.is_notable())
@@ -269,8 +269,7 @@ impl Subject<'_, '_> {
     fn finding(&self, addresses: &[Address], time_ns: f64, kind: FindingKind) -> Finding {
         let cost = |&address: &Address| self.gpu.time_ns(self.id, &[address]).to_bits();
         let address = addresses.iter().copied().max_by_key(cost);
-        let frame =
-            address.and_then(|it| self.function.shown_frame(self.function.instruction(it)?));
+        let frame = address.and_then(|it| self.function.shown_at(it));
         let share = time_ns / self.time_ns;
         Finding {
             file: frame.and_then(|it| it.file.as_deref()).map(str::to_owned),

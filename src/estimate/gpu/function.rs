@@ -329,15 +329,9 @@ fn code<'p>(function: Option<&'p Function>, observed: &Observed) -> Cow<'p, [Ins
         BTreeSet::from_iter(seen.filter(|&at| function.and_then(|it| it.index_of(at)).is_none()));
     let mut code = Cow::from(function.map_or(&[][..], |it| &it.instructions));
     if !unknown.is_empty() {
-        code.to_mut()
-            .extend(unknown.into_iter().map(|address| Instruction {
-                address,
-                length: INSTRUCTION_BYTES,
-                frame: None,
-                flow: Flow::Next,
-                detail: Detail::Sass(Sass::default()),
-                column: 0,
-            }));
+        let detail = Detail::Sass(Sass::default());
+        let undecoded = |at: Address| Instruction::new(at.0, INSTRUCTION_BYTES, Flow::Next, detail);
+        code.to_mut().extend(unknown.into_iter().map(undecoded));
         code.to_mut().sort_by_key(|it| it.address);
     }
     code

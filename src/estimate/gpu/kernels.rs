@@ -1,8 +1,9 @@
 //! What is known of each kernel as a whole. A trace is enough for most of it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::concurrency::Concurrency;
@@ -90,15 +91,9 @@ impl GpuModel<'_> {
         let mut by_kernel = BTreeMap::<_, Vec<Share>>::new();
         for job in &self.jobs {
             let runs = job.data.launches_by_run();
-            let mut in_job = BTreeMap::<_, Vec<_>>::new();
-            for (run, (kernels, devices, _)) in runs.iter().enumerate() {
-                for launches in launches_of(run, kernels, devices) {
-                    in_job
-                        .entry((launches.of.id(), &launches.of.name))
-                        .or_default()
-                        .push(launches);
-                }
-            }
+            let numbered = runs.iter().enumerate();
+            let all = numbered.flat_map(|(run, it)| launches_of(run, it.0, it.1));
+            let in_job = all.into_group_map_by(|it| (it.of.id(), &it.of.name));
             for (key, launches) in in_job {
                 by_kernel.entry(key).or_default().push(Share {
                     job,
@@ -166,7 +161,7 @@ impl GpuModel<'_> {
             dram_percent: percent(shares, function, DRAM_PERCENT),
             compute_percent: percent(shares, function, COMPUTE_PERCENT),
             calibrated: shares.iter().all(is_calibrated),
-            nvtx_ranges: ranges.collect::<BTreeSet<_>>().into_iter().collect(),
+            nvtx_ranges: ranges.sorted().dedup().collect(),
             launches_outside_ranges: shares
                 .iter()
                 .map(Share::outside_ranges)

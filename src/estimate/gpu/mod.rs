@@ -225,14 +225,12 @@ impl CostModel for GpuModel<'_> {
     }
 
     fn warnings(&self) -> Vec<Warning> {
-        let left_out = self.unselectable.then(|| {
+        let mut warnings = self.function_warnings();
+        if self.unselectable {
             let message =
                 "GPU work is not kept by process or thread, so this selection leaves it out.";
-            Warning::new("gpu-not-selected", message)
-        });
-        left_out
-            .into_iter()
-            .chain(self.function_warnings())
-            .collect()
+            warnings.insert(0, Warning::new("gpu-not-selected", message));
+        }
+        warnings
     }
 }

@@ -8,9 +8,9 @@ use super::counts::Trust;
 use super::function::FunctionModel;
 use super::observed::duration_ns;
 use super::{GpuModel, JobModel};
-use crate::estimate::coverage::first_few;
 use crate::profile::Function;
 use crate::profile::sass::Op;
+use crate::text::first_few;
 use crate::warning::Warning;
 
 const NAMED: usize = 3;
@@ -108,10 +108,8 @@ fn listed(weights: BTreeMap<String, f64>) -> String {
             None => name.to_owned(),
         }
     };
-    first_few(
-        IndexSet::<_>::from_iter(names.iter().map(short)).into_iter(),
-        NAMED,
-    )
+    let names: IndexSet<_> = names.iter().map(short).collect();
+    first_few(names.iter(), NAMED)
 }
 
 impl GpuWarning {

@@ -19,6 +19,7 @@ use super::warning::CodeWarning;
 use crate::profile::{CodeKind, Device, Function, FunctionId, Module, Site};
 use crate::recording::binary::Binary;
 use crate::resolve::names::demangle;
+use crate::text::hexadecimal;
 use crate::units::{Address, FileOffset};
 use crate::warning::Warning;
 
@@ -27,8 +28,8 @@ const FUNCTIONS_PER_TASK: usize = 200;
 
 pub(crate) struct OpenBinary {
     path: PathBuf,
-    module: Module,
-    image: Image,
+    pub module: Module,
+    pub image: Image,
     debug: DebugFiles,
     segments: Vec<Segment>,
     extents: Extents,
@@ -80,18 +81,6 @@ impl OpenBinary {
         })
     }
 
-    pub(crate) fn key(&self) -> &str {
-        &self.module.key
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        &self.module.name
-    }
-
-    pub(crate) fn is_intact(&self) -> bool {
-        self.image.is_intact()
-    }
-
     /// The site at an offset and the end of its function, if a segment holds the offset.
     pub(crate) fn locate(&mut self, offset: FileOffset) -> Option<(Site, FileOffset)> {
         let placed = |segment: &Segment| Some((*segment, segment.address_of(offset)?));
@@ -107,10 +96,7 @@ impl OpenBinary {
             self.undescribed.insert(function.start, function.end);
             FunctionId::new(&self.module.key, &function.start.to_le_bytes())
         });
-        let site = Site {
-            function: id,
-            address: Address(address),
-        };
+        let site = id.at(Address(address));
         let end = function.end.min(segment.addresses().end);
         Some((site, segment.offset_of(end)))
     }
@@ -129,7 +115,7 @@ impl OpenBinary {
         }
         let entries = pending.keys();
         let mut functions: Vec<_> = entries.map(|&entry| self.outline(entry)).collect();
-        let problems = match self.is_intact().then(|| self.image.elf()) {
+        let problems = match self.image.is_intact().then(|| self.image.elf()) {
             Some(Ok(elf)) => self.fill(&mut functions, &pending, &elf),
             _ => {
                 for function in &mut functions {
@@ -224,8 +210,4 @@ pub(crate) fn function_name(symbol: &str) -> String {
 pub fn file_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or(path.as_os_str());
     name.to_string_lossy().into_owned()
-}
-
-pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use object::Object;
 
-use super::binary::hexadecimal;
 use super::image::{Elf, Image};
+use crate::text::hexadecimal;
 
 const SYSTEM_ROOT: &str = "/usr/lib/debug";
 /// More folders laid out like [`SYSTEM_ROOT`], separated by colons.

@@ -119,15 +119,8 @@ impl<'a> Disassembler<'a> {
         {
             text.push_str(self.notes.entry(target.0).or_insert_with(|| note(symbol)));
         }
-        let instruction = Instruction {
-            address: Address(decoded.ip()),
-            length: decoded.len() as u8,
-            frame: None,
-            flow,
-            detail,
-            column: 0,
-        };
-        (instruction, text)
+        let length = decoded.len() as u8;
+        (Instruction::new(decoded.ip(), length, flow, detail), text)
     }
 }
 
@@ -140,14 +133,7 @@ fn note(symbol: &str) -> String {
 }
 
 fn data_byte(address: u64) -> Instruction {
-    Instruction {
-        address: Address(address),
-        length: 1,
-        frame: None,
-        flow: Flow::Leave,
-        detail: Detail::X86(X86::default()),
-        column: 0,
-    }
+    Instruction::new(address, 1, Flow::Leave, Detail::X86(X86::default()))
 }
 
 fn flow(decoded: &iced_x86::Instruction) -> Flow {

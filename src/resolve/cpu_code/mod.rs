@@ -25,6 +25,7 @@ pub use perf_map::PerfMap;
 
 use crate::profile::{CodeKind, Device, Function, FunctionId, Module, Site};
 use crate::recording::binary::Binary;
+use crate::text::hexadecimal;
 use crate::units::{Address, FileOffset};
 use crate::warning::Warning;
 use binary::OpenBinary;
@@ -64,9 +65,7 @@ impl CpuCode {
     pub(crate) fn open_ahead<'b>(&mut self, binaries: impl Iterator<Item = &'b Binary>) {
         let is_new = |binary: &&Binary| {
             !self.ids.contains_key(binary)
-                && self
-                    .with_key(&binary::hexadecimal(&binary.build_id))
-                    .is_none()
+                && self.with_key(&hexadecimal(&binary.build_id)).is_none()
         };
         let open = |binary: &Binary| (binary.clone(), OpenBinary::open(binary));
         let new: Vec<_> = binaries.filter(is_new).collect();
@@ -79,12 +78,12 @@ impl CpuCode {
         if let Some(&id) = self.ids.get(binary) {
             return id;
         }
-        let known = self.with_key(&binary::hexadecimal(&binary.build_id));
+        let known = self.with_key(&hexadecimal(&binary.build_id));
         let ahead = self.opened_ahead.remove(binary);
         let open = || ahead.unwrap_or_else(|| OpenBinary::open(binary));
         let id = known.unwrap_or_else(|| match open() {
             Ok(open) => self
-                .with_key(open.key())
+                .with_key(&open.module.key)
                 .unwrap_or_else(|| self.insert(Slot::Open(Box::new(open)))),
             Err(problem) => {
                 warnings.push(problem.about(binary.path()));
@@ -100,7 +99,7 @@ impl CpuCode {
         let (module, end) = match &mut self.binaries[binary.0] {
             Slot::Open(open) => match open.locate(offset) {
                 Some(found) => return found,
-                None => (open.name().to_owned(), open.next_segment(offset)),
+                None => (open.module.name.to_string(), open.next_segment(offset)),
             },
             Slot::Unreadable(name) => (name.clone(), FileOffset(u64::MAX)),
         };
@@ -111,12 +110,7 @@ impl CpuCode {
     pub(crate) fn named(&mut self, kind: CodeKind, module: &str, name: Option<&str>) -> Site {
         let function = FunctionId::new(module, name.unwrap_or("").as_bytes());
         if self.named.insert(function) {
-            let module = Module {
-                name: module.into(),
-                path: None,
-                key: module.into(),
-                architecture: ARCHITECTURE.into(),
-            };
+            let module = Module::without_file(module, module, ARCHITECTURE);
             let described = Function {
                 name: name.map(super::names::demangle),
                 symbol: name.map(str::to_owned),
@@ -124,10 +118,7 @@ impl CpuCode {
             };
             self.undescribed_names.push((function, described));
         }
-        Site {
-            function,
-            address: Address(0),
-        }
+        function.at(Address(0))
     }
 
     /// Describes the functions that were located since the last call.
@@ -152,7 +143,7 @@ impl CpuCode {
     /// A binary with this content that can still be read.
     fn with_key(&self, key: &str) -> Option<BinaryId> {
         let matches = |slot: &Slot| match slot {
-            Slot::Open(open) => open.key() == key && open.is_intact(),
+            Slot::Open(open) => *open.module.key == *key && open.image.is_intact(),
             Slot::Unreadable(_) => false,
         };
         self.binaries.iter().position(matches).map(BinaryId)

@@ -282,37 +282,31 @@ fn rebased(text: &str, start: u64) -> Option<String> {
 impl Failure {
     fn warning(self, functions: usize) -> Warning {
         let effect = format!("{functions} GPU function(s) have costs and lines but no SASS text");
-        match self {
-            Failure::NotFound => Warning::new(
-                "no-nvdisasm",
-                format!(
-                    "nvdisasm was not found, so {effect}. Run `pip install nvidia-cuda-nvdisasm`, \
-                     or set CYCLEMAP_NVDISASM to its path."
-                ),
+        let code = match self {
+            Failure::NotFound => "no-nvdisasm",
+            Failure::OutOfTime => "disassembly-incomplete",
+            _ => "nvdisasm-failed",
+        };
+        let message = match self {
+            Failure::NotFound => format!(
+                "nvdisasm was not found, so {effect}. Run `pip install nvidia-cuda-nvdisasm`, or \
+                 set CYCLEMAP_NVDISASM to its path."
             ),
-            Failure::OutOfTime => Warning::new(
-                "disassembly-incomplete",
-                format!(
-                    "Disassembly stopped after {} s, so {effect}. They are those with the fewest \
-                     samples. What was finished is cached, and the next run gets further.",
-                    TIME_BUDGET.as_secs()
-                ),
+            Failure::OutOfTime => format!(
+                "Disassembly stopped after {} s, so {effect}. They are those with the fewest \
+                 samples. What was finished is cached, and the next run gets further.",
+                TIME_BUDGET.as_secs()
             ),
-            Failure::Unknown(architecture) => Warning::new(
-                "nvdisasm-failed",
-                format!(
-                    "No nvdisasm here knows sm_{architecture}, so {effect}. Run `pip install -U \
-                     nvidia-cuda-nvdisasm`, or set CYCLEMAP_NVDISASM to one from the CUDA release \
-                     that built them."
-                ),
+            Failure::Unknown(architecture) => format!(
+                "No nvdisasm here knows sm_{architecture}, so {effect}. Run `pip install -U \
+                 nvidia-cuda-nvdisasm`, or set CYCLEMAP_NVDISASM to one from the CUDA release that \
+                 built them."
             ),
-            Failure::Illegal(said) | Failure::Refused(said) => Warning::new(
-                "nvdisasm-failed",
-                format!(
-                    "nvdisasm failed ({said}), so {effect}. Set CYCLEMAP_NVDISASM to one from the \
-                     CUDA release that built them."
-                ),
+            Failure::Illegal(said) | Failure::Refused(said) => format!(
+                "nvdisasm failed ({said}), so {effect}. Set CYCLEMAP_NVDISASM to one from the CUDA \
+                 release that built them."
             ),
-        }
+        };
+        Warning::new(code, message)
     }
 }

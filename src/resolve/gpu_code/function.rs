@@ -23,18 +23,11 @@ pub(crate) struct Section<'a> {
 impl Section<'_> {
     pub(crate) fn describe(&self) -> (Vec<Instruction>, Vec<SourceFrame>) {
         let addresses = (0..).step_by(INSTRUCTION_BYTES.into());
-        let instruction = |(word, address): (Word, u64)| Instruction {
-            address: Address(address),
-            length: INSTRUCTION_BYTES,
-            frame: None,
-            flow: self.flow(word, address),
-            detail: Detail::Sass(word.sass()),
-            column: 0,
+        let instruction = |(word, address): (Word, u64)| {
+            let (flow, detail) = (self.flow(word, address), Detail::Sass(word.sass()));
+            Instruction::new(address, INSTRUCTION_BYTES, flow, detail)
         };
-        let mut instructions: Vec<_> = Word::all(self.code)
-            .zip(addresses)
-            .map(instruction)
-            .collect();
+        let mut instructions = Vec::from_iter(Word::all(self.code).zip(addresses).map(instruction));
         if !CHECKED_ARCHITECTURES.contains(&self.architecture) && !makes_sense(&instructions) {
             for instruction in &mut instructions {
                 (instruction.flow, instruction.detail) =
@@ -72,7 +65,8 @@ impl Section<'_> {
 
     /// Gives each instruction its frame. A row of the line table holds only inside its routine.
     fn locate(&self, instructions: &mut [Instruction]) -> Vec<SourceFrame> {
-        if self.lines.rows.is_empty() {
+        let rows = &self.lines.rows;
+        if rows.is_empty() {
             return Vec::new();
         }
         let mut frames = Frames::default();
@@ -82,21 +76,12 @@ impl Section<'_> {
             let name = routine_name(symbol);
             let index = |address| instructions.partition_point(|it| it.address.0 < address);
             let body = index(start)..index(end);
-            if self
-                .lines
-                .rows
-                .range(start..end)
-                .all(|(_, row)| row.is_none())
-            {
+            if rows.range(start..end).all(|(_, row)| row.is_none()) {
                 unlocated.push((start, name, body));
                 continue;
             }
             for instruction in &mut instructions[body] {
-                let row = self
-                    .lines
-                    .rows
-                    .range(start..=instruction.address.0)
-                    .next_back();
+                let row = rows.range(start..=instruction.address.0).next_back();
                 let position = row.and_then(|(_, &position)| position);
                 instruction.frame = position.map(|it| frames.of(&self.lines, it, &name));
             }

@@ -3,6 +3,8 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use crate::common::cupti::folders::{entries, list, site_packages};
 
 /// The disassemblers to try, best first. Each CUDA release knows other architectures.
@@ -13,17 +15,15 @@ pub(crate) fn nvdisasm_candidates(neighbours: &[PathBuf]) -> Vec<PathBuf> {
     }
     let search_path = list("PATH");
     let around = || neighbours.iter().flat_map(|file| file.ancestors().skip(1));
-    let mut prefixes: Vec<PathBuf> = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV"]
-        .into_iter()
-        .flat_map(list)
-        .chain(around().map(Path::to_owned))
-        .chain(
-            search_path
-                .iter()
-                .filter_map(|bin| Some(bin.parent()?.to_owned())),
-        )
-        .chain(list("HOME").iter().map(|home| home.join(".local")))
-        .collect();
+    let variables = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV"];
+    let mut prefixes = variables.map(list).concat();
+    prefixes.extend(around().map(Path::to_owned));
+    prefixes.extend(
+        search_path
+            .iter()
+            .filter_map(|bin| Some(bin.parent()?.to_owned())),
+    );
+    prefixes.extend(list("HOME").iter().map(|home| home.join(".local")));
     prefixes.extend(children(Path::new("/usr/local"), "cuda"));
     prefixes.push("/opt/cuda".into());
     let packages = prefixes
@@ -37,17 +37,10 @@ pub(crate) fn nvdisasm_candidates(neighbours: &[PathBuf]) -> Vec<PathBuf> {
         homes
     });
     let homes = prefixes.iter().cloned().chain(in_packages);
-    let folders = search_path
-        .iter()
-        .cloned()
-        .chain(homes.map(|home| home.join("bin")));
-    let mut found = Vec::new();
-    for path in folders.filter_map(|folder| folder.join("nvdisasm").canonicalize().ok()) {
-        if !found.contains(&path) {
-            found.push(path);
-        }
-    }
-    found
+    let bins = homes.map(|home| home.join("bin"));
+    let folders = search_path.iter().cloned().chain(bins);
+    let found = folders.filter_map(|folder| folder.join("nvdisasm").canonicalize().ok());
+    found.unique().collect()
 }
 
 /// A folder's entries whose names start with `prefix`, the highest version first.

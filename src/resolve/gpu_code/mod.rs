@@ -99,8 +99,7 @@ impl GpuCode {
                 .push((function, symbol.to_owned()));
             0
         });
-        let address = Address(start.wrapping_add(offset));
-        Site { function, address }
+        function.at(Address(start.wrapping_add(offset)))
     }
 
     /// Notes samples on a function. Those with most are disassembled first.
@@ -266,12 +265,8 @@ impl Image {
 impl Described<'_> {
     /// A function of which only the name is known so far.
     fn named(crc: u64, id: FunctionId, symbol: String) -> Self {
-        let module = Module {
-            name: format!("{:08x}.cubin", crc as u32).into(),
-            path: None,
-            key: format!("{crc:016x}").into(),
-            architecture: "unknown".into(),
-        };
+        let name = format!("{:08x}.cubin", crc as u32);
+        let module = Module::without_file(&name, &format!("{crc:016x}"), "unknown");
         let function = Function {
             name: (!symbol.is_empty()).then(|| demangle(&symbol)),
             symbol: (!symbol.is_empty()).then_some(symbol),

@@ -72,25 +72,19 @@ impl Process {
 
 impl Observed {
     fn add_launches(&mut self, all: Vec<Launches>) {
-        for Launches {
-            mut kind,
-            launches,
-            durations,
-            starts,
-            timeline,
-        } in all
-        {
+        for it in all {
+            let mut kind = it.kind;
             let crowded = self.launches.len() >= MAX_KINDS && !self.launches.contains_key(&kind);
             if crowded && !kind.nvtx_ranges.is_empty() {
                 kind.nvtx_ranges = vec![OTHER_RANGES.to_owned()];
             }
             let sum = self.launches.entry(kind).or_default();
-            sum.launches = sum.launches.saturating_add(launches);
-            sum.timeline.extend(timeline);
-            if let Some(starts) = starts {
+            sum.launches = sum.launches.saturating_add(it.launches);
+            sum.timeline.extend(it.timeline);
+            if let Some(starts) = it.starts {
                 starts.add_to(&mut sum.starts);
             }
-            for (stretch, Nanos(time)) in durations {
+            for (stretch, Nanos(time)) in it.durations {
                 let total = sum.durations.entry(stretch).or_default();
                 *total = total.saturating_add(time);
             }
@@ -99,14 +93,13 @@ impl Observed {
 
     /// The launches' whole duration, and the part of it that has no samples.
     pub(crate) fn durations(&self, sum: &Sum) -> (u64, u64) {
-        sum.durations
-            .iter()
-            .fold((0, 0), |(all, unsampled): (u64, u64), (stretch, &time)| {
-                let sampled = stretch.is_some_and(|stretch| !self.lost.contains(&stretch));
-                (
-                    all.saturating_add(time),
-                    unsampled.saturating_add(if sampled { 0 } else { time }),
-                )
-            })
+        let (mut all, mut unsampled) = (0_u64, 0_u64);
+        for (stretch, &time) in &sum.durations {
+            all = all.saturating_add(time);
+            if stretch.is_none_or(|stretch| self.lost.contains(&stretch)) {
+                unsampled = unsampled.saturating_add(time);
+            }
+        }
+        (all, unsampled)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use indexmap::{IndexMap, IndexSet};
+
 use super::super::gpu_code::GpuCode;
 use super::super::names::demangle;
 use super::process::Process;
@@ -30,9 +32,8 @@ type KernelKey = (
 #[derive(Default)]
 pub(crate) struct Union {
     devices: Vec<Device>,
-    kernels: Vec<KernelLaunches>,
-    kernel_indices: HashMap<KernelKey, usize>,
-    reasons: Vec<String>,
+    kernels: IndexMap<KernelKey, KernelLaunches>,
+    reasons: IndexSet<String>,
     pieces: Vec<SampleWindow>,
     timeline: Vec<Launch>,
     counts: BTreeMap<Site, InstructionCounts>,
@@ -66,13 +67,6 @@ impl Names<'_> {
         site.address.0 = site.address.0.wrapping_add(pc.offset.into());
         Some(site)
     }
-}
-
-fn index_in<T>(all: &mut Vec<T>, is_it: impl Fn(&T) -> bool, make: impl FnOnce() -> T) -> usize {
-    all.iter().position(is_it).unwrap_or_else(|| {
-        all.push(make());
-        all.len() - 1
-    })
 }
 
 impl Union {
@@ -132,12 +126,16 @@ impl Union {
 
     fn device(&mut self, ordinal: u32, nominal: &GpuDevice) -> u32 {
         let is_it = |known: &Device| known.ordinal == ordinal && known.nominal == *nominal;
-        let make = || Device {
-            ordinal,
-            nominal: nominal.clone(),
-            clocked: (0.0, 0.0),
-        };
-        index_in(&mut self.devices, is_it, make) as u32
+        let index = self.devices.iter().position(is_it).unwrap_or_else(|| {
+            let (nominal, clocked) = (nominal.clone(), (0.0, 0.0));
+            self.devices.push(Device {
+                ordinal,
+                nominal,
+                clocked,
+            });
+            self.devices.len() - 1
+        });
+        index as u32
     }
 
     fn kernel(&mut self, kind: &LaunchKind, names: &mut Names) -> Option<usize> {
@@ -146,50 +144,37 @@ impl Union {
             .cubin
             .map(|crc| names.code.function(crc, &kernel.symbol));
         let device = *names.devices.get(&kind.device)?;
-        let LaunchKind {
+        let (geometry, resources) = (kind.geometry, kind.resources);
+        let stack = names.stacks.of_ranges(&kind.nvtx_ranges);
+        let symbol = kernel.symbol.clone();
+        let key = (function, symbol, device, geometry, resources, stack);
+        let entry = self.kernels.entry(key);
+        let index = entry.index();
+        entry.or_insert_with(|| KernelLaunches {
+            function,
+            name: demangle(&kernel.symbol),
+            device,
             geometry,
             resources,
-            ..
-        } = *kind;
-        let (symbol, stack) = (
-            kernel.symbol.clone(),
-            names.stacks.of_ranges(&kind.nvtx_ranges),
-        );
-        let index = self
-            .kernel_indices
-            .entry((function, symbol, device, geometry, resources, stack));
-        Some(*index.or_insert_with(|| {
-            self.kernels.push(KernelLaunches {
-                function,
-                name: demangle(&kernel.symbol),
-                device,
-                geometry,
-                resources,
-                stack,
-                launches: 0,
-                duration: None,
-                unsampled: Nanos(0),
-                starts: None,
-            });
-            self.kernels.len() - 1
-        }))
+            stack,
+            launches: 0,
+            duration: None,
+            unsampled: Nanos(0),
+            starts: None,
+        });
+        Some(index)
     }
 
     fn add_samples(&mut self, samples: &Samples, names: &mut Names) {
         let Some(&device) = names.devices.get(&samples.device) else {
             return;
         };
-        let own = names
-            .process
-            .reasons
-            .iter()
-            .filter(|(key, _)| key.0 == samples.device);
-        let reasons: HashMap<u32, u16> = own
-            .filter_map(|(key, name)| {
-                let index = index_in(&mut self.reasons, |known| known == name, || name.clone());
-                Some((key.1, index.try_into().ok()?))
-            })
-            .collect();
+        let own = (samples.device, 0)..=(samples.device, u32::MAX);
+        let mut reasons = HashMap::new();
+        for (&(_, reason), name) in names.process.reasons.range(own) {
+            let index = u16::try_from(self.reasons.insert_full(name.clone()).0);
+            reasons.extend(index.map(|index| (reason, index)));
+        }
         let translated = samples.counts.iter().filter_map(|&(pc, reason, count)| {
             let (site, reason) = (names.site(pc)?, *reasons.get(&reason)?);
             names.code.weigh(
@@ -231,27 +216,17 @@ impl Union {
 
     pub(crate) fn into_timing(mut self, warnings: &mut Vec<GpuRunWarning>) -> GpuTiming {
         let sum = |time: fn(&KernelLaunches) -> Nanos| -> f64 {
-            self.kernels
-                .iter()
-                .map(|kernel| time(kernel).as_f64())
-                .sum()
+            self.kernels.values().map(|it| time(it).as_f64()).sum()
         };
         let unsampled = sum(|it| it.unsampled) / sum(|it| it.duration.unwrap_or_default());
         if unsampled > TOLERATED_UNSAMPLED && self.has_samples() {
             warnings.push(GpuRunWarning::Unsampled(unsampled));
         }
         let mut devices = Vec::new();
-        for (
-            index,
-            Device {
-                mut nominal,
-                clocked,
-                ..
-            },
-        ) in (0..).zip(self.devices)
-        {
-            if clocked.1 > 0.0 {
-                nominal.clock_ghz = clocked.0 / clocked.1;
+        for (index, device) in (0..).zip(self.devices) {
+            let (mut nominal, (cycles, ns)) = (device.nominal, device.clocked);
+            if ns > 0.0 {
+                nominal.clock_ghz = cycles / ns;
             } else if self.pieces.iter().any(|piece| piece.device == index) {
                 warnings.push(GpuRunWarning::NominalClock(nominal.clock_ghz));
             }
@@ -260,24 +235,18 @@ impl Union {
         self.timeline.sort_by_key(|entry| entry.start);
         GpuTiming {
             devices,
-            kernels: self.kernels,
-            reasons: self.reasons,
+            kernels: self.kernels.into_values().collect(),
+            reasons: self.reasons.into_iter().collect(),
             windows: windows::join(self.pieces),
             timeline: self.timeline,
         }
     }
 
     pub(crate) fn into_counts(mut self) -> GpuCounts {
-        self.kernels
-            .iter_mut()
-            .for_each(|kernel| kernel.duration = None);
+        self.kernels.values_mut().for_each(|it| it.duration = None);
         GpuCounts {
-            devices: self
-                .devices
-                .into_iter()
-                .map(|device| device.nominal)
-                .collect(),
-            kernels: self.kernels,
+            devices: self.devices.into_iter().map(|it| it.nominal).collect(),
+            kernels: self.kernels.into_values().collect(),
             instructions: self.counts,
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::profile::{Profile, Run, Site};
 use crate::resolve::names::is_installed;
+use crate::text::first_few;
 use crate::warning::Warning;
 
 pub(crate) const CODE: &str = "source-missing";
@@ -38,10 +39,7 @@ pub(crate) fn warn(profile: &mut Profile, explained: &BTreeSet<Arc<str>>) {
     let Some(&(hottest, _)) = files.first() else {
         return;
     };
-    let mut names = Vec::from_iter(files.iter().take(NAMED).map(|it| it.0)).join(", ");
-    if files.len() > NAMED {
-        names += &format!(" and {} more", files.len() - NAMED);
-    }
+    let names = first_few(files.iter().map(|it| it.0), NAMED);
     let advice = match hottest.starts_with('/') {
         true => "Say where the sources are now with --source-map FROM=TO",
         false => "Name the build's folder with --source-map .=FOLDER",
@@ -56,7 +54,7 @@ pub(crate) fn warn(profile: &mut Profile, explained: &BTreeSet<Arc<str>>) {
 /// The file that a site is shown on, unless it is a library's, or a name such as `<stdin>`.
 fn own_file(profile: &Profile, site: Site) -> Option<&str> {
     let function = profile.functions.get(&site.function)?;
-    let frame = function.shown_frame(function.instruction(site.address)?)?;
+    let frame = function.shown_at(site.address)?;
     let is_library = frame.system || function.module.path.as_deref().is_some_and(is_installed);
     let file = frame.file.as_deref()?;
     (!is_library && !file.ends_with('>')).then_some(file)
@@ -73,10 +71,8 @@ fn weights(run: &Run) -> Vec<(Site, f64)> {
         let samples = run.cpu_timing.iter().flat_map(|timing| &timing.samples);
         all.extend(samples.map(|it| (it.site, it.count as f64)));
         for (&function, counts) in run.cpu_counts.iter().flat_map(|it| &it.functions) {
-            all.extend(counts.ranges.iter().map(|range| {
-                let address = range.start;
-                (Site { function, address }, range.executions as f64)
-            }));
+            let ranges = counts.ranges.iter();
+            all.extend(ranges.map(|it| (function.at(it.start), it.executions as f64)));
         }
     }
     all

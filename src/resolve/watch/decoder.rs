@@ -35,6 +35,7 @@ pub struct Value {
     pub value: f64,
 }
 
+#[derive(Default)]
 pub struct Decoder {
     origin: Nanos,
     /// By file and id.
@@ -70,10 +71,7 @@ impl Decoder {
     pub fn new(origin: Nanos) -> Self {
         Decoder {
             origin,
-            sources: BTreeMap::new(),
-            series: 0,
-            kernel_names: BTreeMap::new(),
-            named_kernels: 0,
+            ..Decoder::default()
         }
     }
 
@@ -121,16 +119,12 @@ impl Decoder {
 
     fn announce(&mut self, file: usize, source: Source, emit: &mut impl FnMut(Event)) {
         let first_series = self.series;
-        let own_names = || {
-            source
-                .counters
-                .iter()
-                .map(|counter| counter.name.clone())
-                .collect()
-        };
-        let names = Some(source.metrics.clone()).filter(|names| !names.is_empty());
+        let mut names = source.metrics;
+        if names.is_empty() {
+            names.extend(source.counters.iter().map(|it| it.name.clone()));
+        }
         let mut recipes = Vec::new();
-        for name in names.unwrap_or_else(own_names) {
+        for name in names {
             let (device, described) = match source.gpu {
                 None => (Device::Cpu, cpu_recipe(&name, &source.counters)),
                 Some(_) => (Device::Gpu, gpu_recipe(&name, &source.counters)),
@@ -273,5 +267,5 @@ fn gpu_recipe(name: &str, counters: &[Counter]) -> Option<Described> {
         unit => unit,
     };
     let additive = matches!(unit, Unit::Count | Unit::Bytes);
-    Some((Recipe::Formula(metric), unit.name().to_owned(), additive))
+    Some((Recipe::Formula(metric), unit.to_string(), additive))
 }

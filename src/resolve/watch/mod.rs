@@ -3,6 +3,8 @@
 mod decoder;
 mod track;
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 pub use decoder::{Decoder, Event, Value};
@@ -21,15 +23,10 @@ pub(crate) const LIMIT: usize = 1 << 20;
 pub fn resolve(folder: &RunFolder, run: &mut Run) -> Result<()> {
     let mut decoder = Decoder::new(run.start.started_monotonic);
     let (mut watch, mut tracks, mut launches) = (Watch::default(), Vec::new(), 0);
-    let mut warnings = Vec::new();
+    let mut warnings = BTreeSet::new();
     let mut keep = |event| match event {
         Event::Series(series) => tracks.push(Track::new(series, LIMIT)),
-        Event::Value(Value {
-            series,
-            start,
-            end,
-            value,
-        }) => tracks[series].add(start, end, value),
+        Event::Value(it) => tracks[it.series].add(it.start, it.end, it.value),
         Event::KernelName(name) => watch.kernel_names.push(name),
         Event::Launch(launch) => {
             launches += 1;
@@ -37,15 +34,13 @@ pub fn resolve(folder: &RunFolder, run: &mut Run) -> Result<()> {
                 watch.launches.push(launch);
             }
         }
-        Event::Warning(warning) => warnings.push(warning),
+        Event::Warning(warning) => _ = warnings.insert(warning),
     };
     folder.read(&mut run.warnings, |file, frame| {
         decoder.decode(file, frame, &mut keep)
     })?;
 
     let tracks = Track::join(tracks);
-    warnings.sort();
-    warnings.dedup();
     run.warnings.extend(warnings);
     if !decoder.is_complete() {
         run.warnings.push(Warning::new(

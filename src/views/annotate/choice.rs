@@ -17,7 +17,7 @@ pub(crate) fn choose<'p>(
     filter: Option<&Regex>,
     top: Option<usize>,
 ) -> Result<Vec<Row<'p>>> {
-    let mut functions = analysis.rows_matching(By::Function, filter);
+    let (mut functions, _) = analysis.top_rows(By::Function, |_| true, filter, usize::MAX);
     functions.retain(|row| filter.is_some() || !row.function.instructions.is_empty());
     // When a program uses the GPU, its kernels are the subject.
     functions.sort_by_key(|row| row.function.device != Device::Gpu);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::folding::{self, step_weight};
 use super::listing::{Listing, Position, SourceLines, Step, remark};
 use crate::estimate::Row;
-use crate::views::columns::{Column, Notation, awaited, weight};
+use crate::views::columns::{Column, awaited, weight};
 use crate::views::format::{self, file_name, plural};
 
 /// Deeper loops get no more bars in the margin.
@@ -55,12 +55,9 @@ pub(crate) fn interleaved<'l, 'p>(
             entries.push(fold(&Vec::from_iter(steps()), total));
             continue;
         }
-        entries.extend(
-            first
-                .starts_loop
-                .as_ref()
-                .map(|row| loop_start(row, first.depth)),
-        );
+        if let Some(row) = &first.starts_loop {
+            entries.push(loop_start(row, first.depth));
+        }
         if let Some(position) = first.position {
             let is_home = steps().any(|step| std::ptr::eq(step, hottest[&position]));
             let text = sources.text(position).unwrap_or_default();
@@ -99,8 +96,8 @@ fn margin(depth: u32) -> String {
 
 fn loop_start<'l, 'p>(row: &'l Row<'p>, depth: u32) -> Entry<'l, 'p> {
     let mut text = format!("{}╭ loop", margin(depth.saturating_sub(1)));
-    if Column::Trips.figure(row).is_some() {
-        text += &format!(" of {} trips", Column::Trips.text(row, Notation::BRIEF));
+    if let Some(trips) = Column::Trips.brief(row) {
+        text += &format!(" of {trips} trips");
     }
     if row.shape.is_some_and(|shape| shape.without_calls) {
         text += ", without its calls";
@@ -117,19 +114,16 @@ fn instruction<'l, 'p>(step: &'l Step<'p>) -> Entry<'l, 'p> {
     let cause = row
         .and_then(awaited)
         .map(|cause| format!("waits for {:x}", cause.0));
-    let remarks = Vec::from_iter(row.and_then(remark).into_iter().chain(cause)).join("; ");
-    let code = match remarks.as_str() {
-        "" => step.text.to_owned(),
-        remarks => format!("{}  # {remarks}", step.text),
-    };
+    let remarks = Vec::from_iter(row.and_then(remark).into_iter().chain(cause));
+    let (margin, address) = (margin(step.depth), step.instruction.address.0);
+    let mut text = format!("{margin}  {address:4x}  {}", step.text);
+    if !remarks.is_empty() {
+        text += &format!("  # {}", remarks.join("; "));
+    }
     Entry {
         kind: Kind::Instruction,
         row,
-        text: format!(
-            "{}  {:4x}  {code}",
-            margin(step.depth),
-            step.instruction.address.0
-        ),
+        text,
     }
 }
 

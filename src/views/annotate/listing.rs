@@ -1,12 +1,14 @@
 //! One function's instructions, lines and loops with their costs, for the terminal and the page.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use itertools::Itertools;
 
 use crate::estimate::{Analysis, By, Inlined, Row};
 use crate::profile::{Device, Flow, Function, Instruction, Profile};
 use crate::units::Address;
-use crate::views::columns::{Column, Notation};
+use crate::views::columns::Column;
 use crate::views::format::{self, MAX_LINE_WIDTH, Unit, cut};
 use crate::views::gpu_summary;
 
@@ -41,7 +43,7 @@ impl<'p> Listing<'p> {
             text: function.text(instruction).unwrap_or_default(),
             position: function
                 .shown_frame(instruction)
-                .and_then(|frame| frame.file.as_deref().zip(frame.line)),
+                .and_then(|it| it.position()),
             row: None,
             depth,
             starts_loop: None,
@@ -67,7 +69,7 @@ impl<'p> Listing<'p> {
             steps = own_steps(steps, &part);
         }
         let lines = analysis.rows_in(of, By::Line).into_iter();
-        let lines = lines.filter_map(|row| Some((position(&row)?, row)));
+        let lines = lines.filter_map(|row| Some((row.position()?, row)));
         Listing {
             function,
             steps,
@@ -93,13 +95,13 @@ impl<'p> Listing<'p> {
 
     /// The files of its lines: the one that defines the function, then those inlined into it.
     pub(crate) fn files(&self) -> Vec<&'p str> {
-        let entry = self.function.instruction(self.function.entry);
-        let own = entry.and_then(|entry| self.function.chain(entry).last()?.file.as_deref());
-        let positions = self.steps.iter().filter_map(|step| step.position);
-        let mut files: Vec<&str> = positions.map(|(file, _)| file).collect();
-        files.sort_by_key(|&file| (Some(file) != own, file));
-        files.dedup();
-        files
+        let own = self
+            .function
+            .first_frame()
+            .and_then(|it| it.file.as_deref());
+        let files = self.steps.iter().filter_map(|step| Some(step.position?.0));
+        let files = files.sorted_by_key(|&file| (Some(file) != own, file));
+        files.dedup().collect()
     }
 }
 
@@ -115,10 +117,6 @@ fn own_steps<'p>(steps: Vec<Step<'p>>, part: &Inlined) -> Vec<Step<'p>> {
         }
     }
     own
-}
-
-pub fn position<'p>(row: &Row<'p>) -> Option<Position<'p>> {
-    row.frame?.file.as_deref().zip(row.frame?.line)
 }
 
 /// Why a row costs what it does, where its estimator can tell.
@@ -139,11 +137,7 @@ pub fn summary(row: &Row) -> String {
     };
     let plural = if costs.executions == Some(1) { "" } else { "s" };
     let count = format::brief_count(costs.executions, costs.exact);
-    let known = |column: Column| {
-        column
-            .figure(row)
-            .map(|_| column.text(row, Notation::BRIEF))
-    };
+    let known = |column: Column| column.brief(row);
     let each = match (row.shape, row.function.device) {
         (None, Device::Cpu) => costs
             .ns_per_execution
@@ -156,7 +150,7 @@ pub fn summary(row: &Row) -> String {
         known(Column::Trips).map(|trips| trips + " at a time"),
         each,
     ];
-    Vec::from_iter(parts.into_iter().flatten()).join(", ")
+    parts.into_iter().flatten().join(", ")
 }
 
 /// The profile's sources, cut into lines once.
@@ -199,11 +193,9 @@ impl<'p> SourceLines<'p> {
         &self,
         file: &str,
         lines: impl IntoIterator<Item = u32>,
-    ) -> Vec<u32> {
-        let mut lines = Vec::from_iter(lines);
-        lines.sort_unstable();
-        lines.dedup();
-        let mut shown = lines.clone();
+    ) -> BTreeSet<u32> {
+        let lines = lines.into_iter().sorted().dedup().collect_vec();
+        let mut shown = BTreeSet::from_iter(lines.clone());
         let has_text = |&line: &u32| {
             self.text((file, line))
                 .is_some_and(|it| !it.trim().is_empty())
@@ -219,8 +211,6 @@ impl<'p> SourceLines<'p> {
                 shown.extend((line..next).filter(|&line| self.text((file, line)).is_some()));
             }
         }
-        shown.sort_unstable();
-        shown.dedup();
         shown
     }
 }

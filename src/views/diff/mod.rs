@@ -7,7 +7,7 @@ pub mod text;
 use regex_lite::Regex;
 
 use crate::estimate::By;
-use crate::estimate::diff::{Changes, Comparison, Measure};
+use crate::estimate::diff::{Changes, Comparison};
 use crate::views::format::Unit;
 
 pub struct Diff<'a, 'p> {
@@ -39,13 +39,5 @@ impl<'p> Diff<'_, 'p> {
         let mut changes = self.changes(self.grouping());
         changes.rows.truncate(self.top.unwrap_or(usize::MAX));
         changes
-    }
-}
-
-pub(crate) fn measure_name(measure: Measure) -> &'static str {
-    match measure {
-        Measure::Cpu => "CPU time",
-        Measure::Kernel => "kernel time",
-        Measure::Wall => "wall time",
     }
 }

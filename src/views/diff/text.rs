@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{Diff, measure_name};
+use super::Diff;
 use crate::estimate::By;
 use crate::estimate::diff::{Change, Figures, Measure, RowChange, Side, Total, Verdict};
 use crate::profile::Device;
@@ -83,7 +83,7 @@ fn write_totals(diff: &Diff, out: &mut dyn Write, screen: Screen) -> io::Result<
             verdict => verdict_word(verdict),
         };
         vec![
-            measure_name(total.measure).to_owned(),
+            total.measure.to_string(),
             diff.unit.time(Some(total.old_ns)),
             diff.unit.time(Some(total.new_ns)),
             percent_change(total.outcome.time_change),

@@ -7,7 +7,7 @@ use super::quantity::{self, EVENTS, Event, Quantity};
 use super::stacks;
 use crate::estimate::cpu::Call;
 use crate::estimate::{Analysis, By, Row};
-use crate::profile::{Device, Function};
+use crate::profile::{Device, Function, SourceFrame};
 use crate::text::shell_line;
 use crate::units::Address;
 use crate::views::format::printable;
@@ -37,10 +37,9 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     let mut add = |_: &[Row], rows: &[Vec<Row>]| {
         for row in rows.iter().flatten() {
             for (event, total) in &mut totals {
-                *total = cost(event, row)
-                    .into_iter()
-                    .chain(*total)
-                    .reduce(u64::saturating_add);
+                if let Some(cost) = cost(event, row) {
+                    *total = Some(cost.saturating_add(total.unwrap_or(0)));
+                }
             }
         }
         io::Result::Ok(())
@@ -130,14 +129,10 @@ impl<'p> Body<'_, 'p> {
 
     /// Moves to an instruction's file, and returns its position as a cost line starts.
     fn position(&mut self, function: &'p Function, address: Address) -> io::Result<String> {
-        let instruction = function.instruction(address);
-        let frame = instruction.and_then(|instruction| function.shown_frame(instruction));
-        let file = frame.and_then(|frame| frame.file.as_deref());
-        let file = file.unwrap_or_else(|| definition(function).0);
+        let (file, line) = place(function.shown_at(address), definition(function).0);
         if std::mem::replace(&mut self.file, file) != file {
             self.name("fi", "file", file)?;
         }
-        let line = frame.and_then(|frame| frame.line).unwrap_or(0);
         Ok(format!("{:#x} {line}", address.0))
     }
 
@@ -178,11 +173,12 @@ impl<'p> Body<'_, 'p> {
 
 /// The file and line at which a function begins.
 fn definition(function: &Function) -> (&str, u32) {
-    let entry = function.instruction(function.entry);
-    let frame = entry.and_then(|entry| function.chain(entry).last());
-    let file = frame.and_then(|frame| frame.file.as_deref());
-    (
-        file.unwrap_or(NO_FILE),
-        frame.and_then(|frame| frame.line).unwrap_or(0),
-    )
+    place(function.first_frame(), NO_FILE)
+}
+
+/// A frame's file, or else `fallback`, and its line, or else 0.
+fn place<'p>(frame: Option<&'p SourceFrame>, fallback: &'p str) -> (&'p str, u32) {
+    frame.map_or((fallback, 0), |it| {
+        (it.file.as_deref().unwrap_or(fallback), it.line.unwrap_or(0))
+    })
 }

@@ -2,7 +2,7 @@
 
 use crate::estimate::cpu::Stack;
 use crate::estimate::{Analysis, By, Row};
-use crate::profile::{Device, Site};
+use crate::profile::Device;
 use crate::units::Address;
 
 /// On the GPU, and where no stacks were taken, a stack is one instruction.
@@ -10,7 +10,7 @@ pub fn of<'m>(analysis: &'m Analysis, device: Device) -> Vec<Stack<'m>> {
     if device == Device::Cpu {
         return analysis.cpu.stacks();
     }
-    let mut rows = analysis.rows_where(By::Instruction, |function| function.device == device);
+    let mut rows = analysis.rows_on(device, By::Instruction);
     rows.retain(|row| row.costs.samples > 0 || row.sort_time_ns() > 0.0);
     let stack = |row: &Row| alone(row, row.addresses[0], row.costs.time_ns.map(|it| it.value));
     rows.iter().map(stack).collect()
@@ -23,7 +23,7 @@ pub(crate) fn by_duration<'m>(analysis: &'m Analysis, device: Device) -> Vec<Sta
         return of(analysis, device);
     }
     let stack = |row: &Row, address| alone(row, address, Some(row.spent_ns()));
-    let mut rows = analysis.rows_where(By::Instruction, |function| function.device == device);
+    let mut rows = analysis.rows_on(device, By::Instruction);
     rows.retain(|row| row.spent_ns() > 0.0);
     let mut stacks = Vec::from_iter(rows.iter().map(|row| stack(row, row.addresses[0])));
     let unsampled = unsampled_kernels(analysis);
@@ -32,9 +32,8 @@ pub(crate) fn by_duration<'m>(analysis: &'m Analysis, device: Device) -> Vec<Sta
 }
 
 fn alone(row: &Row, address: Address, time_ns: Option<f64>) -> Stack<'static> {
-    let function = row.id;
     Stack {
-        site: Site { function, address },
+        site: row.id.at(address),
         callers: None,
         samples: row.costs.samples,
         time_ns,
@@ -43,7 +42,7 @@ fn alone(row: &Row, address: Address, time_ns: Option<f64>) -> Stack<'static> {
 
 /// The rows of the kernels whose duration is in no instruction's row.
 pub(crate) fn unsampled_kernels<'p>(analysis: &Analysis<'p>) -> Vec<Row<'p>> {
-    let mut rows = analysis.rows_where(By::Function, |function| function.device == Device::Gpu);
+    let mut rows = analysis.rows_on(Device::Gpu, By::Function);
     rows.retain(|row| row.costs.samples == 0 && row.costs.gpu.duration_ns.is_some());
     rows
 }

@@ -1,12 +1,14 @@
 //! What happened when in one run: kernels, copies, API calls and counters.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use indexmap::IndexSet;
 use serde::Serialize;
 
 use crate::estimate::Analysis;
 use crate::profile::cpu_timing::CpuTiming;
-use crate::profile::gpu_counters::ProcessTrace;
+use crate::profile::gpu::Queue;
+use crate::profile::gpu_counters::{ProcessTrace, Subject};
 use crate::profile::watch::Watch;
 use crate::profile::{Device, FunctionId, Pass, Profile, Run};
 use crate::resolve::names::demangle;
@@ -17,7 +19,7 @@ use crate::views::format::short_name;
 const BUSY_FUNCTIONS: usize = 4;
 
 /// Instants count from the start of the run.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct Timeline {
     pub title: String,
     pub names: Vec<String>,
@@ -59,8 +61,9 @@ impl Timeline {
         if let Some(timing) = &run.gpu_timing {
             for entry in &timing.timeline {
                 if let Some(kernel) = timing.kernels.get(entry.kernel as usize) {
-                    let lane = stream(kernel.device, entry.queue.stream);
-                    builder.add(lane, entry.start, entry.duration, &kernel.name);
+                    let mut queue = entry.queue;
+                    queue.device = kernel.device;
+                    builder.add(stream(queue), entry.start, entry.duration, &kernel.name);
                 }
             }
         }
@@ -68,42 +71,35 @@ impl Timeline {
         let several = processes.clone().count() > 1;
         processes.for_each(|process| builder.add_trace(process, several));
         run.watch.iter().for_each(|watch| builder.add_watch(watch));
-        let sampled = run
-            .cpu_timing
-            .iter()
-            .flat_map(|it| busy_functions(it, profile));
-        builder.timeline.counters.extend(sampled);
+        if let Some(timing) = &run.cpu_timing {
+            builder.counters.extend(busy_functions(timing, profile));
+        }
 
-        let rank = run
-            .start
-            .rank
-            .map(|rank| format!(" of rank {}", rank.index));
-        let mut timeline = builder.timeline;
+        let rank = run.start.rank.map(|it| format!(" of rank {}", it.index));
         let pass = match run.start.pass {
             Pass::Time => "timing",
             other => other.name(),
         };
-        timeline.title = format!("{pass} run{}", rank.unwrap_or_default());
-        timeline.lanes = builder.spans.into_iter().flat_map(lanes).collect();
-        timeline
+        Timeline {
+            title: format!("{pass} run{}", rank.unwrap_or_default()),
+            names: builder.symbols.iter().map(|it| demangle(it)).collect(),
+            lanes: builder.spans.into_iter().flat_map(lanes).collect(),
+            counters: builder.counters,
+        }
     }
 }
 
 #[derive(Default)]
 struct Builder {
-    timeline: Timeline,
-    indices: HashMap<String, usize>,
+    counters: Vec<Counter>,
+    symbols: IndexSet<String>,
     spans: BTreeMap<String, Vec<Span>>,
 }
 
 impl Builder {
     fn add(&mut self, lane: String, start: Nanos, duration: Nanos, name: &str) {
-        let known = self.indices.get(name).copied();
-        let index = known.unwrap_or_else(|| {
-            self.indices.insert(name.to_owned(), self.indices.len());
-            self.timeline.names.push(demangle(name));
-            self.timeline.names.len() - 1
-        });
+        let known = self.symbols.get_index_of(name);
+        let index = known.unwrap_or_else(|| self.symbols.insert_full(name.to_owned()).0);
         let spans = self.spans.entry(lane).or_default();
         spans.push((start, duration, index));
     }
@@ -111,35 +107,22 @@ impl Builder {
     fn add_trace(&mut self, trace: &ProcessTrace, name_process: bool) {
         let owner = name_process.then(|| format!("process {}, ", trace.process.pid));
         let owner = owner.unwrap_or_default();
-        let launches = trace
-            .launches
-            .iter()
-            .map(|it| (it.queue, it.start, it.duration, it.kernel));
-        let transfers = trace
-            .transfers
-            .iter()
-            .map(|it| (it.queue, it.start, it.duration, it.name));
-        let mut activities = Vec::from_iter(launches.chain(transfers));
-        activities.sort_by_key(|it| it.1);
-        for (queue, start, duration, name) in activities {
-            let lane = owner.clone() + &stream(queue.device, queue.stream);
-            self.add(lane, start, duration, trace.name(name));
-        }
-        for call in &trace.calls {
-            let lane = format!("{owner}API calls of thread {}", call.thread);
-            self.add(lane, call.start, call.duration, trace.name(call.name));
+        let (work, calls) = (trace.activities(true, false), trace.activities(false, true));
+        for it in work.into_iter().chain(calls) {
+            let lane = match it.subject {
+                Subject::Launch(it) => stream(it.queue),
+                Subject::Transfer(it) => stream(it.queue),
+                Subject::Call(call) => format!("API calls of thread {}", call.thread),
+            };
+            let lane = owner.clone() + &lane;
+            self.add(lane, it.start, it.duration, trace.name(it.name));
         }
     }
 
     fn add_watch(&mut self, watch: &Watch) {
         for it in &watch.launches {
             if let Some(name) = watch.kernel_names.get(it.kernel as usize) {
-                self.add(
-                    stream(it.queue.device, it.queue.stream),
-                    it.start,
-                    it.duration,
-                    name,
-                );
+                self.add(stream(it.queue), it.start, it.duration, name);
             }
         }
         for series in &watch.series {
@@ -149,7 +132,7 @@ impl Builder {
                 false => (start, end, value),
             };
             let points = series.intervals().map(point);
-            self.timeline.counters.push(Counter {
+            self.counters.push(Counter {
                 title: match series.device {
                     Device::Cpu => series.name.clone(),
                     Device::Gpu => format!("{} on GPU {}", series.name, series.index),
@@ -161,8 +144,8 @@ impl Builder {
     }
 }
 
-fn stream(gpu: u32, stream: u32) -> String {
-    format!("GPU {gpu}, stream {stream}")
+fn stream(queue: Queue) -> String {
+    format!("GPU {}, stream {}", queue.device, queue.stream)
 }
 
 /// Work can overlap within a stream, as in a graph, so a stream may take several lanes.

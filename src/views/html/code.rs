@@ -11,7 +11,7 @@ use crate::estimate::{Analysis, By, Row};
 use crate::profile::Function;
 use crate::views::annotate::listing::{Listing, SourceLines, Step, remark, summary};
 use crate::views::columns::{awaited, stalls, weight_of_parts};
-use crate::views::format::{file_name, short_name};
+use crate::views::format::{short_name, short_position};
 
 #[derive(Serialize)]
 pub struct Code {
@@ -104,11 +104,9 @@ pub(crate) fn listing(
     }
     let instruction = |step: &Step| {
         let mut costs = Costed::new(step.row.as_ref(), &columns);
-        costs.notes.extend(
-            step.row
-                .as_ref()
-                .and_then(|_| inlining(listing.function, step)),
-        );
+        if step.row.is_some() {
+            costs.notes.extend(inlining(listing.function, step));
+        }
         Instruction {
             address: hexadecimal(step.instruction.address),
             text: step.text.to_owned(),
@@ -169,8 +167,7 @@ fn inlining(function: &Function, step: &Step) -> Option<String> {
             frame.function.as_deref().unwrap_or_default(),
             SHORT_NAME / 2,
         );
-        let place = frame.file.as_deref().map(file_name).zip(frame.line);
-        let place = place.map(|(file, line)| format!("{file}:{line}"));
+        let place = frame.position().map(short_position);
         format!("{name} {}", place.unwrap_or_default())
             .trim()
             .to_owned()

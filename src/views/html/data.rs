@@ -13,7 +13,7 @@ use crate::estimate::{Analysis, By, Row};
 use crate::profile::{Device, FunctionId};
 use crate::text::shell_line;
 use crate::units::Address;
-use crate::views::annotate::listing::{SourceLines, position};
+use crate::views::annotate::listing::SourceLines;
 use crate::views::columns::weight;
 use crate::views::export::timeline::{self, Timeline};
 use crate::views::format::{Unit, short_name};
@@ -98,7 +98,7 @@ impl FunctionIndex {
 
     pub(crate) fn target(&self, row: &Row) -> Target {
         let address = row.address_or_header();
-        let place = position(row).filter(|_| row.by == By::Line);
+        let place = row.position().filter(|_| row.by == By::Line);
         Target {
             file: place.map(|(file, _)| file.to_owned()),
             line: place.map(|(_, line)| line),
@@ -189,21 +189,12 @@ impl Page {
         let mut tables =
             Vec::from_iter(parts.flat_map(|it| [&mut it.functions, &mut it.loops, &mut it.lines]));
         // A span takes about a tenth of the bytes of a table's entry.
-        let tracks = self
-            .timelines
-            .iter()
-            .map(|timeline| longest_track(timeline) / 10);
-        let longest = tables
-            .iter()
-            .map(|table| table.entries.len())
-            .chain(tracks)
-            .max();
-        let Some(keep) = longest
-            .map(|length| length / 2)
-            .filter(|&keep| keep >= SHORT)
-        else {
+        let tracks = self.timelines.iter().map(|it| longest_track(it) / 10);
+        let lengths = tables.iter().map(|it| it.entries.len()).chain(tracks);
+        let keep = lengths.max().unwrap_or(0) / 2;
+        if keep < SHORT {
             return false;
-        };
+        }
         tables.iter_mut().for_each(|table| table.truncate(keep));
         self.timelines
             .iter_mut()
@@ -224,14 +215,9 @@ fn longest_track(timeline: &Timeline) -> usize {
 /// Ends all tracks at the same instant, so that none has more than `most` entries.
 fn shorten(timeline: &mut Timeline, most: usize) {
     const NOTE: &str = ", its first part only";
-    let lanes = timeline
-        .lanes
-        .iter()
-        .filter_map(|it| Some(it.spans.get(most)?.0));
-    let counters = timeline
-        .counters
-        .iter()
-        .filter_map(|it| Some(it.points.get(most)?.0));
+    let (lanes, counters) = (timeline.lanes.iter(), timeline.counters.iter());
+    let lanes = lanes.filter_map(|it| Some(it.spans.get(most)?.0));
+    let counters = counters.filter_map(|it| Some(it.points.get(most)?.0));
     let Some(end) = lanes.chain(counters).min() else {
         return;
     };
@@ -259,7 +245,7 @@ impl DevicePart {
         if functions.is_empty() {
             return None;
         }
-        let rows = |by| analysis.rows_where(by, |function| function.device == device);
+        let rows = |by| analysis.rows_on(device, by);
         let mut lines = rows(By::Line);
         let mut total = Row::total_ns(&functions);
         match total > 0.0 {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexSet;
 use serde::Serialize;
 
 use super::data::{FunctionIndex, SHORT_NAME};
@@ -30,18 +31,13 @@ impl Flame {
         order.truncate(MAX_FRAMES);
         let kept: HashMap<usize, usize> = order.iter().copied().zip(0..).collect();
 
-        let (mut flame, mut names) = (Flame::default(), HashMap::new());
+        let (mut flame, mut names) = (Flame::default(), IndexSet::new());
         for node in order.into_iter().map(|index| &tree.nodes[index]) {
             let kernel = node.function.filter(|_| node.parent == 0);
             let variant = kernel.and_then(|id| analysis.gpu.variant(id));
-            let name = *names
-                .entry((&node.name, variant.and(kernel)))
-                .or_insert_with(|| {
-                    flame
-                        .names
-                        .push(gpu_summary::name(&node.name, variant, SHORT_NAME));
-                    flame.names.len() - 1
-                });
+            let (name, is_new) = names.insert_full((&node.name, variant.and(kernel)));
+            let text = is_new.then(|| gpu_summary::name(&node.name, variant, SHORT_NAME));
+            flame.names.extend(text);
             let parent = kept.get(&node.parent).copied().unwrap_or(0);
             let function = node.function.and_then(|id| index.get(id));
             flame

@@ -7,11 +7,11 @@ use super::tables::{place, source_text};
 use crate::estimate::diff::Measure;
 use crate::estimate::{Analysis, By, Row};
 use crate::profile::{Device, Pass};
-use crate::views::annotate::listing::{SourceLines, position, remark};
-use crate::views::columns::{Column, Notation, weight};
-use crate::views::diff::measure_name;
+use crate::views::annotate::listing::{SourceLines, remark};
+use crate::views::columns::{Column, weight};
 use crate::views::format::{self, Unit, plural};
 use crate::views::gpu_summary;
+use crate::views::report::text::several_jobs;
 
 const MAX_FINDINGS: usize = 5;
 const MAX_KERNELS: usize = 10;
@@ -44,7 +44,7 @@ pub(crate) struct KernelCard {
 pub(crate) fn facts(analysis: &Analysis, functions: &[Row]) -> Vec<Fact> {
     let time = |measure: Measure| {
         Some(Fact {
-            label: measure_name(measure),
+            label: measure.into(),
             value: Unit::Auto.time(Some(analysis.total(measure, functions)?)),
             note: match measure {
                 Measure::Cpu => "user and system, of all threads",
@@ -58,15 +58,15 @@ pub(crate) fn facts(analysis: &Analysis, functions: &[Row]) -> Vec<Fact> {
         let own = functions.iter().filter(|row| row.function.device == device);
         let counted = own.filter_map(|row| Some((row.costs.instructions?, row.costs.exact)));
         let (count, exact) = counted.reduce(|a, b| (a.0.saturating_add(b.0), a.1 && b.1))?;
+        let how = if exact {
+            "counted exactly"
+        } else {
+            "estimated"
+        };
         Some(Fact {
             label,
             value: format::brief_count(Some(count), exact),
-            note: if exact {
-                "counted exactly"
-            } else {
-                "estimated"
-            }
-            .to_owned(),
+            note: how.to_owned(),
         })
     };
     let counts = [
@@ -82,24 +82,11 @@ fn measurement(analysis: &Analysis) -> Option<Fact> {
     let job = analysis.jobs.first()?;
     let run = job.runs.first()?;
     let gpu = run.gpu_timing.as_ref().and_then(|it| it.devices.first());
-    let jobs = analysis.jobs.len();
     let mut value = match job.count(Pass::Time) {
         0 => "no timing run".to_owned(),
         runs => plural(runs, "timing run"),
     };
-    if jobs > 1 {
-        value += &format!(
-            ", {}",
-            plural(
-                jobs,
-                if job.rank().is_some() {
-                    "rank"
-                } else {
-                    "command"
-                }
-            )
-        );
-    }
+    value.extend(several_jobs(analysis).map(|jobs| format!(", {jobs}")));
     Some(Fact {
         label: "measured in",
         value,
@@ -151,7 +138,7 @@ pub fn findings(
             .map(|found| found.file.as_deref().zip(found.line));
         weight(row) > MIN_SHARE * total
             && !row.costs.gpu.has_lost()
-            && !places.any(|it| it.is_some() && it == position(row))
+            && !places.any(|it| it.is_some() && it == row.position())
     };
     let diagnoses = findings.len();
     let hottest = lines.iter().filter(is_new).take(MAX_FINDINGS);
@@ -174,11 +161,11 @@ pub fn findings(
 
 /// A line's row, or for code without lines, that of its hottest instruction if it is known.
 fn narrowed<'p>(analysis: &Analysis<'p>, line: &Row<'p>) -> (By, Row<'p>) {
-    if position(line).is_some() {
+    if line.position().is_some() {
         return (By::Line, line.clone());
     }
     let mut instructions = analysis.rows_of(line.id, By::Instruction).into_iter();
-    match instructions.find(|row| position(row).is_none() && row.text().is_some()) {
+    match instructions.find(|row| row.position().is_none() && row.text().is_some()) {
         Some(row) => (By::Instruction, row),
         None => (By::Function, line.clone()),
     }
@@ -187,8 +174,7 @@ fn narrowed<'p>(analysis: &Analysis<'p>, line: &Row<'p>) -> (By, Row<'p>) {
 fn describe(row: &Row) -> String {
     let device = row.function.device;
     let part = |column: Column| {
-        column.figure(row)?;
-        let text = column.text(row, Notation::BRIEF);
+        let text = column.brief(row)?;
         Some(match column {
             Column::Time => text,
             _ => format!("{text} {}", column.heading(device, By::Line)),

@@ -5,11 +5,10 @@ use serde::Serialize;
 use super::data::{FunctionIndex, SHORT_NAME, Target, hexadecimal};
 use crate::estimate::{By, Row};
 use crate::profile::Device;
-use crate::views::annotate::listing::{SourceLines, position};
+use crate::views::annotate::listing::SourceLines;
 use crate::views::columns::{Column, Notation, weight};
-use crate::views::format::cut;
+use crate::views::format::{cut, short_position};
 use crate::views::gpu_summary;
-use crate::views::report::listing;
 
 const MAX_ENTRIES: usize = 10_000;
 /// Columns that a table leaves to the details of a line or an instruction.
@@ -54,16 +53,10 @@ impl Columns {
         columns.retain(|&column| column != Column::Stall);
         columns.retain(|column| rows.clone().any(|row| column.figure(row).is_some()));
         if !columns.contains(&Column::Time) {
-            let counted = rows.clone().any(|row| row.costs.instructions.is_some());
+            let is_counted = |row: &Row| row.costs.instructions.is_some();
+            let counted = rows.clone().any(is_counted).then_some(Column::Instructions);
             columns.retain(|&column| column != Column::Samples);
-            columns.insert(
-                0,
-                if counted {
-                    Column::Instructions
-                } else {
-                    Column::Samples
-                },
-            );
+            columns.insert(0, counted.unwrap_or(Column::Samples));
         }
         Columns(columns)
     }
@@ -85,12 +78,8 @@ impl Columns {
         let round = |value: f64| format!("{value:.3e}").parse().unwrap_or(0.0);
         Vec::from_iter(self.0.iter().map(|column| {
             let (figure, text) = (column.figure(row)?, column.text(row, Notation::BRIEF));
-            Some((
-                text,
-                round(figure.value),
-                round(figure.low),
-                round(figure.high),
-            ))
+            let [value, low, high] = [figure.value, figure.low, figure.high].map(round);
+            Some((text, value, low, high))
         }))
     }
 }
@@ -106,7 +95,7 @@ impl Table {
         // A function without lines would only repeat its row among the functions.
         let rows = rows
             .iter()
-            .filter(|row| by != By::Line || position(row).is_some());
+            .filter(|row| by != By::Line || row.position().is_some());
         let mut columns = Columns::of(device, rows.clone());
         let heat = columns.0.first().copied();
         columns
@@ -124,12 +113,8 @@ impl Table {
         }
         Table {
             columns: columns.headings(device, by),
-            entries: rows
-                .iter()
-                .take(MAX_ENTRIES)
-                .map(|row| entry(row))
-                .collect(),
             omitted: rows.len().saturating_sub(MAX_ENTRIES),
+            entries: rows.into_iter().take(MAX_ENTRIES).map(entry).collect(),
         }
     }
 
@@ -140,7 +125,7 @@ impl Table {
 }
 
 pub(crate) fn source_text(row: &Row, sources: &SourceLines) -> Option<String> {
-    Some(cut(sources.text(position(row)?)?.trim(), 2 * SHORT_NAME).into_owned())
+    Some(cut(sources.text(row.position()?)?.trim(), 2 * SHORT_NAME).into_owned())
 }
 
 fn source_or_place(row: &Row, sources: &SourceLines) -> String {
@@ -148,7 +133,7 @@ fn source_or_place(row: &Row, sources: &SourceLines) -> String {
         row.shape
             .map(|shape| format!("loop at {}", hexadecimal(shape.header)))
     };
-    let text = source_text(row, sources).or_else(|| listing::position(row));
+    let text = source_text(row, sources).or_else(|| row.position().map(short_position));
     text.or_else(header).unwrap_or_default()
 }
 
@@ -157,7 +142,7 @@ pub(crate) fn place(row: &Row, by: By) -> String {
         By::Function => row.function.module.name.to_string(),
         _ => gpu_summary::label(row, SHORT_NAME / 2),
     };
-    match listing::position(row) {
+    match row.position().map(short_position) {
         Some(position) => format!("{position} in {owner}"),
         None => owner,
     }

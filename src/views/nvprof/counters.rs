@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use super::grid::{Cell, Column, Grid, cut};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::grid::{Cell, Column, Grid};
 use super::{Layout, Speaker, device_label, values};
 use crate::catalog::{Kind, Metric, Unit};
 use crate::profile::gpu::Launch;
@@ -42,32 +45,26 @@ impl Asked {
             .filter(|_| self.covers(launch))
     }
 
-    /// An Nsight name without a rollup is shown as the counter that stood in for it.
-    fn shown(&self, launch: &Launch) -> (&str, Unit) {
-        match self.metric.formula(|name| launch.counter(name).is_some()) {
-            Some(formula) if self.metric.description.is_empty() => {
-                (formula.text(), Unit::of_counter(formula.text()))
-            }
-            _ => (&self.metric.name, self.metric.unit),
-        }
+    pub(crate) fn values(&self, launches: &[&Launch]) -> Vec<f64> {
+        launches.iter().filter_map(|it| self.value(it)).collect()
+    }
+
+    /// Its name and unit, if any of the launches measured it. An Nsight name without a rollup is
+    /// shown as the counter that stood in for it.
+    fn shown<'l>(&self, launches: impl IntoIterator<Item = &'l Launch>) -> Option<(&str, Unit)> {
+        let launch = launches.into_iter().find(|it| self.value(it).is_some())?;
+        let formula = self.metric.formula(|name| launch.counter(name).is_some());
+        Some(
+            match formula.filter(|_| self.metric.description.is_empty()) {
+                Some(formula) => (formula.text(), Unit::of_counter(formula.text())),
+                None => (&self.metric.name, self.metric.unit),
+            },
+        )
     }
 }
 
-/// The launches of one kernel on one device.
-pub(crate) struct Kernel<'a> {
-    device: u32,
-    pub symbol: &'a str,
-    pub launches: Vec<&'a Launch>,
-}
-
-impl Kernel<'_> {
-    pub(crate) fn values(&self, asked: &Asked) -> Vec<f64> {
-        self.launches
-            .iter()
-            .filter_map(|launch| asked.value(launch))
-            .collect()
-    }
-}
+/// The launches of each device and symbol.
+type Kernels<'a> = IndexMap<(u32, &'a str), Vec<&'a Launch>>;
 
 /// One process's counters, arranged for printing.
 pub(crate) struct Readings<'a> {
@@ -75,7 +72,7 @@ pub(crate) struct Readings<'a> {
     launches: &'a [Launch],
     pub asked: Vec<Asked>,
     /// By device, then in the order of first launch.
-    pub kernels: Vec<Kernel<'a>>,
+    pub kernels: Kernels<'a>,
 }
 
 impl<'a> Readings<'a> {
@@ -97,17 +94,14 @@ impl<'a> Readings<'a> {
         for asked in &self.asked {
             let name = &asked.metric.name;
             let covered = self.launches.iter().filter(|launch| asked.covers(launch));
-            let mut missed = BTreeMap::<u32, usize>::new();
-            for launch in covered.filter(|launch| asked.value(launch).is_none()) {
-                *missed.entry(launch.queue.device).or_default() += 1;
-            }
-            for (device, count) in missed {
+            let missed = covered.filter(|launch| asked.value(launch).is_none());
+            for (device, count) in missed.counts_by(|it| it.queue.device).into_iter().sorted() {
                 if self.device_has(device, &asked.metric) {
                     gaps.entry((device, count))
                         .or_default()
                         .push(format!("{name:?}"));
                 } else if asked.named {
-                    let noun = noun(asked.table);
+                    let noun = asked.table;
                     warnings.push(format!(
                         "{noun} {name:?} cannot be found on device {device}. \
                          Try: cyclemap metrics {name}"
@@ -159,35 +153,26 @@ impl<'a> Readings<'a> {
             .is_some()
     }
 
-    fn is_measured(&self, asked: &Asked) -> bool {
-        self.launches
-            .iter()
-            .any(|launch| asked.value(launch).is_some())
-    }
-
     pub(crate) fn write(
         &self,
         out: &mut dyn Write,
         speaker: Speaker,
         layout: &Layout,
     ) -> io::Result<()> {
-        let measured: Vec<_> = self
-            .asked
-            .iter()
-            .filter(|asked| self.is_measured(asked))
-            .collect();
+        let shown = |asked| Some((asked, Asked::shown(asked, self.launches)?));
+        let measured = self.asked.iter().filter_map(shown).collect_vec();
         if measured.is_empty() {
             return writeln!(out, "No events/metrics were profiled.");
         }
         if layout.gpu_trace {
             self.each_launch(out, &measured, layout)?;
         }
-        let tables: BTreeSet<_> = measured.iter().map(|asked| asked.table).collect();
+        let tables: BTreeSet<_> = measured.iter().map(|(asked, _)| asked.table).collect();
         for (index, &table) in tables.iter().filter(|_| layout.gpu_summary).enumerate() {
             if index > 0 || layout.gpu_trace {
                 writeln!(out)?;
             }
-            speaker.say(out, &format!("{} result:", noun(table)))?;
+            speaker.say(out, &format!("{table} result:"))?;
             self.summary(out, table, layout)?;
         }
         Ok(())
@@ -197,15 +182,13 @@ impl<'a> Readings<'a> {
         let grid = summary_grid(table, layout.csv);
         grid.header(out)?;
         let mut last_device = None;
-        for kernel in &self.kernels {
+        for (&(index, symbol), launches) in &self.kernels {
             let asked = self.asked.iter().filter(|asked| asked.table == table);
-            let rows: Vec<_> = asked
-                .filter_map(|asked| summary_row(kernel, asked, layout.csv))
-                .collect();
-            let device = device_label(&self.process.devices, kernel.device);
-            let name = layout.kernel_name(kernel.symbol);
+            let rows = Vec::from_iter(asked.filter_map(|it| summary_row(launches, it, layout.csv)));
+            let device = device_label(&self.process.devices, index);
+            let name = layout.kernel_name(symbol);
             if !layout.csv && !rows.is_empty() {
-                if last_device.replace(kernel.device) != Some(kernel.device) {
+                if last_device.replace(index) != Some(index) {
                     writeln!(out, "Device \"{}\"", printable(&device))?;
                 }
                 writeln!(out, "    Kernel: {}", printable(&name))?;
@@ -221,19 +204,10 @@ impl<'a> Readings<'a> {
     fn each_launch(
         &self,
         out: &mut dyn Write,
-        measured: &[&Asked],
+        measured: &[(&Asked, (&str, Unit))],
         layout: &Layout,
     ) -> io::Result<()> {
         let csv = layout.csv;
-        let shown = |asked: &'_ Asked| {
-            let launch = self
-                .launches
-                .iter()
-                .find(|launch| asked.value(launch).is_some());
-            let (name, unit) = asked.shown(launch.unwrap_or(&self.launches[0]));
-            (name.to_owned(), unit)
-        };
-        let shown: Vec<_> = measured.iter().copied().map(shown).collect();
         let places = [
             ("Device", 15),
             ("Context", 8),
@@ -242,96 +216,69 @@ impl<'a> Readings<'a> {
         ];
         let mut columns = Vec::from(places.map(|(title, width)| Column::new(title, width)));
         columns.extend(csv.then(|| Column::new("Correlation_ID", 0)));
-        columns.extend(shown.iter().map(|(name, unit)| {
-            Column::with_unit(
-                name,
-                name.len().max(VALUE_WIDTH),
-                values::column_unit(*unit),
-            )
-        }));
+        for &(_, (name, unit)) in measured {
+            let width = name.len().max(VALUE_WIDTH);
+            columns.push(Column::with_unit(name, width, values::column_unit(unit)));
+        }
         let grid = Grid { columns, csv };
         grid.header(out)?;
         if csv {
             grid.units(out)?;
         }
         for launch in self.launches {
-            let fit = |text: String, width| Cell::Text(if csv { text } else { cut(&text, width) });
-            let mut cells = vec![fit(
-                device_label(&self.process.devices, launch.queue.device),
-                15,
-            )];
+            let device = device_label(&self.process.devices, launch.queue.device);
+            let name = layout.kernel_name(self.process.symbol(launch));
+            let mut cells = vec![Cell::fitted(device, 15, csv)];
             cells.extend([launch.queue.context, launch.queue.stream].map(Cell::text));
-            cells.push(fit(layout.kernel_name(self.process.symbol(launch)), 20));
+            cells.push(Cell::fitted(name, 20, csv));
             cells.extend(csv.then(|| Cell::figure(launch.correlation)));
-            cells.extend(measured.iter().zip(&shown).map(|(asked, &(_, unit))| {
-                match asked.value(launch) {
-                    Some(value) if csv => values::in_column_unit(value, unit),
-                    Some(value) => values::counter(value, unit, false),
-                    None if asked.covers(launch) => Cell::text(NOT_MEASURED),
-                    None => Cell::Absent,
-                }
-            }));
+            cells.extend(
+                measured
+                    .iter()
+                    .map(|&(asked, (_, unit))| match asked.value(launch) {
+                        Some(value) if csv => values::in_column_unit(value, unit),
+                        Some(value) => values::counter(value, unit, false),
+                        None if asked.covers(launch) => Cell::text(NOT_MEASURED),
+                        None => Cell::Absent,
+                    }),
+            );
             grid.row(out, cells)?;
         }
         Ok(())
     }
 }
 
-fn noun(table: Kind) -> &'static str {
-    match table {
-        Kind::Event => "Event",
-        Kind::Metric => "Metric",
-    }
-}
-
 /// Events, then metrics, each in the order in which they were typed.
 fn asked(counters: &GpuCounters) -> Vec<Asked> {
-    let mut list = Vec::<Asked>::new();
+    let mut list = IndexMap::new();
     for (index, scope) in (0..).zip(&counters.scopes) {
         let table = if scope.events {
             Kind::Event
         } else {
             Kind::Metric
         };
-        for metric in scope
-            .names
-            .iter()
-            .filter_map(|name| Metric::find(name, table).ok())
-        {
-            let same = |it: &&mut Asked| it.table == table && it.metric.name == metric.name;
-            match list.iter_mut().find(same) {
-                Some(asked) => {
-                    asked.scopes.push(index);
-                    asked.named |= !scope.all;
-                }
-                None => list.push(Asked {
-                    metric,
-                    table,
-                    scopes: vec![index],
-                    named: !scope.all,
-                }),
-            }
+        let found = scope.names.iter().flat_map(|it| Metric::find(it, table));
+        for metric in found {
+            let asked = list.entry((table, metric.name.clone())).or_insert(Asked {
+                metric,
+                table,
+                scopes: Vec::new(),
+                named: false,
+            });
+            asked.scopes.push(index);
+            asked.named |= !scope.all;
         }
     }
-    list.sort_by_key(|asked| asked.table);
-    list
+    list.into_values().sorted_by_key(|it| it.table).collect()
 }
 
-fn kernels(process: &MeasuredProcess) -> Vec<Kernel<'_>> {
-    let (mut kernels, mut indices) = (Vec::<Kernel>::new(), BTreeMap::new());
+fn kernels(process: &MeasuredProcess) -> Kernels<'_> {
+    let mut kernels = IndexMap::<_, Vec<_>>::new();
     for launch in &process.launches {
-        let (device, symbol) = (launch.queue.device, process.symbol(launch));
-        let index = *indices.entry((device, symbol)).or_insert(kernels.len());
-        if index == kernels.len() {
-            kernels.push(Kernel {
-                device,
-                symbol,
-                launches: Vec::new(),
-            });
-        }
-        kernels[index].launches.push(launch);
+        let key = (launch.queue.device, process.symbol(launch));
+        kernels.entry(key).or_default().push(launch);
     }
-    kernels.sort_by_key(|kernel| kernel.device);
+    kernels.sort_by_key(|&(device, _), _| device);
     kernels
 }
 
@@ -354,13 +301,9 @@ fn summary_grid(table: Kind, csv: bool) -> Grid {
 }
 
 /// Over the launches on which it was measured; `None` if there is none.
-fn summary_row(kernel: &Kernel, asked: &Asked, csv: bool) -> Option<Vec<Cell>> {
-    let launch = kernel
-        .launches
-        .iter()
-        .find(|launch| asked.value(launch).is_some())?;
-    let (name, unit) = asked.shown(launch);
-    let measured = kernel.values(asked);
+fn summary_row(launches: &[&Launch], asked: &Asked, csv: bool) -> Option<Vec<Cell>> {
+    let (name, unit) = asked.shown(launches.iter().copied())?;
+    let measured = asked.values(launches);
     let total: f64 = measured.iter().sum();
     let min = measured.iter().copied().reduce(f64::min)?;
     let max = measured.iter().copied().reduce(f64::max)?;

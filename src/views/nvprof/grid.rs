@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use itertools::Itertools;
+
 use crate::views::format::{printable, spreadsheet_safe};
 
 #[derive(Clone, Debug)]
@@ -16,6 +18,12 @@ pub(crate) enum Cell {
 impl Cell {
     pub(crate) fn text(text: impl ToString) -> Self {
         Cell::Text(text.to_string())
+    }
+
+    /// The start of a name, as nvprof cuts it to fit a column. CSV has all of it.
+    pub(crate) fn fitted(name: String, width: usize, csv: bool) -> Self {
+        let width = if csv { usize::MAX } else { width };
+        Cell::Text(name.chars().take(width).collect())
     }
 
     pub(crate) fn figure(figure: impl ToString) -> Self {
@@ -61,10 +69,8 @@ impl Grid {
         out: &mut dyn Write,
         cells: impl IntoIterator<Item = Cell>,
     ) -> io::Result<()> {
-        let fields = cells.into_iter().zip(&self.columns);
-        let fields: Vec<_> = fields
-            .map(|(cell, column)| self.field(cell, column.width))
-            .collect();
+        let field = |(cell, column): (_, &Column)| self.field(cell, column.width);
+        let mut fields = cells.into_iter().zip(&self.columns).map(field);
         let line = fields.join(if self.csv { "," } else { "  " });
         writeln!(out, "{}", line.trim_end())
     }
@@ -85,9 +91,4 @@ impl Grid {
             (Cell::Absent, false) => format!("{:>width$}", "-"),
         }
     }
-}
-
-/// The start of a name, as nvprof cuts it to fit a column.
-pub(crate) fn cut(name: &str, width: usize) -> String {
-    name.chars().take(width).collect()
 }

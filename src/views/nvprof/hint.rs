@@ -19,22 +19,13 @@ const FAULTS: [(&str, &str); 4] = [
 pub fn line(readings: &Readings, command: &[String]) -> Option<String> {
     let mut poor = Vec::new();
     for (name, fault) in FAULTS {
-        for asked in readings
-            .asked
-            .iter()
-            .filter(|asked| asked.metric.name == name)
-        {
-            for kernel in &readings.kernels {
+        for asked in readings.asked.iter().filter(|it| it.metric.name == name) {
+            for (&(_, symbol), launches) in &readings.kernels {
                 // An access efficiency of 0 means that there was no such access.
-                let mut values = kernel.values(asked);
+                let mut values = asked.values(launches);
                 values.retain(|&value| value > 0.0 || name == "branch_efficiency");
                 let average = values.iter().sum::<f64>() / values.len() as f64;
-                poor.extend((average < POOR_PERCENT).then_some((
-                    average,
-                    name,
-                    fault,
-                    kernel.symbol,
-                )));
+                poor.extend((average < POOR_PERCENT).then_some((average, name, fault, symbol)));
             }
         }
     }

@@ -13,12 +13,7 @@ pub(crate) struct Offer {
 }
 
 pub fn write(out: &mut dyn Write, kind: Kind, offers: &[Offer]) -> io::Result<()> {
-    let plural = if kind == Kind::Event {
-        "Events"
-    } else {
-        "Metrics"
-    };
-    writeln!(out, "Available {plural}:\n{:>32}   Description", "Name")?;
+    writeln!(out, "Available {kind}s:\n{:>32}   Description", "Name")?;
     for offer in offers {
         writeln!(out, "{}:", printable(&offer.heading))?;
         for metric in &offer.names {

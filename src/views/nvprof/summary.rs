@@ -1,7 +1,9 @@
 //! The summary of GPU activities and API calls.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{self, Write};
+
+use itertools::Itertools;
 
 use super::grid::{Cell, Column, Grid};
 use super::values::Times;
@@ -45,12 +47,8 @@ pub fn write(
         writeln!(out, "No kernels were profiled.")?;
     }
     if layout.per_gpu {
-        let devices: BTreeSet<_> = trace
-            .totals
-            .iter()
-            .filter_map(|total| total.device)
-            .collect();
-        for device in devices {
+        let devices = trace.totals.iter().filter_map(|total| total.device);
+        for device in devices.sorted().dedup() {
             let label = device_label(&trace.devices, device);
             let speaker = super::Speaker(Some(trace.process.pid));
             speaker.say(out, &format!("Device \"{label}\""))?;
@@ -117,21 +115,11 @@ fn rows(
             (false, 0) => (format!("{}:", group.label), format!("{percent:.2}{sign}")),
             (false, _) => (String::new(), format!("{percent:.2}{sign}")),
         };
-        let [time, average, min, max] = [0, 1, 2, 3].map(|at| times[at].cell(durations(total)[at]));
-        let (calls, name) = (Cell::figure(total.calls), Cell::text(names.get(total.name)));
-        grid.row(
-            out,
-            [
-                Cell::Text(label),
-                Cell::Figure(percent),
-                time,
-                calls,
-                average,
-                min,
-                max,
-                name,
-            ],
-        )?;
+        let mut cells = vec![Cell::Text(label), Cell::Figure(percent)];
+        cells.extend([0, 1, 2, 3].map(|at| times[at].cell(durations(total)[at])));
+        cells.insert(3, Cell::figure(total.calls));
+        cells.push(Cell::text(names.get(total.name)));
+        grid.row(out, cells)?;
     }
     Ok(())
 }

@@ -2,12 +2,11 @@
 
 use std::io::{self, Write};
 
-use super::grid::{Cell, Column, Grid, cut};
+use super::grid::{Cell, Column, Grid};
 use super::values::{self, GB, KB, Times};
 use super::{Layout, Names, device_label};
 use crate::profile::gpu::{Geometry, Launch};
-use crate::profile::gpu_counters::{Memory, ProcessTrace, Transfer};
-use crate::units::Nanos;
+use crate::profile::gpu_counters::{Memory, ProcessTrace, Subject, Transfer};
 
 const DEVICE_WIDTH: usize = 15;
 const FOOTNOTES: &str = "
@@ -17,70 +16,13 @@ DSMem: Dynamic shared memory of each block.
 SrcMemType: The kind of memory that is read or set.
 DstMemType: The kind of memory that a copy writes.";
 
-struct Entry<'a> {
-    start: Nanos,
-    duration: Nanos,
-    name: u32,
-    correlation: u32,
-    subject: Subject<'a>,
-}
-
-#[derive(Clone, Copy)]
-enum Subject<'a> {
-    Call,
-    Launch(&'a Launch),
-    Transfer(&'a Transfer),
-}
-
-fn entries<'a>(trace: &'a ProcessTrace, layout: &Layout) -> Vec<Entry<'a>> {
-    let mut entries = Vec::new();
-    let mut add = |start, duration, name, correlation, subject| {
-        entries.push(Entry {
-            start,
-            duration,
-            name,
-            correlation,
-            subject,
-        });
-    };
-    for it in trace.calls.iter().filter(|_| layout.api_trace) {
-        add(
-            it.start,
-            it.duration,
-            it.name,
-            it.correlation,
-            Subject::Call,
-        );
-    }
-    for it in trace.launches.iter().filter(|_| layout.gpu_trace) {
-        add(
-            it.start,
-            it.duration,
-            it.kernel,
-            it.correlation,
-            Subject::Launch(it),
-        );
-    }
-    for it in trace.transfers.iter().filter(|_| layout.gpu_trace) {
-        add(
-            it.start,
-            it.duration,
-            it.name,
-            it.correlation,
-            Subject::Transfer(it),
-        );
-    }
-    entries.sort_by_key(|entry| entry.start);
-    entries
-}
-
 pub fn write(
     out: &mut dyn Write,
     trace: &ProcessTrace,
     names: &Names,
     layout: &Layout,
 ) -> io::Result<()> {
-    let entries = entries(trace, layout);
+    let entries = trace.activities(layout.gpu_trace, layout.api_trace);
     if entries.is_empty() {
         let subject = if layout.gpu_trace {
             "kernels"
@@ -125,29 +67,16 @@ fn gpu_columns(layout: &Layout) -> Vec<Column> {
     if !layout.gpu_trace {
         return columns;
     } else if layout.csv {
-        let plain = [
-            "Grid X",
-            "Grid Y",
-            "Grid Z",
-            "Block X",
-            "Block Y",
-            "Block Z",
-            "Registers Per Thread",
-        ];
-        columns.extend(plain.map(|title| Column::new(title, 0)));
+        for part in ["Grid", "Block"] {
+            columns.extend(["X", "Y", "Z"].map(|axis| Column::new(&format!("{part} {axis}"), 0)));
+        }
+        columns.push(Column::new("Registers Per Thread", 0));
         columns.extend([("Static SMem", "KB"), ("Dynamic SMem", "KB")].map(with_unit));
         columns.extend([("Size", "KB"), ("Throughput", "GB/s")].map(with_unit));
     } else {
         columns.extend([("Grid Size", 19), ("Block Size", 14), ("Regs*", 8)].map(with_width));
-        columns.extend(
-            [
-                ("SSMem*", 8),
-                ("DSMem*", 8),
-                ("Size", 8),
-                ("Throughput", 10),
-            ]
-            .map(with_width),
-        );
+        columns.extend([("SSMem*", 8), ("DSMem*", 8)].map(with_width));
+        columns.extend([("Size", 8), ("Throughput", 10)].map(with_width));
     }
     columns.extend([("SrcMemType", 10), ("DstMemType", 10)].map(with_width));
     columns.extend([("Device", DEVICE_WIDTH), ("Context", 8), ("Stream", 8)].map(with_width));
@@ -156,7 +85,7 @@ fn gpu_columns(layout: &Layout) -> Vec<Column> {
 
 fn gpu_cells(subject: Subject, trace: &ProcessTrace, csv: bool) -> Option<Vec<Cell>> {
     let (mut cells, transfer, queue) = match subject {
-        Subject::Call => return None,
+        Subject::Call(_) => return None,
         Subject::Launch(it) => (kernel_cells(it, csv), [const { Cell::Absent }; 4], it.queue),
         Subject::Transfer(it) => {
             let blanks = vec![Cell::Absent; if csv { 9 } else { 5 }];
@@ -165,11 +94,7 @@ fn gpu_cells(subject: Subject, trace: &ProcessTrace, csv: bool) -> Option<Vec<Ce
     };
     cells.extend(transfer);
     let device = device_label(&trace.devices, queue.device);
-    cells.push(Cell::Text(if csv {
-        device
-    } else {
-        cut(&device, DEVICE_WIDTH)
-    }));
+    cells.push(Cell::fitted(device, DEVICE_WIDTH, csv));
     cells.extend([queue.context, queue.stream].map(Cell::text));
     Some(cells)
 }
@@ -215,13 +140,7 @@ fn size(bytes: f64, csv: bool) -> Cell {
     })
 }
 
+/// nvprof's words are the variants' names, which the file format fixes too.
 fn memory(memory: Memory) -> Cell {
-    Cell::text(match memory {
-        Memory::Unknown => "Unknown",
-        Memory::Pageable => "Pageable",
-        Memory::Pinned => "Pinned",
-        Memory::Device => "Device",
-        Memory::Array => "Array",
-        Memory::Managed => "Managed",
-    })
+    Cell::Text(format!("{memory:?}"))
 }

@@ -40,20 +40,22 @@ pub(crate) fn io_error(error: csv::Error) -> io::Error {
     }
 }
 
+pub(crate) fn cell(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+pub(crate) fn three_cells(estimate: Option<Estimate>) -> Vec<String> {
+    let cells = estimate.map(|it| [it.value, it.low, it.high].map(|part| part.to_string()));
+    cells.unwrap_or_default().into()
+}
+
 fn cells(field: &Field, row: &Row, length_ns: f64) -> Vec<String> {
-    fn cell(value: Option<impl ToString>) -> String {
-        value.map(|value| value.to_string()).unwrap_or_default()
-    }
-    let three = |estimate: Option<Estimate>| {
-        let parts = estimate.map(|it| [it.value, it.low, it.high]);
-        Vec::from([0, 1, 2].map(|part| cell(parts.map(|parts| parts[part]))))
-    };
     match field.read {
         Read::Text(read) => vec![cell(read(row).as_deref().map(spreadsheet_safe))],
         Read::Integer(read) => vec![cell(read(row))],
         Read::Real(read) => vec![cell(read(row))],
         Read::Flag(read) => vec![read(row).to_string()],
-        Read::Figure(read) => three(read(row)),
-        Read::Time(read) => three(read(row).and_then(|it| it.per(Some(length_ns)))),
+        Read::Figure(read) => three_cells(read(row)),
+        Read::Time(read) => three_cells(read(row).and_then(|it| it.per(Some(length_ns)))),
     }
 }

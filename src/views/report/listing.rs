@@ -8,7 +8,7 @@ use super::Report;
 use super::cells::CostTable;
 use crate::estimate::{By, Row};
 use crate::profile::{Device, Profile};
-use crate::views::format::{self, MAX_LINE_WIDTH, cut, file_name, plural, short_name};
+use crate::views::format::{self, MAX_LINE_WIDTH, cut, plural, short_name, short_position};
 use crate::views::gpu_summary;
 use crate::views::table::{DIM, Screen};
 
@@ -62,8 +62,8 @@ pub fn name(row: &Row, profile: &Profile, room: usize) -> String {
         By::Instruction => instruction(row),
         _ => line(row, profile),
     };
-    let place = position(row).filter(|_| row.by == By::Instruction);
-    let place = place.map(|place| format!(", {place}")).unwrap_or_default();
+    let place = row.position().filter(|_| row.by == By::Instruction);
+    let place = place.map_or(String::new(), |it| format!(", {}", short_position(it)));
     let left = room.saturating_sub(own.width() + place.width() + 4).max(12);
     format!("{own}  ({}{place})", gpu_summary::label(row, left))
 }
@@ -84,18 +84,11 @@ pub(crate) fn function_name(row: &Row, room: usize) -> String {
     gpu_summary::label(row, room)
 }
 
-/// `deflate.c:1402`.
-pub fn position(row: &Row) -> Option<String> {
-    Some(format!("{}:{}", file_name(row.file()?), row.line()?))
-}
-
 /// A line's position and text. A loop without a line is named by its header.
 pub fn line(row: &Row, profile: &Profile) -> String {
-    let text = row
-        .file()
-        .zip(row.line())
-        .and_then(|(file, line)| profile.source_line(file, line));
-    match (position(row), text, row.shape) {
+    let position = row.position();
+    let text = position.and_then(|(file, line)| profile.source_line(file, line));
+    match (position.map(short_position), text, row.shape) {
         (Some(position), Some(text), _) => {
             format!("{position}  {}", cut(text.trim(), MAX_LINE_WIDTH))
         }

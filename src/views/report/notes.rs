@@ -7,7 +7,7 @@ use crate::estimate::gpu::Kernel;
 use crate::estimate::{By, Row};
 use crate::profile::Device;
 use crate::views::columns::awaited;
-use crate::views::format::{file_name, plural, share};
+use crate::views::format::{plural, share, short_position};
 use crate::views::gpu_summary;
 use crate::views::table::Screen;
 
@@ -32,10 +32,8 @@ pub(crate) fn beside(row: &Row) -> String {
 fn cause(row: &Row) -> Option<String> {
     let cause = awaited(row)?;
     let frame = row.function.shown_frame(row.function.instruction(cause)?);
-    match frame.and_then(|frame| frame.file.as_deref().zip(frame.line)) {
-        Some((file, line)) if row.by != By::Instruction => {
-            Some(format!("waits for {}:{line}", file_name(file)))
-        }
+    match frame.and_then(|frame| frame.position()) {
+        Some(it) if row.by != By::Instruction => Some(format!("waits for {}", short_position(it))),
         _ => Some(format!("waits for {:#x}", cause.0)),
     }
 }

@@ -28,13 +28,10 @@ pub fn write<'p>(
     let weight = |row: &Row| weight(row, total_ns);
     let accepted = report.accepted(functions);
     let is_chosen = report.top.is_some() || report.filter.is_some();
-    let (lost, accepted): (Vec<_>, Vec<_>) = accepted
+    let (lost, mut shown): (Vec<_>, Vec<_>) = accepted
         .iter()
         .partition(|row| row.costs.gpu.has_lost() && !is_chosen);
-    let mut shown: Vec<_> = accepted
-        .into_iter()
-        .take(report.top.unwrap_or(limits.functions))
-        .collect();
+    shown.truncate(report.top.unwrap_or(limits.functions));
     let Some(&hottest) = shown.first() else {
         return Ok(Vec::new());
     };

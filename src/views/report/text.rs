@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::overview::{self, Limits};
 use super::{Report, listing, notes, ranks};
-use crate::estimate::{By, CostModel, Row};
+use crate::estimate::{Analysis, By, CostModel, Row};
 use crate::profile::{Device, Pass};
 use crate::text::shell_line;
 use crate::views::columns::WIDENED;
@@ -38,11 +38,7 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
         writeln!(out)?;
         watch::summary(out, screen, watch)?;
     }
-    let functions = |device| {
-        report
-            .analysis
-            .rows_where(By::Function, |it| it.device == device)
-    };
+    let functions = |device| report.analysis.rows_on(device, By::Function);
     let [gpu, cpu] = [Device::Gpu, Device::Cpu].map(functions);
     let cpu_is_aside = !gpu.is_empty();
     let cpu_limits = if cpu_is_aside { SIDE } else { MAIN };
@@ -102,27 +98,24 @@ fn title(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result<()>
     let mut facts: Vec<_> = passes
         .map(|(pass, noun)| plural(most(pass), noun))
         .collect();
-    if jobs.len() > 1 {
-        let kind = if first.rank.is_some() {
-            "rank"
-        } else {
-            "command"
-        };
-        facts.push(format!("summed over {}", plural(jobs.len(), kind)));
-    }
+    facts.extend(several_jobs(report.analysis).map(|jobs| format!("summed over {jobs}")));
     let selection = report.analysis.selection;
     let selected = [
         ("rank", selection.rank),
         ("process", selection.process),
         ("thread", selection.thread),
     ];
-    facts.extend(
-        selected
-            .iter()
-            .filter_map(|(kind, id)| Some(format!("only {kind} {}", (*id)?))),
-    );
+    for (kind, id) in selected {
+        facts.extend(id.map(|id| format!("only {kind} {id}")));
+    }
     facts.extend((!first.processor.is_empty()).then(|| format!("on {}", first.processor)));
     screen.paragraph(out, "", &facts.join(", "))
+}
+
+/// `4 ranks` or `2 commands`, if there is more than one.
+pub(crate) fn several_jobs(analysis: &Analysis) -> Option<String> {
+    let noun = analysis.jobs.first()?.rank().map_or("command", |_| "rank");
+    (analysis.jobs.len() > 1).then(|| plural(analysis.jobs.len(), noun))
 }
 
 fn is_of_nvprof(report: &Report) -> bool {
@@ -173,9 +166,6 @@ fn legend(report: &Report, shown: &[Row]) -> String {
         ),
         (any(|row| row.widened), &widened),
     ];
-    let said = sentences
-        .iter()
-        .filter(|sentence| sentence.0)
-        .map(|sentence| sentence.1);
-    said.collect::<Vec<_>>().join(" ")
+    let said = sentences.iter().filter(|(applies, _)| *applies);
+    Vec::from_iter(said.map(|(_, text)| *text)).join(" ")
 }

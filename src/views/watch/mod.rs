@@ -54,13 +54,9 @@ struct Sum {
 
 impl Sum {
     fn add(&mut self, series: &Series, length: Nanos, value: f64) {
-        self.total += value
-            * if series.additive {
-                1.0
-            } else {
-                length.as_f64()
-            };
-        self.ns += length.as_f64();
+        let ns = length.as_f64();
+        self.total += if series.additive { value } else { value * ns };
+        self.ns += ns;
     }
 
     /// Counts for each ns, or the mean of other values over time.

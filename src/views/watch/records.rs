@@ -11,13 +11,16 @@ use crate::profile::Device;
 use crate::resolve::watch::Event;
 use crate::units::Nanos;
 use crate::views::format::{printable, spreadsheet_safe};
+use crate::views::report::csv::cell;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Syntax {
+    #[default]
     Csv,
     JsonLines,
 }
 
+#[derive(Default)]
 pub struct Records {
     syntax: Syntax,
     /// For each series, the text before and after a record's numbers.
@@ -32,15 +35,14 @@ impl Records {
     pub fn new(syntax: Syntax) -> Self {
         Records {
             syntax,
-            series: Vec::new(),
-            kernel_names: Vec::new(),
-            started: false,
-            line: String::new(),
+            ..Records::default()
         }
     }
+}
 
-    fn quoted(&self, text: &str) -> String {
-        match self.syntax {
+impl Syntax {
+    fn quoted(self, text: &str) -> String {
+        match self {
             Syntax::JsonLines => serde_json::Value::from(text).to_string(),
             Syntax::Csv => match spreadsheet_safe(&printable(text)) {
                 text if text.contains([',', '"']) => format!("\"{}\"", text.replace('"', "\"\"")),
@@ -50,8 +52,8 @@ impl Records {
     }
 
     /// `name` and `unit` are quoted already.
-    fn around(&self, kind: &str, device: &str, name: &str, unit: Option<&str>) -> (String, String) {
-        match self.syntax {
+    fn around(self, kind: &str, device: &str, name: &str, unit: Option<&str>) -> (String, String) {
+        match self {
             Syntax::Csv => (
                 format!("{kind},{device},{name}"),
                 format!("{}\n", unit.unwrap_or("")),
@@ -64,28 +66,6 @@ impl Records {
     }
 }
 
-fn record(
-    line: &mut String,
-    syntax: Syntax,
-    (before, after): &(String, String),
-    (Nanos(start), Nanos(end)): (Nanos, Nanos),
-    value: Option<f64>,
-) {
-    let value = value.map(|value| value.to_string());
-    let _ = match syntax {
-        Syntax::Csv => write!(
-            line,
-            "{before},{start},{end},{},{after}",
-            value.unwrap_or_default()
-        ),
-        Syntax::JsonLines => write!(
-            line,
-            r#"{before},"start_ns":{start},"end_ns":{end},"value":{},{after}"#,
-            value.as_deref().unwrap_or("null")
-        ),
-    };
-}
-
 impl Live for Records {
     /// Each write is of whole lines.
     fn event(&mut self, out: &mut dyn Write, event: Event) -> io::Result<()> {
@@ -93,48 +73,43 @@ impl Live for Records {
         if !std::mem::replace(&mut self.started, true) && self.syntax == Syntax::Csv {
             self.line += "kind,device,name,start_ns,end_ns,value,unit\n";
         }
+        let (line, syntax) = (&mut self.line, self.syntax);
+        let mut record =
+            |(before, after): &(_, _), Nanos(start), Nanos(end), value: Option<f64>| {
+                let _ = match syntax {
+                    Syntax::Csv => write!(line, "{before},{start},{end},{},{after}", cell(value)),
+                    Syntax::JsonLines => {
+                        let value = value.map_or("null".to_owned(), |value| value.to_string());
+                        write!(
+                            line,
+                            r#"{before},"start_ns":{start},"end_ns":{end},"value":{value},{after}"#
+                        )
+                    }
+                };
+            };
         match event {
             Event::Series(series) => {
-                let (name, unit) = (self.quoted(&series.name), self.quoted(&series.unit));
+                let (name, unit) = (syntax.quoted(&series.name), syntax.quoted(&series.unit));
                 let device = device_name(series.device, series.index);
-                self.series
-                    .push(self.around("counter", &device, &name, Some(&unit)));
+                let around = syntax.around("counter", &device, &name, Some(&unit));
+                self.series.push(around);
             }
-            Event::Value(it) => {
-                let around = &self.series[it.series];
-                record(
-                    &mut self.line,
-                    self.syntax,
-                    around,
-                    (it.start, it.end),
-                    Some(it.value),
-                );
-            }
-            Event::KernelName(name) => self.kernel_names.push(self.quoted(&name)),
+            Event::Value(it) => record(&self.series[it.series], it.start, it.end, Some(it.value)),
+            Event::KernelName(name) => self.kernel_names.push(syntax.quoted(&name)),
             Event::Launch(launch) => {
                 let name = &self.kernel_names[launch.kernel as usize];
-                let around = self.around(
-                    "kernel",
-                    &device_name(Device::Gpu, launch.queue.device),
-                    name,
-                    None,
-                );
+                let device = device_name(Device::Gpu, launch.queue.device);
+                let around = syntax.around("kernel", &device, name, None);
                 let end = Nanos(launch.start.0.saturating_add(launch.duration.0));
-                record(
-                    &mut self.line,
-                    self.syntax,
-                    &around,
-                    (launch.start, end),
-                    None,
-                );
+                record(&around, launch.start, end, None);
             }
             Event::Warning(warning) => {
                 self.line += &match self.syntax {
-                    Syntax::Csv => format!("warning,,{},,,,\n", self.quoted(&warning.message)),
+                    Syntax::Csv => format!("warning,,{},,,,\n", syntax.quoted(&warning.message)),
                     Syntax::JsonLines => format!(
                         "{{\"kind\":\"warning\",\"code\":{},\"message\":{}}}\n",
-                        self.quoted(&warning.code),
-                        self.quoted(&warning.message)
+                        syntax.quoted(&warning.code),
+                        syntax.quoted(&warning.message)
                     ),
                 };
             }

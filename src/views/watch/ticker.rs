@@ -22,6 +22,7 @@ const LINES_PER_HEADING: usize = 20;
 const CELL_WIDTH: usize = 9;
 const KERNEL_WIDTH: usize = 20;
 
+#[derive(Default)]
 pub struct Ticker {
     screen: Screen,
     /// Each with what has arrived since the last line.
@@ -38,12 +39,7 @@ impl Ticker {
     pub fn new(screen: Screen) -> Self {
         Ticker {
             screen,
-            columns: Vec::new(),
-            column_of: Vec::new(),
-            kernel_names: Vec::new(),
-            kernel_ns: BTreeMap::new(),
-            printed_at: Nanos(0),
-            lines_to_heading: 0,
+            ..Ticker::default()
         }
     }
 

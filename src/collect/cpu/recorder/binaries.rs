@@ -27,13 +27,15 @@ const MAX_IMAGE_BYTES: u64 = 512 << 20;
 const VDSO: &[u8] = b"[vdso]";
 
 /// Where the mappings come from, which decides how far today's files can be trusted.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) enum Origin {
+    #[default]
     Live,
     /// From a recording that was finished at this time, or is still coming through a pipe.
     Imported(Option<SystemTime>),
 }
 
+#[derive(Default)]
 pub(crate) struct Binaries {
     origin: Origin,
     known: FxHashMap<(Vec<u8>, Identity, Option<Stamp>), u32>,
@@ -56,11 +58,7 @@ impl Binaries {
     pub(crate) fn new(origin: Origin) -> Self {
         Binaries {
             origin,
-            known: FxHashMap::default(),
-            files: FxHashMap::default(),
-            entries: Vec::new(),
-            open_files: 0,
-            load: 0,
+            ..Binaries::default()
         }
     }
 
@@ -242,7 +240,7 @@ fn as_path(bytes: &[u8]) -> &Path {
 
 /// Where `perf record` keeps a copy of each binary that it sampled.
 fn in_perfs_cache(build_id: &[u8]) -> Option<PathBuf> {
-    let digits: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let digits = crate::text::hexadecimal(build_id);
     let (folder, name) = digits.split_at_checked(2)?;
     Some(std::env::home_dir()?.join(format!(".debug/.build-id/{folder}/{name}/elf")))
 }
