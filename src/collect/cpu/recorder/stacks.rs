@@ -110,7 +110,10 @@ impl Unwinder {
                 && let Some(mut walk) = start(Some(bracket))
             {
                 let end = code.unwind(&mut walk, &mut deeper);
-                if deeper.complete && !walk.saw_change() && deeper.places.starts_with(&stack.places)
+                if deeper.complete
+                    && !walk.saw_change()
+                    && deeper.places.starts_with(&stack.places)
+                    && (bracket.is_firm || is_start_up(&deeper.places[stack.places.len() - 1..]))
                 {
                     stack = deeper;
                 } else if matches!(end, Step::Diverged) {
@@ -122,6 +125,21 @@ impl Unwinder {
             stack.places.truncate(certain);
         }
         stack
+    }
+}
+
+/// Whether the outermost frames of a whole stack are only those that start a thread, which stay
+/// while the first of them does: `__libc_start_call_main`, `__libc_start_main` and `_start`, or
+/// `start_thread` and `clone`. An entry point makes one call. The function that it calls makes
+/// several, among them to the program's constructors.
+fn is_start_up(frames: &[Place]) -> bool {
+    match frames {
+        [
+            Place::File { binary: a, .. },
+            Place::File { binary: b, .. },
+            _,
+        ] => a == b,
+        _ => frames.len() == 2,
     }
 }
 

@@ -38,15 +38,20 @@ struct History {
     latest: Snapshot,
 }
 
-/// The snapshots on either side of a sample.
+/// The snapshots on either side of a sample, or twice the only one there is.
 #[derive(Clone, Copy)]
-pub(crate) struct Bracket<'a>(&'a History);
+pub(crate) struct Bracket<'a> {
+    before: &'a Snapshot,
+    after: &'a Snapshot,
+    /// Whether what they agree on holds for the sample. If not, only words that never change do.
+    pub is_firm: bool,
+}
 
 impl Bracket<'_> {
     /// A word before the sample and after it.
     pub(crate) fn words(self, address: u64) -> Option<(u64, u64)> {
         let word = |snapshot: &Snapshot| word(&snapshot.bytes, snapshot.start, address);
-        word(&self.0.earlier).zip(word(&self.0.latest))
+        word(self.before).zip(word(self.after))
     }
 }
 
@@ -77,8 +82,18 @@ impl Snapshots {
         if history.latest.time.start < time {
             history.take_another(task, sp);
         }
-        let (earlier, latest) = (&history.earlier.time, &history.latest.time);
-        (earlier.end < time && latest.end.since(earlier.start) < LIFE).then_some(Bracket(history))
+        let (earlier, latest) = (&history.earlier, &history.latest);
+        let is_recent = earlier.time.end < time && latest.time.end.since(earlier.time.start) < LIFE;
+        let has_ended = latest.bytes.is_empty();
+        Some(Bracket {
+            before: if is_recent || has_ended {
+                earlier
+            } else {
+                latest
+            },
+            after: if has_ended { earlier } else { latest },
+            is_firm: is_recent && !has_ended,
+        })
     }
 
     pub(crate) fn distrust(&mut self, last: Frame) {
