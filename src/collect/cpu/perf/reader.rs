@@ -21,6 +21,11 @@ use crate::collect::host::monotonic_now;
 use crate::recording::cpu::CpuFrame;
 use crate::units::Nanos;
 
+/// A deep stack is whole only between two snapshots, which follow readings of the rings. So while
+/// a run is young, a pause is at most this part of its age, and its two ends cost it little.
+const PAUSES_IN_AGE: u64 = 64;
+const SHORTEST_PAUSE: Duration = Duration::from_micros(250);
+
 pub struct Reader {
     pub events: Events,
     pub worker: Worker,
@@ -81,7 +86,11 @@ impl Reader {
             .into_iter()
             .filter(|&edge| edge > now);
         let waits = edges.map(|edge| Duration::from_nanos(edge.since(now).0));
-        waits.fold(self.interval, Duration::min)
+        let mut channels = self.events.channels.iter();
+        let has_stacks = self.sampling && channels.any(|it| it.layout.user_registers != 0);
+        let early = Duration::from_nanos(now.since(self.span.start).0 / PAUSES_IN_AGE);
+        let early = has_stacks.then_some(early.max(SHORTEST_PAUSE));
+        waits.chain(early).fold(self.interval, Duration::min)
     }
 
     /// Hands over the records up to now, in order of time. A mapping is written before its code
