@@ -93,6 +93,7 @@ impl Unwinder {
             .places
             .extend(in_user_mode.filter(|&place| place != Place::Unknown));
         let (mut deeper, sp) = (stack.clone(), walk.stack_pointer());
+        self.snapshots.note(sample.task, time, sp);
         code.unwind(&mut walk, &mut stack);
 
         if !stack.complete && walk.ran_out() {

@@ -2,8 +2,9 @@
 //!
 //! Linux copies under 64 KiB, and stops at a page that was never touched. The outer frames of a
 //! stack change slowly, so a snapshot from before the sample and one from after it stand in for
-//! them, if both have the same return addresses and saved registers there, and agree with the end
-//! of the copy. Reading an untouched page also maps it, so later copies get past it.
+//! them, if both have the same return addresses and saved registers there, both agree with the end
+//! of the copy, and no sample shows that the thread has left those frames since the first.
+//! Reading an untouched page also maps it, so later copies get past it.
 
 use std::ops::Range;
 
@@ -28,6 +29,9 @@ struct Snapshot {
     time: Range<Nanos>,
     start: u64,
     bytes: Vec<u8>,
+    /// The highest stack pointer of the last sample before it, and of those since. A frame below
+    /// that has returned, so one that is there now is not the one that was read.
+    highest: u64,
 }
 
 #[derive(Default)]
@@ -67,6 +71,16 @@ pub(crate) struct Snapshots {
 }
 
 impl Snapshots {
+    /// For every sample, in order of time.
+    pub(crate) fn note(&mut self, task: Task, time: Nanos, sp: u64) {
+        let history = self.threads.get_mut(&task.tid);
+        if let Some(history) = history.filter(|it| it.mapping.contains(&sp)) {
+            for it in [&mut history.earlier, &mut history.latest] {
+                it.highest = sp.max(if time < it.time.start { 0 } else { it.highest });
+            }
+        }
+    }
+
     /// For a sample at `time`, whose copy starts at `sp` and ends with `last`.
     pub(crate) fn around(
         &mut self,
@@ -85,14 +99,11 @@ impl Snapshots {
         let (earlier, latest) = (&history.earlier, &history.latest);
         let is_recent = earlier.time.end < time && latest.time.end.since(earlier.time.start) < LIFE;
         let has_ended = latest.bytes.is_empty();
+        let after = if has_ended { earlier } else { latest };
         Some(Bracket {
-            before: if is_recent || has_ended {
-                earlier
-            } else {
-                latest
-            },
-            after: if has_ended { earlier } else { latest },
-            is_firm: is_recent && !has_ended,
+            before: if is_recent { earlier } else { after },
+            after,
+            is_firm: is_recent && !has_ended && earlier.highest <= last.0,
         })
     }
 
@@ -113,11 +124,12 @@ impl History {
             self.mapping = procfs::mapping_at(task, sp).unwrap_or(sp..sp);
         }
         std::mem::swap(&mut self.earlier, &mut self.latest);
-        let Snapshot { time, start, bytes } = &mut self.latest;
-        *start = sp.saturating_sub(BYTES_BELOW).max(self.mapping.start);
-        bytes.resize((self.mapping.end - *start).min(MOST_BYTES) as usize, 0);
+        let start = sp.saturating_sub(BYTES_BELOW).max(self.mapping.start);
+        (self.latest.start, self.latest.highest) = (start, sp);
+        let Snapshot { time, bytes, .. } = &mut self.latest;
+        bytes.resize((self.mapping.end - start).min(MOST_BYTES) as usize, 0);
         time.start = monotonic_now();
-        let length = procfs::memory(task, *start, bytes).len();
+        let length = procfs::memory(task, start, bytes).len();
         time.end = monotonic_now();
         bytes.truncate(length);
     }
