@@ -1,8 +1,10 @@
 //! Stacks that go beyond the copy, or through code that has no frame information.
 
+use std::process::Stdio;
+
 use cyclemap::profile::cpu_timing::Samples;
 
-use crate::rig::{Method, Rig, Timed, for_each_method};
+use crate::rig::{Method, Rig, Timed, await_samples, for_each_method};
 use crate::support;
 
 for_each_method!(far_callers_are_found_and_never_invented);
@@ -50,6 +52,48 @@ fn far_callers_are_found_and_never_invented(rig: Rig) {
             let all = timed.samples_in(&format!("under_{caller}"));
             assert!(!has_chain || all.iter().any(|it| timed.callers(it).len() >= truth.len()));
         }
+    }
+}
+
+#[test]
+fn frame_pointers_make_even_the_first_and_last_stacks_whole() {
+    let Some(rig) = Rig::new(Method::PerfEvents) else {
+        return;
+    };
+    let program = rig.build("large_frame", &["-fno-omit-frame-pointer"]);
+    let mut recorder = rig.recorder(&["--rate", "1000", &program, "steady"]);
+    let mut cyclemap = recorder.stdin(Stdio::piped()).spawn().unwrap();
+    await_samples(&rig.sandbox.path("runs"));
+    // This ends the program's input.
+    assert!(cyclemap.wait().unwrap().success());
+    let timed = Timed::resolve(&rig.sandbox.path("runs"));
+    let all = timed.samples_in("steady");
+    assert!(!all.is_empty());
+    for samples in all {
+        let callers = timed.callers(samples);
+        assert!(samples.stack_complete, "{callers:?}");
+        assert_eq!(callers[..2], ["with_large_frame", "main"]);
+        assert_eq!(callers.last().unwrap(), "_start");
+    }
+}
+
+#[test]
+fn snapshots_of_another_call_give_no_callers() {
+    let Some(rig) = Rig::new(Method::PerfEvents) else {
+        return;
+    };
+    let program = rig.build("large_frame", &["-fno-stack-clash-protection"]);
+    let (timed, _) = rig.time(&["--rate", "1000", &program, "turns"]);
+    if timed.timing().lost_samples > 0 {
+        return; // They may be the ones that showed the other call.
+    }
+    for samples in timed.samples_in("brief") {
+        let callers = timed.callers(samples);
+        let truth = ["with_large_frame", "visit", "main"];
+        assert!(
+            callers.iter().zip(truth).all(|(a, b)| a == b),
+            "{callers:?}"
+        );
     }
 }
 
