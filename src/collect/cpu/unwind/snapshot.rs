@@ -2,8 +2,9 @@
 //!
 //! Linux copies under 64 KiB, and stops at a page that was never touched. The outer frames of a
 //! stack change slowly, so a snapshot from before the sample and one from after it stand in for
-//! them, if both have the same return addresses and saved registers there, and agree with the end
-//! of the copy. Reading an untouched page also maps it, so later copies get past it.
+//! them, if both have the same return addresses and saved registers there, both agree with the end
+//! of the copy, and no sample shows that the thread has left those frames since the first.
+//! Reading an untouched page also maps it, so later copies get past it.
 
 use std::ops::Range;
 
@@ -28,6 +29,9 @@ struct Snapshot {
     time: Range<Nanos>,
     start: u64,
     bytes: Vec<u8>,
+    /// The highest stack pointer of the last sample before it, and of those since. A frame below
+    /// that has returned, so one that is there now is not the one that was read.
+    highest: u64,
 }
 
 #[derive(Default)]
@@ -38,15 +42,20 @@ struct History {
     latest: Snapshot,
 }
 
-/// The snapshots on either side of a sample.
+/// The snapshots on either side of a sample, or twice the only one there is.
 #[derive(Clone, Copy)]
-pub(crate) struct Bracket<'a>(&'a History);
+pub(crate) struct Bracket<'a> {
+    before: &'a Snapshot,
+    after: &'a Snapshot,
+    /// Whether what they agree on holds for the sample. If not, only words that never change do.
+    pub is_firm: bool,
+}
 
 impl Bracket<'_> {
     /// A word before the sample and after it.
     pub(crate) fn words(self, address: u64) -> Option<(u64, u64)> {
         let word = |snapshot: &Snapshot| word(&snapshot.bytes, snapshot.start, address);
-        word(&self.0.earlier).zip(word(&self.0.latest))
+        word(self.before).zip(word(self.after))
     }
 }
 
@@ -62,6 +71,16 @@ pub(crate) struct Snapshots {
 }
 
 impl Snapshots {
+    /// For every sample, in order of time.
+    pub(crate) fn note(&mut self, task: Task, time: Nanos, sp: u64) {
+        let history = self.threads.get_mut(&task.tid);
+        if let Some(history) = history.filter(|it| it.mapping.contains(&sp)) {
+            for it in [&mut history.earlier, &mut history.latest] {
+                it.highest = sp.max(if time < it.time.start { 0 } else { it.highest });
+            }
+        }
+    }
+
     /// For a sample at `time`, whose copy starts at `sp` and ends with `last`.
     pub(crate) fn around(
         &mut self,
@@ -77,8 +96,15 @@ impl Snapshots {
         if history.latest.time.start < time {
             history.take_another(task, sp);
         }
-        let (earlier, latest) = (&history.earlier.time, &history.latest.time);
-        (earlier.end < time && latest.end.since(earlier.start) < LIFE).then_some(Bracket(history))
+        let (earlier, latest) = (&history.earlier, &history.latest);
+        let is_recent = earlier.time.end < time && latest.time.end.since(earlier.time.start) < LIFE;
+        let has_ended = latest.bytes.is_empty();
+        let after = if has_ended { earlier } else { latest };
+        Some(Bracket {
+            before: if is_recent { earlier } else { after },
+            after,
+            is_firm: is_recent && !has_ended && earlier.highest <= last.0,
+        })
     }
 
     pub(crate) fn distrust(&mut self, last: Frame) {
@@ -98,11 +124,12 @@ impl History {
             self.mapping = procfs::mapping_at(task, sp).unwrap_or(sp..sp);
         }
         std::mem::swap(&mut self.earlier, &mut self.latest);
-        let Snapshot { time, start, bytes } = &mut self.latest;
-        *start = sp.saturating_sub(BYTES_BELOW).max(self.mapping.start);
-        bytes.resize((self.mapping.end - *start).min(MOST_BYTES) as usize, 0);
+        let start = sp.saturating_sub(BYTES_BELOW).max(self.mapping.start);
+        (self.latest.start, self.latest.highest) = (start, sp);
+        let Snapshot { time, bytes, .. } = &mut self.latest;
+        bytes.resize((self.mapping.end - start).min(MOST_BYTES) as usize, 0);
         time.start = monotonic_now();
-        let length = procfs::memory(task, *start, bytes).len();
+        let length = procfs::memory(task, start, bytes).len();
         time.end = monotonic_now();
         bytes.truncate(length);
     }
