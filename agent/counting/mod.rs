@@ -5,13 +5,13 @@
 
 mod patching;
 mod safety;
-mod sass_metrics;
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::cupti::Error;
+use crate::cupti::sass_metrics::{self, Metrics};
 use crate::driver::Context;
 use crate::exits;
 use crate::launch::graphs::Node;
@@ -23,14 +23,11 @@ use crate::recording::gpu::{GpuFrame, Launches, Pc, PcCounts};
 use crate::session::Session;
 use crate::warning::Warning;
 use patching::{Clusters, Patches};
-use sass_metrics::Metrics;
 
 /// Counts are read no more often than this, since reading takes time for every patched instruction.
 const LEAST_INTERVAL: Duration = Duration::from_secs(5);
 
-struct Counting {
-    state: Mutex<State>,
-}
+struct Counting(Mutex<State>);
 
 struct State {
     session: &'static Session,
@@ -60,14 +57,13 @@ struct Counted {
 }
 
 pub fn start(session: &'static Session) -> Result<Box<dyn Mode>, Warning> {
-    let state = Mutex::new(State {
+    Ok(Box::new(Counting(Mutex::new(State {
         session,
         recorder: Recorder::new(session),
         devices: HashMap::new(),
         contexts: HashMap::new(),
         cadence: Cadence::default(),
-    });
-    Ok(Box::new(Counting { state }))
+    }))))
 }
 
 impl State {
@@ -123,35 +119,21 @@ impl State {
 
     /// Reads and writes the counts of an idle context.
     fn write(&mut self, context: Context) -> Result<(), Error> {
-        let Counted {
-            metrics,
-            launches,
-            unwanted,
-            ..
-        } = self.contexts.entry(context).or_default();
-        let Some(metrics) = metrics else {
+        let counted = self.contexts.entry(context).or_default();
+        let Some(metrics) = &counted.metrics else {
             return Ok(());
         };
         let recorder = &mut self.recorder;
         let (mut numbers, mut counts) = (HashMap::new(), Vec::new());
         metrics.flush(context, |record| {
-            if !*unwanted && record.symbol != patching::NOOP && record.counts != Default::default()
-            {
+            let is_empty = record.symbol == patching::NOOP || record.counts == Default::default();
+            if !counted.unwanted && !is_empty {
                 let number = numbers.entry((record.cubin_crc, record.symbol.to_owned()));
-                let look_up = || {
-                    recorder.observed_function(
-                        record.cubin_crc.into(),
-                        &record.symbol.to_string_lossy(),
-                    )
-                };
+                let (crc, symbol) = (record.cubin_crc.into(), record.symbol);
+                let look_up = || recorder.observed_function(crc, &symbol.to_string_lossy());
                 if let Some(function) = *number.or_insert_with(look_up) {
-                    counts.push(PcCounts(
-                        Pc {
-                            function,
-                            offset: record.offset,
-                        },
-                        record.counts,
-                    ));
+                    let offset = record.offset;
+                    counts.push(PcCounts(Pc { function, offset }, record.counts));
                 }
             }
         })?;
@@ -162,7 +144,7 @@ impl State {
             starts: None,
             timeline: Vec::new(),
         };
-        let launches: Vec<_> = launches.drain().map(sum).collect();
+        let launches: Vec<_> = counted.launches.drain().map(sum).collect();
         if !launches.is_empty() || !counts.is_empty() {
             recorder.write(&GpuFrame::Counts(launches, counts));
         }
@@ -209,7 +191,7 @@ impl Counting {
     fn when_free_to_launch(&self, launch: &LaunchCall) -> MutexGuard<'_, State> {
         let mut free = None;
         process::wait_until(streams::PATIENCE, || {
-            let mut state = lock(&self.state);
+            let mut state = lock(&self.0);
             let counted = state.counted(launch.context);
             let is_free = counted.in_flight == 0
                 || !(counted.alone.is_some()
@@ -218,20 +200,20 @@ impl Counting {
             free = is_free.then_some(state);
             free.is_some()
         });
-        free.unwrap_or_else(|| lock(&self.state))
+        free.unwrap_or_else(|| lock(&self.0))
     }
 }
 
 impl Mode for Counting {
     fn context_destroying(&self, context: Context) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         launch::wait_for_launches(context);
         state.attempt(context, State::end);
         state.contexts.remove(&context);
     }
 
     fn unloading(&self, context: Context) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         if !state.counted(context).launches.is_empty() {
             launch::wait_for_launches(context);
             state.attempt(context, State::write);
@@ -239,7 +221,7 @@ impl Mode for Counting {
     }
 
     fn graph_coming(&self, context: Context) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         let counted = state.counted(context);
         counted.has_graphs = true;
         if counted.metrics.is_none() && !patching::is_frozen() && state.settles(context, 0) {
@@ -248,13 +230,11 @@ impl Mode for Counting {
     }
 
     fn graph_built(&self, context: Context, nodes: &[Node]) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         state.counted(context).patches.note_graph(nodes);
         let kernels = nodes.iter().filter(|node| !node.in_body);
-        state.clusters(
-            context,
-            &Vec::from_iter(kernels.map(|it| it.launch.clone())),
-        );
+        let kernels = Vec::from_iter(kernels.map(|it| it.launch.clone()));
+        state.clusters(context, &kernels);
     }
 
     fn launch_entered(&self, launch: &LaunchCall) {
@@ -266,11 +246,8 @@ impl Mode for Counting {
         }
         if state.must_be_alone(launch) {
             let clusters = state.make_safe(launch);
-            state
-                .counted(context)
-                .alone
-                .get_or_insert_default()
-                .extend(clusters);
+            let alone = state.counted(context).alone.get_or_insert_default();
+            alone.0.extend(clusters.0);
         }
         state.attempt(context, |this, context| {
             this.counted(context).patches.spare_launch()
@@ -285,7 +262,7 @@ impl Mode for Counting {
     }
 
     fn launch_exited(&self, launch: &LaunchCall, succeeded: bool) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         let counted = state.counted(launch.context);
         counted.in_flight = counted.in_flight.saturating_sub(1);
         if let Some(clusters) = counted.alone.take_if(|_| counted.in_flight == 0) {
@@ -305,7 +282,7 @@ impl Mode for Counting {
     }
 
     fn warmed_up(&self) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         for context in state.all_contexts() {
             context.enter(|| {
                 launch::wait_for_launches(context);
@@ -316,14 +293,14 @@ impl Mode for Counting {
     }
 
     fn finish(&self) {
-        let mut state = lock(&self.state);
+        let mut state = lock(&self.0);
         // Patched kernels are slow, but a signal should take effect soon.
         let patience = streams::PATIENCE * if exits::is_dying() { 1 } else { 30 };
         let mut complete = true;
         for context in state.all_contexts() {
             context.enter(|| {
                 if state.counted(context).metrics.is_none()
-                    || streams::becomes_idle(context, patience)
+                    || process::wait_until(patience, || streams::is_idle(context))
                 {
                     state.attempt(context, State::end);
                 } else {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::c_char;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::calls::KernelRequest;
@@ -10,7 +10,7 @@ use super::cubins::{self, Cubin};
 use super::filter::name_matches;
 use super::symbols::Role;
 use crate::cupti::{self, bindings};
-use crate::driver::Handle;
+use crate::driver::{self, Handle};
 use crate::process::lock;
 use crate::recording::gpu::{Geometry, Resources};
 
@@ -22,7 +22,6 @@ bindings! {
         CU_FUNC_ATTRIBUTE_NUM_REGS: u32 = 4;
     }
     functions {
-        cuFuncGetAttribute(value: *mut u32, attribute: u32, function: Handle);
         cuFuncGetModule(module: *mut Handle, function: Handle);
         cuFuncGetName(name: *mut *const c_char, function: Handle);
         cuKernelGetFunction(function: *mut Handle, kernel: Handle);
@@ -40,6 +39,21 @@ pub struct Kernel {
     code: OnceLock<Code>,
 }
 
+/// Kernels are compared by their address, which is quick.
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self, state);
+    }
+}
+
 /// What is known of a kernel once it is loaded, which may be only by its first launch.
 struct Code {
     /// The `CUfunction`.
@@ -48,7 +62,7 @@ struct Code {
     resources: Option<Resources>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct KernelLaunch {
     pub kernel: Arc<Kernel>,
     pub geometry: Geometry,
@@ -131,11 +145,7 @@ impl Kernel {
 }
 
 fn resources(function: Handle) -> Result<Resources, cupti::Error> {
-    let get = |attribute| {
-        let mut value = 0;
-        // SAFETY: the pointer is valid for the call.
-        unsafe { cuFuncGetAttribute(&mut value, attribute, function) }.map(|()| value)
-    };
+    let get = |attribute| driver::function_attribute(function, attribute);
     Ok(Resources {
         registers_per_thread: get(CU_FUNC_ATTRIBUTE_NUM_REGS)?,
         shared_bytes_per_block: get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
