@@ -9,6 +9,8 @@ from __future__ import annotations
 import argparse
 import random
 import shutil
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 import harness
@@ -29,20 +31,25 @@ def write_text(path: Path, megabytes: int) -> Path:
     return path
 
 
-def workloads(folder: Path) -> dict[str, Command]:
+def workloads(folder: Path, scales: Mapping[str, int] | None = None) -> dict[str, Command]:
+    """A program with a scale does its work that many times, still in one process."""
+    scale = defaultdict(lambda: 1, scales or {})
     small, large = write_text(folder / "small.txt", 2), write_text(folder / "large.txt", 16)
     source = folder / "containers.ii"
-    harness.run(["g++", "-E", PROGRAMS / "containers.cpp", "-o", source])
+    copies = [f"-DCOPIES={scale['cc1plus'] - 1}"] if scale["cc1plus"] > 1 else []
+    harness.run(["g++", "-E", *copies, PROGRAMS / "containers.cpp", "-o", source])
     compiler = harness.run(["g++", "-print-prog-name=cc1plus"]).stdout.decode().strip()
+    queries = f".read '{PROGRAMS / 'queries.sql'}'"
+    more_queries = ["DROP TABLE orders", queries] * (scale["sqlite3"] - 1)
     return {
-        "gzip": ["gzip", "-c", large],
-        "xz": ["xz", "-c", "-T1", small],
-        "zstd": ["zstd", "-c", "-9", "--single-thread", large],
-        "sqlite3": ["sqlite3", ":memory:", f".read '{PROGRAMS / 'queries.sql'}'"],
-        "python3": ["/usr/bin/python3", PROGRAMS / "objects.py"],
-        "lua": ["lua5.4", PROGRAMS / "tables.lua"],
+        "gzip": ["gzip", "-c", *[large] * scale["gzip"]],
+        "xz": ["xz", "-c", "-T1", *[small] * scale["xz"]],
+        "zstd": ["zstd", "-c", "-9", "--single-thread", *[large] * scale["zstd"]],
+        "sqlite3": ["sqlite3", ":memory:", queries, *more_queries],
+        "python3": ["/usr/bin/python3", PROGRAMS / "objects.py", str(scale["python3"])],
+        "lua": ["lua5.4", PROGRAMS / "tables.lua", str(scale["lua"])],
         "cc1plus": [compiler, "-quiet", "-fpreprocessed", "-O2", source, "-o", "-"],
-        "pigz -p2": ["pigz", "-c", "-p2", large],
+        "pigz -p2": ["pigz", "-c", "-p2", *[large] * scale["pigz -p2"]],
     }
 
 

@@ -1,4 +1,6 @@
-"""Calls, objects, dictionaries and strings."""
+"""Calls, objects, dictionaries and strings. An argument says how many times."""
+
+import sys
 
 
 class Point:
@@ -13,8 +15,9 @@ def fibonacci(n: int) -> int:
     return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
 
-seen: dict[str, int] = {}
-for i in range(1_200_000):
-    key = f"k{i * 7919 % 5003}"
-    seen[key] = seen.get(key, 0) + Point(i % 97, i % 89).distance(Point(3, 4))
-print(fibonacci(32), sum(sorted(seen.values())[:100]))
+for _ in range(int(sys.argv[1]) if sys.argv[1:] else 1):
+    seen: dict[str, int] = {}
+    for i in range(1_200_000):
+        key = f"k{i * 7919 % 5003}"
+        seen[key] = seen.get(key, 0) + Point(i % 97, i % 89).distance(Point(3, 4))
+    print(fibonacci(32), sum(sorted(seen.values())[:100]))
