@@ -87,6 +87,21 @@ pub(crate) fn monotonic_now() -> Nanos {
     read_clock(libc::CLOCK_MONOTONIC).unwrap_or_default()
 }
 
+/// The time that the calling thread has spent on a core.
+pub(crate) fn thread_cpu_time() -> Nanos {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default()
+}
+
+/// The clock of that time for all threads of a process.
+pub(crate) fn process_clock(pid: u32) -> std::io::Result<libc::clockid_t> {
+    let mut clock = 0;
+    // SAFETY: the pointer is valid for the call.
+    match unsafe { libc::clock_getcpuclockid(pid as i32, &mut clock) } {
+        0 => Ok(clock),
+        errno => Err(std::io::Error::from_raw_os_error(errno)),
+    }
+}
+
 /// `None` if there is no such clock, as when its process has ended.
 pub(crate) fn read_clock(clock: libc::clockid_t) -> Option<Nanos> {
     let mut now = libc::timespec::default();

@@ -36,17 +36,33 @@ fn interrupted_share() -> f32 {
     /// More than this is a passing storm. Over half is a clock that is slow to read.
     const MOST: f32 = 0.05;
     let (mut watched, mut taken, mut last) = (Duration::ZERO, Duration::ZERO, Instant::now());
+    let mut preempted = preemptions();
     while watched < WATCH {
         let now = Instant::now();
         let gap = now - std::mem::replace(&mut last, now);
         watched += gap.min(INTERRUPT.end);
-        if INTERRUPT.contains(&gap) {
-            taken += gap;
+        if gap >= INTERRUPT.start {
+            // cyclemap's other threads take turns on this core that are as short as interrupts.
+            let before = std::mem::replace(&mut preempted, preemptions());
+            if gap < INTERRUPT.end && before == preempted {
+                taken += gap;
+            }
+            last = Instant::now();
         }
     }
     match taken.div_duration_f32(watched) {
         share if share > 0.5 => 0.0,
         share => share.min(MOST),
+    }
+}
+
+/// How often the calling thread has had to give way to another.
+fn preemptions() -> i64 {
+    // SAFETY: `rusage` is plain data, for which all zeros is a value, and the pointer is valid.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_nivcsw
     }
 }
 

@@ -90,23 +90,6 @@ pub(crate) fn is_limited(pid: u32, name: &str) -> bool {
     limit.is_some_and(|it| !it.trim_start().starts_with("unlimited"))
 }
 
-/// The time that all threads of a process have spent on cores.
-pub(crate) fn process_cpu_time(pid: u32) -> Option<Nanos> {
-    let (mut clock, mut time) = (
-        0,
-        libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        },
-    );
-    // SAFETY: the pointers are valid for the calls.
-    let is_read = unsafe {
-        libc::clock_getcpuclockid(pid as i32, &mut clock) == 0
-            && libc::clock_gettime(clock, &mut time) == 0
-    };
-    is_read.then(|| Nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64))
-}
-
 /// The time that a thread has spent on a core.
 pub(crate) fn cpu_time(task: Task) -> Option<Nanos> {
     parse_cpu_time(&fs::read(task_file(task, "schedstat")).ok()?)

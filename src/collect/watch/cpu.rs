@@ -111,12 +111,7 @@ impl Meter {
     /// Their counts follow the order of the plan's events.
     fn open(plan: &CpuPlan, pid: u32) -> io::Result<Vec<Meter>> {
         if plan.without_perf {
-            let mut clock = 0;
-            // SAFETY: the pointer is valid for the call.
-            return match unsafe { libc::clock_getcpuclockid(pid as i32, &mut clock) } {
-                0 => Ok(vec![Meter::ProcessClock(clock)]),
-                errno => Err(io::Error::from_raw_os_error(errno)),
-            };
+            return Ok(vec![Meter::ProcessClock(crate::collect::host::process_clock(pid)?)]);
         }
         // Software events in a group with hardware ones would stop whenever those are displaced.
         let kinds = (plan.events).chunk_by(|a, b| a.is_hardware() == b.is_hardware());

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::work::{Verdict, Work};
+use super::work::{Comparison, Work};
 use crate::estimate::spread::mean;
 use crate::profile::cpu_counts::{CpuCounts, FunctionCounts};
 use crate::profile::cpu_timing::CpuTiming;
@@ -46,6 +46,8 @@ pub(crate) struct Counted<'p> {
     estimated: Option<Box<Estimated>>,
     /// Where the runs are timing runs, and not counting runs.
     pub work: Option<Box<Work<'p>>>,
+    /// How far the timing runs seemed to be from exact counts, on a logarithmic scale.
+    pub discrepancy: f64,
     /// What the mean of the runs is multiplied by.
     scale: f64,
     /// All that were executed.
@@ -111,12 +113,15 @@ impl<'p> Counts<'p> {
             (!work.spins(&profile.functions[&id])).then_some((id, work, verdict))
         };
         let judged = Vec::from_iter(work.into_iter().filter_map(judge));
-        let unequal = judged.iter().filter(|it| it.2 == Verdict::Unequal);
+        let unequal = judged.iter().filter(|it| it.2 == Comparison::Unequal);
         self.is_uneven = unequal.map(|it| it.1.samples()).sum::<f64>() > UNEVEN_SHARE * samples;
         for (id, work, verdict) in judged {
+            if let (Comparison::Equal(discrepancy) | Comparison::Unknown(discrepancy), Some(counted)) = (verdict, self.functions.get_mut(&id)) {
+                counted.discrepancy = discrepancy;
+            }
             match verdict {
-                Verdict::Equal => _ = self.confirmed.insert(id),
-                Verdict::Unknown if !self.is_uneven => {}
+                Comparison::Equal(_) => _ = self.confirmed.insert(id),
+                Comparison::Unknown(_) if !self.is_uneven => {}
                 _ => {
                     _ = self
                         .functions
@@ -190,6 +195,7 @@ impl<'p> Counted<'p> {
             function,
             estimated: None,
             work: None,
+            discrepancy: 0.0,
             scale: 1.0,
             instructions: mean(&totals),
             unplaced: runs.iter().map(unplaced).sum::<f64>() / runs.len() as f64,
@@ -231,6 +237,7 @@ impl<'p> Counted<'p> {
             function,
             runs: Box::default(),
             work: None,
+            discrepancy: 0.0,
             scale: 1.0,
             instructions: executions.iter().sum::<f64>() + unplaced,
             unplaced,

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::activity::{Activities, Activity};
 use super::agreement::Agreement;
 use super::calls::{self, Targets};
-use super::counts::{Counts, Origin};
+use super::counts::{Counted, Counts, Origin};
 use super::noise::{Calibration, Gauge, Tally};
 use super::skid::Landed;
 use super::stacks::Inclusive;
@@ -172,20 +172,28 @@ impl<'p> JobModel<'p> {
             let cycles = self.calibration(|run| run.cycles_per_weight(ghz), cycle_error);
             [nanoseconds, cycles].map(|it| Some(Gauge::new(it?, total, rows)))
         };
-        let levelled = self.counts.iter().filter(|it| it.1.work.is_some());
-        let levelled = levelled.filter_map(|(id, _)| self.level(id, &self.tallies.of_function(id)));
-        let levelled = Vec::from_iter(levelled.filter(|it| it.samples > 0));
+        let is_known = |(id, counted): &(FunctionId, &Counted)| {
+            counted.work.is_some() || self.counts.confirmed.contains(id)
+        };
+        let known = self
+            .counts
+            .iter()
+            .filter(is_known)
+            .filter(|it| self.tallies.is_sampled(it.0));
+        let levelled =
+            Vec::from_iter(known.map(|(id, _)| self.level(id, &self.tallies.of_function(id))));
         let each = Vec::from_iter(&levelled);
+        let differs = self.runs.len() > 1 && self.counts.iter().any(|it| it.1.work.is_some());
         let of_levelled =
-            (!each.is_empty()).then(|| gauges(&Tally::sum(&levelled), [&each, &each]));
+            (differs && !each.is_empty()).then(|| gauges(&Tally::sum(&levelled), [&each, &each]));
         [self.nanoseconds, self.cycles] = gauges(&self.total, rows);
         self.levelled = of_levelled;
     }
 
     /// Some samples of a function as they would be if every run had done the mean run's work.
-    pub(crate) fn level(&self, function: FunctionId, tally: &Tally) -> Option<Tally> {
-        let work = self.counts.of(function)?.work.as_ref()?;
-        (self.runs.len() > 1).then(|| tally.levelled(&work.levels()))
+    pub(crate) fn level(&self, function: FunctionId, tally: &Tally) -> Tally {
+        let work = self.counts.of(function).and_then(|it| it.work.as_ref());
+        work.map_or_else(|| tally.clone(), |work| tally.levelled(&work.levels()))
     }
 
     fn calibration(

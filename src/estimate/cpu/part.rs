@@ -141,6 +141,11 @@ impl<'a, 'p> Part<'a, 'p> {
             || self.samples_where(wanted) > TOLERATED * self.tally.samples as f64
     }
 
+    /// The error of exact counts that the timing runs did not quite bear out.
+    pub(crate) fn discrepancy(&self) -> Option<HalfWidth> {
+        Some(allowance(self.counted?.discrepancy)).filter(|it| it.total() > 0.0)
+    }
+
     /// The error of a measured count at one of its instructions, on a logarithmic scale.
     fn error_at(&self, index: usize) -> Option<HalfWidth> {
         let address = self.function.instructions.get(index)?.address;
@@ -186,13 +191,11 @@ impl<'a, 'p> Part<'a, 'p> {
 
     /// Its time, or with `in_cycles` its cycles, for the work that its counts stand for.
     pub(crate) fn measure_for_counts(&self, in_cycles: bool) -> Option<Term<'a>> {
-        let levelled = self
-            .job
-            .levelled
-            .as_ref()
-            .zip(self.job.level(self.group.function, &self.tally));
-        match levelled {
-            Some((gauges, tally)) => self.measure_tally(&gauges[usize::from(in_cycles)], &tally),
+        match &self.job.levelled {
+            Some(gauges) => self.measure_tally(
+                &gauges[usize::from(in_cycles)],
+                &self.job.level(self.group.function, &self.tally),
+            ),
             None => self.measure(if in_cycles {
                 &self.job.cycles
             } else {

@@ -15,7 +15,7 @@ use crate::units::Address;
 pub(crate) const USELESS_ERROR: f64 = 0.7;
 /// Work is unequal if it differs by this much more than so many half-widths. Thousands of functions
 /// are asked, in every run.
-const LEAST_DIFFERENCE: f64 = 0.03;
+const LEAST_DIFFERENCE: f64 = 0.015;
 const HALF_WIDTHS: f64 = 1.5;
 /// Equal work has been shown only by a measurement that is this good.
 const TELLING_ERROR: f64 = 0.15;
@@ -38,11 +38,13 @@ struct InRun<'p> {
     measured: Option<(&'p MeasuredCounts, f64, HalfWidth)>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    Equal,
+/// A number is how far the measurement is from the count, on a logarithmic scale, if its interval
+/// does not hold that. Else it is 0.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Comparison {
+    Equal(f64),
     Unequal,
-    Unknown,
+    Unknown(f64),
 }
 
 /// A 95% half-width on a logarithmic scale, for the mean of some runs that each have the error.
@@ -195,34 +197,36 @@ impl<'p> Work<'p> {
     }
 
     /// Whether the timing runs did what a counting run did, which was so many instructions.
-    pub(crate) fn compare(&self, counted: f64) -> Verdict {
-        let mut verdict = Verdict::Equal;
-        let most = self.runs.iter().map(|it| it.samples).fold(0.0, f64::max);
-        for run in &self.runs {
-            let measured = run.measured.filter(|_| run.samples >= FEWEST_SAMPLES);
-            let Some((_, instructions, error)) = measured else {
-                // Beside a run that was measured, one with about as many samples is like it.
-                let is_alike =
-                    most >= FEWEST_SAMPLES && run.samples > most / 2.0 && run.samples < most;
-                verdict = if is_alike { verdict } else { Verdict::Unknown };
-                continue;
-            };
-            let (difference, error) = ((instructions / counted).ln(), error.total());
+    pub(crate) fn compare(&self, counted: f64) -> Comparison {
+        let telling = self.runs.iter().filter(|run| run.samples >= FEWEST_SAMPLES);
+        let each = Vec::from_iter(telling.clone().filter_map(|run| {
+            let (_, instructions, error) = run.measured?;
             // What no burst came to is missing from the measurement.
-            let missing = if difference < 0.0 {
-                -(-run.strays / run.samples).ln_1p()
-            } else {
-                0.0
-            };
-            if difference.abs() > LEAST_DIFFERENCE + HALF_WIDTHS * error + 2.0 * missing
-                && error < USELESS_ERROR
-            {
-                return Verdict::Unequal;
-            } else if error + missing > TELLING_ERROR {
-                verdict = Verdict::Unknown;
-            }
+            let missing = -(-run.strays / run.samples).ln_1p() * f64::from(instructions < counted);
+            Some(((instructions / counted).ln(), error + allowance(2.0 * missing)))
+        }));
+        let runs = each.len() as f64;
+        let pooled = mean_error(each.iter().map(|it| (it.1, 1.0))).map(|error| {
+            let sampling = error.sampling / runs.sqrt();
+            (each.iter().map(|it| it.0).sum::<f64>() / runs, HalfWidth { sampling, ..error })
+        });
+        let Some((difference, error)) = pooled.map(|it| (it.0.abs(), it.1.total())) else {
+            return Comparison::Unknown(0.0);
+        };
+        let differs = |&(difference, error): &(f64, HalfWidth)| {
+            error.total() < USELESS_ERROR && difference.abs() > LEAST_DIFFERENCE + HALF_WIDTHS * error.total()
+        };
+        // A run that was not measured is like the others if it has about as many samples.
+        let samples = self.runs.iter().map(|it| it.samples);
+        let is_alike = 2.0 * samples.clone().fold(f64::MAX, f64::min) > samples.fold(0.0, f64::max);
+        let discrepancy = if difference > error { difference.min(USELESS_ERROR) } else { 0.0 };
+        if each.iter().chain(&pooled).any(differs) {
+            Comparison::Unequal
+        } else if error < TELLING_ERROR && (is_alike || each.len() == self.runs.len()) {
+            Comparison::Equal(discrepancy)
+        } else {
+            Comparison::Unknown(discrepancy)
         }
-        verdict
     }
 }
 

@@ -16,8 +16,8 @@ const MOST_IN_USE: usize = 32;
 /// Trampolines stay mapped, since a thread may be in one.
 const MOST_PLACED: usize = 256;
 /// The share of the process's time that one anchor may take, and that all may. Beyond it they rest.
-const OVERHEAD_OF_ONE: f64 = 0.01;
-const OVERHEAD_OF_ALL: f64 = 0.02;
+const OVERHEAD_OF_ONE: f64 = 0.02;
+const OVERHEAD_OF_ALL: f64 = 0.03;
 /// A null pointer with an offset must still fault, and the heap and the stack must be able to grow.
 const LOWEST_ADDRESS: u64 = 1 << 20;
 const ROOM_TO_GROW: u64 = 64 << 30;
@@ -57,6 +57,10 @@ impl Anchors {
         placed.map(|it| &it.anchor)
     }
 
+    pub fn has_placed(&self) -> bool {
+        !self.placed.is_empty()
+    }
+
     /// Where the program is, for a thread that is in a trampoline.
     pub fn own_address(&self, rip: u64) -> Option<u64> {
         let mut anchors = self.placed.iter().map(|it| &it.anchor);
@@ -87,6 +91,11 @@ impl Anchors {
 
     /// Takes an anchor whose memory is ready, or could not be had. It is armed at the next reading.
     pub fn settle(&mut self, anchor: Anchor, is_ready: bool, now: Nanos) {
+        dbglog!(
+            "settle {:x} {is_ready} {}",
+            anchor.address(),
+            anchor.hit_ns()
+        ); // DBG
         let is_this = |plan: &Anchor| plan.address() == anchor.address();
         if !is_ready || self.in_use().any(|it| clash(it, &anchor)) {
             return (self.plans.values_mut()).for_each(|plan| _ = plan.take_if(|it| is_this(it)));
@@ -139,6 +148,7 @@ impl Anchors {
                         .as_f64()
                         .max(1.0);
                     placed.overhead = hits as f64 * f64::from(hit_ns) / spent;
+                    dbglog!("hits {:x} {hits} {:.4}", anchor.address(), placed.overhead); // DBG
                     let rest = now.since(since).as_f64() * (placed.overhead / allowed - 1.0);
                     placed.state = State::Armed(total);
                     if placed.overhead > 2.0 * MOST_OVERHEAD || Some(placed.last_hit) == idlest {
@@ -210,6 +220,7 @@ fn best_in(
         anchors.extend(ways.find(|it| is_vacant(code, &it.range(), heap) || it.is_there(code)));
         address = decoded.instruction.next_ip();
     }
+    dbglog!("best_in {:x?} {}", range, anchors.len()); // DBG
     let best = anchors
         .into_iter()
         .min_by(|a, b| a.hit_ns().total_cmp(&b.hit_ns()))?;

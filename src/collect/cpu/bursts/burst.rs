@@ -1,33 +1,40 @@
-//! A *burst*: for about half a millisecond, one thread runs in the counting copy.
+//! A *burst*: for some tenths of a millisecond, one thread runs in the counting copy.
 //!
 //! It stops at each system call, which it makes from the program's own code, and at each address
-//! that has not been translated. Anything else ends the burst.
+//! that has not been translated. Anything else ends the burst. Its length goes by CPU time, so that
+//! a busy machine does not cut it short.
 
 use libc::user_regs_struct as Registers;
 
 use super::process::Process;
+use super::strides::Sighting;
+use crate::collect::cpu::procfs;
 use crate::collect::cpu::ptrace::Tracee;
 use crate::collect::cpu::records::Task;
-use crate::collect::host::monotonic_now;
+use crate::collect::host::{monotonic_now, thread_cpu_time};
 use crate::units::Nanos;
 
-const RUNNING: Nanos = Nanos(500_000);
-/// The most that it may take with its stops, and for how long it waits for a system call.
-const LONGEST: Nanos = Nanos(4_000_000);
+/// The time in the copy, and the most that it may take with its stops.
+const RUNNING: Nanos = Nanos(300_000);
+const LONGEST: Nanos = Nanos(3_000_000);
+/// For how long it waits for a system call.
 const LONGEST_WAIT: Nanos = Nanos(20_000_000);
-/// About what it takes for a thread to wake, stop again and be noticed.
-const ROUND_TRIP: Nanos = Nanos(40_000);
+/// About what stopping and going on take of a thread's CPU time, and of the time that it is held up.
+const STOP_CPU: Nanos = Nanos(15_000);
+const STOP_DELAY: Nanos = Nanos(10_000);
 /// The results with which the kernel is about to make a system call again.
 const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
 
 pub struct Burst {
     pub task: Task,
-    began: Nanos,
-    /// When the thread last went on.
-    resumed: Nanos,
-    /// The time in the copy, and in the program's system calls.
+    /// The thread when it began, and when it was last at an address of the program's.
+    pub ends: [Sighting; 2],
+    /// The helper's CPU time when it began.
+    helper_cpu: Nanos,
+    /// When the thread last went on, and its CPU time then.
+    resumed: (Nanos, Nanos),
     pub running: Nanos,
-    waiting: Nanos,
+    stops: u64,
     position: Position,
 }
 
@@ -36,74 +43,64 @@ enum Position {
     Copy,
     /// In the copy, and told to leave.
     CalledBack,
-    /// Between the two stops of the exit's system call.
-    Exit,
+    /// Between the two stops of the exit's system call, with whether it was told to leave.
+    Exit(bool),
     /// Between those of one of the program's.
     SystemCall,
 }
 
 impl Burst {
-    /// Moves a stopped thread into the copy, and lets it go on. `began` is when it stopped.
+    /// Moves a stopped thread into the copy, and lets it go on. `helper_cpu` is from when it stopped.
     pub fn begin(
         process: &mut Process,
         task: Task,
         registers: Registers,
-        began: Nanos,
+        helper_cpu: Nanos,
     ) -> Option<Burst> {
+        let sighting = Sighting::new(&registers, monotonic_now(), procfs::cpu_time(task)?);
         let mut burst = Burst {
             task,
-            began,
-            resumed: began,
+            ends: [sighting; 2],
+            helper_cpu,
+            resumed: (sighting.time, sighting.cpu),
             running: Nanos(0),
-            waiting: Nanos(0),
+            stops: 0,
             position: Position::Copy,
         };
-        process.cache.as_ref()?.set_occupied(&process.code, true)?;
-        if burst.enter(process, registers).is_none() {
-            process.cache.as_ref()?.set_occupied(&process.code, false);
-            return None;
-        }
-        Some(burst)
+        burst.enter(process, registers).map(|()| burst)
     }
 
     fn enter(&mut self, process: &mut Process, registers: Registers) -> Option<()> {
         let cache = process.cache.as_mut()?;
         let rip = cache.enter(&mut process.code, self.task, registers.rip)?;
+        cache.set_occupied(&process.code, true)?;
         Tracee(self.task.tid).set_registers(&Registers { rip, ..registers });
         self.resume(Position::Copy);
         Some(())
     }
 
     fn resume(&mut self, position: Position) {
-        (self.position, self.resumed) = (position, monotonic_now());
+        (self.position, self.resumed.0) = (position, monotonic_now());
         Tracee(self.task.tid).resume_to_system_call();
     }
 
-    /// The time for which it has held up its thread.
-    pub fn cost(&self, now: Nanos) -> Nanos {
-        let waits = if self.position == Position::SystemCall {
-            now.since(self.resumed)
-        } else {
-            Nanos(0)
-        };
-        now.since(self.began).since(self.waiting).since(waits)
+    /// About the time for which it has held up its thread, on a machine with a core to spare.
+    pub fn cost(&self) -> Nanos {
+        let stops = self.stops * (STOP_CPU.0 + STOP_DELAY.0);
+        Nanos(thread_cpu_time().since(self.helper_cpu).0 + self.running.0 + stops)
     }
 
     /// When [`Burst::expire`] is due.
     pub fn deadline(&self) -> Option<Nanos> {
-        let left = RUNNING
-            .since(self.running)
-            .min(LONGEST.since(self.cost(self.resumed)));
         match self.position {
-            Position::Copy => Some(Nanos(self.resumed.0 + ROUND_TRIP.0 + left.0)),
-            Position::SystemCall => {
-                Some(Nanos(self.resumed.0 + LONGEST_WAIT.since(self.waiting).0))
-            }
-            Position::CalledBack | Position::Exit => None,
+            Position::Copy => Some(RUNNING.since(self.running).0 + STOP_CPU.0),
+            Position::SystemCall => Some(LONGEST_WAIT.0),
+            Position::CalledBack | Position::Exit(_) => None,
         }
+        .map(|left| Nanos(self.resumed.0.0 + left))
     }
 
-    /// Ends it as soon as can be. Tells whether it is over, or the thread has yet to leave the copy.
+    /// Tells whether it is over, or the thread has yet to leave the copy.
     pub fn expire(&mut self, process: &Process) -> bool {
         process
             .cache
@@ -117,52 +114,58 @@ impl Burst {
 
     /// Takes a stop at a system call. If it gives `None`, the burst is over and the thread stopped.
     pub fn stopped(&mut self, process: &mut Process) -> Option<()> {
-        let (tracee, now) = (Tracee(self.task.tid), monotonic_now());
-        let (registers, elapsed) = (tracee.registers()?, now.since(self.resumed));
-        let is_exit = process.cache.as_ref()?.is_exit(registers.rip);
+        let tracee = Tracee(self.task.tid);
+        let (registers, cpu) = (tracee.registers()?, procfs::cpu_time(self.task)?);
+        let elapsed = cpu.since(std::mem::replace(&mut self.resumed.1, cpu));
+        self.stops += 1;
         match self.position {
             Position::Copy | Position::CalledBack => {
-                self.running.0 += elapsed.since(ROUND_TRIP).0;
-                if !is_exit && changes_code(process, &registers) {
-                    return None;
-                }
-                self.resume(if is_exit {
-                    Position::Exit
-                } else {
-                    Position::SystemCall
-                });
+                self.running.0 += elapsed.since(STOP_CPU).0;
+                let position = match process.cache.as_ref()?.is_exit(registers.rip) {
+                    true => Position::Exit(self.position == Position::CalledBack),
+                    false if changes_code(process, &registers) => return None,
+                    false => Position::SystemCall,
+                };
+                self.resume(position);
                 return Some(());
             }
-            Position::SystemCall => {
-                self.waiting.0 += elapsed.since(ROUND_TRIP).0;
-                self.position = Position::Copy;
-                if RESTARTS.contains(&(registers.rax as i64)) {
-                    return None;
-                } else if registers.orig_rax == libc::SYS_futex as u64 {
-                    // It may have waited for a thread that was unloading a library.
-                    process.refresh(self.task);
-                }
+            Position::SystemCall if RESTARTS.contains(&(registers.rax as i64)) => return None,
+            // It may have waited for a thread that was unloading a library.
+            Position::SystemCall if registers.orig_rax == libc::SYS_futex as u64 => {
+                process.refresh(self.task)
             }
-            Position::Exit => {}
+            Position::SystemCall | Position::Exit(_) => {}
         }
         let registers = process.bring_home(tracee)?;
-        // A trace that is there already sends a thread out only to end the burst.
-        let was_sent_out = is_exit && process.cache.as_ref()?.has(registers.rip);
-        let has_time = self.running < RUNNING && self.cost(now) < LONGEST;
-        (has_time && !was_sent_out && !process.is_released)
-            .then(|| self.enter(process, registers))?
+        self.ends[1] = Sighting::new(&registers, monotonic_now(), cpu);
+        // A trace that is there already sends a thread out by itself only when its counter is full.
+        let is_full =
+            self.position == Position::Exit(false) && process.cache.as_ref()?.has(registers.rip);
+        let has_time = 2 * self.running.0 < RUNNING.0 && self.cost() < LONGEST;
+        (has_time && !is_full && !process.is_released).then(|| self.enter(process, registers))?
     }
 }
 
 /// Whether a system call may change what code has been copied, or what may be done to the thread.
 fn changes_code(process: &Process, call: &Registers) -> bool {
-    let range = call.rdi..call.rdi.saturating_add(call.rsi);
-    match call.orig_rax as i64 {
-        libc::SYS_mmap | libc::SYS_munmap | libc::SYS_mremap | libc::SYS_madvise => {
-            process.code.has_read(&range)
-        }
-        libc::SYS_mprotect | libc::SYS_pkey_mprotect => process.code.has_read(&range),
-        libc::SYS_seccomp | libc::SYS_prctl | libc::SYS_arch_prctl | libc::SYS_rt_sigreturn => true,
-        _ => false,
-    }
+    use libc::{SYS_madvise, SYS_mmap, SYS_mprotect, SYS_mremap, SYS_munmap, SYS_pkey_mprotect};
+    let (number, range) = (
+        call.orig_rax as i64,
+        call.rdi..call.rdi.saturating_add(call.rsi),
+    );
+    let on_memory = [
+        SYS_mmap,
+        SYS_munmap,
+        SYS_mremap,
+        SYS_madvise,
+        SYS_mprotect,
+        SYS_pkey_mprotect,
+    ];
+    let on_thread = [
+        libc::SYS_seccomp,
+        libc::SYS_prctl,
+        libc::SYS_arch_prctl,
+        libc::SYS_rt_sigreturn,
+    ];
+    on_thread.contains(&number) || (on_memory.contains(&number) && process.code.has_read(&range))
 }

@@ -71,6 +71,9 @@ impl History {
                 f64::from(count * hit_ns) / self.bursts[burst as usize].1.as_f64()
             };
             let overhead = mix.counts(segment).iter().map(rate).fold(0.0, f64::max);
+            if overhead >= MOST_OVERHEAD && self.bursts.len() == 3 && mix.ran().count() < 30 {
+                dbglog!("dear {:x?} {overhead} {hit_ns}", mix.range(segment));
+            } // DBG
             (overhead < MOST_OVERHEAD).then(|| Candidate {
                 shares: mix.dense_shares(segment),
                 penalty: 2.0 / mix.executions(segment) + 3.0 * overhead,

@@ -12,11 +12,12 @@ use super::burst::Burst;
 use super::code::Code;
 use super::process::{Failure, Process, obstacle};
 use super::{Message, Outbox};
-use crate::collect::cpu::procfs::Status;
+use crate::collect::cpu::procfs::{self, Stat, Status};
 use crate::collect::cpu::ptrace::{self, ChildSignal, Stop, Tracee};
 use crate::collect::cpu::records::Task;
-use crate::collect::host::monotonic_now;
-use crate::recording::bursts::Obstacle;
+use crate::collect::host::{monotonic_now, thread_cpu_time};
+use crate::recording::bursts::{Hits, Obstacle};
+use crate::recording::frames::nonce;
 use crate::units::Nanos;
 
 /// The share of one thread's time that bursts may take, and what they may take beyond it at first.
@@ -34,6 +35,8 @@ const ALARM_PATIENCE: Nanos = Nanos(10_000_000);
 const MOST_STOPS: u32 = 2000;
 const STOPS_INTERVAL: Nanos = Nanos(400_000_000);
 const TIME_TO_LEAVE: Nanos = Nanos(1_000_000_000);
+/// More than a tick, since a running thread's CPU time is known only up to its last.
+const TIME_TO_PASS: Nanos = Nanos(11_000_000);
 const TRAP_FLAG: u64 = 1 << 8;
 
 pub struct Helper {
@@ -46,6 +49,8 @@ pub struct Helper {
     others: FxHashMap<u32, Option<Nanos>>,
     /// The thread that was sampled last.
     busy: Option<Task>,
+    /// The first that was sampled since the last burst, and whether another was too.
+    company: Option<(u32, bool)>,
     phase: Phase,
     began: Option<Nanos>,
     /// When the next burst is due, and when those so far have been made up for.
@@ -75,6 +80,7 @@ impl Helper {
             processes: FxHashMap::default(),
             others: FxHashMap::default(),
             busy: None,
+            company: None,
             phase: Phase::Pause,
             began: None,
             next: Nanos(0),
@@ -113,12 +119,27 @@ impl Helper {
         self.is_leaving = true;
         self.processes.values_mut().for_each(Process::release);
         let deadline = Nanos(monotonic_now().0 + TIME_TO_LEAVE.0);
-        while !matches!(self.phase, Phase::Pause) && monotonic_now() < deadline {
+        // A thread that waits for a core may be in a trampoline, until it has run for a while.
+        let anchored = self.processes.values().filter(|it| it.anchors.has_placed());
+        let tasks = anchored.flat_map(|it| procfs::tasks(it.pid));
+        let mut waiting = Vec::from_iter(tasks.map(|task| (task, procfs::cpu_time(task))));
+        loop {
             self.expire();
-            self.sigchld.wait(Some(Duration::from_millis(1)), None);
             self.serve();
+            waiting.retain(|&(task, cpu)| {
+                let has_run = procfs::cpu_time(task)
+                    .zip(cpu)
+                    .is_none_or(|(now, then)| now.since(then) > TIME_TO_PASS);
+                !has_run && Stat::of(task.tid).is_some_and(|it| matches!(it.state, 'R' | 't'))
+            });
+            if (waiting.is_empty() && matches!(self.phase, Phase::Pause))
+                || monotonic_now() > deadline
+            {
+                self.serve();
+                return;
+            }
+            self.sigchld.wait(Some(Duration::from_millis(1)), None);
         }
-        self.serve();
     }
 
     /// Tells whether all stops have been seen through. A storm of signals must not keep everything
@@ -143,6 +164,8 @@ impl Helper {
                 .or_insert(Some(now))
                 .is_some_and(|it| now.since(it) >= YOUNGEST),
         };
+        let (first, has_company) = self.company.get_or_insert((tid, false));
+        *has_company |= *first != tid;
         self.busy = is_ready.then_some(Task { pid, tid });
     }
 
@@ -286,7 +309,7 @@ impl Helper {
         registers: libc::user_regs_struct,
         is_for_burst: bool,
     ) -> bool {
-        let (stopped, process) = (monotonic_now(), self.processes.get_mut(&task.pid));
+        let (stopped, process) = (thread_cpu_time(), self.processes.get_mut(&task.pid));
         let is_in_user_mode = (registers.orig_rax as i64) < 0 && registers.eflags & TRAP_FLAG == 0;
         let Some(process) = process.filter(|it| is_in_user_mode && !it.is_released) else {
             return false;
@@ -312,7 +335,7 @@ impl Helper {
             }
             (None, Ok(())) => {
                 Tracee(task.tid).resume(0);
-                let cost = monotonic_now().since(stopped);
+                let cost = thread_cpu_time().since(stopped);
                 process.read_anchors(&mut self.outbox);
                 self.pay(cost);
             }
@@ -325,7 +348,8 @@ impl Helper {
             return;
         };
         let (task, now) = (burst.task, monotonic_now());
-        self.pay(burst.cost(now));
+        let cost = burst.cost();
+        self.pay(cost);
         let Some(process) = self.processes.get_mut(&task.pid) else {
             return;
         };
@@ -334,13 +358,30 @@ impl Helper {
             cache.take_counts(&process.code)
         });
         if let Some(pieces) = counts.filter(|it| !it.is_empty() && !process.is_released) {
-            process
-                .anchors
-                .history
-                .add(&pieces, Nanos(burst.running.0.max(20_000)));
+            let running = Nanos(burst.running.0.max(20_000));
+            process.anchors.history.add(&pieces, running);
+            for stretch in process.strides.add(task.tid, &pieces, burst.ends, running) {
+                dbglog!("stretch {stretch:?}"); // DBG
+                let hits = vec![Hits {
+                    place: stretch.place,
+                    hits: stretch.iterations,
+                    hit_ns: 0.0,
+                }];
+                self.outbox
+                    .send(&Message::Hits(task.pid, Some(task.tid), stretch.time, hits));
+            }
+            dbglog!(
+                "burst tid {} pieces {} work {} running {} cost {}",
+                task.tid,
+                pieces.len(),
+                pieces.iter().map(|it| it.work()).sum::<u64>(),
+                burst.running.0,
+                cost.0
+            ); // DBG
             self.outbox.send(&Message::Burst(task.pid, now, pieces));
             process.anchors.choose(&mut process.code, task);
         }
+        dbglog!("chosen"); // DBG
         let wants_anchors = !process.anchors.wanted.is_empty();
         if !self.is_leaving {
             (self.processes.values_mut()).for_each(|it| it.read_anchors(&mut self.outbox));
@@ -354,10 +395,15 @@ impl Helper {
     fn pay(&mut self, cost: Nanos) {
         let now = monotonic_now();
         let age = now.since(*self.began.get_or_insert(now));
+        // With more threads the share of each is less, but they may all wait for the slow one.
+        let threads = 1 + u64::from(self.company.take().is_some_and(|it| it.1));
+        let cost = Nanos(cost.0 / threads);
         let [debt, advance] = [cost, ADVANCE].map(|it| (it.as_f64() / OVERHEAD) as u64);
         self.repaid = Nanos(self.repaid.max(now).0 + debt);
         let pause = Nanos(age.0 / PAUSES_SO_FAR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        self.next = Nanos(now.0 + pause.0).max(self.repaid.since(Nanos(advance)));
+        let pause = pause.max(self.repaid.since(Nanos(now.0 + advance)));
+        // A steady pace could keep step with the program's.
+        self.next = Nanos(now.0 + pause.0 * 3 / 4 + nonce() % (pause.0 / 2));
     }
 
     fn count_stop(&mut self, pid: u32) {

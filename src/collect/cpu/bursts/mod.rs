@@ -6,6 +6,7 @@
 //! start, and needs a runtime there. Here the program gets only code that needs nobody, so it goes
 //! on correctly even if the helper is killed. If cyclemap is, the helper tidies up.
 
+macro_rules! dbglog { ($($t:tt)*) => { if let Some(p) = std::env::var_os("CM_DEBUG") { use std::io::Write; let _ = std::fs::File::options().append(true).create(true).open(p).map(|mut f| f.write_all(format!("{:.2} {}\n", crate::collect::host::monotonic_now().0 as f64 / 1e6 % 1e5, format!($($t)*)).as_bytes())); } } } // DBG
 mod alarm;
 mod anchor;
 mod anchors;
@@ -17,6 +18,7 @@ mod code;
 mod helper;
 mod liveness;
 mod process;
+mod strides;
 mod translate;
 
 use std::collections::VecDeque;

@@ -14,11 +14,12 @@ use super::anchors::Anchors;
 use super::assembler::Assembler;
 use super::cache::{self, Cache};
 use super::code::Code;
+use super::strides::Strides;
 use super::{Message, Outbox};
 use crate::collect::cpu::procfs::{self, Status};
 use crate::collect::cpu::ptrace::{Stop, Tracee};
 use crate::collect::cpu::records::Task;
-use crate::collect::host::monotonic_now;
+use crate::collect::host::{monotonic_now, process_clock, read_clock};
 use crate::recording::bursts::Obstacle;
 
 /// At the end of the vDSO, where its image leaves room.
@@ -29,6 +30,7 @@ pub struct Process {
     pub code: Code,
     pub cache: Option<Cache>,
     pub anchors: Anchors,
+    pub strides: Strides,
     /// Set once it is to be left alone. Each thread is let go at its next stop.
     pub is_released: bool,
 }
@@ -78,6 +80,7 @@ impl Process {
             code,
             cache: None,
             anchors: Anchors::default(),
+            strides: Strides::default(),
             is_released: false,
         })
     }
@@ -256,7 +259,7 @@ impl Process {
 
     /// Reports what the anchors have counted since they were last read.
     pub fn read_anchors(&mut self, outbox: &mut Outbox) {
-        let (to, cpu) = (monotonic_now(), procfs::process_cpu_time(self.pid));
+        let (to, cpu) = (monotonic_now(), process_clock(self.pid).ok().and_then(read_clock));
         let (from, hits) = self
             .anchors
             .read(&mut self.code, to, cpu.unwrap_or_default());
