@@ -97,6 +97,26 @@ fn snapshots_of_another_call_give_no_callers() {
     }
 }
 
+#[test]
+fn a_stale_return_address_is_told_from_a_live_one() {
+    let Some(rig) = Rig::new(Method::PerfEvents) else {
+        return;
+    };
+    let program = rig.build("stale_address", &["-fno-omit-frame-pointer"]);
+    for shape in ["returning", "endless", "frameless"] {
+        let _ = std::fs::remove_dir_all(rig.sandbox.path("runs"));
+        let (timed, _) = rig.time(&["--rate", "300", &program, shape]);
+        let all = timed.timing().samples.iter();
+        let hottest = all.max_by_key(|it| it.count).unwrap();
+        let callers = timed.callers(hottest);
+        assert!(hottest.stack_complete || shape == "frameless", "{shape}");
+        assert!(
+            callers.iter().zip(["enter", "main"]).all(|(a, b)| a == b),
+            "{shape}: {callers:?}"
+        );
+    }
+}
+
 fn rig_with(tool: &str) -> Option<Rig> {
     Rig::new(Method::PerfEvents).filter(|_| support::have(&[tool]))
 }

@@ -32,8 +32,12 @@ pub(crate) struct Stack {
     certain: Option<usize>,
 }
 
-/// The rules that were read from code, by process and address.
-type Inferred = FxHashMap<(u32, u64), Option<Rule>>;
+/// What was read from code, by process and address.
+#[derive(Default)]
+struct Inferred {
+    rules: FxHashMap<(u32, u64), Option<Rule>>,
+    in_frame: FxHashMap<(u32, u64), bool>,
+}
 
 pub(crate) struct Unwinder {
     /// Whether the program's memory can be read.
@@ -56,7 +60,7 @@ impl Unwinder {
     pub(crate) fn advance(&mut self, time: Nanos) {
         self.snapshots.expire(time);
         if time.since(self.inferred_since) > INFERENCE_LIFE {
-            self.inferred.clear();
+            self.inferred = Inferred::default();
             self.inferred_since = time;
         }
     }
@@ -174,9 +178,16 @@ impl Code<'_> {
     fn inferred_rule(&mut self, place: Place, next: u64) -> Option<&Rule> {
         // Interpreters that are written in assembly go from one handler to the next by a jump.
         let (task, jumps_leave) = (self.task, matches!(place, Place::File { .. }));
-        let entry = self.inferred.as_mut()?.entry((task.pid, next));
+        let entry = self.inferred.as_mut()?.rules.entry((task.pid, next));
         let rule = entry.or_insert_with(|| epilogue::rule(next, jumps_leave, code_reader(task)));
         rule.as_ref()
+    }
+
+    fn is_in_frame(&mut self, next: u64) -> bool {
+        self.inferred.as_mut().is_some_and(|inferred| {
+            let entry = inferred.in_frame.entry((self.task.pid, next));
+            *entry.or_insert_with(|| epilogue::is_in_frame(next, code_reader(self.task)))
+        })
     }
 
     /// Adds the callers of the walk's frame, and returns the step that ended it.
@@ -218,7 +229,9 @@ impl Code<'_> {
         };
         if has_failed {
             *walk = before;
-            by_frame_pointer = walk.owns_frame_pointer(|word| self.is_code(word));
+            // A slot that was never written may still hold the return address of an earlier call.
+            by_frame_pointer = walk.owns_frame_pointer(|word| self.is_code(word))
+                || self.is_in_frame(walk.next_instruction());
             step = match by_frame_pointer {
                 true => walk.step(&Rule::by_frame_pointer()),
                 false => Step::Stuck,

@@ -55,13 +55,7 @@ pub(crate) fn rule(
     if is_goroutine_exit(start, &mut code) {
         return Some(Rule::Outermost);
     }
-    let mut paths = VecDeque::from([Path {
-        address: start,
-        sp: Some(Pointer(SP, 0)),
-        bp: Value::Is(Pointer(BP, 0)),
-        stored: None,
-        is_leaving: false,
-    }]);
+    let mut paths = VecDeque::from([Path::new(start)]);
     let (mut seen, mut factory) = (FxHashSet::default(), InstructionInfoFactory::new());
     let mut tail_call = None;
     while let Some(mut path) = paths.pop_front().filter(|_| seen.len() < MOST_INSTRUCTIONS) {
@@ -72,12 +66,7 @@ pub(crate) fn rule(
         else {
             continue;
         };
-        let instruction = Decoder::with_ip(64, &bytes, path.address, 0).decode();
-        path.address = instruction.next_ip();
-        let target = Path {
-            address: instruction.near_branch_target(),
-            ..path
-        };
+        let (instruction, target) = path.decode(&bytes);
         match instruction.flow_control() {
             FlowControl::Next => match path.execute(&instruction, &mut factory) {
                 true => return path.rule(),
@@ -96,6 +85,47 @@ pub(crate) fn rule(
         }
     }
     tail_call.or_else(|| (!jumps_leave).then(|| by_hotspots_prologue(start, code))?)
+}
+
+/// Whether the code shows that `rbp` is its own frame pointer at `start`, whatever the frame holds.
+///
+/// It does if it takes the frame down before any call, which might be to a stub that sets it up.
+/// V8's loops may have no return, but V8 gives a frame to code with its stack check,
+/// `cmp rsp, [r13 + limit]`. A loop that comes round through a call is past any such stub.
+pub(crate) fn is_in_frame(
+    start: u64,
+    mut code: impl FnMut(u64) -> Option<[u8; LONGEST_INSTRUCTION]>,
+) -> bool {
+    let mut paths = VecDeque::from([(Path::new(start), false)]);
+    let (mut seen, mut factory) = (FxHashSet::default(), InstructionInfoFactory::new());
+    let mut is_v8 = false;
+    while let Some((mut path, has_called)) = paths.pop_front()
+        && seen.len() < 2 * MOST_INSTRUCTIONS
+    {
+        let is_new = path.pointer(Register::RBP) == Some(Pointer(BP, 0))
+            && seen.insert((path.address, has_called));
+        let Some(bytes) = is_new.then(|| code(path.address)).flatten() else {
+            continue;
+        };
+        is_v8 |= matches!(bytes, [0x49, 0x3b, 0x65 | 0xa5, ..]);
+        if is_v8 && seen.contains(&(start, true)) {
+            return true;
+        }
+        let (instruction, target) = path.decode(&bytes);
+        match instruction.flow_control() {
+            FlowControl::Next => match path.execute(&instruction, &mut factory) {
+                true if !has_called => return path.rule() == Some(Rule::by_frame_pointer()),
+                _ => paths.push_back((path, has_called)),
+            },
+            FlowControl::UnconditionalBranch => paths.push_back((target, has_called)),
+            FlowControl::ConditionalBranch => {
+                paths.extend([path, target].map(|it| (it, has_called)))
+            }
+            FlowControl::Call | FlowControl::IndirectCall => paths.push_back((path, true)),
+            _ => {}
+        }
+    }
+    false
 }
 
 /// A method that HotSpot compiled in the middle of a loop may have no return at all. Its frame has
@@ -141,6 +171,24 @@ fn is_goroutine_exit(
 }
 
 impl Path {
+    fn new(address: u64) -> Path {
+        Path {
+            address,
+            sp: Some(Pointer(SP, 0)),
+            bp: Value::Is(Pointer(BP, 0)),
+            stored: None,
+            is_leaving: false,
+        }
+    }
+
+    /// Moves past an instruction, and returns it with the path that takes its branch.
+    fn decode(&mut self, bytes: &[u8]) -> (Instruction, Path) {
+        let instruction = Decoder::with_ip(64, bytes, self.address, 0).decode();
+        self.address = instruction.next_ip();
+        let address = instruction.near_branch_target();
+        (instruction, Path { address, ..*self })
+    }
+
     fn pointer(&self, register: Register) -> Option<Pointer> {
         match (register, self.bp) {
             (Register::RSP, _) => self.sp,
@@ -239,13 +287,38 @@ impl Path {
 mod tests {
     use super::*;
 
-    fn rule_at(code: &[u8], start: usize) -> Option<Rule> {
-        rule(start as u64, false, |address| {
+    fn reader(code: &[u8]) -> impl FnMut(u64) -> Option<[u8; LONGEST_INSTRUCTION]> {
+        |address| {
             let rest = code
                 .get(usize::try_from(address).ok()?..)
                 .filter(|it| !it.is_empty())?;
             Some(std::array::from_fn(|at| *rest.get(at).unwrap_or(&0xcc)))
-        })
+        }
+    }
+
+    fn rule_at(code: &[u8], start: usize) -> Option<Rule> {
+        rule(start as u64, false, reader(code))
+    }
+
+    #[test]
+    fn only_code_that_must_have_a_frame_is_in_one() {
+        let (call, check): (&[u8], &[u8]) = (&[0xff, 0xd0], &[0x49, 0x3b, 0x65, 0xa0]);
+        let (enter, leave): (&[u8], &[u8]) = (&[0x55, 0x48, 0x89, 0xe5], &[0xc9]);
+        let once = |pieces: &[&[u8]]| is_in_frame(0, reader(&pieces.concat()));
+        let looped = |pieces: &[&[u8]]| {
+            let body = pieces.concat();
+            once(&[&body, &[0xeb, (-2 - body.len() as i8) as u8]])
+        };
+        assert!(once(&[leave]));
+        assert!(once(&[&[0x74, 2], call, leave]), "a call that is skipped");
+        assert!(!once(&[enter, leave]));
+        assert!(!once(&[call, check, call, leave]), "a stub may set it up");
+        assert!(looped(&[check, call]) && looped(&[call, check]));
+        assert!(!looped(&[call]) && !looped(&[check]));
+        assert!(
+            !looped(&[check, enter, call, leave]),
+            "a frame for the call"
+        );
     }
 
     #[test]
@@ -277,6 +350,7 @@ mod tests {
         for seed in 0..2000u64 {
             let word = |at| xxhash_rust::xxh3::xxh3_64_with_seed(&[at], seed).to_le_bytes();
             let code: Vec<_> = (0..16).flat_map(word).collect();
+            is_in_frame(0, reader(&code));
             if let Some(Rule::Called { frame, .. }) = rule_at(&code, 0) {
                 assert!(matches!(
                     frame,
