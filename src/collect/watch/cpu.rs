@@ -111,7 +111,9 @@ impl Meter {
     /// Their counts follow the order of the plan's events.
     fn open(plan: &CpuPlan, pid: u32) -> io::Result<Vec<Meter>> {
         if plan.without_perf {
-            return Ok(vec![Meter::ProcessClock(crate::collect::host::process_clock(pid)?)]);
+            return Ok(vec![Meter::ProcessClock(
+                crate::collect::host::process_clock(pid)?,
+            )]);
         }
         // Software events in a group with hardware ones would stop whenever those are displaced.
         let kinds = (plan.events).chunk_by(|a, b| a.is_hardware() == b.is_hardware());

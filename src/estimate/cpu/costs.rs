@@ -41,7 +41,7 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
         mean_error(
             parts
                 .iter()
-                .filter_map(|it| Some((of(it)?, it.instructions?))),
+                .filter_map(|it| Some((of(it).or(it.discrepancy())?, it.instructions?))),
         )
     };
     let of_executions = (executions, error(&|it| it.executions_error()));

@@ -116,7 +116,11 @@ impl<'p> Counts<'p> {
         let unequal = judged.iter().filter(|it| it.2 == Comparison::Unequal);
         self.is_uneven = unequal.map(|it| it.1.samples()).sum::<f64>() > UNEVEN_SHARE * samples;
         for (id, work, verdict) in judged {
-            if let (Comparison::Equal(discrepancy) | Comparison::Unknown(discrepancy), Some(counted)) = (verdict, self.functions.get_mut(&id)) {
+            if let (
+                Comparison::Equal(discrepancy) | Comparison::Unknown(discrepancy),
+                Some(counted),
+            ) = (verdict, self.functions.get_mut(&id))
+            {
                 counted.discrepancy = discrepancy;
             }
             match verdict {

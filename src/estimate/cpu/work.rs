@@ -203,23 +203,34 @@ impl<'p> Work<'p> {
             let (_, instructions, error) = run.measured?;
             // What no burst came to is missing from the measurement.
             let missing = -(-run.strays / run.samples).ln_1p() * f64::from(instructions < counted);
-            Some(((instructions / counted).ln(), error + allowance(2.0 * missing)))
+            Some((
+                (instructions / counted).ln(),
+                error + allowance(2.0 * missing),
+            ))
         }));
         let runs = each.len() as f64;
         let pooled = mean_error(each.iter().map(|it| (it.1, 1.0))).map(|error| {
             let sampling = error.sampling / runs.sqrt();
-            (each.iter().map(|it| it.0).sum::<f64>() / runs, HalfWidth { sampling, ..error })
+            (
+                each.iter().map(|it| it.0).sum::<f64>() / runs,
+                HalfWidth { sampling, ..error },
+            )
         });
         let Some((difference, error)) = pooled.map(|it| (it.0.abs(), it.1.total())) else {
             return Comparison::Unknown(0.0);
         };
         let differs = |&(difference, error): &(f64, HalfWidth)| {
-            error.total() < USELESS_ERROR && difference.abs() > LEAST_DIFFERENCE + HALF_WIDTHS * error.total()
+            error.total() < USELESS_ERROR
+                && difference.abs() > LEAST_DIFFERENCE + HALF_WIDTHS * error.total()
         };
         // A run that was not measured is like the others if it has about as many samples.
         let samples = self.runs.iter().map(|it| it.samples);
         let is_alike = 2.0 * samples.clone().fold(f64::MAX, f64::min) > samples.fold(0.0, f64::max);
-        let discrepancy = if difference > error { difference.min(USELESS_ERROR) } else { 0.0 };
+        let discrepancy = if difference > error {
+            difference.min(USELESS_ERROR)
+        } else {
+            0.0
+        };
         if each.iter().chain(&pooled).any(differs) {
             Comparison::Unequal
         } else if error < TELLING_ERROR && (is_alike || each.len() == self.runs.len()) {

@@ -259,7 +259,10 @@ impl Process {
 
     /// Reports what the anchors have counted since they were last read.
     pub fn read_anchors(&mut self, outbox: &mut Outbox) {
-        let (to, cpu) = (monotonic_now(), process_clock(self.pid).ok().and_then(read_clock));
+        let (to, cpu) = (
+            monotonic_now(),
+            process_clock(self.pid).ok().and_then(read_clock),
+        );
         let (from, hits) = self
             .anchors
             .read(&mut self.code, to, cpu.unwrap_or_default());
