@@ -35,9 +35,9 @@ pub struct CpuTiming {
     /// a core that was not sampled. Unlike lost ones, they may all belong to one function.
     #[serde(default)]
     pub missed_samples: Option<f64>,
-    /// Empty without bursts and anchors.
+    /// From bursts and anchors. `None` if none were asked for.
     #[serde(default, with = "bulk")]
-    pub measured: BTreeMap<FunctionId, MeasuredCounts>,
+    pub measured: Option<BTreeMap<FunctionId, MeasuredCounts>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -95,7 +95,7 @@ impl CpuTiming {
             retired: self.retired,
             lost_samples: self.lost_samples,
             missed_samples: self.missed_samples,
-            measured: Default::default(),
+            measured: None,
         }
     }
 }

@@ -45,6 +45,8 @@ pub enum CpuFrame {
     Warning(Warning),
     /// The CPU time that the program spent on cores that were not sampled.
     Elsewhere(Nanos),
+    /// Whether bursts and anchors are to count in this run. A later frame replaces it.
+    Counting(bool),
     /// What one thread ran in a burst.
     Burst {
         /// The weight of the samples since the last burst, for which it stands.

@@ -104,7 +104,7 @@ pub fn timed_with(samples: Vec<Samples>) -> Run {
         retired: Vec::new(),
         lost_samples: 0,
         missed_samples: None,
-        measured: Default::default(),
+        measured: None,
     };
     Run {
         cpu_timing: Some(timing),

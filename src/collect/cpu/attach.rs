@@ -76,10 +76,9 @@ fn command_line(pid: u32) -> Vec<OsString> {
     if text.is_empty() {
         text = read("comm").trim_ascii_end().to_vec();
     }
-    let words = text
-        .strip_suffix(b"\0")
-        .unwrap_or(&text)
-        .split(|&byte| byte == 0);
+    // A server that sets its title pads it with zeros.
+    let length = text.iter().rposition(|&byte| byte != 0);
+    let words = text[..length.map_or(0, |last| last + 1)].split(|&byte| byte == 0);
     words
         .map(|word| OsString::from_vec(word.to_vec()))
         .collect()

@@ -52,6 +52,7 @@ impl Agreement {
                 _ if job.counts.of(id).is_some_and(|it| it.work.is_some()) => {
                     return may_lack_samples(job, id).then_some((id, Withheld::Unsampled));
                 }
+                CodeKind::Jit if job.counts.origin == Origin::Measured => Withheld::Jit,
                 _ if !job.counts.are_counted() || job.runs.is_empty() => return None,
                 CodeKind::System | CodeKind::Unknown => return None,
                 _ if is_profiler(function) => return None,

@@ -339,7 +339,7 @@ fn counts<'p>(profile: &'p Profile, runs: &[&'p Run], timed: &[TimedRun<'p>]) ->
             );
             counts
         }
-        _ if !work.is_empty() => Counts::measured(profile, work),
+        _ if timed.iter().any(|it| it.timing.measured.is_some()) => Counts::measured(profile, work),
         _ => Counts::sampled(profile, &Vec::from_iter(timed.iter().map(|it| it.timing))),
     }
 }

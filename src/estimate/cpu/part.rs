@@ -119,7 +119,7 @@ impl<'a, 'p> Part<'a, 'p> {
             return (self.job.agreement.withheld(self.group.function))
                 .or(is_vague.then_some(Withheld::FewCounts));
         } else if !self.job.counts.are_counted() || self.job.runs.is_empty() {
-            return None;
+            return self.job.agreement.withheld(self.group.function);
         }
         let agreement = &self.job.agreement;
         if self.job.may_spin(self.group.function)

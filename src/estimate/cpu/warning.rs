@@ -22,11 +22,19 @@ pub(crate) enum CpuWarning {
     BinaryChanged(String),
     CountsIncomplete,
     CountsEstimated,
-    CountsMeasured,
+    /// With the share of the samples that is in native code without counts.
+    CountsMeasured {
+        uncounted: f64,
+    },
     WorkDiffers(Affected),
     OtherSpan,
-    ShortStacks { share: f64 },
-    NoLines { modules: Affected, installed: bool },
+    ShortStacks {
+        share: f64,
+    },
+    NoLines {
+        modules: Affected,
+        installed: bool,
+    },
 }
 
 /// Some functions or modules, the hottest first, and their share of the samples.
@@ -67,7 +75,9 @@ fn of_job(job: &JobModel) -> Vec<CpuWarning> {
     let of_counts = match job.counts.origin {
         Origin::Incomplete => Some(CpuWarning::CountsIncomplete),
         Origin::Sampled => Some(CpuWarning::CountsEstimated),
-        Origin::Measured => Some(CpuWarning::CountsMeasured),
+        Origin::Measured => Some(CpuWarning::CountsMeasured {
+            uncounted: uncounted_share(job),
+        }),
         Origin::Absent | Origin::Counted => None,
     };
     let other_span = (!job.other_spans.is_empty()).then_some(CpuWarning::OtherSpan);
@@ -75,11 +85,21 @@ fn of_job(job: &JobModel) -> Vec<CpuWarning> {
     changed.chain(of_counts).chain(other_span).collect()
 }
 
+fn uncounted_share(job: &JobModel) -> f64 {
+    let is_uncounted = |id| job.counts.of(id).is_none() && job.agreement.withheld(id).is_none();
+    let uncounted = job.tallies.cells().filter(|it| is_uncounted(it.0.function));
+    match job.counts.iter().next() {
+        Some(_) => uncounted.map(|it| it.1.samples as f64).sum::<f64>() / job.total.samples as f64,
+        None => 1.0,
+    }
+}
+
 /// The functions whose ratios are withheld for a reason. One that was far busier in the counting
 /// run than in the timing runs weighs what its instructions would have drawn.
 fn withheld(model: &CpuModel, reason: Withheld) -> Census {
     let mut census = Census::new();
-    for job in model.jobs.iter().filter(|job| job.counts.are_counted()) {
+    let may_withhold = |job: &&JobModel| job.counts.are_counted() || reason == Withheld::Jit;
+    for job in model.jobs.iter().filter(may_withhold) {
         let mut samples = BTreeMap::<FunctionId, f64>::new();
         for (site, tally) in job.tallies.cells() {
             let spins = job.activity(site) == Some(Activity::Spin);
@@ -190,8 +210,9 @@ impl From<CpuWarning> for Warning {
             CpuWarning::Jit(functions) => (
                 "jit-code",
                 format!(
-                    "Generated code differs from run to run, so costs per execution are withheld \
-                     for {functions}. It is named if the runtime writes /tmp/perf-PID.map."
+                    "Generated code differs from run to run, and bursts do not enter it, so costs \
+                     per execution are withheld for {functions}. \
+                     It is named if the runtime writes /tmp/perf-PID.map."
                 ),
             ),
             CpuWarning::BinaryChanged(path) => (
@@ -213,11 +234,25 @@ impl From<CpuWarning> for Warning {
                  gives exact ones."
                     .to_owned(),
             ),
-            CpuWarning::CountsMeasured => (
-                "counts-estimated",
-                "CPU counts are estimated from short bursts of the timed run, and the intervals \
-                 allow for that. Code that no burst came to has none."
+            CpuWarning::CountsMeasured { uncounted: 1.0.. } => (
+                "no-counts",
+                "There are no costs per execution. From one run, they need a process that stays \
+                 busy in native code for a tenth of a second or more."
                     .to_owned(),
+            ),
+            CpuWarning::CountsMeasured { uncounted } => (
+                "counts-estimated",
+                format!(
+                    "CPU counts are estimated from short bursts of the timed run, and the \
+                     intervals allow for that.{}",
+                    match uncounted >= HINDERING {
+                        true => format!(
+                            " {:.0}% of the time is in code that they missed.",
+                            100.0 * uncounted
+                        ),
+                        false => String::new(),
+                    }
+                ),
             ),
             CpuWarning::WorkDiffers(functions) => (
                 "work-differs",

@@ -83,7 +83,7 @@ impl<'p> Work<'p> {
     ) -> FxHashMap<FunctionId, Work<'p>> {
         let mut all = FxHashMap::<FunctionId, Work>::default();
         for (index, run) in runs.iter().enumerate() {
-            for (id, measured) in &run.timing.measured {
+            for (id, measured) in run.timing.measured.iter().flatten() {
                 let none = || Work {
                     runs: vec![InRun::default(); runs.len()],
                 };

@@ -186,12 +186,12 @@ impl Scaler {
     }
 
     /// The counts, and the factor that makes up for the work that ran in bursts and so drew no
-    /// samples. The counts have it, and the times need it. `None` if nothing could be scaled.
+    /// samples. The counts have it, and the times need it.
     pub(crate) fn finish(
         self,
         ns_per_weight: f64,
         sites: &mut Sites,
-    ) -> Option<(BTreeMap<FunctionId, MeasuredCounts>, f64)> {
+    ) -> (BTreeMap<FunctionId, MeasuredCounts>, f64) {
         let totals = Vec::from_iter(self.anchors.iter().filter_map(|it| it.total(ns_per_weight)));
         let segments = Vec::from_iter(self.mix.ran());
         let scaled = segments
@@ -206,7 +206,7 @@ impl Scaler {
                 .map(|&(it, (native, _))| length(it) as f64 * executions(it, native))
                 .sum()
         };
-        let in_bursts = work(&|it, _| self.mix.executions(it)) / work(&|_, native| native);
+        let in_bursts = work(&|it, _| self.mix.executions(it)) / work(&|_, native| native).max(1.0);
         let factor = 1.0 + in_bursts.min(1.0);
         let mut functions = BTreeMap::<FunctionId, MeasuredCounts>::new();
         for &(segment, (executions, error)) in &scaled {
@@ -246,7 +246,7 @@ impl Scaler {
                 start = end;
             }
         }
-        (!functions.is_empty()).then_some((functions, factor))
+        (functions, factor)
     }
 
     /// A segment's executions outside the bursts.

@@ -78,11 +78,10 @@ pub fn resolve(folder: &RunFolder, code: &mut CpuCode, run: &mut Run) -> Result<
         clock: survey.clock(),
         burst_factor: 1.0,
     };
-    let scaled = scale
-        .ns_per_weight()
-        .and_then(|ns| scaler.finish(ns, &mut sites));
-    let measured;
-    (measured, scale.burst_factor) = scaled.unwrap_or((Default::default(), 1.0));
+    let ns_per_weight = scale.ns_per_weight().filter(|_| survey.is_counting);
+    let scaled = ns_per_weight.map(|ns| scaler.finish(ns, &mut sites));
+    let (measured, factor) = scaled.unzip();
+    scale.burst_factor = factor.unwrap_or(1.0);
     let mut timing = CpuTiming {
         source: scale.source(),
         ns_per_weight: scale.ns_per_weight(),
@@ -98,7 +97,7 @@ pub fn resolve(folder: &RunFolder, code: &mut CpuCode, run: &mut Run) -> Result<
         measured,
     };
     split_thread_times(&mut timing, &scale, run);
-    let problems = problems(&scale, &survey, run, &timing);
+    let problems = problems(&scale, &survey, run);
     run.warnings.extend(problems.into_iter().map(Into::into));
     run.cpu_timing = Some(timing);
     Ok(())
@@ -201,19 +200,10 @@ fn missed_samples(scale: &Scale, survey: &Survey) -> Option<f64> {
     Some((survey.census.unsampled(period_ns).missed_ns + survey.elsewhere.as_f64()) / period_ns)
 }
 
-fn problems<'a>(
-    scale: &Scale<'a>,
-    survey: &Survey,
-    run: &Run,
-    timing: &CpuTiming,
-) -> Vec<TimingWarning<'a>> {
+fn problems<'a>(scale: &Scale<'a>, survey: &Survey, run: &Run) -> Vec<TimingWarning<'a>> {
     let Totals { samples, lost, .. } = scale.totals;
-    let mut problems = Vec::from_iter(
-        survey
-            .obstacles
-            .iter()
-            .map(|&it| TimingWarning::NoBursts(it)),
-    );
+    let obstacles = survey.obstacles.iter().filter(|_| survey.is_counting);
+    let mut problems = Vec::from_iter(obstacles.map(|&it| TimingWarning::NoBursts(it)));
     match scale.event.source {
         Source::Instructions | Source::Other => {
             problems.push(TimingWarning::NoTimeEvent(&scale.event.name))
@@ -228,8 +218,7 @@ fn problems<'a>(
         problems.extend(match samples {
             0 if end.wall <= span.delay => Some(TimingWarning::EndedBeforeSpan),
             0 => Some(TimingWarning::IdleSpan),
-            _ => (scale.is_timer() && timing.measured.is_empty())
-                .then_some(TimingWarning::SpanWithoutPmu),
+            _ => (scale.is_timer() && !survey.is_counting).then_some(TimingWarning::SpanWithoutPmu),
         });
     }
     if lost > 0 {

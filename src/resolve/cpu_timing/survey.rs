@@ -32,6 +32,7 @@ pub(crate) struct Survey {
     clock_moments: [f64; 3],
     /// The CPU time on cores that were not sampled.
     pub elsewhere: Nanos,
+    pub is_counting: bool,
     pub bursts: Observed,
     pub obstacles: BTreeSet<Obstacle>,
     pub warnings: Vec<Warning>,
@@ -87,6 +88,7 @@ impl Survey {
                 }
             }
             CpuFrame::ForgetNodes => {}
+            CpuFrame::Counting(is_counting) => self.is_counting = is_counting,
             CpuFrame::Burst { weight, pieces } => self.bursts.add_burst(weight, &pieces),
             CpuFrame::Anchors {
                 pid,

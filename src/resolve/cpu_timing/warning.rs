@@ -91,8 +91,7 @@ impl From<TimingWarning<'_>> for Warning {
                 "no-pmu",
                 "There are times, but no CPI or costs per execution. No PMU could be used here, as \
                  in most virtual machines and containers. Without one, they come from bursts: \
-                 `attach --count`, or `run` without --untouched, on native code that is busy for \
-                 some tenths of a second.",
+                 `attach --count`, or `run` without --untouched.",
             ),
             TimingWarning::NoBursts(obstacle) => Warning::new(
                 "no-bursts",

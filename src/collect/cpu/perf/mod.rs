@@ -97,6 +97,7 @@ impl Session {
 
         let mut recorder = Recorder::new(folder, Origin::Live)?;
         describe_events(&mut recorder, event, plan, options);
+        recorder.push(&CpuFrame::Counting(link.is_some()));
         if options.stacks && plan.stack_bytes == 0 {
             recorder.push(&SamplingWarning::NoRoomForStacks.frame());
         }

@@ -203,6 +203,7 @@ impl Reader {
         if relax {
             self.relax_after = None;
             self.link.iter().for_each(Link::close);
+            self.push(CpuFrame::Counting(false));
             self.events.relax();
             self.events.set_enabled(self.sampling);
             self.relaxed_at = Some(monotonic_now());

@@ -85,6 +85,7 @@ impl Tracer {
         }
         tracer.describe_event();
         if options.bursts {
+            tracer.recorder.push(&CpuFrame::Counting(true));
             tracer
                 .recorder
                 .push(&CpuFrame::Obstacle(Obstacle::NoPerfEvents));
