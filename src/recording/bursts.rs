@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+/// A burst that ran fewer bytes than this stands for less of the run, since it saw too little.
+pub(crate) const LEAST_WORK: f64 = 100_000.0;
+
 /// Consecutive instructions that ran equally often in one burst. A burst's pieces may overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Piece<P> {
@@ -33,6 +36,8 @@ pub struct Hits<P> {
     pub hits: u64,
     /// What the anchor is taken to add to each.
     pub hit_ns: f32,
+    /// If they are the calls of a function that is called too seldom for bursts: its length in bytes.
+    pub function_bytes: Option<u32>,
 }
 
 /// Why a process got no bursts and no anchors, or no more.

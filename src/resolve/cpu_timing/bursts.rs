@@ -17,14 +17,12 @@ use rustc_hash::FxHashMap;
 use super::placer::Sites;
 use crate::profile::cpu_counts::{CountError, CountedRange, MeasuredCounts};
 use crate::profile::{FunctionId, Site};
-use crate::recording::bursts::{Hits, Mix, Piece, mismatch};
+use crate::recording::bursts::{Hits, LEAST_WORK, Mix, Piece, mismatch};
 use crate::recording::cpu::{Place, Tally};
 use crate::units::{Address, FileOffset, Nanos};
 
 /// A place is a binary's index above an offset of this many bits.
 const OFFSET_BITS: u32 = 40;
-/// A burst that ran fewer bytes than this stands for less of the run, since it saw too little.
-const LEAST_WORK: f64 = 100_000.0;
 /// A sample counts towards an anchor's time by (1 − mismatch) to this power.
 const KINSHIP_POWER: i32 = 6;
 /// How a mismatch, and time without an anchor, weigh against a standard deviation.
@@ -55,6 +53,8 @@ pub(crate) struct Observed {
     /// For each branch, how often it was taken, by the bursts' weights.
     taken: BTreeMap<u64, f64>,
     anchors: BTreeMap<u64, Counted>,
+    /// The anchors that count calls, by their functions' entries.
+    calls: BTreeMap<u64, Calls>,
 }
 
 #[derive(Default)]
@@ -63,6 +63,40 @@ struct Counted {
     overhead_ns: f64,
     /// When it was armed, in order of time, by pid or by tid.
     armed: FxHashMap<Scope, Vec<Range<Nanos>>>,
+}
+
+/// The calls of one function, and the weight of its samples when they were counted and in all.
+#[derive(Default)]
+struct Calls {
+    counted: Counted,
+    end: u64,
+    watched: f64,
+    all: f64,
+}
+
+impl Counted {
+    fn was_armed(&self, (pid, tid): (u32, u32), time: Nanos) -> bool {
+        let scopes = [None, Some(tid)].map(|tid| self.armed.get(&(pid, tid)));
+        scopes.into_iter().flatten().any(|times| {
+            let index = times.partition_point(|it| it.end <= time);
+            times.get(index).is_some_and(|it| it.contains(&time))
+        })
+    }
+}
+
+impl Calls {
+    /// Those that were not counted are taken to be as long as the others, and to come at random.
+    /// The call during which the anchor came is among them.
+    fn total(&self) -> Option<(f64, CountError)> {
+        let hits = Some(self.counted.hits).filter(|&it| it > 0.0 && self.watched > 0.0)?;
+        let beyond = (hits * (self.all / self.watched - 1.0)).max(1.0);
+        let error = CountError {
+            deviation: (beyond.sqrt() / (hits + beyond)) as f32,
+            unwatched: (beyond / (hits + beyond)) as f32,
+            ..CountError::default()
+        };
+        Some((hits + beyond, error))
+    }
 }
 
 type Scope = (u32, Option<u32>);
@@ -85,7 +119,14 @@ impl Observed {
 
     pub(crate) fn add_hits(&mut self, scope: Scope, time: Range<Nanos>, hits: &[Hits<Place>]) {
         for (key, hits) in hits.iter().filter_map(|it| Some((key(it.place)?, it))) {
-            let counted = self.anchors.entry(key).or_default();
+            let counted = match hits.function_bytes {
+                None => self.anchors.entry(key).or_default(),
+                Some(bytes) => {
+                    let calls = self.calls.entry(key).or_default();
+                    calls.end = key + u64::from(bytes);
+                    &mut calls.counted
+                }
+            };
             counted.hits += hits.hits as f64;
             counted.overhead_ns += hits.hits as f64 * f64::from(hits.hit_ns.abs());
             counted.armed.entry(scope).or_default().push(time.clone());
@@ -123,6 +164,7 @@ pub(crate) struct Scaler {
     mix: Mix,
     taken: BTreeMap<u64, f64>,
     anchors: Vec<Anchor>,
+    calls: BTreeMap<u64, Calls>,
     /// For each segment that has drawn a sample, 1 − its mismatch with each anchor.
     likeness: FxHashMap<usize, Vec<f64>>,
     /// By index: the pid and the tid.
@@ -149,13 +191,27 @@ impl Scaler {
             anchors: anchors.collect(),
             mix,
             taken: observed.taken,
+            calls: observed.calls,
             likeness: FxHashMap::default(),
             threads: FxHashMap::default(),
         }
     }
 
     pub(crate) fn add_samples(&mut self, time: Nanos, place: Place, tally: &Tally) {
-        let Some(segment) = key(place).and_then(|it| self.mix.segment_at(it)) else {
+        let (key, &thread) = (
+            key(place).unwrap_or(u64::MAX),
+            self.threads.get(&tally.thread).unwrap_or(&(0, 0)),
+        );
+        if let Some((_, calls)) = self
+            .calls
+            .range_mut(..=key)
+            .next_back()
+            .filter(|it| key < it.1.end)
+        {
+            calls.all += tally.weight as f64;
+            calls.watched += tally.weight as f64 * f64::from(calls.counted.was_armed(thread, time));
+        }
+        let Some(segment) = self.mix.segment_at(key) else {
             return;
         };
         let likeness = self.likeness.entry(segment).or_insert_with(|| {
@@ -166,13 +222,8 @@ impl Scaler {
                     .map(|it| 1.0 - mismatch(&shares, &it.shares)),
             )
         });
-        let &(pid, tid) = self.threads.get(&tally.thread).unwrap_or(&(0, 0));
         for (anchor, &likeness) in self.anchors.iter_mut().zip(&*likeness) {
-            let scopes = [None, Some(tid)].map(|tid| anchor.counted.armed.get(&(pid, tid)));
-            let is_watched = scopes.into_iter().flatten().any(|times| {
-                let index = times.partition_point(|it| it.end <= time);
-                times.get(index).is_some_and(|it| it.contains(&time))
-            });
+            let is_watched = anchor.counted.was_armed(thread, time);
             let kin = if is_watched {
                 &mut anchor.watched
             } else {
@@ -208,9 +259,30 @@ impl Scaler {
         };
         let in_bursts = work(&|it, _| self.mix.executions(it)) / work(&|_, native| native).max(1.0);
         let factor = 1.0 + in_bursts.min(1.0);
-        let mut functions = BTreeMap::<FunctionId, MeasuredCounts>::new();
+        // Each function's first instruction takes the better of its two counts.
+        let mut ranges = BTreeMap::new();
         for &(segment, (executions, error)) in &scaled {
-            let (range, executions) = (self.mix.range(segment), executions * factor);
+            let (range, weighted) = (self.mix.range(segment), self.mix.weighted(segment));
+            ranges.insert(
+                range.start,
+                (range.end, executions * factor, error, weighted),
+            );
+        }
+        for (&entry, (calls, error)) in self
+            .calls
+            .iter()
+            .filter_map(|it| Some((it.0, it.1.total()?)))
+        {
+            let first = ranges
+                .entry(entry)
+                .or_insert((entry + 1, calls, error, 1.0));
+            if size(&error) <= size(&first.2) {
+                (first.1, first.2) = ((calls * factor).floor().max(calls), error);
+            }
+        }
+        let mut functions = BTreeMap::<FunctionId, MeasuredCounts>::new();
+        for (start, (end, executions, error, weighted)) in ranges {
+            let range = start..end;
             let mut start = range.start;
             // A segment can run on into the next function.
             while start < range.end {
@@ -221,7 +293,7 @@ impl Scaler {
                 }
                 let at = |key: u64| Address(address.0.saturating_add(key - start));
                 let measured = functions.entry(function).or_default();
-                let per_weight = executions / self.mix.weighted(segment);
+                let per_weight = executions / weighted;
                 let taken = self.taken.range(start..end);
                 let taken =
                     taken.map(|(&key, taken)| (at(key), (taken * per_weight).round() as u64));
@@ -276,18 +348,6 @@ impl Scaler {
             let ratio = self.mix.weighted(segment) / self.mix.weighted(anchor.segment);
             (total.executions * ratio, error)
         });
-        let size = |error: &CountError| {
-            let parts = [
-                error.deviation,
-                error.mismatch,
-                error.unwatched,
-                error.distortion,
-            ];
-            let weights = [1.0, MISMATCH_WEIGHT, UNWATCHED_WEIGHT, 0.5];
-            (parts.into_iter().zip(weights))
-                .map(|(part, weight)| (f64::from(part) * weight).powi(2))
-                .sum::<f64>()
-        };
         by_anchor.min_by(|a, b| size(&a.1).total_cmp(&size(&b.1)))
     }
 }
@@ -317,4 +377,20 @@ impl Anchor {
             },
         })
     }
+}
+
+/// To choose between two counts of the same code.
+fn size(error: &CountError) -> f64 {
+    let parts = [
+        error.deviation,
+        error.mismatch,
+        error.unwatched,
+        error.distortion,
+    ];
+    let weighted = parts
+        .into_iter()
+        .zip([1.0, MISMATCH_WEIGHT, UNWATCHED_WEIGHT, 0.5]);
+    weighted
+        .map(|(part, weight)| (f64::from(part) * weight).powi(2))
+        .sum()
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use rustc_hash::FxHashMap;
 
 use super::anchor::Anchor;
@@ -12,12 +13,15 @@ use crate::collect::cpu::records::Task;
 use crate::recording::bursts::Hits;
 use crate::units::{Nanos, RuntimeAddress};
 
-const MOST_IN_USE: usize = 32;
+const MOST_IN_USE: usize = 48;
 /// Trampolines stay mapped, since a thread may be in one.
 const MOST_PLACED: usize = 256;
 /// The share of the process's time that one anchor may take, and that all may. Beyond it they rest.
 const OVERHEAD_OF_ONE: f64 = 0.02;
 const OVERHEAD_OF_ALL: f64 = 0.03;
+/// A function with this share of the time has its calls counted, if a burst sees fewer than these.
+const HOT_FUNCTION: f64 = 0.005;
+const FEW_CALLS: f64 = 5.0;
 /// A null pointer with an offset must still fault, and the heap and the stack must be able to grow.
 const LOWEST_ADDRESS: u64 = 1 << 20;
 const ROOM_TO_GROW: u64 = 64 << 30;
@@ -31,6 +35,8 @@ pub struct Anchors {
     pub history: History,
     /// The best anchor for the code that starts at each address.
     plans: FxHashMap<u64, Option<Anchor>>,
+    /// The functions whose entries have been looked at, and the anchors that were planned for them.
+    entries: FxHashMap<Range<u64>, Option<u64>>,
     /// When the counters were last read, and the process's CPU time then.
     read: (Nanos, Nanos),
 }
@@ -38,8 +44,11 @@ pub struct Anchors {
 struct Placed {
     anchor: Anchor,
     state: State,
-    /// The share of the time that it took when it was last armed.
+    /// What it added to the time of the process when it was last armed, and to that of its own code.
     overhead: f64,
+    local_overhead: f64,
+    /// The function whose calls it counts.
+    function: Option<Range<u64>>,
     last_hit: Nanos,
 }
 
@@ -76,17 +85,41 @@ impl Anchors {
         if self.placed.len() >= MOST_PLACED {
             return;
         }
-        let (present, cores) = (Vec::from_iter(self.in_use().cloned()), cores());
-        let stat = Stat::of(task.pid).unwrap_or_default();
+        let summary = self.history.summary();
+        for placed in self.placed.iter_mut().filter(|it| it.function.is_none()) {
+            let overhead = summary.overhead(placed.anchor.address(), placed.anchor.hit_ns());
+            placed.local_overhead = overhead.unwrap_or(placed.local_overhead);
+        }
+        let present = Vec::from_iter(self.in_use().cloned());
+        let heap = Stat::of(task.pid).unwrap_or_default().heap_start;
         let plan = |range: Range<u64>| {
-            let find = || best_in(code, task, range.clone(), stat.heap_start, cores);
+            let find = || best_in(code, task, range.clone(), heap);
             let anchor = self.plans.entry(range.start).or_insert_with(find).clone()?;
             let is_apart = present.iter().all(|it| !clash(it, &anchor));
             is_apart.then(|| (anchor.clone(), anchor.hit_ns()))
         };
-        self.wanted = self
-            .history
-            .choose(present.iter().map(Anchor::address), plan);
+        let scaling = self
+            .placed
+            .iter()
+            .filter(|it| it.state != State::Retired && it.function.is_none());
+        self.wanted = summary.choose(scaling.map(|it| it.anchor.address()), plan);
+
+        let mut functions = FxHashMap::<Range<u64>, f64>::default();
+        for (function, share) in summary
+            .hot()
+            .filter_map(|it| Some((code.function(it.0)?, it.1)))
+        {
+            *functions.entry(function).or_default() += share;
+        }
+        for (function, share) in functions {
+            let is_rare = summary.executions(function.start) < FEW_CALLS * summary.bursts as f64;
+            if share >= HOT_FUNCTION && is_rare && !self.entries.contains_key(&function) {
+                let anchor = prologue(code, &function).and_then(|it| best_in(code, task, it, heap));
+                self.entries
+                    .insert(function, anchor.as_ref().map(Anchor::address));
+                self.wanted.extend(anchor);
+            }
+        }
     }
 
     /// Takes an anchor whose memory is ready, or could not be had. It is armed at the next reading.
@@ -101,7 +134,13 @@ impl Anchors {
             return (self.plans.values_mut()).for_each(|plan| _ = plan.take_if(|it| is_this(it)));
         }
         self.placed.retain(|it| it.anchor.code() != anchor.code());
+        let function = self
+            .entries
+            .iter()
+            .find(|it| *it.1 == Some(anchor.address()));
         self.placed.push(Placed {
+            function: function.map(|it| it.0.clone()),
+            local_overhead: 0.0,
             anchor,
             state: State::RestsUntil(now),
             overhead: 0.0,
@@ -135,11 +174,14 @@ impl Anchors {
                         continue;
                     };
                     let (hits, hit_ns) = (total.wrapping_sub(before), anchor.hit_ns());
-                    let place = RuntimeAddress(anchor.address());
+                    let function = placed.function.as_ref();
+                    let place = RuntimeAddress(function.map_or(anchor.address(), |it| it.start));
+                    let function_bytes = function.map(|it| (it.end - it.start) as u32);
                     all.push(Hits {
                         place,
                         hits,
                         hit_ns,
+                        function_bytes,
                     });
                     // The kernel adds up the time of running threads only at its ticks.
                     let spent = cpu
@@ -149,9 +191,13 @@ impl Anchors {
                         .max(1.0);
                     placed.overhead = hits as f64 * f64::from(hit_ns) / spent;
                     dbglog!("hits {:x} {hits} {:.4}", anchor.address(), placed.overhead); // DBG
-                    let rest = now.since(since).as_f64() * (placed.overhead / allowed - 1.0);
+                    let excess =
+                        (placed.overhead / allowed).max(placed.local_overhead / OVERHEAD_OF_ONE);
+                    let rest = now.since(since).as_f64() * (excess - 1.0);
                     placed.state = State::Armed(total);
-                    if placed.overhead > 2.0 * MOST_OVERHEAD || Some(placed.last_hit) == idlest {
+                    if placed.overhead.max(placed.local_overhead) > 2.0 * MOST_OVERHEAD
+                        || Some(placed.last_hit) == idlest
+                    {
                         self.plans.values_mut().for_each(|plan| {
                             plan.take_if(|it| hits > 0 && it.address() == anchor.address());
                         });
@@ -202,15 +248,28 @@ fn clash(a: &Anchor, b: &Anchor) -> bool {
     overlap(&a.footprint(), &b.footprint()) || overlap(&a.range(), &b.range())
 }
 
+/// The first instructions of a function, which run once for each call.
+fn prologue(code: &Code, function: &Range<u64>) -> Option<Range<u64>> {
+    const LONGEST_FUNCTION: u64 = 256 << 10;
+    let length = Some(function.end - function.start).filter(|&it| it < LONGEST_FUNCTION)?;
+    let (bytes, mut end) = (
+        code.read_own(function.start, length as usize)?,
+        function.end,
+    );
+    for instruction in Decoder::with_ip(64, &bytes, function.start, DecoderOptions::NONE) {
+        if instruction.flow_control() != FlowControl::Next {
+            let target = Some(instruction.near_branch_target()).filter(|it| function.contains(it));
+            let loops = target.filter(|_| instruction.flow_control() != FlowControl::Call);
+            end = end.min(instruction.next_ip()).min(loops.unwrap_or(end));
+        }
+    }
+    Some(function.start..end)
+}
+
 /// The cheapest anchor among some instructions that run equally often.
-fn best_in(
-    code: &mut Code,
-    task: Task,
-    range: Range<u64>,
-    heap: u64,
-    cores: usize,
-) -> Option<Anchor> {
+fn best_in(code: &mut Code, task: Task, range: Range<u64>, heap: u64) -> Option<Anchor> {
     const MOST_TRIED: usize = 40;
+    let cores = cores();
     let (mut address, mut anchors) = (range.start, Vec::new());
     for _ in 0..MOST_TRIED {
         let Some(decoded) = code.decode(task, address).filter(|_| address < range.end) else {
@@ -224,7 +283,7 @@ fn best_in(
     let best = anchors
         .into_iter()
         .min_by(|a, b| a.hit_ns().total_cmp(&b.hit_ns()))?;
-    code.is_compiled(best.address()).then_some(best)
+    code.function(best.address()).and(Some(best))
 }
 
 fn is_vacant(code: &Code, range: &Range<u64>, heap: u64) -> bool {

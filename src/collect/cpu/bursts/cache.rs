@@ -25,8 +25,10 @@ const HEADROOM: u64 = 1 << 20;
 /// The header is this, and a word that is not zero while a thread may be inside.
 const MAGIC: u64 = u64::from_le_bytes(*b"cmburst1");
 const HEADER_BYTES: u64 = 64;
-/// Each stop costs as much as translating several traces, so those that may come next are taken too.
-const TRACES_AT_ONCE: usize = 24;
+/// Each stop costs as much as translating a few traces, so those that may come next are taken too.
+/// More are taken between bursts, while no thread waits.
+const TRACES_AT_ONCE: usize = 4;
+const TRACES_AHEAD: usize = 12;
 
 pub struct Cache {
     start: u64,
@@ -38,6 +40,8 @@ pub struct Cache {
     newest: FxHashMap<u16, u64>,
     /// For each address that has no trace, its stub and the ends of the branches that lead there.
     waiting: FxHashMap<u64, (u64, Vec<u64>)>,
+    /// For each translation in this burst, the addresses that it left for later.
+    ahead: Vec<VecDeque<u64>>,
 }
 
 impl Cache {
@@ -54,8 +58,10 @@ impl Cache {
     /// Starts afresh in mapped memory.
     pub fn new(code: &Code, start: u64) -> Option<Cache> {
         let data = Data(start + CODE_BYTES);
+        if code.word(start)? == MAGIC {
+            code.write(data.table(), &vec![0; Data::TABLE_BYTES as usize])?;
+        }
         code.write(start, &MAGIC.to_le_bytes())?;
-        code.write(data.table(), &vec![0; Data::TABLE_BYTES as usize])?;
         Some(Cache {
             start,
             translator: Translator::new(start + HEADER_BYTES, data),
@@ -63,6 +69,7 @@ impl Cache {
             traces: FxHashMap::default(),
             newest: FxHashMap::default(),
             waiting: FxHashMap::default(),
+            ahead: Vec::new(),
         })
     }
 
@@ -96,16 +103,33 @@ impl Cache {
     /// Where to run the program's code at an address. It is translated if it has not been.
     pub fn enter(&mut self, code: &mut Code, task: Task, address: u64) -> Option<u64> {
         if !self.has(address) && !self.is_full() {
-            self.translate(code, task, address)?;
+            let rest = self.translate(code, task, [address].into(), TRACES_AT_ONCE)?;
+            self.ahead.push(rest);
         }
         Some(self.traces.get(&address)?.direct)
     }
 
-    fn translate(&mut self, code: &mut Code, task: Task, first: u64) -> Option<()> {
-        let (mut wanted, mut made) = (VecDeque::from([first]), 0);
+    /// Translates more of what lies near the code that the last burst was the first to run.
+    pub fn look_ahead(&mut self, code: &mut Code, task: Task) {
+        while let Some(wanted) = self.ahead.pop().filter(|_| !self.is_full()) {
+            self.translate(code, task, wanted, TRACES_AHEAD);
+        }
+    }
+
+    /// Gives the addresses that it did not get to.
+    fn translate(
+        &mut self,
+        code: &mut Code,
+        task: Task,
+        mut wanted: VecDeque<u64>,
+        most: usize,
+    ) -> Option<VecDeque<u64>> {
+        let mut made = 0;
         let (mut links, data) = (Vec::new(), self.translator.data);
         let counted = self.translator.pieces.len();
-        while let Some(start) = wanted.pop_front().filter(|_| made < TRACES_AT_ONCE) {
+        while made < most
+            && let Some(start) = wanted.pop_front()
+        {
             let (bits, missed) = (start as u16, self.translator.missed);
             let other = *self.newest.get(&bits).unwrap_or(&missed);
             let decode = |address| code.decode(task, address);
@@ -137,7 +161,8 @@ impl Cache {
         code.write(data.counter(counted), &counters)?;
         code.write(new.start, &bytes)?;
         (outside.into_iter())
-            .try_for_each(|(address, word)| code.write(address, &word.to_le_bytes()))
+            .try_for_each(|(address, word)| code.write(address, &word.to_le_bytes()))?;
+        Some(wanted)
     }
 
     fn destination(&mut self, end: u64, target: u64) -> u64 {

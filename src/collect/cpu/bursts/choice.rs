@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::recording::bursts::{Mix, Piece, mismatch};
+use crate::recording::bursts::{LEAST_WORK, Mix, Piece, mismatch};
 use crate::units::{Nanos, RuntimeAddress};
 
 const BURSTS: usize = 24;
@@ -17,20 +17,36 @@ const HOT_SEGMENTS: usize = 120;
 const CANDIDATES: usize = 250;
 const CHOICES_AT_ONCE: usize = 3;
 /// The share of the time that another anchor must serve.
-const LEAST_GAIN: f64 = 0.02;
-/// An anchor that would add more than this to the time of its code could only measure itself.
+const LEAST_GAIN: f64 = 0.015;
+/// An anchor that would add more than this to the time of its code would mostly measure itself.
 pub const MOST_OVERHEAD: f64 = 0.1;
+/// The copy takes about so many times longer than the program's own code.
+const SLOWDOWN: f64 = 2.0;
+
+type Pieces = Vec<(Range<u64>, f64)>;
 
 #[derive(Default)]
 pub struct History {
-    bursts: VecDeque<(Vec<(Range<u64>, f64)>, Nanos)>,
+    /// Each with the bytes that it executed, and for how long it ran.
+    bursts: VecDeque<(Pieces, f64, Nanos)>,
 }
 
-/// A place in the code, as an anchor there would see the bursts.
+/// What the bursts of a history add up to.
+pub struct Summary {
+    mix: Mix,
+    pub bursts: usize,
+    /// Every segment that ran, the hottest first, with its share of the time.
+    segments: Vec<(usize, f64)>,
+    /// For the hottest: their shares by burst, and their ns in the copy.
+    hot: Vec<(Vec<(usize, f64)>, f64)>,
+}
+
+/// What an anchor at some place would do.
 struct Candidate {
-    shares: Vec<f64>,
-    /// What speaks against it, on the scale of a mismatch.
-    penalty: f64,
+    /// For each hot segment, how poorly it would be served, on the scale of a mismatch.
+    losses: Vec<f64>,
+    /// What it would add to the time of the code that keeps step with it.
+    overhead: f64,
 }
 
 impl History {
@@ -39,13 +55,83 @@ impl History {
         let mut pieces = Vec::from_iter(pieces);
         pieces.sort_unstable_by_key(|it| Reverse(it.work()));
         pieces.truncate(PIECES_OF_A_BURST);
+        let work = pieces.iter().map(|it| it.work() as f64).sum();
         let counted = pieces
             .iter()
             .map(|it| (it.range(it.start.0), it.executions.into()));
-        self.bursts.push_back((counted.collect(), running));
+        self.bursts.push_back((counted.collect(), work, running));
         if self.bursts.len() > BURSTS {
             self.bursts.pop_front();
         }
+    }
+
+    pub fn summary(&self) -> Summary {
+        let bursts = Vec::from_iter(self.bursts.iter().map(|it| &it.0[..]));
+        let weights = self.bursts.iter().map(|it| 1.0 / it.1.max(LEAST_WORK));
+        let mix = Mix::new(&bursts, weights.collect());
+        let bytes = |segment| (mix.range(segment).end - mix.range(segment).start) as f64;
+        let mut segments = Vec::from_iter(mix.ran().map(|it| (it, mix.weighted(it) * bytes(it))));
+        segments.sort_unstable_by(|a, b| b.1.total_cmp(&a.1));
+        let total: f64 = segments.iter().map(|it| it.1).sum();
+        segments.iter_mut().for_each(|it| it.1 /= total);
+        let ns = |segment| {
+            let each = mix.counts(segment).iter().map(|&(burst, count)| {
+                let (_, work, running) = &self.bursts[burst as usize];
+                f64::from(count) * bytes(segment) / work * running.as_f64()
+            });
+            each.sum()
+        };
+        let hot = segments
+            .iter()
+            .take(HOT_SEGMENTS)
+            .map(|it| (mix.shares(it.0), ns(it.0)));
+        let (hot, bursts) = (hot.collect(), bursts.len());
+        Summary {
+            mix,
+            bursts,
+            segments,
+            hot,
+        }
+    }
+}
+
+impl Summary {
+    /// The addresses of the hottest code, each with its share of the time.
+    pub fn hot(&self) -> impl Iterator<Item = (u64, f64)> {
+        let hot = self.segments.iter().take(HOT_SEGMENTS);
+        hot.map(|&(segment, share)| (self.mix.range(segment).start, share))
+    }
+
+    pub fn executions(&self, address: u64) -> f64 {
+        self.mix
+            .segment_at(address)
+            .map_or(0.0, |it| self.mix.executions(it))
+    }
+
+    fn candidate(&self, segment: usize, hit_ns: f32) -> Candidate {
+        let (shares, executions) = (self.mix.dense_shares(segment), self.mix.executions(segment));
+        let mismatches = Vec::from_iter(self.hot.iter().map(|it| mismatch(&it.0, &shares)));
+        let kin = self.hot.iter().zip(&mismatches);
+        let ns: f64 = kin
+            .map(|(it, mismatch)| it.1 * (1.0 - mismatch).powi(3))
+            .sum();
+        let overhead = SLOWDOWN * executions * f64::from(hit_ns) / ns.max(1.0) * self.hot_share();
+        let penalty = 2.0 / executions + 2.0 * overhead;
+        let losses = mismatches.iter().map(|it| it + penalty).collect();
+        Candidate { losses, overhead }
+    }
+
+    /// The hot segments stand for all.
+    fn hot_share(&self) -> f64 {
+        self.hot().map(|it| it.1).sum()
+    }
+
+    /// What an anchor at an address adds to the time of its code, if that has run lately.
+    pub fn overhead(&self, address: u64, hit_ns: f32) -> Option<f64> {
+        Some(
+            self.candidate(self.mix.segment_at(address)?, hit_ns)
+                .overhead,
+        )
     }
 
     /// `anchors` are the addresses that have one. `plan` gives an anchor for some code, if there
@@ -55,64 +141,34 @@ impl History {
         anchors: impl Iterator<Item = u64>,
         mut plan: impl FnMut(Range<u64>) -> Option<(T, f32)>,
     ) -> Vec<T> {
-        let work = |pieces: &[(Range<u64>, f64)]| -> f64 {
-            pieces
-                .iter()
-                .map(|(range, count)| (range.end - range.start) as f64 * count)
-                .sum()
-        };
-        let bursts = self.bursts.iter().map(|(pieces, _)| &pieces[..]);
-        let weights = bursts
-            .clone()
-            .map(|it| 1.0 / work(it) / self.bursts.len() as f64);
-        let mix = Mix::new(&Vec::from_iter(bursts), weights.collect());
-        let candidate = |segment: usize, hit_ns: f32| {
-            let rate = |&(burst, count): &(u32, f32)| {
-                f64::from(count * hit_ns) / self.bursts[burst as usize].1.as_f64()
-            };
-            let overhead = mix.counts(segment).iter().map(rate).fold(0.0, f64::max);
-            if overhead >= MOST_OVERHEAD && self.bursts.len() == 3 && mix.ran().count() < 30 {
-                dbglog!("dear {:x?} {overhead} {hit_ns}", mix.range(segment));
-            } // DBG
-            (overhead < MOST_OVERHEAD).then(|| Candidate {
-                shares: mix.dense_shares(segment),
-                penalty: 2.0 / mix.executions(segment) + 3.0 * overhead,
-            })
-        };
-        let time = |segment| mix.weighted(segment) * mix.range(segment).count() as f64;
-        let mut segments = Vec::from_iter(mix.ran().map(|it| (it, time(it))));
-        segments.sort_unstable_by(|a, b| b.1.total_cmp(&a.1));
-        let (hot, rest) = segments.split_at(segments.len().min(HOT_SEGMENTS));
-        let shares = Vec::from_iter(hot.iter().map(|it| mix.shares(it.0)));
-        let losses = |candidate: &Candidate| -> Vec<f64> {
-            let loss = |own: &Vec<_>| mismatch(own, &candidate.shares) + candidate.penalty;
-            shares.iter().map(loss).collect()
-        };
-        let mut least = vec![1.0_f64; hot.len()];
+        let mut least = vec![1.0_f64; self.hot.len()];
         let serve = |least: &mut [f64], losses: &[f64]| {
             (least.iter_mut().zip(losses)).for_each(|(least, &loss)| *least = least.min(loss));
         };
-        for present in anchors.filter_map(|it| candidate(mix.segment_at(it)?, 0.0)) {
-            serve(&mut least, &losses(&present));
+        for segment in anchors.filter_map(|it| self.mix.segment_at(it)) {
+            serve(&mut least, &self.candidate(segment, 0.0).losses);
         }
-        // The hot segments stand for all.
-        let scale = 1.0 / hot.iter().map(|it| it.1).sum::<f64>();
+        let scale = 1.0 / self.hot_share();
         let gain = |least: &[f64], losses: &[f64]| -> f64 {
-            let each = hot.iter().zip(least).zip(losses);
+            let each = self.segments.iter().zip(least).zip(losses);
             scale
                 * each
                     .map(|((it, least), loss)| it.1 * (least - loss).max(0.0))
                     .sum::<f64>()
         };
-        if gain(&least, &vec![0.0; hot.len()]) < 2.0 * LEAST_GAIN {
+        if gain(&least, &vec![0.0; least.len()]) < 2.0 * LEAST_GAIN {
             return Vec::new();
         }
-
+        let useful = |segment, hit_ns| {
+            let Candidate { losses, overhead } = self.candidate(segment, hit_ns);
+            (overhead < MOST_OVERHEAD && gain(&least, &losses) >= LEAST_GAIN).then_some(losses)
+        };
+        let (hot, rest) = self.segments.split_at(self.hot.len());
         let others = rest.iter().step_by(1 + rest.len() / CANDIDATES);
         let mut options = Vec::from_iter(hot.iter().chain(others).filter_map(|&(segment, _)| {
-            let is_promising = gain(&least, &losses(&candidate(segment, 1.0)?)) >= LEAST_GAIN;
-            let (anchor, hit_ns) = is_promising.then(|| plan(mix.range(segment)))??;
-            Some((anchor, losses(&candidate(segment, hit_ns)?)))
+            let (anchor, hit_ns) =
+                useful(segment, 1.0).and_then(|_| plan(self.mix.range(segment)))?;
+            Some((anchor, useful(segment, hit_ns)?))
         }));
         let next = || {
             let gains = options.iter().map(|it| gain(&least, &it.1)).enumerate();
@@ -144,7 +200,9 @@ mod tests {
     }
 
     fn chosen(history: &History, anchors: &[u64]) -> Vec<u64> {
-        history.choose(anchors.iter().copied(), |range| Some((range.start, 1.0)))
+        history
+            .summary()
+            .choose(anchors.iter().copied(), |range| Some((range.start, 1.0)))
     }
 
     #[test]

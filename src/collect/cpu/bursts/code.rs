@@ -86,6 +86,15 @@ impl Code {
         Some(bytes)
     }
 
+    /// The same without the anchors.
+    pub fn read_own(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = self.read(address, length)?;
+        for (at, &(own, _)) in self.replaced.range(address..address + length as u64) {
+            bytes[(at - address) as usize] = own;
+        }
+        Some(bytes)
+    }
+
     pub fn word(&self, address: u64) -> Option<u64> {
         Some(u64::from_le_bytes(self.read(address, 8)?.try_into().ok()?))
     }
@@ -146,19 +155,16 @@ impl Code {
         Decoded::new(&self.bytes(task, address), address)
     }
 
-    /// Whether a compiler described the code's frame. Other code may be data to the program as
-    /// well: V8 copies its built-in functions, and a copy of an anchor would lead nowhere.
-    pub fn is_compiled(&mut self, address: u64) -> bool {
-        let Some(region) = self.region(address) else {
-            return false;
-        };
+    /// The function that holds an address, if a compiler described its frame. Other code may be data
+    /// to the program as well: V8 copies its built-in functions, and a copy of an anchor would lead nowhere.
+    pub fn function(&mut self, address: u64) -> Option<Range<u64>> {
+        let region = self.region(address)?;
         let offset = FileOffset(address - region.range.start + region.offset);
         let inode = region.inode;
-        let Some(Some(Binary { file, frames })) = self.binaries.get_mut(&inode) else {
-            return false;
-        };
+        let Binary { file, frames } = self.binaries.get_mut(&inode)?.as_mut()?;
         let frames = frames.get_or_insert_with(|| Table::read(&ReadCache::new(&*file)));
-        frames.as_mut().is_some_and(|it| it.rule(offset).is_some())
+        let (before, after) = frames.as_ref()?.distances_in_function(offset)?;
+        Some(address.checked_sub(before)?..address.checked_add(after)?)
     }
 
     /// Reads the mappings again, and forgets the code that has changed. Tells where that was.

@@ -366,6 +366,7 @@ impl Helper {
                     place: stretch.place,
                     hits: stretch.iterations,
                     hit_ns: 0.0,
+                    function_bytes: None,
                 }];
                 self.outbox
                     .send(&Message::Hits(task.pid, Some(task.tid), stretch.time, hits));
@@ -382,6 +383,11 @@ impl Helper {
             process.anchors.choose(&mut process.code, task);
         }
         dbglog!("chosen"); // DBG
+        process
+            .cache
+            .iter_mut()
+            .for_each(|it| it.look_ahead(&mut process.code, task));
+        dbglog!("ahead"); // DBG
         let wants_anchors = !process.anchors.wanted.is_empty();
         if !self.is_leaving {
             (self.processes.values_mut()).for_each(|it| it.read_anchors(&mut self.outbox));

@@ -87,6 +87,7 @@ impl Link {
                 return;
             };
             let mut helper = Helper::new(Outbox(outbox), sigchld, inherited + own_filters);
+            std::panic::set_hook(Box::new(|it| dbglog!("PANIC {it}"))); // DBG
             let _ = catch_unwind(AssertUnwindSafe(|| helper.run(&theirs)));
             helper.leave();
         };

@@ -23,20 +23,14 @@ impl Recorder {
                 CpuFrame::Burst { weight, pieces }
             }
             Message::Hits(pid, tid, time, hits) => {
-                let placed = hits.into_iter().filter_map(
-                    |Hits {
-                         place,
-                         hits,
-                         hit_ns,
-                     }| {
-                        let place = self.in_file(pid, place)?;
-                        Some(Hits {
-                            place,
-                            hits,
-                            hit_ns,
-                        })
-                    },
-                );
+                let placed = hits.into_iter().filter_map(|it| {
+                    Some(Hits {
+                        place: self.in_file(pid, it.place)?,
+                        hits: it.hits,
+                        hit_ns: it.hit_ns,
+                        function_bytes: it.function_bytes,
+                    })
+                });
                 let (from, to, hits) = (time.start, time.end, placed.collect());
                 CpuFrame::Anchors {
                     pid,

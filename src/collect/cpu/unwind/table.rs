@@ -103,10 +103,37 @@ impl Table {
         self.rules.get(&offset)?.as_ref()
     }
 
-    fn decode(&self, FileOffset(offset): FileOffset) -> Option<Rule> {
+    fn address(&self, FileOffset(offset): FileOffset) -> Option<u64> {
         let mut segments = self.segments.iter();
         let (range, start) = segments.find(|(range, _)| range.contains(&offset))?;
-        let address = start.wrapping_add(offset - range.start);
+        Some(start.wrapping_add(offset - range.start))
+    }
+
+    /// How far an offset is from the start of its function, and from the end.
+    pub(crate) fn distances_in_function(&self, offset: FileOffset) -> Option<(u64, u64)> {
+        let address = self.address(offset)?;
+        let in_eh_frame = self
+            .eh_frame
+            .find(address)
+            .or_else(|| self.search_header(address));
+        let function =
+            in_eh_frame.and_then(|it| function(&self.eh_frame(), &self.bases, it, address));
+        let function = function.or_else(|| {
+            self::function(
+                &self.debug_frame(),
+                &self.bases,
+                self.debug_frame.find(address)?,
+                address,
+            )
+        })?;
+        Some((
+            address - function.initial_address(),
+            function.end_address() - address,
+        ))
+    }
+
+    fn decode(&self, offset: FileOffset) -> Option<Rule> {
+        let address = self.address(offset)?;
         if let Some((_, is_root)) = self
             .go_ends
             .iter()
@@ -172,16 +199,23 @@ fn index<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) ->
     index
 }
 
+fn function<'a, S: UnwindSection<Bytes<'a>>>(
+    section: &S,
+    bases: &BaseAddresses,
+    entry: usize,
+    address: u64,
+) -> Option<gimli::FrameDescriptionEntry<Bytes<'a>>> {
+    let function = section.fde_from_offset(bases, entry.into(), S::cie_from_offset);
+    function.ok().filter(|function| function.contains(address))
+}
+
 fn rule<'a, S: UnwindSection<Bytes<'a>>>(
     section: &S,
     bases: &BaseAddresses,
     entry: usize,
     address: u64,
 ) -> Option<Rule> {
-    let function = section.fde_from_offset(bases, entry.into(), S::cie_from_offset);
-    let function = function
-        .ok()
-        .filter(|function| function.contains(address))?;
+    let function = function(section, bases, entry, address)?;
     let mut context = UnwindContext::new();
     let row = function.unwind_info_for_address(section, bases, &mut context, address);
     let row = row.ok()?;
