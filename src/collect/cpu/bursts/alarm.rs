@@ -1,8 +1,8 @@
 //! Stops a thread, but only while it runs in user mode.
 //!
 //! `PTRACE_INTERRUPT` would also reach it inside a system call, which then fails or returns short.
-//! Here a timer that ignores the kernel sends it a signal, and the tracer swallows that. The signal
-//! is one that the thread ignores, so that it does nothing even if the tracer has just been killed.
+//! Here a timer that ignores the kernel sends it a signal, and the tracer swallows that. If the
+//! thread ignores a signal, it is that one, which does nothing even if the tracer has just been killed.
 
 use std::io;
 
@@ -15,6 +15,8 @@ use crate::collect::cpu::records::Task;
 /// The `si_code` of an event's last overflow.
 const POLL_HUP: c_int = 6;
 const IGNORED: [c_int; 2] = [libc::SIGURG, libc::SIGWINCH];
+/// The C library's own. It lets no thread block it, and its handler ignores other senders.
+const SIGSETXID: c_int = 33;
 
 pub struct Alarm {
     pub task: Task,
@@ -29,14 +31,30 @@ fn has(status: &Status, set: &str, signal: c_int) -> bool {
     bits.is_some_and(|bits| bits >> (signal - 1) & 1 == 1)
 }
 
+/// The kernel sends SIGIO in place of a real-time signal that it cannot queue.
+fn has_room_in_queue(status: &Status) -> Option<bool> {
+    let (queued, limit) = status.field("SigQ")?.split_once('/')?;
+    Some(queued.parse::<u64>().ok()? < limit.parse::<u64>().ok()? / 2)
+}
+
+/// The signal that would do the least harm if it got through.
+fn mildest_signal(status: &Status) -> Option<c_int> {
+    let is_open = |signal| !has(status, "SigBlk", signal);
+    let is_handled = |signal| has(status, "SigCgt", signal);
+    let is_ignored = |&it: &c_int| is_open(it) && !is_handled(it);
+    let is_dropped =
+        is_open(SIGSETXID) && is_handled(SIGSETXID) && has_room_in_queue(status) == Some(true);
+    // SIGSTOP would discard it.
+    let has_sigcont = has(status, "SigPnd", libc::SIGCONT) || has(status, "ShdPnd", libc::SIGCONT);
+    (IGNORED.into_iter().find(is_ignored))
+        .or(is_dropped.then_some(SIGSETXID))
+        .or(is_open(libc::SIGWINCH).then_some(libc::SIGWINCH))
+        .or((!has_sigcont).then_some(libc::SIGSTOP))
+}
+
 impl Alarm {
-    /// A thread that blocks or handles both gets SIGSTOP, which would discard a waiting SIGCONT.
     pub fn set(task: Task, status: &Status) -> io::Result<Alarm> {
-        let is_free = |&it: &c_int| !has(status, "SigBlk", it) && !has(status, "SigCgt", it);
-        let is_waiting = ["SigPnd", "ShdPnd"].map(|set| has(status, set, libc::SIGCONT));
-        let stop = (is_waiting == [false; 2]).then_some(libc::SIGSTOP);
-        let signal = IGNORED.into_iter().find(is_free).or(stop);
-        let signal = signal.ok_or(io::ErrorKind::ResourceBusy)?;
+        let signal = mildest_signal(status).ok_or(io::ErrorKind::ResourceBusy)?;
         Ok(Alarm {
             task,
             signal,
@@ -54,7 +72,7 @@ impl Alarm {
     }
 
     pub fn has_sent(signal: &libc::siginfo_t) -> bool {
-        let is_ours = IGNORED.contains(&signal.si_signo) || signal.si_signo == libc::SIGSTOP;
-        is_ours && signal.si_code == POLL_HUP
+        let is_ours = |it| IGNORED.contains(&it) || [SIGSETXID, libc::SIGSTOP].contains(&it);
+        is_ours(signal.si_signo) && signal.si_code == POLL_HUP
     }
 }
