@@ -80,6 +80,7 @@ impl Anchor {
         let anchors = changes.filter(|_| dead.has_flags()).filter_map(anchor);
         anchors
             .filter(|it| it.trampoline > PAGE && it.trampoline < 1 << 47)
+            .filter(|it| it.trampoline.abs_diff(it.sequel()) < (1 << 31) - PAGE)
             .collect()
     }
 
@@ -200,6 +201,10 @@ impl Anchor {
     /// Does nothing, and says so, if the program's code is no longer what it was.
     pub fn set_armed(&self, code: &mut Code, is_armed: bool) -> Option<()> {
         let (address, own) = (self.address(), self.own.bytes()[self.position]);
+        // Another build of a library may have the same jump, and other uses for the registers.
+        if is_armed && !code.is_as_read(&(address..self.own.instruction.next_ip())) {
+            return None;
+        }
         let mut bytes = code.read(address, self.own.bytes().len().max(JUMP_BYTES as usize))?;
         let found = std::mem::replace(&mut bytes[self.position], self.byte);
         let is_intact = found == if is_armed { own } else { self.byte }

@@ -24,6 +24,8 @@ const STOP_CPU: Nanos = Nanos(15_000);
 const STOP_DELAY: Nanos = Nanos(10_000);
 /// The results with which the kernel is about to make a system call again.
 const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
+/// A system call that takes longer may have slept.
+const SHORTEST_SLEEP: Nanos = Nanos(200_000);
 
 pub struct Burst {
     pub task: Task,
@@ -129,9 +131,12 @@ impl Burst {
                 self.resume(position);
                 return Some(());
             }
-            Position::SystemCall if RESTARTS.contains(&(registers.rax as i64)) => return None,
+            Position::SystemCall if is_interrupted(&registers) => return None,
             // It may have waited for a thread that was unloading a library.
-            Position::SystemCall if registers.orig_rax == libc::SYS_futex as u64 => {
+            Position::SystemCall
+                if registers.orig_rax == libc::SYS_futex as u64
+                    || monotonic_now().since(self.resumed.0) > SHORTEST_SLEEP =>
+            {
                 process.refresh(self.task)
             }
             Position::SystemCall | Position::Exit(_) => {}
@@ -144,6 +149,12 @@ impl Burst {
         let has_time = 2 * self.running.0 < RUNNING.0 && self.cost() < LONGEST;
         (has_time && !is_full && !process.is_released).then(|| self.enter(process, registers))?
     }
+}
+
+/// Such a call can be made again only if the signal finds the thread right behind it.
+fn is_interrupted(call: &Registers) -> bool {
+    let result = call.rax as i64;
+    RESTARTS.contains(&result) || result == -i64::from(libc::EINTR)
 }
 
 /// Whether a system call may change what code has been copied, or what may be done to the thread.
@@ -167,5 +178,8 @@ fn changes_code(process: &Process, call: &Registers) -> bool {
         libc::SYS_arch_prctl,
         libc::SYS_rt_sigreturn,
     ];
-    on_thread.contains(&number) || (on_memory.contains(&number) && process.code.has_read(&range))
+    let moves_over = number == SYS_mremap && call.r10 & libc::MREMAP_FIXED as u64 != 0;
+    on_thread.contains(&number)
+        || moves_over
+        || (on_memory.contains(&number) && process.code.relies_on(&range))
 }

@@ -105,8 +105,15 @@ impl Code {
         (self.regions.get(index)).filter(|it| it.range.contains(&address))
     }
 
-    pub fn has_read(&self, range: &Range<u64>) -> bool {
-        range.start < range.end && self.pages.range(range.clone()).next().is_some()
+    /// Whether some of a range is taken for code that does not change, be it read yet or not.
+    pub fn relies_on(&self, range: &Range<u64>) -> bool {
+        (self.regions.iter()).any(|it| it.is_fixed_code() && overlap(&it.range, range))
+    }
+
+    /// Whether the pages around a range are still what they were when they were read.
+    pub fn is_as_read(&self, range: &Range<u64>) -> bool {
+        let is_same = |start| (self.pages.get(&start)).is_some_and(|it| self.is_intact(start, it));
+        (range.start / PAGE..range.end.div_ceil(PAGE)).all(|page| is_same(page * PAGE))
     }
 
     fn steady_region(&self, address: u64) -> Option<&Region> {

@@ -58,12 +58,16 @@ fn dead(
     };
     let (mut read, mut written) = (instruction.rflags_read() & FLAGS, 0);
     let mut may_keep_flags = instruction.has_rep_prefix() || instruction.has_repne_prefix();
+    // Without a shadow stack it does nothing, which is how an unwinder tells that there is none.
+    let may_keep_register = matches!(instruction.code(), Opcode::Rdsspd_r32 | Opcode::Rdsspq_r64);
     for used in factory.info(&instruction).used_registers() {
         let register = used.register();
         // A shift by zero leaves the flags as they are.
         may_keep_flags |= register == CL;
         match used.access() {
-            OpAccess::Write if register.size() >= 4 => written |= bit(register),
+            OpAccess::Write if register.size() >= 4 && !may_keep_register => {
+                written |= bit(register)
+            }
             _ => read |= bit(register),
         }
     }
@@ -118,6 +122,9 @@ mod tests {
             dead_in(&[two(Cmove_r32_rm32, EAX, ECX), ret]),
             (false, None)
         );
+        let shadow = Instruction::with1(Rdsspq_r64, RAX).unwrap();
+        assert_eq!(dead_in(&[shadow, add]), (true, None));
+        assert_eq!(dead_in(&[two(Bsf_r32_rm32, EAX, ECX), ret]), (true, None));
         let branch = Instruction::with_branch(Jne_rel8_64, 3).unwrap();
         assert_eq!(dead_in(&[add, branch, copy, ret]), (true, None));
         assert_eq!(dead_in(&[add, branch, copy, copy]), (true, Some(RAX)));

@@ -441,3 +441,32 @@ impl Translator {
 fn is_branch(instruction: &Instruction) -> bool {
     instruction.flow_control() == FlowControl::ConditionalBranch
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_operand_of_an_indirect_branch_can_be_encoded() {
+        let prefixes: [&[u8]; 7] = [
+            &[],
+            &[0x67],
+            &[0x66],
+            &[0x64],
+            &[0x3e],
+            &[0x43],
+            &[0x67, 0x4f],
+        ];
+        let modes = (0..=u8::MAX).filter(|it| matches!(it >> 3 & 7, 2 | 4));
+        for (prefix, mode) in modes.flat_map(|mode| prefixes.map(|it| (it, mode))) {
+            let mut translator = Translator::new(1 << 40, Data((1 << 40) + (1 << 26)));
+            for index in [0x00, 0x24, 0x25, 0x65, 0xc5, 0xed, 0xff] {
+                for rest in [0x00, 0x7f, 0x80, 0xff] {
+                    let bytes = [prefix, &[0xff, mode, index], &[rest; 4]].concat();
+                    let entries = translator.trace(4096, 1 << 40, |it| Decoded::new(&bytes, it));
+                    assert!(entries.is_some(), "{bytes:x?}");
+                }
+            }
+        }
+    }
+}
