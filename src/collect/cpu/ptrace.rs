@@ -69,12 +69,19 @@ impl Tracee {
 
     /// Traces it and the threads that it starts. The child of a `fork` stops once, and that of a
     /// `vfork` is never traced.
+    ///
+    /// The request waits for an `exec`, which waits for the tracer to see the other threads end. No
+    /// signal makes the request fail, so in that deadlock one ends the tracer.
     pub(crate) fn seize_process(self) -> io::Result<()> {
         let options = libc::PTRACE_O_TRACECLONE
             | libc::PTRACE_O_TRACEFORK
             | libc::PTRACE_O_TRACEEXEC
             | libc::PTRACE_O_TRACESYSGOOD;
-        self.request(libc::PTRACE_SEIZE, options as usize)
+        const PATIENCE_SECONDS: c_uint = 3;
+        die_after(PATIENCE_SECONDS);
+        let outcome = self.request(libc::PTRACE_SEIZE, options as usize);
+        die_after(0);
+        outcome
     }
 
     pub(crate) fn detach(self, signal: c_int) {
@@ -173,6 +180,19 @@ impl Tracee {
             registers.rax = -ERESTARTNOHAND as u64;
             self.set_registers(&registers);
         }
+    }
+}
+
+/// With 0, calls that off.
+fn die_after(seconds: c_uint) {
+    // SAFETY: the set is initialised before use, and the pointers are valid for the calls.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, libc::SIGALRM);
+        libc::signal(libc::SIGALRM, libc::SIG_DFL);
+        libc::sigprocmask(libc::SIG_UNBLOCK, &set, std::ptr::null_mut());
+        libc::alarm(seconds);
     }
 }
 

@@ -214,8 +214,18 @@ impl Helper {
         };
         obstacle(&status, self.filters).map_or(Ok(()), Err)?;
         if !self.processes.contains_key(&task.pid) {
-            self.processes.insert(task.pid, Process::seize(task)?);
+            // Each would take the other's copy and anchors for its own.
+            if Code::open(task).is_ok_and(|it| self.has_memory(&it)) {
+                self.others.remove(&task.pid);
+                return Ok(());
+            }
+            let process = Process::seize(task)?;
+            let is_contested = process.is_released;
+            self.processes.insert(task.pid, process);
             self.others.remove(&task.pid);
+            if is_contested {
+                return Err(Obstacle::Debugger);
+            }
         } else if status.number("TracerPid") != Some(std::process::id()) {
             return Ok(());
         }
@@ -224,6 +234,11 @@ impl Helper {
             self.phase = Phase::Alarm(alarm, deadline, is_for_burst);
         }
         Ok(())
+    }
+
+    /// Whether it is that of a traced process.
+    fn has_memory(&self, code: &Code) -> bool {
+        (self.processes.values()).any(|it| it.shares_memory_with(code))
     }
 
     fn give_up(&mut self, pid: u32, obstacle: Obstacle) {
@@ -252,14 +267,27 @@ impl Helper {
             .map(|it| it.pid)
             .or_else(|| Status::of(tracee.0)?.number("Tgid"));
         let (Some(pid), tid) = (pid, tracee.0) else {
-            return tracee.resume(stop.signal());
+            return self.let_go(
+                tracee,
+                stop,
+                tracee.registers(),
+                own_signal(tracee, stop),
+                false,
+            );
         };
         let Some(process) = self.processes.get_mut(&pid) else {
             // The child of a `fork` has its parent's anchors, and is let go without them.
             Code::open(Task { pid, tid })
                 .iter()
+                .filter(|it| !self.has_memory(it))
                 .for_each(disarm_inherited);
-            return tracee.detach(stop.signal());
+            return self.let_go(
+                tracee,
+                stop,
+                tracee.registers(),
+                own_signal(tracee, stop),
+                true,
+            );
         };
         let mut ends_burst = false;
         if let (Phase::Burst(burst), Some(_)) = (&mut self.phase, subject) {
@@ -269,37 +297,51 @@ impl Helper {
             ends_burst = true;
         }
         let registers = process.bring_home(tracee);
-        let mut signal = stop.signal();
-        if signal != 0 && tracee.signal().is_some_and(|it| Alarm::has_sent(&it)) {
-            tracee.swallow();
-            signal = 0;
-            if let Some((task, registers)) = subject.zip(registers)
-                && let Some(Phase::Alarm(alarm, _, is_for_burst)) =
-                    (!ends_burst).then(|| std::mem::take(&mut self.phase))
-            {
-                let goes_on = self.on_alarm(task, registers, is_for_burst);
-                drop(alarm);
-                if goes_on {
-                    return;
-                }
+        let signal = own_signal(tracee, stop);
+        if signal != stop.signal()
+            && let Some((task, registers)) = subject.zip(registers)
+            && let Some(Phase::Alarm(alarm, _, is_for_burst)) =
+                (!ends_burst).then(|| std::mem::take(&mut self.phase))
+        {
+            let goes_on = self.on_alarm(task, registers, is_for_burst);
+            drop(alarm);
+            if goes_on {
+                return;
             }
         }
-        match stop {
-            Stop::Suspended => tracee.stay_suspended(),
-            _ => {
-                if let (Stop::Signal(_) | Stop::Paused, Some(registers)) = (stop, registers) {
-                    tracee.hide_interruption(registers);
-                }
-                match self.processes.get(&pid).is_none_or(|it| it.is_released) {
-                    true => tracee.detach(signal),
-                    false => tracee.resume(signal),
-                }
-            }
-        }
+        let is_released = self.processes.get(&pid).is_none_or(|it| it.is_released);
+        self.let_go(tracee, stop, registers, signal, is_released);
         if ends_burst {
             self.end_burst();
         }
         self.count_stop(pid);
+    }
+
+    /// Has a thread do what it would have done without the stop. It stays traced for as long as
+    /// an alarm's signal is on its way.
+    fn let_go(
+        &mut self,
+        tracee: Tracee,
+        stop: Stop,
+        registers: Option<libc::user_regs_struct>,
+        signal: libc::c_int,
+        is_released: bool,
+    ) {
+        match (stop, registers) {
+            (Stop::Suspended, _) => return tracee.stay_suspended(),
+            (Stop::Signal(_) | Stop::Paused, Some(registers)) => {
+                tracee.hide_interruption(registers)
+            }
+            _ => {}
+        }
+        let mut is_awaited = || match &mut self.phase {
+            Phase::Alarm(alarm, ..) => alarm.task.tid == tracee.0 && alarm.cancel(),
+            _ => false,
+        };
+        match is_released && !is_awaited() {
+            true => tracee.detach(signal),
+            false => tracee.resume(signal),
+        }
     }
 
     /// Tells whether the thread has been dealt with, or is still stopped as it was.
@@ -318,12 +360,23 @@ impl Helper {
             self.give_up(task.pid, Obstacle::Format);
             return false;
         }
-        let placed = process.place_anchors(task, &registers, &mut self.outbox);
-        let provided =
-            placed.and_then(|()| process.provide_cache(task, &registers, &mut self.outbox));
+        // It may have taken on a filter since the alarm was set.
+        if let Some(obstacle) = Status::of(task.tid).and_then(|it| obstacle(&it, self.filters)) {
+            self.give_up(task.pid, obstacle);
+            return false;
+        }
+        if is_for_burst {
+            process.refresh(task);
+        }
+        // Code that cannot be copied may be a restartable sequence, which must not be left either.
+        let mut provided = Ok(());
+        if process.code.decode(task, registers.rip).is_some() {
+            provided = process
+                .place_anchors(task, &registers, &mut self.outbox)
+                .and_then(|()| process.provide_cache(task, &registers, &mut self.outbox));
+        }
         let mut burst = None;
         if provided.is_ok() && is_for_burst {
-            process.refresh(task);
             burst = Burst::begin(process, task, registers, stopped);
         }
         match (burst, provided) {
@@ -420,16 +473,27 @@ impl Helper {
 
     /// A thread has ended, or has replaced its process's code. Either way it leaves nothing behind.
     fn forget(&mut self, tracee: Tracee, is_subject: bool) {
-        let was_process = self.processes.remove(&tracee.0).is_some();
-        tracee.detach(0);
+        // The memory of a `vfork`'s child lives on in its parent.
+        if let Some(mut process) = self.processes.remove(&tracee.0) {
+            process.release();
+        }
         match &self.phase {
             Phase::Burst(burst) if is_subject || burst.task.pid == tracee.0 => self.end_burst(),
-            Phase::Alarm(alarm, ..)
-                if is_subject || (was_process && alarm.task.pid == tracee.0) =>
-            {
+            // Its timer outlasts an `exec`, so it must be gone before the new program runs.
+            Phase::Alarm(alarm, ..) if is_subject || alarm.task.pid == tracee.0 => {
                 self.phase = Phase::Pause
             }
             _ => {}
         }
+        tracee.detach(0);
     }
+}
+
+/// The signal that a stopped thread is due, or 0. An alarm's is taken from it.
+fn own_signal(tracee: Tracee, stop: Stop) -> libc::c_int {
+    if stop.signal() != 0 && tracee.signal().is_some_and(|it| Alarm::has_sent(&it)) {
+        tracee.swallow();
+        return 0;
+    }
+    stop.signal()
 }

@@ -24,6 +24,8 @@ use crate::recording::bursts::Obstacle;
 
 /// At the end of the vDSO, where its image leaves room.
 const STUB_BYTES: u64 = 128;
+/// A word that it does not use.
+const STUB_PADDING: u64 = 112;
 
 pub struct Process {
     pub pid: u32,
@@ -51,6 +53,7 @@ pub fn obstacle(status: &Status, filters: u32) -> Option<Obstacle> {
 }
 
 impl Process {
+    /// It comes released if another tracer has some of its threads.
     pub fn seize(task: Task) -> Result<Process, Obstacle> {
         if Status::of(task.tid).is_some_and(|it| it.number("TracerPid") != Some(0)) {
             return Err(Obstacle::Debugger);
@@ -68,21 +71,43 @@ impl Process {
         // Threads that a seized one starts are traced by themselves, and refuse a second seizing.
         Tracee(task.tid).seize_process().map_err(refused)?;
         let (mut seen, mut before) = (FxHashSet::from_iter([task.tid]), 0);
+        let mut is_contested = false;
         while std::mem::replace(&mut before, seen.len()) != seen.len() {
             let new = procfs::tasks(task.pid)
                 .into_iter()
                 .filter(|it| seen.insert(it.tid));
-            new.for_each(|task| _ = Tracee(task.tid).seize_process());
+            for refusing in new.filter(|it| Tracee(it.tid).seize_process().is_err()) {
+                let tracer = Status::of(refusing.tid).and_then(|it| it.number("TracerPid"));
+                is_contested |= tracer.is_some_and(|it| it != 0 && it != std::process::id());
+            }
         }
-        anchor::disarm_inherited(&code);
+        // An `exec` until now has gone unnoticed.
+        let code = Code::open(task).map_err(refused)?;
+        if !is_contested {
+            anchor::disarm_inherited(&code);
+        }
         Ok(Process {
             pid: task.pid,
             code,
             cache: None,
             anchors: Anchors::default(),
             strides: Strides::default(),
-            is_released: false,
+            is_released: is_contested,
         })
+    }
+
+    /// Whether another process is in the same memory, as the child of a `vfork` is. `kcmp` would
+    /// tell, but not every kernel has it and containers forbid it.
+    pub fn shares_memory_with(&self, other: &Code) -> bool {
+        let probe = || {
+            let stub = stub_address(&self.code).filter(|&it| stub_address(other) == Some(it))?;
+            let address = stub + STUB_PADDING;
+            (self.code.word(address)? == 0 && other.word(address)? == 0).then_some(())?;
+            self.code.write(address, &[1])?;
+            let seen = other.word(address);
+            self.code.write(address, &[0]).and(seen)
+        };
+        probe() == Some(1)
     }
 
     /// Moves a stopped thread out of the copy or a trampoline, and gives its registers.
@@ -211,8 +236,7 @@ impl Process {
         number: i64,
         arguments: [u64; 6],
     ) -> Result<u64, Failure> {
-        let vdso = self.code.regions.iter().find(|it| it.path == b"[vdso]");
-        let stub = vdso.ok_or(Failure::Refused)?.range.end - STUB_BYTES;
+        let stub = stub_address(&self.code).ok_or(Failure::Refused)?;
         let mut out = Assembler::new(stub);
         out.syscall();
         let values = [
@@ -248,10 +272,13 @@ impl Process {
             tracee.resume_to_system_call();
             matches!(tracee.await_stop(), Some(Stop::SystemCall))
         };
-        let result = (step() && step()).then(|| tracee.registers()).flatten();
-        tracee.set_registers(own);
+        let is_done = step() && step();
+        // Another thread's `exec` gives the leader's id to a new program.
+        let is_in_stub = |it: &Registers| (stub..stub + STUB_BYTES).contains(&it.rip);
+        let stopped = tracee.registers().filter(is_in_stub);
+        stopped.inspect(|_| tracee.set_registers(own));
         self.code.write(stub, &blank);
-        let result = result.ok_or(Failure::Interrupted)?.rax;
+        let result = stopped.filter(|_| is_done).ok_or(Failure::Interrupted)?.rax;
         (result as i64 >= 0)
             .then_some(result)
             .ok_or(Failure::Refused)
@@ -278,6 +305,11 @@ impl Process {
     }
 }
 
+fn stub_address(code: &Code) -> Option<u64> {
+    let vdso = code.regions.iter().find(|it| it.path == b"[vdso]")?;
+    Some(vdso.range.end - STUB_BYTES)
+}
+
 /// LeakSanitizer traces its own process when that ends, and fails if somebody else does.
 fn checks_for_leaks(task: Task, code: &Code) -> bool {
     let is_runtime = |path: &[u8]| {
@@ -289,8 +321,10 @@ fn checks_for_leaks(task: Task, code: &Code) -> bool {
     let is_linked_in = || {
         let cache = ReadCache::new(std::fs::File::open(procfs::task_file(task, "exe")).ok()?);
         let elf = ElfFile64::<LittleEndian, _>::parse(&cache).ok()?;
-        let mut symbols = elf.dynamic_symbols();
-        Some(symbols.any(|it| it.is_definition() && it.name_bytes() == Ok(b"__lsan_do_leak_check")))
+        // A sanitizer starts from there. Its library may not have been loaded yet.
+        elf.section_by_name(".preinit_array")?;
+        let mut symbols = elf.dynamic_symbols().chain(elf.symbols());
+        Some(symbols.any(|it| matches!(it.name_bytes(), Ok(b"__asan_init" | b"__lsan_init"))))
     };
     code.regions.iter().any(|it| is_runtime(&it.path)) || is_linked_in() == Some(true)
 }
