@@ -157,6 +157,15 @@ impl Tracee {
 
     /// After an `exec`, the tid that it had before.
     pub(crate) fn former_tid(self) -> Option<u32> {
+        self.tid_of_event()
+    }
+
+    /// The thread or process that it has just started.
+    pub(crate) fn spawned(self) -> Option<Tracee> {
+        self.tid_of_event().map(Tracee)
+    }
+
+    fn tid_of_event(self) -> Option<u32> {
         let mut tid = 0u64;
         self.request(libc::PTRACE_GETEVENTMSG, &raw mut tid as usize)
             .ok()?;

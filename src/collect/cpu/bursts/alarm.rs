@@ -24,7 +24,7 @@ pub struct Alarm {
     timer: Option<Counter>,
 }
 
-fn has(status: &Status, set: &str, signal: c_int) -> bool {
+pub fn has(status: &Status, set: &str, signal: c_int) -> bool {
     let bits = status
         .field(set)
         .and_then(|it| u64::from_str_radix(it, 16).ok());

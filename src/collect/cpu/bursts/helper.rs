@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::alarm::Alarm;
+use super::alarm::{self, Alarm};
 use super::anchor::disarm_inherited;
 use super::burst::Burst;
 use super::code::Code;
@@ -34,6 +34,8 @@ const ALARM_PATIENCE: Nanos = Nanos(10_000_000);
 /// Each signal and each new thread is a stop. A process with more of them than this is let go.
 const MOST_STOPS: u32 = 2000;
 const STOPS_INTERVAL: Nanos = Nanos(400_000_000);
+/// So is one whose timeouts start over this often, or a steady signal would keep it waiting for ever.
+const MOST_PROLONGED_WAITS: u32 = 16;
 const TIME_TO_LEAVE: Nanos = Nanos(1_000_000_000);
 /// More than a tick, since a running thread's CPU time is known only up to its last.
 const TIME_TO_PASS: Nanos = Nanos(11_000_000);
@@ -298,6 +300,15 @@ impl Helper {
         }
         let registers = process.bring_home(tracee);
         let signal = own_signal(tracee, stop);
+        if registers.is_some_and(|it| prolongs_wait(tracee, signal, &it)) {
+            process.prolonged_waits += 1;
+            if process.prolonged_waits == MOST_PROLONGED_WAITS {
+                self.give_up(pid, Obstacle::ManyStops);
+            }
+        }
+        if let Stop::Spawned = stop {
+            self.see_child_off(tracee);
+        }
         if signal != stop.signal()
             && let Some((task, registers)) = subject.zip(registers)
             && let Some(Phase::Alarm(alarm, _, is_for_burst)) =
@@ -315,6 +326,20 @@ impl Helper {
             self.end_burst();
         }
         self.count_stop(pid);
+    }
+
+    /// Lets the child of a `fork` go before its parent goes on, which may want to trace it.
+    fn see_child_off(&mut self, parent: Tracee) {
+        let is_held = |child: &Tracee| {
+            let status = Status::of(child.0);
+            let ids = ["Tgid", "TracerPid"].map(|it| status.as_ref()?.number(it));
+            ids == [child.0, std::process::id()].map(Some)
+        };
+        if let Some(child) = parent.spawned().filter(is_held)
+            && let Some(stop @ Stop::Paused) = child.await_stop()
+        {
+            self.handle(child, stop);
+        }
     }
 
     /// Has a thread do what it would have done without the stop. It stays traced for as long as
@@ -487,6 +512,16 @@ impl Helper {
         }
         tracee.detach(0);
     }
+}
+
+/// Only a traced thread is woken by a signal that it ignores. Its call is then made again in full.
+fn prolongs_wait(tracee: Tracee, signal: libc::c_int, call: &libc::user_regs_struct) -> bool {
+    let number = call.orig_rax as i64;
+    let is_endless =
+        [libc::SYS_epoll_wait, libc::SYS_epoll_pwait].contains(&number) && (call.r10 as i32) < 0;
+    let has_failed = number >= 0 && call.rax as i64 == -i64::from(libc::EINTR);
+    (signal != 0 && has_failed && !is_endless)
+        && Status::of(tracee.0).is_some_and(|it| !alarm::has(&it, "SigCgt", signal))
 }
 
 /// The signal that a stopped thread is due, or 0. An alarm's is taken from it.

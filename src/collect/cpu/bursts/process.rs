@@ -16,7 +16,7 @@ use super::cache::{self, Cache};
 use super::code::Code;
 use super::strides::Strides;
 use super::{Message, Outbox};
-use crate::collect::cpu::procfs::{self, Status};
+use crate::collect::cpu::procfs::{self, Stat, Status};
 use crate::collect::cpu::ptrace::{Stop, Tracee};
 use crate::collect::cpu::records::Task;
 use crate::collect::host::{monotonic_now, process_clock, read_clock};
@@ -35,6 +35,8 @@ pub struct Process {
     pub strides: Strides,
     /// Set once it is to be left alone. Each thread is let go at its next stop.
     pub is_released: bool,
+    /// How often a signal that it ignores has made a timeout start over.
+    pub prolonged_waits: u32,
 }
 
 /// Why a system call that was to be made for us has no result.
@@ -60,6 +62,9 @@ impl Process {
         }
         let refused = |error: io::Error| match error.raw_os_error() {
             Some(libc::ESRCH | libc::ENOENT) => Obstacle::Gone,
+            _ if Stat::of(task.tid).is_none_or(|it| matches!(it.state, 'Z' | 'X')) => {
+                Obstacle::Gone
+            }
             _ => Obstacle::Denied,
         };
         let code = Code::open(task).map_err(refused)?;
@@ -93,6 +98,7 @@ impl Process {
             anchors: Anchors::default(),
             strides: Strides::default(),
             is_released: is_contested,
+            prolonged_waits: 0,
         })
     }
 
