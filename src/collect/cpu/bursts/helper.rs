@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::alarm::Alarm;
+use super::alarm::{self, Alarm};
 use super::anchor::disarm_inherited;
 use super::burst::Burst;
 use super::code::Code;
@@ -34,6 +34,8 @@ const ALARM_PATIENCE: Nanos = Nanos(10_000_000);
 /// Each signal and each new thread is a stop. A process with more of them than this is let go.
 const MOST_STOPS: u32 = 2000;
 const STOPS_INTERVAL: Nanos = Nanos(400_000_000);
+/// So is one whose timeouts start over this often, or a steady signal would keep it waiting for ever.
+const MOST_PROLONGED_WAITS: u32 = 16;
 const TIME_TO_LEAVE: Nanos = Nanos(1_000_000_000);
 /// More than a tick, since a running thread's CPU time is known only up to its last.
 const TIME_TO_PASS: Nanos = Nanos(11_000_000);
@@ -214,8 +216,18 @@ impl Helper {
         };
         obstacle(&status, self.filters).map_or(Ok(()), Err)?;
         if !self.processes.contains_key(&task.pid) {
-            self.processes.insert(task.pid, Process::seize(task)?);
+            // Each would take the other's copy and anchors for its own.
+            if Code::open(task).is_ok_and(|it| self.has_memory(&it)) {
+                self.others.remove(&task.pid);
+                return Ok(());
+            }
+            let process = Process::seize(task)?;
+            let is_contested = process.is_released;
+            self.processes.insert(task.pid, process);
             self.others.remove(&task.pid);
+            if is_contested {
+                return Err(Obstacle::Debugger);
+            }
         } else if status.number("TracerPid") != Some(std::process::id()) {
             return Ok(());
         }
@@ -224,6 +236,11 @@ impl Helper {
             self.phase = Phase::Alarm(alarm, deadline, is_for_burst);
         }
         Ok(())
+    }
+
+    /// Whether it is that of a traced process.
+    fn has_memory(&self, code: &Code) -> bool {
+        (self.processes.values()).any(|it| it.shares_memory_with(code))
     }
 
     fn give_up(&mut self, pid: u32, obstacle: Obstacle) {
@@ -252,14 +269,27 @@ impl Helper {
             .map(|it| it.pid)
             .or_else(|| Status::of(tracee.0)?.number("Tgid"));
         let (Some(pid), tid) = (pid, tracee.0) else {
-            return tracee.resume(stop.signal());
+            return self.let_go(
+                tracee,
+                stop,
+                tracee.registers(),
+                own_signal(tracee, stop),
+                false,
+            );
         };
         let Some(process) = self.processes.get_mut(&pid) else {
             // The child of a `fork` has its parent's anchors, and is let go without them.
             Code::open(Task { pid, tid })
                 .iter()
+                .filter(|it| !self.has_memory(it))
                 .for_each(disarm_inherited);
-            return tracee.detach(stop.signal());
+            return self.let_go(
+                tracee,
+                stop,
+                tracee.registers(),
+                own_signal(tracee, stop),
+                true,
+            );
         };
         let mut ends_burst = false;
         if let (Phase::Burst(burst), Some(_)) = (&mut self.phase, subject) {
@@ -269,37 +299,74 @@ impl Helper {
             ends_burst = true;
         }
         let registers = process.bring_home(tracee);
-        let mut signal = stop.signal();
-        if signal != 0 && tracee.signal().is_some_and(|it| Alarm::has_sent(&it)) {
-            tracee.swallow();
-            signal = 0;
-            if let Some((task, registers)) = subject.zip(registers)
-                && let Some(Phase::Alarm(alarm, _, is_for_burst)) =
-                    (!ends_burst).then(|| std::mem::take(&mut self.phase))
-            {
-                let goes_on = self.on_alarm(task, registers, is_for_burst);
-                drop(alarm);
-                if goes_on {
-                    return;
-                }
+        let signal = own_signal(tracee, stop);
+        if registers.is_some_and(|it| prolongs_wait(tracee, signal, &it)) {
+            process.prolonged_waits += 1;
+            if process.prolonged_waits == MOST_PROLONGED_WAITS {
+                self.give_up(pid, Obstacle::ManyStops);
             }
         }
-        match stop {
-            Stop::Suspended => tracee.stay_suspended(),
-            _ => {
-                if let (Stop::Signal(_) | Stop::Paused, Some(registers)) = (stop, registers) {
-                    tracee.hide_interruption(registers);
-                }
-                match self.processes.get(&pid).is_none_or(|it| it.is_released) {
-                    true => tracee.detach(signal),
-                    false => tracee.resume(signal),
-                }
+        if let Stop::Spawned = stop {
+            self.see_child_off(tracee);
+        }
+        if signal != stop.signal()
+            && let Some((task, registers)) = subject.zip(registers)
+            && let Some(Phase::Alarm(alarm, _, is_for_burst)) =
+                (!ends_burst).then(|| std::mem::take(&mut self.phase))
+        {
+            let goes_on = self.on_alarm(task, registers, is_for_burst);
+            drop(alarm);
+            if goes_on {
+                return;
             }
         }
+        let is_released = self.processes.get(&pid).is_none_or(|it| it.is_released);
+        self.let_go(tracee, stop, registers, signal, is_released);
         if ends_burst {
             self.end_burst();
         }
         self.count_stop(pid);
+    }
+
+    /// Lets the child of a `fork` go before its parent goes on, which may want to trace it.
+    fn see_child_off(&mut self, parent: Tracee) {
+        let is_held = |child: &Tracee| {
+            let status = Status::of(child.0);
+            let ids = ["Tgid", "TracerPid"].map(|it| status.as_ref()?.number(it));
+            ids == [child.0, std::process::id()].map(Some)
+        };
+        if let Some(child) = parent.spawned().filter(is_held)
+            && let Some(stop @ Stop::Paused) = child.await_stop()
+        {
+            self.handle(child, stop);
+        }
+    }
+
+    /// Has a thread do what it would have done without the stop. It stays traced for as long as
+    /// an alarm's signal is on its way.
+    fn let_go(
+        &mut self,
+        tracee: Tracee,
+        stop: Stop,
+        registers: Option<libc::user_regs_struct>,
+        signal: libc::c_int,
+        is_released: bool,
+    ) {
+        match (stop, registers) {
+            (Stop::Suspended, _) => return tracee.stay_suspended(),
+            (Stop::Signal(_) | Stop::Paused, Some(registers)) => {
+                tracee.hide_interruption(registers)
+            }
+            _ => {}
+        }
+        let mut is_awaited = || match &mut self.phase {
+            Phase::Alarm(alarm, ..) => alarm.task.tid == tracee.0 && alarm.cancel(),
+            _ => false,
+        };
+        match is_released && !is_awaited() {
+            true => tracee.detach(signal),
+            false => tracee.resume(signal),
+        }
     }
 
     /// Tells whether the thread has been dealt with, or is still stopped as it was.
@@ -318,12 +385,23 @@ impl Helper {
             self.give_up(task.pid, Obstacle::Format);
             return false;
         }
-        let placed = process.place_anchors(task, &registers, &mut self.outbox);
-        let provided =
-            placed.and_then(|()| process.provide_cache(task, &registers, &mut self.outbox));
+        // It may have taken on a filter since the alarm was set.
+        if let Some(obstacle) = Status::of(task.tid).and_then(|it| obstacle(&it, self.filters)) {
+            self.give_up(task.pid, obstacle);
+            return false;
+        }
+        if is_for_burst {
+            process.refresh(task);
+        }
+        // Code that cannot be copied may be a restartable sequence, which must not be left either.
+        let mut provided = Ok(());
+        if process.code.decode(task, registers.rip).is_some() {
+            provided = process
+                .place_anchors(task, &registers, &mut self.outbox)
+                .and_then(|()| process.provide_cache(task, &registers, &mut self.outbox));
+        }
         let mut burst = None;
         if provided.is_ok() && is_for_burst {
-            process.refresh(task);
             burst = Burst::begin(process, task, registers, stopped);
         }
         match (burst, provided) {
@@ -426,16 +504,37 @@ impl Helper {
 
     /// A thread has ended, or has replaced its process's code. Either way it leaves nothing behind.
     fn forget(&mut self, tracee: Tracee, is_subject: bool) {
-        let was_process = self.processes.remove(&tracee.0).is_some();
-        tracee.detach(0);
+        // The memory of a `vfork`'s child lives on in its parent.
+        if let Some(mut process) = self.processes.remove(&tracee.0) {
+            process.release();
+        }
         match &self.phase {
             Phase::Burst(burst) if is_subject || burst.task.pid == tracee.0 => self.end_burst(),
-            Phase::Alarm(alarm, ..)
-                if is_subject || (was_process && alarm.task.pid == tracee.0) =>
-            {
+            // Its timer outlasts an `exec`, so it must be gone before the new program runs.
+            Phase::Alarm(alarm, ..) if is_subject || alarm.task.pid == tracee.0 => {
                 self.phase = Phase::Pause
             }
             _ => {}
         }
+        tracee.detach(0);
     }
+}
+
+/// Only a traced thread is woken by a signal that it ignores. Its call is then made again in full.
+fn prolongs_wait(tracee: Tracee, signal: libc::c_int, call: &libc::user_regs_struct) -> bool {
+    let number = call.orig_rax as i64;
+    let is_endless =
+        [libc::SYS_epoll_wait, libc::SYS_epoll_pwait].contains(&number) && (call.r10 as i32) < 0;
+    let has_failed = number >= 0 && call.rax as i64 == -i64::from(libc::EINTR);
+    (signal != 0 && has_failed && !is_endless)
+        && Status::of(tracee.0).is_some_and(|it| !alarm::has(&it, "SigCgt", signal))
+}
+
+/// The signal that a stopped thread is due, or 0. An alarm's is taken from it.
+fn own_signal(tracee: Tracee, stop: Stop) -> libc::c_int {
+    if stop.signal() != 0 && tracee.signal().is_some_and(|it| Alarm::has_sent(&it)) {
+        tracee.swallow();
+        return 0;
+    }
+    stop.signal()
 }
