@@ -35,8 +35,6 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
         if is_levelled { for_counts(false) } else { time },
         for_counts(true),
     );
-    let withheld = parts.iter().filter_map(Part::withheld).min();
-    let divisible = withheld.is_none() && timed.len() == parts.len();
     let error = |of: &dyn Fn(&Part) -> Option<HalfWidth>| {
         mean_error(
             parts
@@ -44,14 +42,25 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
                 .filter_map(|it| Some((of(it).or(it.discrepancy())?, it.instructions?))),
         )
     };
-    let of_executions = (executions, error(&|it| it.executions_error()));
-    let of_instructions = (instructions, error(&|it| it.instructions_error()));
+    let useful = |count: Option<f64>, error: Option<HalfWidth>| {
+        (
+            count.filter(|_| error.is_none_or(|it| it.total() <= USELESS_ERROR)),
+            error,
+        )
+    };
+    let of_executions = useful(executions, error(&|it| it.executions_error()));
+    let of_instructions = useful(instructions, error(&|it| it.instructions_error()));
+    let is_vague = instructions.is_some() && of_executions.0.or(of_instructions.0).is_none();
+    let (executions, instructions) = (of_executions.0, of_instructions.0);
+    let withheld = parts.iter().filter_map(Part::withheld).min();
+    let withheld = withheld.or(is_vague.then_some(Withheld::FewCounts));
+    let divisible = withheld.is_none() && timed.len() == parts.len();
     let per = |amount: Option<Estimate>, (count, error): (_, Option<HalfWidth>)| {
         let ratio = amount.filter(|_| divisible)?.per(count)?;
-        match error {
-            Some(error) => (error.total() <= USELESS_ERROR).then(|| ratio.with_factor(error)),
-            None => Some(allow_for_estimated_counts(ratio, &parts)),
-        }
+        Some(error.map_or_else(
+            || allow_for_estimated_counts(ratio, &parts),
+            |it| ratio.with_factor(it),
+        ))
     };
     let inclusive = JobSum::of(timed.iter().map(|it| it.inclusive()));
     let has_steady_callees = |part: &Part| part.job.inclusive().is_steady(group.function);

@@ -6,7 +6,7 @@ use super::agreement::TOLERATED;
 use super::counts::{Counted, Origin};
 use super::job::{JobModel, USUAL_GHZ};
 use super::noise::{Gauge, Grain, Tally, Term};
-use super::work::{USELESS_ERROR, mean_error};
+use super::work::mean_error;
 use super::{Activity, Withheld};
 use crate::estimate::allowances::cpu::{SKID_CYCLES, SKID_REACH, UNSAMPLED_SHARE};
 use crate::estimate::interval::{HalfWidth, allowance};
@@ -112,13 +112,8 @@ impl<'a, 'p> Part<'a, 'p> {
     }
 
     pub(crate) fn withheld(&self) -> Option<Withheld> {
-        if self.counted.is_some_and(|it| it.work.is_some()) {
-            let is_vague = self
-                .instructions_error()
-                .is_some_and(|it| it.total() > USELESS_ERROR);
-            return (self.job.agreement.withheld(self.group.function))
-                .or(is_vague.then_some(Withheld::FewCounts));
-        } else if !self.job.counts.are_counted() || self.job.runs.is_empty() {
+        let is_measured = self.counted.is_some_and(|it| it.work.is_some());
+        if is_measured || !self.job.counts.are_counted() || self.job.runs.is_empty() {
             return self.job.agreement.withheld(self.group.function);
         }
         let agreement = &self.job.agreement;
@@ -152,21 +147,22 @@ impl<'a, 'p> Part<'a, 'p> {
         self.counted?.work.as_ref()?.error_at(address)
     }
 
-    /// That of its instructions. Its time may hold some that no burst came to.
+    /// That of its instructions.
     pub(crate) fn instructions_error(&self) -> Option<HalfWidth> {
         let counted = self.counted.filter(|it| it.work.is_some())?;
         let each = self
             .indices
             .iter()
             .filter_map(|&it| Some((self.error_at(it)?, counted.executions(it))));
-        let is_unseen = |site: Site| {
-            self.function
-                .index_of(site.address)
-                .is_none_or(|it| counted.executions(it) == 0.0)
-        };
-        // Rare instructions that happened not to be seen are made up for by those that were.
-        let unseen = self.samples_where(is_unseen) / (self.tally.samples as f64 + 10.0);
-        Some(mean_error(each)? + allowance(-(-unseen).ln_1p()))
+        Some(mean_error(each)? + self.unseen_error(counted))
+    }
+
+    /// For the part of its time that is in instructions to which no burst came.
+    fn unseen_error(&self, counted: &Counted) -> HalfWidth {
+        let index = |site: Site| self.function.index_of(site.address);
+        let unseen =
+            self.samples_where(|site| index(site).is_none_or(|it| counted.executions(it) == 0.0));
+        allowance(-(-unseen / (self.tally.samples as f64 + 1.0)).ln_1p())
     }
 
     /// That of its executions, which are those of its entry, or of one of its instructions.
@@ -181,12 +177,16 @@ impl<'a, 'p> Part<'a, 'p> {
             );
         }
         let distance = |&&index: &&usize| (counted.executions(index) - executions).abs();
-        self.error_at(
-            *self
-                .indices
-                .iter()
-                .min_by(|a, b| distance(a).total_cmp(&distance(b)))?,
-        )
+        let nearest = self
+            .indices
+            .iter()
+            .min_by(|a, b| distance(a).total_cmp(&distance(b)));
+        let error = self.error_at(*nearest?)?;
+        Some(if self.group.by == By::Loop {
+            error
+        } else {
+            error + self.unseen_error(counted)
+        })
     }
 
     /// Its time, or with `in_cycles` its cycles, for the work that its counts stand for.

@@ -202,7 +202,8 @@ impl<'p> Work<'p> {
         let each = Vec::from_iter(telling.clone().filter_map(|run| {
             let (_, instructions, error) = run.measured?;
             // What no burst came to is missing from the measurement.
-            let missing = -(-run.strays / run.samples).ln_1p() * f64::from(instructions < counted);
+            let missing =
+                -(-run.strays / (run.samples + 1.0)).ln_1p() * f64::from(instructions < counted);
             Some((
                 (instructions / counted).ln(),
                 error + allowance(2.0 * missing),

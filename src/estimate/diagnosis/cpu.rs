@@ -7,11 +7,7 @@ use crate::recording::probes::{Cpu, Errno, System};
 
 const SAMPLING: Capability = Capability("cpu-sampling", "Time samples", "run, attach");
 const COUNTS: Capability = Capability("cpu-exact-counts", "Exact counts", "run");
-const HARDWARE: Capability = Capability(
-    "cpu-hardware-counters",
-    "Hardware counters",
-    "run --once, watch",
-);
+const HARDWARE: Capability = Capability("cpu-hardware-counters", "Hardware counters", "watch");
 const SCHEDULER: Capability = Capability(
     "cpu-kernel-events",
     "Kernel events",
@@ -63,7 +59,7 @@ fn exact_counts(cpu: &Cpu) -> Result<String, Fault> {
         Some(error) => Err(fault(
             Cause::CounterFailed,
             format!("a trial program did not run under the counter: {error}"),
-            "`cyclemap run --once` gives times without counts.",
+            "`cyclemap run --once` gives times, and estimated counts.",
         )),
     }
 }

@@ -72,6 +72,7 @@ struct Calls {
     end: u64,
     watched: f64,
     all: f64,
+    samples: f64,
 }
 
 impl Counted {
@@ -90,9 +91,14 @@ impl Calls {
     fn total(&self) -> Option<(f64, CountError)> {
         let hits = Some(self.counted.hits).filter(|&it| it > 0.0 && self.watched > 0.0)?;
         let beyond = (hits * (self.all / self.watched - 1.0)).max(1.0);
+        let (unwatched, watched_samples) = (
+            beyond / (hits + beyond),
+            self.samples * self.watched / self.all,
+        );
+        let of_samples = (1.0 - self.watched / self.all + 1.0 / self.samples) / watched_samples;
         let error = CountError {
-            deviation: (beyond.sqrt() / (hits + beyond)) as f32,
-            unwatched: (beyond / (hits + beyond)) as f32,
+            deviation: (unwatched / hits + of_samples).sqrt() as f32,
+            unwatched: unwatched as f32,
             ..CountError::default()
         };
         Some((hits + beyond, error))
@@ -209,6 +215,7 @@ impl Scaler {
             .filter(|it| key < it.1.end)
         {
             calls.all += tally.weight as f64;
+            calls.samples += f64::from(tally.count);
             calls.watched += tally.weight as f64 * f64::from(calls.counted.was_armed(thread, time));
         }
         let Some(segment) = self.mix.segment_at(key) else {

@@ -2,26 +2,24 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use rustc_hash::FxHashMap;
 
 use super::anchor::Anchor;
 use super::choice::{History, MOST_OVERHEAD};
 use super::code::{Code, overlap};
+use super::entries::{Entries, prologue};
 use crate::collect::cpu::procfs::Stat;
 use crate::collect::cpu::records::Task;
 use crate::recording::bursts::Hits;
 use crate::units::{Nanos, RuntimeAddress};
 
 const MOST_IN_USE: usize = 48;
+const ENTRIES_AT_ONCE: usize = 8;
 /// Trampolines stay mapped, since a thread may be in one.
 const MOST_PLACED: usize = 256;
 /// The share of the process's time that one anchor may take, and that all may. Beyond it they rest.
 const OVERHEAD_OF_ONE: f64 = 0.02;
 const OVERHEAD_OF_ALL: f64 = 0.03;
-/// A function with this share of the time has its calls counted, if a burst sees fewer than these.
-const HOT_FUNCTION: f64 = 0.005;
-const FEW_CALLS: f64 = 5.0;
 /// A null pointer with an offset must still fault, and the heap and the stack must be able to grow.
 const LOWEST_ADDRESS: u64 = 1 << 20;
 const ROOM_TO_GROW: u64 = 64 << 30;
@@ -35,8 +33,7 @@ pub struct Anchors {
     pub history: History,
     /// The best anchor for the code that starts at each address.
     plans: FxHashMap<u64, Option<Anchor>>,
-    /// The functions whose entries have been looked at, and the anchors that were planned for them.
-    entries: FxHashMap<Range<u64>, Option<u64>>,
+    pub entries: Entries,
     /// When the counters were last read, and the process's CPU time then.
     read: (Nanos, Nanos),
 }
@@ -104,21 +101,17 @@ impl Anchors {
             .filter(|it| it.state != State::Retired && it.function.is_none());
         self.wanted = summary.choose(scaling.map(|it| it.anchor.address()), plan);
 
-        let mut functions = FxHashMap::<Range<u64>, f64>::default();
-        for (function, share) in summary
-            .hot()
-            .filter_map(|it| Some((code.function(it.0)?, it.1)))
-        {
-            *functions.entry(function).or_default() += share;
-        }
-        for (function, share) in functions {
-            let is_rare = summary.executions(function.start) < FEW_CALLS * summary.bursts as f64;
-            if share >= HOT_FUNCTION && is_rare && !self.entries.contains_key(&function) {
-                let anchor = prologue(code, &function).and_then(|it| best_in(code, task, it, heap));
-                self.entries
-                    .insert(function, anchor.as_ref().map(Anchor::address));
-                self.wanted.extend(anchor);
-            }
+        let wanted = self.entries.wanted(code, task, &summary);
+        for function in wanted.into_iter().take(
+            MOST_IN_USE
+                .saturating_sub(present.len())
+                .min(ENTRIES_AT_ONCE),
+        ) {
+            let anchor = prologue(code, &function).and_then(|it| best_in(code, task, it, heap));
+            self.entries
+                .chosen
+                .insert(function, anchor.as_ref().map(Anchor::address));
+            self.wanted.extend(anchor);
         }
     }
 
@@ -136,6 +129,7 @@ impl Anchors {
         self.placed.retain(|it| it.anchor.code() != anchor.code());
         let function = self
             .entries
+            .chosen
             .iter()
             .find(|it| *it.1 == Some(anchor.address()));
         self.placed.push(Placed {
@@ -191,6 +185,13 @@ impl Anchors {
                         .max(1.0);
                     placed.overhead = hits as f64 * f64::from(hit_ns) / spent;
                     dbglog!("hits {:x} {hits} {:.4}", anchor.address(), placed.overhead); // DBG
+                    if let Some(share) = function
+                        .map(|it| self.entries.share(it))
+                        .filter(|&it| it > 0.0)
+                    {
+                        placed.local_overhead =
+                            placed.local_overhead.midpoint(placed.overhead / share);
+                    }
                     let excess =
                         (placed.overhead / allowed).max(placed.local_overhead / OVERHEAD_OF_ONE);
                     let rest = now.since(since).as_f64() * (excess - 1.0);
@@ -248,24 +249,6 @@ fn clash(a: &Anchor, b: &Anchor) -> bool {
     overlap(&a.footprint(), &b.footprint()) || overlap(&a.range(), &b.range())
 }
 
-/// The first instructions of a function, which run once for each call.
-fn prologue(code: &Code, function: &Range<u64>) -> Option<Range<u64>> {
-    const LONGEST_FUNCTION: u64 = 256 << 10;
-    let length = Some(function.end - function.start).filter(|&it| it < LONGEST_FUNCTION)?;
-    let (bytes, mut end) = (
-        code.read_own(function.start, length as usize)?,
-        function.end,
-    );
-    for instruction in Decoder::with_ip(64, &bytes, function.start, DecoderOptions::NONE) {
-        if instruction.flow_control() != FlowControl::Next {
-            let target = Some(instruction.near_branch_target()).filter(|it| function.contains(it));
-            let loops = target.filter(|_| instruction.flow_control() != FlowControl::Call);
-            end = end.min(instruction.next_ip()).min(loops.unwrap_or(end));
-        }
-    }
-    Some(function.start..end)
-}
-
 /// The cheapest anchor among some instructions that run equally often.
 fn best_in(code: &mut Code, task: Task, range: Range<u64>, heap: u64) -> Option<Anchor> {
     const MOST_TRIED: usize = 40;
@@ -283,7 +266,7 @@ fn best_in(code: &mut Code, task: Task, range: Range<u64>, heap: u64) -> Option<
     let best = anchors
         .into_iter()
         .min_by(|a, b| a.hit_ns().total_cmp(&b.hit_ns()))?;
-    code.function(best.address()).and(Some(best))
+    code.function(task, best.address()).and(Some(best))
 }
 
 fn is_vacant(code: &Code, range: &Range<u64>, heap: u64) -> bool {

@@ -96,12 +96,6 @@ impl History {
 }
 
 impl Summary {
-    /// The addresses of the hottest code, each with its share of the time.
-    pub fn hot(&self) -> impl Iterator<Item = (u64, f64)> {
-        let hot = self.segments.iter().take(HOT_SEGMENTS);
-        hot.map(|&(segment, share)| (self.mix.range(segment).start, share))
-    }
-
     pub fn executions(&self, address: u64) -> f64 {
         self.mix
             .segment_at(address)
@@ -123,7 +117,7 @@ impl Summary {
 
     /// The hot segments stand for all.
     fn hot_share(&self) -> f64 {
-        self.hot().map(|it| it.1).sum()
+        self.segments[..self.hot.len()].iter().map(|it| it.1).sum()
     }
 
     /// What an anchor at an address adds to the time of its code, if that has run lately.

@@ -132,12 +132,19 @@ impl Code {
         (is_named && !has_changed).then_some(region)
     }
 
+    fn binary(&mut self, task: Task, region: &Region) -> Option<&mut Binary> {
+        let open = || Binary::open(task, region);
+        self.binaries
+            .entry(region.inode)
+            .or_insert_with(open)
+            .as_mut()
+    }
+
     fn page(&mut self, task: Task, start: u64) -> Option<&[u8]> {
         if !self.pages.contains_key(&start) {
             let region = self.steady_region(start)?.clone();
             if region.inode != 0 {
-                let open = || Binary::open(task, &region);
-                (self.binaries.entry(region.inode).or_insert_with(open)).as_ref()?;
+                self.binary(task, &region)?;
             }
             let page = self.read(start, PAGE as usize)?;
             self.pages.insert(start, page.into());
@@ -164,11 +171,10 @@ impl Code {
 
     /// The function that holds an address, if a compiler described its frame. Other code may be data
     /// to the program as well: V8 copies its built-in functions, and a copy of an anchor would lead nowhere.
-    pub fn function(&mut self, address: u64) -> Option<Range<u64>> {
-        let region = self.region(address)?;
+    pub fn function(&mut self, task: Task, address: u64) -> Option<Range<u64>> {
+        let region = self.steady_region(address)?.clone();
         let offset = FileOffset(address - region.range.start + region.offset);
-        let inode = region.inode;
-        let Binary { file, frames } = self.binaries.get_mut(&inode)?.as_mut()?;
+        let Binary { file, frames } = self.binary(task, &region)?;
         let frames = frames.get_or_insert_with(|| Table::read(&ReadCache::new(&*file)));
         let (before, after) = frames.as_ref()?.distances_in_function(offset)?;
         Some(address.checked_sub(before)?..address.checked_add(after)?)

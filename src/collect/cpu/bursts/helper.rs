@@ -93,13 +93,13 @@ impl Helper {
         }
     }
 
-    /// Works until `hints` is closed. It gives the pid and tid of threads that were just sampled.
+    /// Works until `hints` is closed. It gives the tid, the pid and the address of each new sample.
     pub fn run(&mut self, mut hints: &UnixStream) {
         loop {
             let is_served = self.serve();
             let mut buffer = [0; 4096];
             match hints.read(&mut buffer) {
-                Ok(length @ 8..) => buffer[..length]
+                Ok(length @ 1..) => buffer[..length]
                     .as_chunks()
                     .0
                     .iter()
@@ -155,11 +155,14 @@ impl Helper {
             < AT_ONCE
     }
 
-    fn hint(&mut self, bytes: &[u8; 8]) {
-        let word = u64::from_ne_bytes(*bytes);
+    fn hint(&mut self, bytes: &[u8; 16]) {
+        let word = u128::from_ne_bytes(*bytes);
         let (pid, tid, now) = ((word >> 32) as u32, word as u32, monotonic_now());
-        let is_ready = match self.processes.get(&pid) {
-            Some(process) => !process.is_released,
+        let is_ready = match self.processes.get_mut(&pid) {
+            Some(process) => {
+                process.anchors.entries.add_sample((word >> 64) as u64);
+                !process.is_released
+            }
             None => self
                 .others
                 .entry(pid)

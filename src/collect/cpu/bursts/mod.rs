@@ -15,6 +15,7 @@ mod burst;
 mod cache;
 mod choice;
 mod code;
+mod entries;
 mod helper;
 mod liveness;
 mod process;
@@ -44,6 +45,9 @@ use crate::recording::bursts::{Hits, Obstacle, Piece};
 use crate::units::{Nanos, RuntimeAddress};
 use helper::Helper;
 
+/// So few are sent whole or not at all.
+const MOST_HINTS: usize = 128;
+
 /// From the helper. Each is about the process with a pid.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Message {
@@ -67,6 +71,7 @@ impl Outbox {
 /// The sampler's end of the helper.
 pub(crate) struct Link {
     hints: UnixStream,
+    unsent: Vec<[u8; 16]>,
     inbox: File,
     /// How much of it has been read.
     position: u64,
@@ -94,6 +99,7 @@ impl Link {
         let helper = Child::fork(&[theirs.as_raw_fd(), inbox.as_raw_fd()], work)?;
         Ok(Link {
             hints,
+            unsent: Vec::new(),
             inbox,
             position: 0,
             detours: FxHashMap::default(),
@@ -102,11 +108,14 @@ impl Link {
         })
     }
 
-    /// Names a thread that has just been sampled.
-    pub(crate) fn hint(&self, task: Task) {
-        let word = u64::from(task.pid) << 32 | u64::from(task.tid);
-        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-        let _ = rustix::net::send(&self.hints, &word.to_ne_bytes(), flags);
+    /// Tells the helper of the samples that have been admitted since the last call.
+    pub(crate) fn send_hints(&mut self) {
+        let hints = std::mem::take(&mut self.unsent);
+        let latest = &hints[hints.len().saturating_sub(MOST_HINTS)..];
+        if !latest.is_empty() {
+            let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+            let _ = rustix::net::send(&self.hints, latest.as_flattened(), flags);
+        }
     }
 
     /// Has the helper leave the program.
@@ -154,7 +163,10 @@ impl Link {
 
     /// Moves a sample from a trampoline to the program's code. Tells whether it is to be kept:
     /// the copy runs at another speed, so its samples are not.
-    pub(crate) fn admit(&self, sample: &mut Sample) -> bool {
+    pub(crate) fn admit(&mut self, sample: &mut Sample) -> bool {
+        let Task { pid, tid } = sample.task;
+        let hint = u128::from(sample.ip.0) << 64 | u128::from(pid) << 32 | u128::from(tid);
+        self.unsent.push(hint.to_ne_bytes());
         let mut detours = self.detours.get(&sample.task.pid).into_iter().flatten();
         let Some(&(_, home)) = detours.find(|it| it.0.contains(&sample.ip.0)) else {
             return true;

@@ -107,7 +107,6 @@ impl Session {
         let reader = Reader {
             events: opened.events,
             link,
-            busy: None,
             worker: Worker::start(recorder)?,
             clock: ClockProbe::start()?,
             interval: plan.read_interval(),

@@ -16,7 +16,7 @@ use crate::collect::cpu::bursts::Link;
 use crate::collect::cpu::clock::ClockProbe;
 use crate::collect::cpu::procfs;
 use crate::collect::cpu::recorder::Recorder;
-use crate::collect::cpu::records::{Change, Record, Sample, Task};
+use crate::collect::cpu::records::{Change, Record, Sample};
 use crate::collect::cpu::warning::SamplingWarning;
 use crate::collect::host::monotonic_now;
 use crate::recording::cpu::CpuFrame;
@@ -30,8 +30,6 @@ const SHORTEST_PAUSE: Duration = Duration::from_micros(250);
 pub struct Reader {
     pub events: Events,
     pub link: Option<Link>,
-    /// The thread that was sampled last, until the helper of bursts is told.
-    pub busy: Option<Task>,
     pub worker: Worker,
     pub clock: ClockProbe,
     pub interval: Duration,
@@ -118,9 +116,7 @@ impl Reader {
             fronts.extend(self.front(index, now));
         }
         self.take_counts(now);
-        if let Some((link, task)) = self.link.as_ref().zip(self.busy.take()) {
-            link.hint(task);
-        }
+        self.link.iter_mut().for_each(Link::send_hints);
         if let Some(core) = busy_core {
             self.clock.saw_program_on(core);
         }
@@ -163,9 +159,8 @@ impl Reader {
                     .chosen
                     .as_mut()
                     .map(|ids| *ids.entry(key).or_insert(id));
-                let is_native = self.link.as_ref().is_none_or(|it| it.admit(&mut sample));
+                let is_native = self.link.as_mut().is_none_or(|it| it.admit(&mut sample));
                 if is_native && chosen.is_none_or(|chosen| chosen == id) {
-                    self.busy = Some(sample.task);
                     let event = if is_time { TIME_EVENT } else { RETIRED_EVENT };
                     queue_sample(&mut self.worker, time, event, sample);
                 }
