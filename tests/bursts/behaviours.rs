@@ -48,7 +48,7 @@ fn real_time_signals_keep_their_order() {
 fn signal_masks_flags_and_restarts() {
     check(
         "signal_semantics.c",
-        "alarm_every(0), alarms = 0, close(channel[0]), close(channel[1])",
+        "alarm_every(0), alarms = 0, close(channel[0]), close(channel[1]), spin(clock() + 2000)",
     );
 }
 
