@@ -31,6 +31,11 @@ pub mod cpu {
     /// much in a run. The kernel tells user from system time only by ticks. Judgement.
     pub(crate) const UNSAMPLED_SHARE: f64 = 0.15;
     pub(crate) const UNSAMPLED_NS: f64 = 20e6;
+    /// The kernel's timer does not fall evenly on a program that enters the kernel every few µs. Each
+    /// row may be off by this, times the share of system time. Against their own clocks on the Zen 3, a
+    /// loop between writes to a terminal read 4% high at a share of 49%, as it does under perf, and
+    /// one between calls of `getppid` 4.5% low at 31%.
+    pub(crate) const KERNEL_ENTRIES: f64 = 0.15;
     /// Bursts come by time and not by work, so the ratio of two pieces of code that do not keep step
     /// is biased by how their speeds differ. This is the error of a complete mismatch. Judgement.
     pub(crate) const BURST_MISMATCH: f64 = 0.4;

@@ -99,6 +99,10 @@ impl Mix {
         self.edges[segment]..self.edges[segment + 1]
     }
 
+    pub(crate) fn bytes(&self, segment: usize) -> f64 {
+        (self.edges[segment + 1] - self.edges[segment]) as f64
+    }
+
     /// If that ran.
     pub(crate) fn segment_at(&self, address: u64) -> Option<usize> {
         let segment = self.edges.partition_point(|&it| it <= address);

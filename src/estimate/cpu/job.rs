@@ -13,7 +13,9 @@ use super::skid::Landed;
 use super::stacks::Inclusive;
 use super::tallies::{Purpose, Tallies};
 use super::work::Work;
-use crate::estimate::allowances::cpu::{INTERRUPT_COST, UNSAMPLED_NS, UNSAMPLED_SHARE};
+use crate::estimate::allowances::cpu::{
+    INTERRUPT_COST, KERNEL_ENTRIES, UNSAMPLED_NS, UNSAMPLED_SHARE,
+};
 use crate::estimate::spread::mean;
 use crate::estimate::{Job, Selection};
 use crate::profile::cpu_timing::{CpuTiming, SampleSource, Samples, Thread};
@@ -218,10 +220,35 @@ impl<'p> JobModel<'p> {
         let unsampled = self.unsampled_share().unwrap_or(0.0);
         Some(Calibration {
             per_weight,
-            error: clock_error.hypot(INTERRUPT_COST * interrupts.min(1.0)),
+            error: clock_error
+                .hypot(INTERRUPT_COST * interrupts.min(1.0))
+                .hypot(KERNEL_ENTRIES * self.busy_system_share()),
             shortfall: unsampled / (1.0 - unsampled),
             per_sample,
         })
+    }
+
+    /// The share of system time, if a timer's samples show that the program keeps entering the kernel.
+    fn busy_system_share(&self) -> f64 {
+        const LEAST_SHARE: f64 = 0.02;
+        const FEWEST_SAMPLES: f64 = 50.0;
+        let enters = |site| {
+            self.profile
+                .instruction(site)
+                .is_some_and(|it| X86::of(it).role == Role::SystemCall)
+        };
+        let entries = self.tallies.cells().filter(|it| enters(it.0));
+        let entries: f64 = entries.map(|it| it.1.samples as f64).sum();
+        let timed = self
+            .runs
+            .iter()
+            .filter(|it| it.timing.source == SampleSource::Timer);
+        let ends = timed.filter_map(|it| it.run.end.as_ref());
+        let (system, user) = ends.fold((0.0, 1.0), |sum, it| {
+            (sum.0 + it.system.as_f64(), sum.1 + it.user.as_f64())
+        });
+        let is_busy = entries > FEWEST_SAMPLES.max(LEAST_SHARE * self.total.samples as f64);
+        system / (system + user) * f64::from(is_busy)
     }
 
     /// The share of user time that drew no samples, if it is more than the kernel's accounting

@@ -14,9 +14,10 @@ use crate::units::Address;
 /// A count that may be off by more than a factor of two, on a logarithmic scale, says nothing.
 pub(crate) const USELESS_ERROR: f64 = 0.7;
 /// Work is unequal if it differs by this much more than so many half-widths. Thousands of functions
-/// are asked, in every run.
+/// are asked in every run, and a wide interval is mostly allowance, so it takes more of those.
 const LEAST_DIFFERENCE: f64 = 0.015;
 const HALF_WIDTHS: f64 = 1.5;
+const MORE_PER_WIDTH: f64 = 15.0;
 /// Equal work has been shown only by a measurement that is this good.
 const TELLING_ERROR: f64 = 0.15;
 /// Only with this many samples in a run is a function known to have run in it for long enough.
@@ -220,15 +221,24 @@ impl<'p> Work<'p> {
         let Some((difference, error)) = pooled.map(|it| (it.0.abs(), it.1.total())) else {
             return Comparison::Unknown(0.0);
         };
+        if std::env::var_os("CM_DEBUG").is_some() {
+            eprintln!(
+                "CMP samples {} diff {:.3} err {:.3?} ratio {:.2}",
+                self.samples(),
+                pooled.unwrap().0,
+                pooled.unwrap().1,
+                difference / error
+            );
+        } // DBG
         let differs = |&(difference, error): &(f64, HalfWidth)| {
-            error.total() < USELESS_ERROR
-                && difference.abs() > LEAST_DIFFERENCE + HALF_WIDTHS * error.total()
+            let half_widths = HALF_WIDTHS + MORE_PER_WIDTH * error.total();
+            difference.abs() > LEAST_DIFFERENCE + half_widths * error.total()
         };
         // A run that was not measured is like the others if it has about as many samples.
         let samples = self.runs.iter().map(|it| it.samples);
         let is_alike = 2.0 * samples.clone().fold(f64::MAX, f64::min) > samples.fold(0.0, f64::max);
-        let discrepancy = if difference > error {
-            difference.min(USELESS_ERROR)
+        let discrepancy = if difference > error && error < TELLING_ERROR {
+            difference
         } else {
             0.0
         };

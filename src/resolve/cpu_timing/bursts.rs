@@ -24,7 +24,7 @@ use crate::units::{Address, FileOffset, Nanos};
 /// A place is a binary's index above an offset of this many bits.
 const OFFSET_BITS: u32 = 40;
 /// A sample counts towards an anchor's time by (1 − mismatch) to this power.
-const KINSHIP_POWER: i32 = 6;
+const KINSHIP_POWER: i32 = 10;
 /// How a mismatch, and time without an anchor, weigh against a standard deviation.
 const MISMATCH_WEIGHT: f64 = 0.25;
 const UNWATCHED_WEIGHT: f64 = 0.1;
@@ -61,8 +61,8 @@ pub(crate) struct Observed {
 struct Counted {
     hits: f64,
     overhead_ns: f64,
-    /// When it was armed, in order of time, by pid or by tid.
-    armed: FxHashMap<Scope, Vec<Range<Nanos>>>,
+    /// When it was armed, in order of time, by pid or by tid, and whether it was hit then.
+    armed: FxHashMap<Scope, Vec<(Range<Nanos>, bool)>>,
 }
 
 /// The calls of one function, and the weight of its samples when they were counted and in all.
@@ -76,11 +76,12 @@ struct Calls {
 }
 
 impl Counted {
-    fn was_armed(&self, (pid, tid): (u32, u32), time: Nanos) -> bool {
+    /// Whether it was hit in the stretch around a time. `None` if it was not armed.
+    fn was_hit(&self, (pid, tid): (u32, u32), time: Nanos) -> Option<bool> {
         let scopes = [None, Some(tid)].map(|tid| self.armed.get(&(pid, tid)));
-        scopes.into_iter().flatten().any(|times| {
-            let index = times.partition_point(|it| it.end <= time);
-            times.get(index).is_some_and(|it| it.contains(&time))
+        scopes.into_iter().flatten().find_map(|times| {
+            let (stretch, was_hit) = times.get(times.partition_point(|it| it.0.end <= time))?;
+            stretch.contains(&time).then_some(*was_hit)
         })
     }
 }
@@ -135,7 +136,11 @@ impl Observed {
             };
             counted.hits += hits.hits as f64;
             counted.overhead_ns += hits.hits as f64 * f64::from(hits.hit_ns.abs());
-            counted.armed.entry(scope).or_default().push(time.clone());
+            counted
+                .armed
+                .entry(scope)
+                .or_default()
+                .push((time.clone(), hits.hits > 0));
         }
     }
 }
@@ -216,7 +221,8 @@ impl Scaler {
         {
             calls.all += tally.weight as f64;
             calls.samples += f64::from(tally.count);
-            calls.watched += tally.weight as f64 * f64::from(calls.counted.was_armed(thread, time));
+            calls.watched +=
+                tally.weight as f64 * f64::from(calls.counted.was_hit(thread, time).is_some());
         }
         let Some(segment) = self.mix.segment_at(key) else {
             return;
@@ -230,11 +236,11 @@ impl Scaler {
             )
         });
         for (anchor, &likeness) in self.anchors.iter_mut().zip(&*likeness) {
-            let is_watched = anchor.counted.was_armed(thread, time);
-            let kin = if is_watched {
-                &mut anchor.watched
-            } else {
-                &mut anchor.unwatched
+            let kin = match anchor.counted.was_hit(thread, time) {
+                Some(true) => &mut anchor.watched,
+                None => &mut anchor.unwatched,
+                // That was another phase of the program, which shares the sampled code.
+                Some(false) => continue,
             };
             let weight = likeness.powi(KINSHIP_POWER) * tally.weight as f64;
             kin.weight += weight;
@@ -258,10 +264,9 @@ impl Scaler {
             .filter_map(|it| Some((it, self.scale(it, &totals)?)));
         let scaled: Vec<_> = scaled.collect();
         let work = |executions: &dyn Fn(usize, f64) -> f64| -> f64 {
-            let length = |segment| self.mix.range(segment).end - self.mix.range(segment).start;
             scaled
                 .iter()
-                .map(|&(it, (native, _))| length(it) as f64 * executions(it, native))
+                .map(|&(it, (native, _))| self.mix.bytes(it) * executions(it, native))
                 .sum()
         };
         let in_bursts = work(&|it, _| self.mix.executions(it)) / work(&|_, native| native).max(1.0);

@@ -23,6 +23,8 @@ pub const MOST_OVERHEAD: f64 = 0.1;
 /// The copy takes about so many times longer than the program's own code.
 const SLOWDOWN: f64 = 2.0;
 
+const MONOTONOUS: f64 = 0.97;
+
 type Pieces = Vec<(Range<u64>, f64)>;
 
 #[derive(Default)]
@@ -65,19 +67,38 @@ impl History {
         }
     }
 
+    /// Whether the last two bursts ran the same code in about the same proportions.
+    pub fn is_monotonous(&self) -> bool {
+        let latest = Vec::from_iter(self.bursts.iter().rev().take(2));
+        let pieces = Vec::from_iter(latest.iter().map(|it| &it.0[..]));
+        let mix = Mix::new(&pieces, latest.iter().map(|it| 1.0 / it.1).collect());
+        let common = |segment| match mix.shares(segment)[..] {
+            [(_, a), (_, b)] => a.min(b) * mix.weighted(segment) * mix.bytes(segment),
+            _ => 0.0,
+        };
+        mix.ran().map(common).sum::<f64>() > MONOTONOUS
+    }
+
+    /// Whether the last burst ran the instruction at an address.
+    pub fn just_ran(&self, address: u64) -> bool {
+        self.bursts
+            .back()
+            .is_some_and(|it| it.0.iter().any(|it| it.0.contains(&address)))
+    }
+
     pub fn summary(&self) -> Summary {
         let bursts = Vec::from_iter(self.bursts.iter().map(|it| &it.0[..]));
         let weights = self.bursts.iter().map(|it| 1.0 / it.1.max(LEAST_WORK));
         let mix = Mix::new(&bursts, weights.collect());
-        let bytes = |segment| (mix.range(segment).end - mix.range(segment).start) as f64;
-        let mut segments = Vec::from_iter(mix.ran().map(|it| (it, mix.weighted(it) * bytes(it))));
+        let mut segments =
+            Vec::from_iter(mix.ran().map(|it| (it, mix.weighted(it) * mix.bytes(it))));
         segments.sort_unstable_by(|a, b| b.1.total_cmp(&a.1));
         let total: f64 = segments.iter().map(|it| it.1).sum();
         segments.iter_mut().for_each(|it| it.1 /= total);
         let ns = |segment| {
             let each = mix.counts(segment).iter().map(|&(burst, count)| {
                 let (_, work, running) = &self.bursts[burst as usize];
-                f64::from(count) * bytes(segment) / work * running.as_f64()
+                f64::from(count) * mix.bytes(segment) / work * running.as_f64()
             });
             each.sum()
         };

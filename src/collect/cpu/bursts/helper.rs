@@ -10,23 +10,16 @@ use super::alarm::{self, Alarm};
 use super::anchor::disarm_inherited;
 use super::burst::Burst;
 use super::code::Code;
+use super::pace::Pace;
 use super::process::{Failure, Process, obstacle};
 use super::{Message, Outbox};
 use crate::collect::cpu::procfs::{self, Stat, Status};
 use crate::collect::cpu::ptrace::{self, ChildSignal, Stop, Tracee};
 use crate::collect::cpu::records::Task;
 use crate::collect::host::{monotonic_now, thread_cpu_time};
-use crate::recording::bursts::{Hits, Obstacle};
-use crate::recording::frames::nonce;
+use crate::recording::bursts::Obstacle;
 use crate::units::Nanos;
 
-/// The share of one thread's time that bursts may take, and what they may take beyond it at first.
-const OVERHEAD: f64 = 0.025;
-const ADVANCE: Nanos = Nanos(3_000_000);
-/// The pause between bursts is at least this, and this share of the time so far, up to a limit.
-const SHORTEST_PAUSE: Nanos = Nanos(8_000_000);
-const PAUSES_SO_FAR: u64 = 400;
-const LONGEST_PAUSE: Nanos = Nanos(10_000_000_000);
 /// A process that has been busy for less is not worth tracing.
 const YOUNGEST: Nanos = Nanos(4_000_000);
 /// For how long a thread is given to come into user mode.
@@ -51,13 +44,8 @@ pub struct Helper {
     others: FxHashMap<u32, Option<Nanos>>,
     /// The thread that was sampled last.
     busy: Option<Task>,
-    /// The first that was sampled since the last burst, and whether another was too.
-    company: Option<(u32, bool)>,
     phase: Phase,
-    began: Option<Nanos>,
-    /// When the next burst is due, and when those so far have been made up for.
-    next: Nanos,
-    repaid: Nanos,
+    pace: Pace,
     /// The stops of each process since a time.
     stops: (Nanos, FxHashMap<u32, u32>),
     told: FxHashSet<Obstacle>,
@@ -70,7 +58,7 @@ enum Phase {
     Pause,
     /// Until when it is waited for, and whether a burst is to follow.
     Alarm(Alarm, Nanos, bool),
-    Burst(Burst),
+    Burst(Box<Burst>),
 }
 
 impl Helper {
@@ -82,11 +70,8 @@ impl Helper {
             processes: FxHashMap::default(),
             others: FxHashMap::default(),
             busy: None,
-            company: None,
             phase: Phase::Pause,
-            began: None,
-            next: Nanos(0),
-            repaid: Nanos(0),
+            pace: Pace::default(),
             stops: Default::default(),
             told: FxHashSet::default(),
             is_leaving: false,
@@ -158,9 +143,13 @@ impl Helper {
     fn hint(&mut self, bytes: &[u8; 16]) {
         let word = u128::from_ne_bytes(*bytes);
         let (pid, tid, now) = ((word >> 32) as u32, word as u32, monotonic_now());
+        let (address, mut is_novel) = ((word >> 64) as u64, true);
         let is_ready = match self.processes.get_mut(&pid) {
             Some(process) => {
-                process.anchors.entries.add_sample((word >> 64) as u64);
+                process.anchors.entries.add_sample(address);
+                is_novel = self.pace.is_monotonous()
+                    && !process.anchors.history.just_ran(address)
+                    && process.anchors.own_address(address).is_none();
                 !process.is_released
             }
             None => self
@@ -169,8 +158,7 @@ impl Helper {
                 .or_insert(Some(now))
                 .is_some_and(|it| now.since(it) >= YOUNGEST),
         };
-        let (first, has_company) = self.company.get_or_insert((tid, false));
-        *has_company |= *first != tid;
+        self.pace.add_sample(tid, is_novel);
         self.busy = is_ready.then_some(Task { pid, tid });
     }
 
@@ -185,7 +173,7 @@ impl Helper {
             self.expire();
         }
         // A thread that was sampled a while ago may be asleep by now, so only a new hint will do.
-        if let Some(task) = self.busy.take().filter(|_| now >= self.next)
+        if let Some(task) = self.busy.take().filter(|_| self.pace.is_due(now))
             && matches!(self.phase, Phase::Pause)
             && let Err(obstacle) = self.set_alarm(task, true)
         {
@@ -262,7 +250,8 @@ impl Helper {
     fn handle(&mut self, tracee: Tracee, stop: Stop) {
         let subject = match &self.phase {
             Phase::Pause => None,
-            Phase::Alarm(Alarm { task, .. }, ..) | Phase::Burst(Burst { task, .. }) => Some(*task),
+            Phase::Alarm(alarm, ..) => Some(alarm.task),
+            Phase::Burst(burst) => Some(burst.task),
         };
         let subject = subject.filter(|task| task.tid == tracee.0);
         if let Stop::Gone | Stop::Executed = stop {
@@ -408,7 +397,7 @@ impl Helper {
             burst = Burst::begin(process, task, registers, stopped);
         }
         match (burst, provided) {
-            (Some(burst), _) => self.phase = Phase::Burst(burst),
+            (Some(burst), _) => self.phase = Phase::Burst(burst.into()),
             (_, Err(Failure::Interrupted)) => {}
             (_, Err(Failure::Refused)) => {
                 self.give_up(task.pid, Obstacle::NoRoom);
@@ -418,7 +407,7 @@ impl Helper {
                 Tracee(task.tid).resume(0);
                 let cost = thread_cpu_time().since(stopped);
                 process.read_anchors(&mut self.outbox);
-                self.pay(cost);
+                self.pace.pay(monotonic_now(), cost, false);
             }
         }
         true
@@ -430,45 +419,12 @@ impl Helper {
         };
         let (task, now) = (burst.task, monotonic_now());
         let cost = burst.cost();
-        self.pay(cost);
         let Some(process) = self.processes.get_mut(&task.pid) else {
-            return;
+            return self.pace.pay(now, cost, false);
         };
-        let counts = process.cache.as_ref().and_then(|cache| {
-            cache.set_occupied(&process.code, false)?;
-            cache.take_counts(&process.code)
-        });
-        if let Some(pieces) = counts.filter(|it| !it.is_empty() && !process.is_released) {
-            let running = Nanos(burst.running.0.max(20_000));
-            process.anchors.history.add(&pieces, running);
-            for stretch in process.strides.add(task.tid, &pieces, burst.ends, running) {
-                dbglog!("stretch {stretch:?}"); // DBG
-                let hits = vec![Hits {
-                    place: stretch.place,
-                    hits: stretch.iterations,
-                    hit_ns: 0.0,
-                    function_bytes: None,
-                }];
-                self.outbox
-                    .send(&Message::Hits(task.pid, Some(task.tid), stretch.time, hits));
-            }
-            dbglog!(
-                "burst tid {} pieces {} work {} running {} cost {}",
-                task.tid,
-                pieces.len(),
-                pieces.iter().map(|it| it.work()).sum::<u64>(),
-                burst.running.0,
-                cost.0
-            ); // DBG
-            self.outbox.send(&Message::Burst(task.pid, now, pieces));
-            process.anchors.choose(&mut process.code, task);
-        }
-        dbglog!("chosen"); // DBG
-        process
-            .cache
-            .iter_mut()
-            .for_each(|it| it.look_ahead(&mut process.code, task));
-        dbglog!("ahead"); // DBG
+        process.conclude(&burst, now, &mut self.outbox);
+        self.pace
+            .pay(now, cost, process.anchors.history.is_monotonous());
         let wants_anchors = !process.anchors.wanted.is_empty();
         if !self.is_leaving {
             (self.processes.values_mut()).for_each(|it| it.read_anchors(&mut self.outbox));
@@ -476,21 +432,6 @@ impl Helper {
         if wants_anchors && let Err(obstacle) = self.set_alarm(task, false) {
             self.give_up(task.pid, obstacle);
         }
-    }
-
-    /// Puts off the next burst, to make up for a time that the program was held up.
-    fn pay(&mut self, cost: Nanos) {
-        let now = monotonic_now();
-        let age = now.since(*self.began.get_or_insert(now));
-        // With more threads the share of each is less, but they may all wait for the slow one.
-        let threads = 1 + u64::from(self.company.take().is_some_and(|it| it.1));
-        let cost = Nanos(cost.0 / threads);
-        let [debt, advance] = [cost, ADVANCE].map(|it| (it.as_f64() / OVERHEAD) as u64);
-        self.repaid = Nanos(self.repaid.max(now).0 + debt);
-        let pause = Nanos(age.0 / PAUSES_SO_FAR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        let pause = pause.max(self.repaid.since(Nanos(now.0 + advance)));
-        // A steady pace could keep step with the program's.
-        self.next = Nanos(now.0 + pause.0 * 3 / 4 + nonce() % (pause.0 / 2));
     }
 
     fn count_stop(&mut self, pid: u32) {

@@ -18,6 +18,7 @@ mod code;
 mod entries;
 mod helper;
 mod liveness;
+mod pace;
 mod process;
 mod strides;
 mod translate;
@@ -48,10 +49,12 @@ use helper::Helper;
 /// So few are sent whole or not at all.
 const MOST_HINTS: usize = 128;
 
+/// Code of ours, with the program's address that it stands for. The copy stands for none.
+type Detour = (Range<u64>, Option<u64>);
+
 /// From the helper. Each is about the process with a pid.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Message {
-    /// Code of ours, with the program's address that it stands for. The copy stands for none.
     Detour(u32, Range<u64>, Option<u64>),
     Burst(u32, Nanos, Vec<Piece<RuntimeAddress>>),
     /// With a tid if only that thread was counted.
@@ -75,7 +78,7 @@ pub(crate) struct Link {
     inbox: File,
     /// How much of it has been read.
     position: u64,
-    detours: FxHashMap<u32, Vec<(Range<u64>, Option<u64>)>>,
+    detours: FxHashMap<u32, Vec<Detour>>,
     unread: VecDeque<Message>,
     helper: Option<Child>,
 }

@@ -12,6 +12,7 @@ use rustc_hash::FxHashSet;
 use super::anchor::{self, Anchor};
 use super::anchors::Anchors;
 use super::assembler::Assembler;
+use super::burst::Burst;
 use super::cache::{self, Cache};
 use super::code::Code;
 use super::strides::Strides;
@@ -20,12 +21,16 @@ use crate::collect::cpu::procfs::{self, Stat, Status};
 use crate::collect::cpu::ptrace::{Stop, Tracee};
 use crate::collect::cpu::records::Task;
 use crate::collect::host::{monotonic_now, process_clock, read_clock};
-use crate::recording::bursts::Obstacle;
+use crate::recording::bursts::{Hits, Obstacle};
+use crate::units::Nanos;
 
 /// At the end of the vDSO, where its image leaves room.
 const STUB_BYTES: u64 = 128;
 /// A word that it does not use.
 const STUB_PADDING: u64 = 112;
+
+/// A shorter time in the copy is lost among the stops.
+const SHORTEST_BURST: Nanos = Nanos(20_000);
 
 pub struct Process {
     pub pid: u32,
@@ -288,6 +293,40 @@ impl Process {
         (result as i64 >= 0)
             .then_some(result)
             .ok_or(Failure::Refused)
+    }
+
+    /// Reports a burst that has just ended, and learns from it.
+    pub fn conclude(&mut self, burst: &Burst, now: Nanos, outbox: &mut Outbox) {
+        let (task, running) = (burst.task, burst.running.max(SHORTEST_BURST));
+        let Some(cache) = &mut self.cache else { return };
+        let counts = cache
+            .set_occupied(&self.code, false)
+            .and_then(|()| cache.take_counts(&self.code));
+        let Some(pieces) = counts.filter(|it| !it.is_empty() && !self.is_released) else {
+            return;
+        };
+        for stretch in self.strides.add(task.tid, &pieces, burst.ends, running) {
+            let (place, hits) = (stretch.place, stretch.iterations);
+            let hits = vec![Hits {
+                place,
+                hits,
+                hit_ns: 0.0,
+                function_bytes: None,
+            }];
+            outbox.send(&Message::Hits(task.pid, Some(task.tid), stretch.time, hits));
+        }
+        dbglog!(
+            "burst tid {} pieces {} work {} running {} cost {}",
+            task.tid,
+            pieces.len(),
+            pieces.iter().map(|it| it.work()).sum::<u64>(),
+            burst.running.0,
+            burst.cost().0
+        ); // DBG
+        self.anchors.history.add(&pieces, running);
+        outbox.send(&Message::Burst(task.pid, now, pieces));
+        self.anchors.choose(&mut self.code, task);
+        cache.look_ahead(&mut self.code, task);
     }
 
     /// Reports what the anchors have counted since they were last read.
