@@ -154,8 +154,10 @@ def uneven(folder: Path, cases: list[str], count: int) -> None:
             command, own_ns = {"criterion": criterion, "google": google}[case](folder)
             own = {it: own_ns(run(profiling(it, command), folder).stdout) for it in profiles}
             times = [(cost(it, "fnv1a", "ns_per_execution"), own[it]) for it in profiles]
+            native = statistics.median(own_ns(run(command, folder).stdout) for _ in range(3))
+            judge_costs(f"{case}: ns a call, as it says natively", [(it, native) for it, _ in times])
             # The program's own clock also counts the time of samples and bursts.
-            judge_costs(f"{case}: ns a call, against its own clock", times)
+            judge_costs(f"{case}: ns a call, as it says in that run", times)
             judge_costs(f"{case}: cycles a call", [(cost(it, "fnv1a"), HASH_CYCLES) for it in own])
 
 
@@ -218,7 +220,7 @@ def agreement(folder: Path, programs: Mapping[str, tuple[str, Command]], count: 
     for name, (stem, command) in programs.items():
         reference = folder / f"{stem}.reference.cyclemap"
         if not reference.exists():
-            run(profiling(reference, command, "--runs", "1"))
+            run(profiling(reference, command, "--runs", "3"))
         profiles = [folder / f"{stem}.{number}.cyclemap" for number in range(count)]
         for profile in profiles:
             run(profiling(profile, command, "--once"))

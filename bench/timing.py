@@ -30,7 +30,7 @@ class Bench:
 
     def record(self, command: Command, *flags: str) -> harness.Measured:
         shutil.rmtree(self.folder / "runs", ignore_errors=True)
-        record = [CYCLEMAP, "record", "--pass", "time", "-o", "runs", *flags]
+        record = [CYCLEMAP, "record", "--pass", "time", "--untouched", "-o", "runs", *flags]
         return harness.run([*self.under, *record, "--", *command], cwd=self.folder)
 
     def merge(self) -> harness.Measured:

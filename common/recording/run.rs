@@ -24,7 +24,7 @@ pub struct RunId(pub u64);
 /// What a run is for. Collectors that disturb each other never share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Pass {
-    /// Samples of the untouched program.
+    /// Samples of the program at full speed.
     Time,
     /// Exact executions of each instruction.
     Count,

@@ -7,7 +7,7 @@ use crate::runner::record;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum PassName {
-    /// Sample the untouched program
+    /// Sample the program at full speed
     Time,
     /// Count every instruction
     Count,

@@ -1,6 +1,6 @@
 //! What a run does that a repeat must not do again, and what can be seen of that from outside.
 //!
-//! The first run is untouched, so its changes are found by comparing files before and after. That
+//! The first run is unguarded, so its changes are found by comparing files before and after. That
 //! covers only some files, and cannot tell who changed them. The `guard` of later runs can.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};

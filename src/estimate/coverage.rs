@@ -55,7 +55,7 @@ fn endings(job: &Job) -> Vec<Warning> {
     ending.into_iter().chain(set_aside).collect()
 }
 
-/// Of a run's ending otherwise than the first. Timing runs are untouched, so they show whether the
+/// Of a run's ending otherwise than the first. Timing runs are all but native, so they show whether the
 /// program can be repeated.
 fn likelier_cause(job: &Job, pass: Pass, exit: Exit) -> &'static str {
     let is_failed_timing = |run: &&Run| {

@@ -1,6 +1,6 @@
 //! A profile: what was observed in some runs, with the code and source that it covers.
 //!
-//! It holds observations and never ratios, so merging is a union and a better estimator improves
+//! It holds observations and never costs, so merging is a union and a better estimator improves
 //! old files. These types are the file format. Fields are stored by name, but for those inside
 //! a [`bulk`](crate::recording::bulk) list. What [`v1`] has no copy of must keep its order too.
 

@@ -1,4 +1,4 @@
-//! Bursts and anchors never harm the program.
+//! Bursts and anchors never harm the program, and their counts give the right costs.
 
 #[path = "../support/mod.rs"]
 pub mod support;
@@ -9,5 +9,6 @@ mod differential;
 #[path = "../counting/generator.rs"]
 mod generator;
 mod obstacles;
+mod replayed;
 mod rig;
 mod software;

@@ -221,15 +221,6 @@ impl<'p> Work<'p> {
         let Some((difference, error)) = pooled.map(|it| (it.0.abs(), it.1.total())) else {
             return Comparison::Unknown(0.0);
         };
-        if std::env::var_os("CM_DEBUG").is_some() {
-            eprintln!(
-                "CMP samples {} diff {:.3} err {:.3?} ratio {:.2}",
-                self.samples(),
-                pooled.unwrap().0,
-                pooled.unwrap().1,
-                difference / error
-            );
-        } // DBG
         let differs = |&(difference, error): &(f64, HalfWidth)| {
             let half_widths = HALF_WIDTHS + MORE_PER_WIDTH * error.total();
             difference.abs() > LEAST_DIFFERENCE + half_widths * error.total()

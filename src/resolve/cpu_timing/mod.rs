@@ -79,9 +79,9 @@ pub fn resolve(folder: &RunFolder, code: &mut CpuCode, run: &mut Run) -> Result<
         burst_factor: 1.0,
     };
     let ns_per_weight = scale.ns_per_weight().filter(|_| survey.is_counting);
-    let scaled = ns_per_weight.map(|ns| scaler.finish(ns, &mut sites));
-    let (measured, factor) = scaled.unzip();
-    scale.burst_factor = factor.unwrap_or(1.0);
+    let scaled = ns_per_weight.map(|ns| scaler.finish(ns));
+    let measured = scaled.as_ref().map(|it| it.by_function(&mut sites));
+    scale.burst_factor = scaled.map_or(1.0, |it| it.factor);
     let mut timing = CpuTiming {
         source: scale.source(),
         ns_per_weight: scale.ns_per_weight(),

@@ -117,11 +117,6 @@ impl Anchors {
 
     /// Takes an anchor whose memory is ready, or could not be had. It is armed at the next reading.
     pub fn settle(&mut self, anchor: Anchor, is_ready: bool, now: Nanos) {
-        dbglog!(
-            "settle {:x} {is_ready} {}",
-            anchor.address(),
-            anchor.hit_ns()
-        ); // DBG
         let is_this = |plan: &Anchor| plan.address() == anchor.address();
         if !is_ready || self.in_use().any(|it| clash(it, &anchor)) {
             return (self.plans.values_mut()).for_each(|plan| _ = plan.take_if(|it| is_this(it)));
@@ -184,7 +179,6 @@ impl Anchors {
                         .as_f64()
                         .max(1.0);
                     placed.overhead = hits as f64 * f64::from(hit_ns) / spent;
-                    dbglog!("hits {:x} {hits} {:.4}", anchor.address(), placed.overhead); // DBG
                     if let Some(share) = function
                         .map(|it| self.entries.share(it))
                         .filter(|&it| it > 0.0)
@@ -262,7 +256,6 @@ fn best_in(code: &mut Code, task: Task, range: Range<u64>, heap: u64) -> Option<
         anchors.extend(ways.find(|it| is_vacant(code, &it.range(), heap) || it.is_there(code)));
         address = decoded.instruction.next_ip();
     }
-    dbglog!("best_in {:x?} {}", range, anchors.len()); // DBG
     let best = anchors
         .into_iter()
         .min_by(|a, b| a.hit_ns().total_cmp(&b.hit_ns()))?;

@@ -6,7 +6,6 @@
 //! start, and needs a runtime there. Here the program gets only code that needs nobody, so it goes
 //! on correctly even if the helper is killed. If cyclemap is, the helper tidies up.
 
-macro_rules! dbglog { ($($t:tt)*) => { if let Some(p) = std::env::var_os("CM_DEBUG") { use std::io::Write; let _ = std::fs::File::options().append(true).create(true).open(p).map(|mut f| f.write_all(format!("{:.2} {}\n", crate::collect::host::monotonic_now().0 as f64 / 1e6 % 1e5, format!($($t)*)).as_bytes())); } } } // DBG
 mod alarm;
 mod anchor;
 mod anchors;
@@ -95,7 +94,6 @@ impl Link {
                 return;
             };
             let mut helper = Helper::new(Outbox(outbox), sigchld, inherited + own_filters);
-            std::panic::set_hook(Box::new(|it| dbglog!("PANIC {it}"))); // DBG
             let _ = catch_unwind(AssertUnwindSafe(|| helper.run(&theirs)));
             helper.leave();
         };

@@ -315,14 +315,6 @@ impl Process {
             }];
             outbox.send(&Message::Hits(task.pid, Some(task.tid), stretch.time, hits));
         }
-        dbglog!(
-            "burst tid {} pieces {} work {} running {} cost {}",
-            task.tid,
-            pieces.len(),
-            pieces.iter().map(|it| it.work()).sum::<u64>(),
-            burst.running.0,
-            burst.cost().0
-        ); // DBG
         self.anchors.history.add(&pieces, running);
         outbox.send(&Message::Burst(task.pid, now, pieces));
         self.anchors.choose(&mut self.code, task);
