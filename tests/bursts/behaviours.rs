@@ -158,7 +158,7 @@ fn a_second_thread_and_the_child_of_a_fork_get_counts() {
     Timed::until(&sandbox, &[&program, "family"], |timed| {
         let profile = timed.resolve();
         let timing = profile.runs.values().next().unwrap().cpu_timing.as_ref();
-        let counted = timing.unwrap().measured.keys();
+        let counted = timing.unwrap().measured.iter().flatten().map(|it| it.0);
         let names = Vec::from_iter(counted.map(|it| profile.functions[it].label()));
         ["in_main_step", "in_thread_step", "in_child_step"]
             .iter()

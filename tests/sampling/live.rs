@@ -257,7 +257,13 @@ fn the_rate_falls_once_the_cuda_agent_is_loaded() {
 fn periods_differ_between_runs_and_exclude_the_interrupt() {
     let periods = [(); 3].map(|()| {
         let rig = Rig::new(Method::PerfEvents)?;
-        let (timed, _) = rig.time(&["--no-stacks", "--rate", "1000", &rig.build("calls", &[])]);
+        let (timed, _) = rig.time(&[
+            "--untouched",
+            "--no-stacks",
+            "--rate",
+            "1000",
+            &rig.build("calls", &[]),
+        ]);
         let (timing, samples) = (timed.timing(), timed.timing().samples[0]);
         let period = samples.weight / samples.count;
         if timing.source == cyclemap::profile::cpu_timing::SampleSource::Timer {

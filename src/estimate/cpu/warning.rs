@@ -27,6 +27,7 @@ pub(crate) enum CpuWarning {
         uncounted: f64,
     },
     WorkDiffers(Affected),
+    WorkUnmeasured(Affected),
     OtherSpan,
     ShortStacks {
         share: f64,
@@ -56,6 +57,7 @@ pub fn all(model: &CpuModel) -> Vec<CpuWarning> {
     warnings.extend(of_reason(Withheld::Deadline).map(CpuWarning::Deadline));
     warnings.extend(of_reason(Withheld::Jit).map(CpuWarning::Jit));
     warnings.extend(affected(remeasured(model), WORTH_A_WARNING).map(CpuWarning::WorkDiffers));
+    warnings.extend(affected(unconfirmed(model), HINDERING).map(CpuWarning::WorkUnmeasured));
     if model.has_stacks() {
         let short = model
             .timed_jobs()
@@ -132,6 +134,36 @@ fn remeasured(model: &CpuModel) -> Census {
         for (id, counted) in job.counts.iter().filter(|it| it.1.work.is_some()) {
             let samples = job.tallies.of_function(id).samples as f64;
             *census.entry(counted.function.label()).or_default() += samples;
+        }
+    }
+    census
+}
+
+/// The functions that ran for long enough to be measured, and keep exact counts without having been.
+fn unconfirmed(model: &CpuModel) -> Census {
+    const LEAST_SHARE: f64 = 0.3;
+    const FEWEST_IN_A_RUN: f64 = 300.0;
+    let mut census = Census::new();
+    let had_bursts = |job: &&JobModel| job.runs.iter().any(|it| it.timing.measured.is_some());
+    for job in model
+        .jobs
+        .iter()
+        .filter(|job| job.counts.origin == Origin::Counted)
+        .filter(had_bursts)
+    {
+        let least =
+            (LEAST_SHARE * job.total.samples as f64).max(FEWEST_IN_A_RUN * job.runs.len() as f64);
+        for &id in job.landed.keys() {
+            let samples = job.tallies.of_function(id).samples as f64;
+            let is_trusted =
+                job.agreement.withheld(id).is_none() && !job.counts.confirmed.contains(&id);
+            let counted = job
+                .counts
+                .of(id)
+                .filter(|it| is_trusted && it.work.is_none());
+            if let Some(counted) = counted.filter(|_| samples >= least && !job.spins_in(id)) {
+                *census.entry(counted.function.label()).or_default() += samples;
+            }
         }
     }
     census
@@ -237,7 +269,8 @@ impl From<CpuWarning> for Warning {
             CpuWarning::CountsMeasured { uncounted: 1.0.. } => (
                 "no-counts",
                 "There are no costs per execution. From one run, they need a process that stays \
-                 busy in native code for a tenth of a second or more."
+                 busy in native code for a tenth of a second or more, and hot code in which \
+                 something runs less often than every 20 ns. A counting run needs neither."
                     .to_owned(),
             ),
             CpuWarning::CountsMeasured { uncounted } => (
@@ -259,6 +292,13 @@ impl From<CpuWarning> for Warning {
                 format!(
                     "The timing runs did other work than the counting run, so the counts of \
                      {functions} are estimated from the timing runs themselves."
+                ),
+            ),
+            CpuWarning::WorkUnmeasured(functions) => (
+                "work-unmeasured",
+                format!(
+                    "The timing runs' work could not be measured in {functions}. Costs per \
+                     execution there hold if the program does the same in every run."
                 ),
             ),
             CpuWarning::OtherSpan => (
