@@ -39,8 +39,9 @@ pub mod cpu {
     /// Bursts come by time and not by work, so the ratio of two pieces of code that do not keep step
     /// is biased by how their speeds differ. This is the error of a complete mismatch. Judgement.
     pub(crate) const BURST_MISMATCH: f64 = 0.4;
-    /// How far a hit's cost while its anchor was not armed may be from its cost while it was. Judgement.
-    pub(crate) const UNWATCHED_TIME: f64 = 0.15;
+    /// How far a hit's cost may differ before its anchor came, after it went, or in a process that had
+    /// none. Raised from 15% when short children of another speed were counted 17% too low.
+    pub(crate) const UNWATCHED_TIME: f64 = 0.4;
 }
 
 /// Half-widths and spreads are on a logarithmic scale.

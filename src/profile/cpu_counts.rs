@@ -66,7 +66,7 @@ pub struct CountError {
     pub deviation: f32,
     /// From 0, if it kept step with its anchor in all bursts, to 1 if they never ran in the same.
     pub mismatch: f32,
-    /// The share of it that is from the time when the anchor was not armed.
+    /// The share of it that is from before the anchor came, after it went, or other processes.
     pub unwatched: f32,
     /// The share by which it may be off, since the anchor slowed the code that it counted.
     pub distortion: f32,

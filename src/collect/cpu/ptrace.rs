@@ -76,6 +76,7 @@ impl Tracee {
         let options = libc::PTRACE_O_TRACECLONE
             | libc::PTRACE_O_TRACEFORK
             | libc::PTRACE_O_TRACEEXEC
+            | libc::PTRACE_O_TRACEEXIT
             | libc::PTRACE_O_TRACESYSGOOD;
         const PATIENCE_SECONDS: c_uint = 3;
         die_after(PATIENCE_SECONDS);

@@ -1,4 +1,6 @@
 //! Decides, function by function, whether the timing runs and the counting run did the same work.
+//!
+//! A measurement decides where there is one. The signs that are weighed here are for the rest.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +10,7 @@ use super::Withheld;
 use super::activity::is_profiler;
 use super::counts::{Counted, Origin, containing, is_countable};
 use super::deadlines::Deadlines;
-use super::job::{JobModel, USUAL_GHZ};
+use super::job::{JobModel, USUAL_GHZ, cpu_ns};
 use super::noise::{JobSum, Tally, whole};
 use crate::estimate::Estimate;
 use crate::profile::{CodeKind, Function, FunctionId, Site};
@@ -138,7 +140,8 @@ fn differs(job: &JobModel, id: FunctionId, function: &Function) -> bool {
         || is_too_slow(job, &tally).unwrap_or(false)
 }
 
-/// Whether a function took far longer in one timing run than in another.
+/// Whether a function took far longer in one timing run than in another, or than the whole of the
+/// counting run.
 fn is_too_slow(job: &JobModel, tally: &Tally) -> Option<bool> {
     /// Poisson's bounds are widened, since thousands of functions are asked.
     const SPARE_SAMPLES: f64 = 10.0;
@@ -147,7 +150,10 @@ fn is_too_slow(job: &JobModel, tally: &Tally) -> Option<bool> {
     let each = gauge.by_run(tally).into_iter().map(|ns| ns / per_sample);
     let most = Estimate::poisson(each.clone().reduce(f64::max)?).low - SPARE_SAMPLES;
     let least = Estimate::poisson(each.reduce(f64::min)?).high;
-    Some(most > MOST_SLOWDOWN * least)
+    let runs = job.runs.iter().filter_map(|it| cpu_ns(it.run));
+    let longest_run = runs.fold(0.0, f64::max);
+    let outlasts = |counting| (most * per_sample).min(longest_run) > MOST_SLOWDOWN * counting;
+    Some(most > MOST_SLOWDOWN * least || job.counting_ns.is_some_and(outlasts))
 }
 
 /// Whether the counted instructions could not have run in the sampled time.

@@ -109,7 +109,10 @@ impl<'p> Counts<'p> {
     ) {
         const UNEVEN_SHARE: f64 = 0.1;
         let judge = |(id, work): (FunctionId, Work<'p>)| {
-            let verdict = work.compare(self.of(id).map_or(0.0, |it| it.instructions));
+            let verdict = work.compare(
+                self.of(id).map_or(0.0, |it| it.instructions),
+                (profile.functions[&id].entry, self.entries(id)),
+            );
             (!work.spins(&profile.functions[&id])).then_some((id, work, verdict))
         };
         let judged = Vec::from_iter(work.into_iter().filter_map(judge));

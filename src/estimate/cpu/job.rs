@@ -38,6 +38,8 @@ pub(crate) struct JobModel<'p> {
     /// Runs that observed another part of the program's life than these, and were left out.
     pub other_spans: Vec<&'p Run>,
     pub counts: Counts<'p>,
+    /// The most CPU time that a counting run took.
+    pub counting_ns: Option<f64>,
     pub landed: Landed,
     pub targets: Targets<'p>,
     pub tallies: Tallies,
@@ -125,6 +127,8 @@ impl<'p> JobModel<'p> {
             None => counts(profile, &used, &runs),
             Some(_) => runs.first().map(|_| Counts::default())?,
         };
+        let counting = used.iter().filter(|run| run.cpu_counts.is_some());
+        let counting_ns = counting.filter_map(|run| cpu_ns(run)).reduce(f64::max);
         let landed = landed(&runs);
         let callers = runs.iter().flat_map(|it| it.run.stacks.sites());
         let seen = callers
@@ -140,6 +144,7 @@ impl<'p> JobModel<'p> {
             runs,
             other_spans,
             counts,
+            counting_ns,
             landed,
             targets,
             tallies,

@@ -197,8 +197,9 @@ impl<'p> Work<'p> {
         }))
     }
 
-    /// Whether the timing runs did what a counting run did, which was so many instructions.
-    pub(crate) fn compare(&self, counted: f64) -> Comparison {
+    /// Whether the timing runs did what a counting run did, which was so many instructions, and so
+    /// many executions of the one at `entry`.
+    pub(crate) fn compare(&self, counted: f64, (entry, entries): (Address, f64)) -> Comparison {
         let telling = self.runs.iter().filter(|run| run.samples >= FEWEST_SAMPLES);
         let each = Vec::from_iter(telling.clone().filter_map(|run| {
             let (_, instructions, error) = run.measured?;
@@ -233,7 +234,13 @@ impl<'p> Work<'p> {
         } else {
             0.0
         };
-        if each.iter().chain(&pooled).any(differs) {
+        let mut of_entry = telling.filter_map(|run| {
+            let MeasuredCounts { counts, errors } = run.measured?.0;
+            let index = counts.range_index(entry)?;
+            let difference = (counts.ranges[index].executions as f64 / entries).ln();
+            Some((difference, half_width(errors.get(index)?, 1)))
+        });
+        if each.iter().chain(&pooled).any(differs) || of_entry.any(|it| differs(&it)) {
             Comparison::Unequal
         } else if error < TELLING_ERROR && (is_alike || each.len() == self.runs.len()) {
             Comparison::Equal(discrepancy)

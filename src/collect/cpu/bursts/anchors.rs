@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::anchor::Anchor;
-use super::choice::{History, MOST_OVERHEAD};
+use super::choice::History;
 use super::code::{Code, overlap};
 use super::entries::{Entries, prologue};
 use crate::collect::cpu::procfs::Stat;
@@ -20,6 +20,9 @@ const MOST_PLACED: usize = 256;
 /// The share of the process's time that one anchor may take, and that all may. Beyond it they rest.
 const OVERHEAD_OF_ONE: f64 = 0.02;
 const OVERHEAD_OF_ALL: f64 = 0.03;
+/// A rest is at most this many times the stretch before it. An anchor that would still cost too much goes.
+const LONGEST_REST: f64 = 10.0;
+const UNBEARABLE: f64 = 0.4;
 /// A null pointer with an offset must still fault, and the heap and the stack must be able to grow.
 const LOWEST_ADDRESS: u64 = 1 << 20;
 const ROOM_TO_GROW: u64 = 64 << 30;
@@ -61,6 +64,10 @@ impl Anchors {
     fn in_use(&self) -> impl Iterator<Item = &Anchor> {
         let placed = self.placed.iter().filter(|it| it.state != State::Retired);
         placed.map(|it| &it.anchor)
+    }
+
+    pub fn last_read(&self) -> Nanos {
+        self.read.0
     }
 
     pub fn has_placed(&self) -> bool {
@@ -188,9 +195,9 @@ impl Anchors {
                     }
                     let excess =
                         (placed.overhead / allowed).max(placed.local_overhead / OVERHEAD_OF_ONE);
-                    let rest = now.since(since).as_f64() * (excess - 1.0);
+                    let rest = now.since(since).as_f64() * (excess - 1.0).min(LONGEST_REST);
                     placed.state = State::Armed(total);
-                    if placed.overhead.max(placed.local_overhead) > 2.0 * MOST_OVERHEAD
+                    if placed.overhead.max(placed.local_overhead) > UNBEARABLE
                         || Some(placed.last_hit) == idlest
                     {
                         self.plans.values_mut().for_each(|plan| {

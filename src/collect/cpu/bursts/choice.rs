@@ -19,7 +19,7 @@ const CHOICES_AT_ONCE: usize = 3;
 /// The share of the time that another anchor must serve.
 const LEAST_GAIN: f64 = 0.015;
 /// An anchor that would add more than this to the time of its code would mostly measure itself.
-pub const MOST_OVERHEAD: f64 = 0.1;
+const MOST_OVERHEAD: f64 = 0.1;
 /// The copy takes about so many times longer than the program's own code.
 const SLOWDOWN: f64 = 2.0;
 

@@ -24,7 +24,7 @@ use crate::units::Nanos;
 const YOUNGEST: Nanos = Nanos(4_000_000);
 /// For how long a thread is given to come into user mode.
 const ALARM_PATIENCE: Nanos = Nanos(10_000_000);
-/// Each signal and each new thread is a stop. A process with more of them than this is let go.
+/// Each signal is a stop, and so are a thread's start and end. A process with more of them than this is let go.
 const MOST_STOPS: u32 = 2000;
 const STOPS_INTERVAL: Nanos = Nanos(400_000_000);
 /// So is one whose timeouts start over this often, or a steady signal would keep it waiting for ever.
@@ -104,7 +104,10 @@ impl Helper {
     /// Leaves every process with its own code, and no thread in the copy or with an alarm on its way.
     pub fn leave(&mut self) {
         self.is_leaving = true;
-        self.processes.values_mut().for_each(Process::release);
+        for process in self.processes.values_mut() {
+            process.read_anchors(&mut self.outbox);
+            process.release();
+        }
         let deadline = Nanos(monotonic_now().0 + TIME_TO_LEAVE.0);
         // A thread that waits for a core may be in a trampoline, until it has run for a while.
         let anchored = self.processes.values().filter(|it| it.anchors.has_placed());
@@ -298,7 +301,12 @@ impl Helper {
                 self.give_up(pid, Obstacle::ManyStops);
             }
         }
-        if let Stop::Spawned = stop {
+        if let (Stop::Exiting, Some(process)) = (stop, self.processes.get_mut(&pid))
+            && (tid == pid || monotonic_now().since(process.anchors.last_read()) > YOUNGEST)
+        {
+            // The counters go with the process.
+            process.read_anchors(&mut self.outbox);
+        } else if let Stop::Spawned = stop {
             self.see_child_off(tracee);
         }
         if signal != stop.signal()

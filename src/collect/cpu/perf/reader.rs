@@ -237,9 +237,9 @@ impl Reader {
 
     fn finish(mut self) -> io::Result<()> {
         self.relax_after = None;
-        self.link.iter_mut().for_each(Link::join);
         self.events.set_enabled(false);
         let end = self.span.end.min(monotonic_now());
+        self.link.iter_mut().for_each(Link::join);
         self.read();
         self.observe(self.span.start..end);
         if self.sampling {

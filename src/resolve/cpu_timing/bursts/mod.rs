@@ -20,11 +20,13 @@ use crate::profile::cpu_counts::CountError;
 use crate::recording::bursts::{Hits, LEAST_WORK, Mix, Piece, mismatch};
 use crate::recording::cpu::{Place, Tally};
 use crate::units::Nanos;
-use anchors::{Anchor, Count, Scope};
+use anchors::{Anchor, Clocks, Count, Scope};
 use placing::key;
 
 /// How a mismatch, time without an anchor, and its distortion weigh against a standard deviation.
-const WEIGHTS: [f32; 3] = [0.25, 0.1, 0.5];
+const WEIGHTS: [f32; 3] = [0.25, 0.25, 0.5];
+/// Another count of the same code is heeded if its [`size`] is less.
+const CREDIBLE: f32 = 0.3;
 
 /// What the first pass over the frames collects. Code is named by [`key`].
 #[derive(Default)]
@@ -82,6 +84,7 @@ pub(crate) struct Scaler {
     calls: BTreeMap<u64, (u64, Anchor)>,
     /// For each segment that has drawn a sample, 1 less its mismatch with each scale.
     likeness: FxHashMap<usize, Vec<f64>>,
+    clocks: Clocks,
     /// By index: the pid and the tid.
     pub threads: FxHashMap<u32, (u32, u32)>,
 }
@@ -124,16 +127,18 @@ impl Scaler {
             taken: observed.taken,
             calls: observed.calls,
             likeness: FxHashMap::default(),
+            clocks: Clocks::default(),
             threads: FxHashMap::default(),
         }
     }
 
     pub(crate) fn add_samples(&mut self, time: Nanos, place: Place, tally: &Tally) {
-        let Some(key) = key(place) else { return };
         let thread = *self.threads.get(&tally.thread).unwrap_or(&(0, 0));
+        self.clocks.add(thread.0, time, tally);
+        let Some(key) = key(place) else { return };
         let function = self.calls.range_mut(..=key).next_back().map(|it| it.1);
         if let Some((_, anchor)) = function.filter(|it| key < it.0) {
-            anchor.add_own(thread, time, tally);
+            anchor.add_kin(thread, time, tally, 1.0);
         }
         let Some(segment) = self.mix.segment_at(key) else {
             return;
@@ -149,7 +154,7 @@ impl Scaler {
     }
 
     pub(crate) fn finish(self, ns_per_weight: f64) -> Scaled {
-        let total = |it: &Scale| it.anchor.executions(ns_per_weight);
+        let total = |it: &Scale| it.anchor.executions(&self.clocks, ns_per_weight);
         let totals = Vec::from_iter(self.scales.iter().filter_map(|it| Some((it, total(it)?))));
         let segments = Vec::from_iter(self.mix.ran()).into_par_iter();
         let counts = segments.with_min_len(1000).filter_map(|segment| {
@@ -157,7 +162,7 @@ impl Scaler {
             let each = totals
                 .iter()
                 .map(|it| self.scale(segment, &shares, it.0, it.1));
-            Some((segment, each.min_by(|a, b| size(a).total_cmp(&size(b)))?))
+            Some((segment, best(&Vec::from_iter(each))?))
         });
         let counts: Vec<_> = counts.collect();
         let (mut in_bursts, mut outside) = (0.0, 1.0);
@@ -181,16 +186,14 @@ impl Scaler {
         });
         let mut ranges = BTreeMap::from_iter(ranges);
         for (&entry, (_, anchor)) in &self.calls {
-            if let Some((calls, error)) = anchor.calls(ns_per_weight) {
+            if let Some((calls, error)) = anchor.calls(&self.clocks, ns_per_weight) {
                 let (end, count, weighted) = (entry + 1, (calls * factor, error), 1.0);
                 let first = ranges.entry(entry).or_insert(ScaledRange {
                     end,
                     count,
                     weighted,
                 });
-                if size(&count) < size(&first.count) {
-                    first.count = count;
-                }
+                first.count = best(&[count, first.count]).unwrap_or(count);
             }
         }
         let taken = self.taken;
@@ -222,6 +225,16 @@ impl Scaler {
         let ratio = self.mix.weighted(segment) / self.mix.weighted(by.segment);
         (executions * ratio, error)
     }
+}
+
+/// The count with the least error. Where another contradicts it, the error grows to reach that one's.
+fn best(counts: &[Count]) -> Option<Count> {
+    let (count, mut error) = *counts.iter().min_by(|a, b| size(a).total_cmp(&size(b)))?;
+    for other in counts.iter().filter(|it| size(it) < CREDIBLE) {
+        let beyond = (other.0 / count).ln().abs() as f32 - 2.5 * size(other);
+        error.deviation = error.deviation.max(beyond / 2.0);
+    }
+    Some((count, error))
 }
 
 /// To choose between two counts of the same code.
