@@ -16,7 +16,7 @@ pub(crate) struct Args {
     /// Run the program only once. Counts are then estimates
     #[arg(long, conflicts_with_all = ["runs", "calibrate", "cpu"])]
     once: bool,
-    /// Time the program N times and count it, however long that takes
+    /// Time the program N times, however long that takes. Without --delay or --duration, count it too
     #[arg(long, conflicts_with = "untouched", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     runs: Option<u32>,
     /// A shell command to run before each run

@@ -160,6 +160,8 @@ impl<'p> Grouping<'_, 'p> {
         let along = |edges: &[usize]| edges.iter().map(to_header).sum::<Option<f64>>();
         let entries = shape.entrances.as_deref().and_then(along);
         let entries = entries.or_else(|| Some(iterations? - along(&shape.latches)?));
+        // A burst seldom sees a loop both begin and end.
+        let entries = entries.filter(|_| !self.model.is_from_bursts(self.id));
         let trip_count = iterations.zip(entries.filter(|&entries| entries > 0.0));
         // Compilers give the branch that closes a loop the line of its `for` or `while`.
         let mut naming = shape.latches.iter().rev().chain([&shape.header]);

@@ -28,6 +28,11 @@ pub trait CostModel: Sync {
     /// How often a conditional branch was taken in one run.
     fn taken(&self, site: Site) -> Option<f64>;
 
+    /// Whether some of the function's counts are from bursts, so that a count of 0 is an unknown one.
+    fn is_from_bursts(&self, _: FunctionId) -> bool {
+        false
+    }
+
     fn costs(&self, group: &Group) -> Costs;
 
     fn warnings(&self) -> Vec<Warning>;

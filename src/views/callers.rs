@@ -178,9 +178,13 @@ impl Callers<'_, '_> {
             Direction::Callers => "A caller's line is the function's time when called from there.",
             Direction::Callees => "A callee's line is its time when called from the function.",
         };
+        let uncounted = match self.analysis.cpu.relies_on_bursts() {
+            true => "Calls are not known here without a counting run.",
+            false => "Inlined calls are not counted, nor are most indirect ones.",
+        };
         format!(
             "Figures are for one run and include callees, with recursion counted once. {relation} \
-             ± is a 95% interval. Inlined calls are not counted, nor are most indirect ones."
+             ± is a 95% interval. {uncounted}"
         )
     }
 }

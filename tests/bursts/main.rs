@@ -12,3 +12,4 @@ mod obstacles;
 mod replayed;
 mod rig;
 mod software;
+mod views;

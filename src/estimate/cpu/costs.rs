@@ -4,7 +4,8 @@ use super::noise::{JobSum, Tally};
 use super::part::Part;
 use super::work::{USELESS_ERROR, mean_error};
 use super::{Activity, CpuDetail, CpuModel, Withheld};
-use crate::estimate::interval::{HalfWidth, sampling};
+use crate::estimate::allowances::cpu::UNWATCHED_TIME;
+use crate::estimate::interval::{HalfWidth, allowance, sampling};
 use crate::estimate::spread::add_to;
 use crate::estimate::{By, CostModel, Costs, Estimate, Group};
 use crate::profile::x86::{Role, X86};
@@ -23,7 +24,7 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
     let exact = parts.iter().all(Part::is_exact);
     // A count of zero beside samples only says that the counting run went another way.
     let is_credible = |&count: &f64| count > 0.0 || (exact && samples == 0);
-    let instructions: Option<f64> = parts.iter().map(|it| it.instructions).sum();
+    let instructions = model.sum_of_jobs(group.function, parts.iter().map(|it| it.instructions));
     let instructions = instructions.filter(|count| !parts.is_empty() && is_credible(count));
     let executions = group.executions.filter(|_| instructions.is_some());
     let executions = executions.filter(|&count| count > 0.0 || exact);
@@ -35,12 +36,12 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
         if is_levelled { for_counts(false) } else { time },
         for_counts(true),
     );
+    let missed = model.missed_shares.get(&group.function);
+    let missed = missed.map(|share| allowance(UNWATCHED_TIME * share));
     let error = |of: &dyn Fn(&Part) -> Option<HalfWidth>| {
-        mean_error(
-            parts
-                .iter()
-                .filter_map(|it| Some((of(it).or(it.discrepancy())?, it.instructions?))),
-        )
+        let each = |it: &Part| Some((of(it).or(it.discrepancy())?, it.instructions?));
+        let errors = mean_error(parts.iter().filter_map(each)).into_iter();
+        errors.chain(missed).reduce(|sum, more| sum + more)
     };
     let useful = |count: Option<f64>, error: Option<HalfWidth>| {
         (
@@ -79,6 +80,7 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
             inclusive_ns_per_call: per(inclusive, of_executions)
                 .filter(|_| parts.iter().all(has_steady_callees)),
             taken_ratio: taken_ratio(model, function, group),
+            from_bursts: model.is_from_bursts(group.function),
             ..detail(&parts, samples, time, withheld)
         },
         ..Costs::default()

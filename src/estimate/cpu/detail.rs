@@ -12,6 +12,9 @@ pub struct CpuDetail {
     pub inclusive_ns_per_call: Option<Estimate>,
     /// For a conditional branch: the share of its executions in which it jumped.
     pub taken_ratio: Option<f64>,
+    /// Whether some of its function's counts are from bursts.
+    #[serde(skip)]
+    pub from_bursts: bool,
     /// The part of the row's time that is put down to mispredicted branches.
     pub mispredict_ns: Option<f64>,
     /// Whether that part is large. It is inferred from the time before a branch's successors, and
@@ -60,6 +63,7 @@ impl CpuDetail {
     /// A few words for beside the row, if there is something to say.
     pub fn note(&self) -> Option<String> {
         let taken = self.taken_ratio.map(|ratio| match 100.0 * ratio {
+            percent if self.from_bursts => format!("taken ~{percent:.0}%"),
             percent if percent > 0.0 && percent < 0.5 => "taken <1%".to_owned(),
             percent if (99.5..100.0).contains(&percent) => "taken >99%".to_owned(),
             percent => format!("taken {percent:.0}%"),

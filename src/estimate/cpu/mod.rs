@@ -32,6 +32,7 @@ mod work;
 use std::collections::BTreeSet;
 
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 pub use activity::Activity;
 pub use calls::Call;
@@ -44,24 +45,77 @@ pub(crate) use stacks::{Frame, Stack};
 pub(crate) use summary::{Accounting, Summary, ThreadSummary, UserTime};
 
 use super::{CostModel, Costs, Group, Job, Selection};
-use crate::profile::{FunctionId, Profile, Site};
+use crate::profile::{Function, FunctionId, Profile, Site};
 use crate::units::Address;
 use crate::warning::Warning;
-use counts::Counted;
+use counts::{Counted, Origin};
 use job::JobModel;
 
 pub struct CpuModel<'p> {
     pub profile: &'p Profile,
     jobs: Vec<JobModel<'p>>,
+    /// The functions whose counts in some jobs stand in for those that bursts missed in others,
+    /// with the others' share of their time.
+    missed_shares: FxHashMap<FunctionId, f64>,
 }
 
 impl<'p> CpuModel<'p> {
     pub(crate) fn new(profile: &'p Profile, jobs: &[Job<'p>], selection: &Selection) -> Self {
         let model = |job| JobModel::new(profile, job, selection);
-        CpuModel {
+        let mut model = CpuModel {
             profile,
             jobs: jobs.par_iter().filter_map(model).collect(),
+            missed_shares: FxHashMap::default(),
+        };
+        let missed = model
+            .measured_jobs()
+            .flat_map(|job| job.functions().filter(|&id| job.counts.of(id).is_none()));
+        let missed = BTreeSet::from_iter(missed).into_iter();
+        model.missed_shares = missed
+            .filter_map(|id| Some((id, model.missed_share(id)?)))
+            .collect();
+        model
+    }
+
+    /// The share of a function's time in jobs whose bursts missed it, if the rest hold more and
+    /// have counts. Samples are weighed as time, since jobs differ in their rates and their runs.
+    fn missed_share(&self, function: FunctionId) -> Option<f64> {
+        let (mut counted, mut missed) = (0.0, 0.0);
+        for job in self.jobs_of(function) {
+            let ns = job.ns(&job.tallies.of_function(function));
+            match (job.counts.of(function), job.counts.origin) {
+                (_, Origin::Sampled) => return None,
+                (Some(_), _) => counted += ns?,
+                (None, Origin::Measured) => missed += ns.unwrap_or(0.0),
+                (None, _) => return None,
+            }
         }
+        (missed < counted).then(|| missed / (missed + counted))
+    }
+
+    /// The jobs that have nothing but bursts to count by.
+    fn measured_jobs(&self) -> impl Iterator<Item = &JobModel<'p>> {
+        self.jobs
+            .iter()
+            .filter(|job| job.counts.origin == Origin::Measured)
+    }
+
+    /// Whether some job has counts, and all of them from bursts.
+    pub(crate) fn relies_on_bursts(&self) -> bool {
+        self.measured_jobs()
+            .any(|job| job.counts.iter().next().is_some())
+    }
+
+    /// Tells whether a function may have run code that has no row, for want of counts. The function
+    /// may be another profile's.
+    pub(crate) fn may_have_missed(&self) -> impl Fn(&Function) -> bool {
+        let is_partial =
+            |job: &JobModel| matches!(job.counts.origin, Origin::Absent | Origin::Measured);
+        let everywhere = self.jobs.iter().any(is_partial);
+        let counts = self.jobs.iter().flat_map(|job| job.counts.iter());
+        let measured = counts.filter(|it| it.1.work.is_some());
+        let labels = BTreeSet::from_iter(measured.map(|it| it.1.function.label()));
+        move |function| everywhere || labels.contains(&function.label())
     }
 
     fn timed_jobs(&self) -> impl Iterator<Item = &JobModel<'p>> + Clone {
@@ -73,14 +127,26 @@ impl<'p> CpuModel<'p> {
         self.jobs.iter().filter(move |job| job.has(function))
     }
 
-    /// Adds up a count over the jobs in which a function ran, if all of them counted it.
+    /// Adds up a count over the jobs in which a function ran, if all of them counted it or
+    /// those that did stand in for the rest.
+    fn sum_of_jobs(
+        &self,
+        function: FunctionId,
+        counts: impl Iterator<Item = Option<f64>>,
+    ) -> Option<f64> {
+        match self.missed_shares.get(&function) {
+            Some(share) => Some(counts.flatten().reduce(|sum, more| sum + more)? / (1.0 - share)),
+            None => counts.sum(),
+        }
+    }
+
     fn count(&self, site: Site, read: impl Fn(&Counted, usize) -> Option<f64>) -> Option<f64> {
         let function = self.profile.functions.get(&site.function)?;
         let index = function.index_of(site.address)?;
         let mut jobs = self.jobs_of(site.function).peekable();
         jobs.peek()?;
-        jobs.map(|job| read(job.counts.of(site.function)?, index))
-            .sum()
+        let counts = jobs.map(|job| read(job.counts.of(site.function)?, index));
+        self.sum_of_jobs(site.function, counts)
     }
 }
 
@@ -118,6 +184,11 @@ impl CostModel for CpuModel<'_> {
 
     fn taken(&self, site: Site) -> Option<f64> {
         self.count(site, |counted, index| counted.taken(index))
+    }
+
+    fn is_from_bursts(&self, function: FunctionId) -> bool {
+        let mut counts = self.jobs.iter().filter_map(|job| job.counts.of(function));
+        self.missed_shares.contains_key(&function) || counts.any(|it| it.work.is_some())
     }
 
     fn costs(&self, group: &Group) -> Costs {

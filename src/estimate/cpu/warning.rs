@@ -22,6 +22,7 @@ pub(crate) enum CpuWarning {
     BinaryChanged(String),
     CountsIncomplete,
     CountsEstimated,
+    NoCounts,
     /// With the share of the samples that is in native code without counts.
     CountsMeasured {
         uncounted: f64,
@@ -50,6 +51,7 @@ type Census = BTreeMap<String, f64>;
 pub fn all(model: &CpuModel) -> Vec<CpuWarning> {
     let mut warnings: Vec<_> = model.jobs.iter().flat_map(of_job).collect();
     let total: f64 = model.jobs.iter().map(|job| job.total.samples as f64).sum();
+    warnings.extend(of_bursts(model, total));
     let affected = |census, least| Affected::of(census, total).filter(|it| it.share >= least);
     let of_reason = |reason| affected(withheld(model, reason), WORTH_A_WARNING);
     warnings.extend(of_reason(Withheld::RunsDiffer).map(CpuWarning::RunsDiffer));
@@ -77,23 +79,27 @@ fn of_job(job: &JobModel) -> Vec<CpuWarning> {
     let of_counts = match job.counts.origin {
         Origin::Incomplete => Some(CpuWarning::CountsIncomplete),
         Origin::Sampled => Some(CpuWarning::CountsEstimated),
-        Origin::Measured => Some(CpuWarning::CountsMeasured {
-            uncounted: uncounted_share(job),
-        }),
-        Origin::Absent | Origin::Counted => None,
+        Origin::Absent | Origin::Counted | Origin::Measured => None,
     };
     let other_span = (!job.other_spans.is_empty()).then_some(CpuWarning::OtherSpan);
     let changed = changed.map(CpuWarning::BinaryChanged);
     changed.chain(of_counts).chain(other_span).collect()
 }
 
-fn uncounted_share(job: &JobModel) -> f64 {
-    let is_uncounted = |id| job.counts.of(id).is_none() && job.agreement.withheld(id).is_none();
-    let uncounted = job.tallies.cells().filter(|it| is_uncounted(it.0.function));
-    match job.counts.iter().next() {
-        Some(_) => uncounted.map(|it| it.1.samples as f64).sum::<f64>() / job.total.samples as f64,
-        None => 1.0,
-    }
+/// One for all the jobs that count by bursts. `total` is the samples of every job.
+fn of_bursts(model: &CpuModel, total: f64) -> Option<CpuWarning> {
+    let uncounted = |job: &JobModel| {
+        let has_counts = |id| job.counts.of(id).is_some() || model.missed_shares.contains_key(&id);
+        let is_uncounted = |id| !has_counts(id) && job.agreement.withheld(id).is_none();
+        let cells = job.tallies.cells().filter(|it| is_uncounted(it.0.function));
+        cells.map(|it| it.1.samples as f64).sum::<f64>() / total
+    };
+    let uncounted = model.measured_jobs().map(uncounted).reduce(|a, b| a + b)?;
+    let mut counts = model.jobs.iter().flat_map(|job| job.counts.iter());
+    Some(match counts.next() {
+        Some(_) => CpuWarning::CountsMeasured { uncounted },
+        None => CpuWarning::NoCounts,
+    })
 }
 
 /// The functions whose ratios are withheld for a reason. One that was far busier in the counting
@@ -266,7 +272,7 @@ impl From<CpuWarning> for Warning {
                  gives exact ones."
                     .to_owned(),
             ),
-            CpuWarning::CountsMeasured { uncounted: 1.0.. } => (
+            CpuWarning::NoCounts => (
                 "no-counts",
                 "There are no costs per execution. From one run, they need a process that stays \
                  busy in native code for a tenth of a second or more, and hot code in which \

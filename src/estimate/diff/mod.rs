@@ -89,6 +89,12 @@ impl<'p> Comparison<'p> {
         let rows = self.analyses.each_ref().map(|analysis| analysis.rows(by));
         let matched = matching::match_rows(self.profiles, rows, by);
         let mut rows: Vec<RowChange> = matched.into_iter().filter_map(RowChange::new).collect();
+        let may_have_missed = self.analyses.each_ref().map(|it| it.cpu.may_have_missed());
+        for row in rows.iter_mut().filter(|row| row.device() == Device::Cpu) {
+            let lacking = [&row.old, &row.new].iter().position(|it| it.is_none());
+            row.maybe_missed =
+                lacking.is_some_and(|side| may_have_missed[side](row.named().function));
+        }
         let mut common = BTreeMap::new();
         for (&device, totals) in &self.sampled {
             let own = rows.iter_mut().filter(|row| row.device() == device);

@@ -44,6 +44,8 @@ pub(crate) struct RowChange<'p> {
     pub sampled_outcome: Outcome,
     /// Its exact counts changed, by enough to matter to the program.
     pub work_changed: bool,
+    /// It lacks a side on which it may have run all the same, unseen.
+    pub(super) maybe_missed: bool,
 }
 
 impl<'p> Side<'p> {
@@ -116,6 +118,7 @@ impl<'p> RowChange<'p> {
             outcome: Outcome::default(),
             sampled_outcome: Outcome::default(),
             work_changed: false,
+            maybe_missed: false,
         })
     }
 
@@ -203,7 +206,7 @@ impl<'p> RowChange<'p> {
         let moved = |count: fn(&Figures) -> Option<u64>| {
             let of = |side: &Option<Side>| match side {
                 Some(side) => count(&side.figures).filter(|_| side.figures.exact),
-                None => Some(0),
+                None => (!self.maybe_missed).then_some(0),
             };
             let (old, new) = (of(&self.old)?, of(&self.new)?);
             Some(old.abs_diff(new)).filter(|&moved| moved > old / 1000)

@@ -51,11 +51,14 @@ impl<'p> Annotation<'_, 'p> {
             self.write_function(function, &sources, out, screen)?;
             writeln!(out)?;
         }
-        let legend = format!(
+        let mut legend = format!(
             "Shares are of the function, and figures are for one run. ± is a 95% interval, \
              < an upper bound, ~ an estimated count, and {WIDENED} unrolled or vectorised code. \
              --all adds cold code and the bounds of unsampled rows, and --source leaves out the instructions."
         );
+        if self.functions.iter().any(|it| it.costs.cpu.from_bursts) {
+            legend += " Code without a count may have run outside the bursts.";
+        }
         screen.paragraph(out, "", &legend)?;
         screen.warnings(out, &self.analysis.warnings())
     }

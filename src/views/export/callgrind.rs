@@ -46,8 +46,11 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     };
     analysis.in_batches(&functions, By::Instruction, &mut add)?;
     add(&[], std::slice::from_ref(&unsampled))?;
-    let events = quantity::known(|event| totals.iter().any(|it| it.0 == *event && it.1.is_some()))?;
-    let totals = Vec::from_iter(totals.iter().filter_map(|it| Some(it.1?.to_string())));
+    let events = quantity::known(analysis, |event| {
+        totals.iter().any(|it| it.0 == *event && it.1.is_some())
+    })?;
+    let totals = totals.iter().filter(|it| events.contains(&it.0));
+    let totals = Vec::from_iter(totals.filter_map(|it| Some(it.1?.to_string())));
     write_header(analysis, &events, &totals, out)?;
 
     let mut body = Body {

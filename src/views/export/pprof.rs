@@ -102,7 +102,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     let functions = analysis.rows(By::Function);
     let sampled = [Device::Gpu, Device::Cpu].map(|device| (device, stacks::of(analysis, device)));
     let durations = stacks::by_duration(analysis, Device::Gpu);
-    let events = quantity::known(|&(device, quantity, _)| {
+    let events = quantity::known(analysis, |&(device, quantity, _)| {
         let own = sampled.iter().filter(|it| it.0 == device);
         let mut stacks = own.flat_map(|it| &it.1);
         let mut rows = functions.iter().filter(|it| it.function.device == device);
@@ -200,6 +200,10 @@ impl<'p> Builder<'p> {
     fn counts(&mut self, rows: &[Row]) {
         let mut last = None::<(Option<u32>, Location)>;
         for row in rows {
+            let wanted = (row.function.device, Quantity::Instructions);
+            if !self.events.iter().any(|it| (it.0, it.1) == wanted) {
+                return;
+            }
             let (Some(count @ 1..), &[address]) = (row.costs.instructions, &row.addresses[..])
             else {
                 continue;

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::estimate::Analysis;
 use crate::profile::Device::{self, Cpu, Gpu};
 use Quantity::{Duration, Instructions, Samples, Time};
 
@@ -27,10 +28,21 @@ pub(crate) const EVENTS: [Event; 7] = [
     (Gpu, Duration, ["gpu_duration", "GpuDurationNs", "Kernel duration (ns)"]),
 ];
 
-/// An event that nothing has is left out, so that it cannot read as zero.
-pub(crate) fn known(is_known: impl FnMut(&Event) -> bool) -> io::Result<Vec<Event>> {
+/// An event that nothing has is left out, so that it cannot read as zero. So are counts from
+/// bursts, which miss some of the code that ran.
+pub(crate) fn known(
+    analysis: &Analysis,
+    is_known: impl FnMut(&Event) -> bool,
+) -> io::Result<Vec<Event>> {
     const NONE: &str = "the profile has no samples and no counts; try --to perfetto";
-    let known = Vec::from_iter(EVENTS.into_iter().filter(is_known));
+    let has_gaps =
+        |it: &Event| (it.0, it.1) == (Cpu, Instructions) && analysis.cpu.relies_on_bursts();
+    let known = Vec::from_iter(
+        EVENTS
+            .into_iter()
+            .filter(|it| !has_gaps(it))
+            .filter(is_known),
+    );
     match known.is_empty() {
         true => Err(io::Error::other(NONE)),
         false => Ok(known),
