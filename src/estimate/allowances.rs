@@ -40,7 +40,8 @@ pub mod cpu {
     /// is biased by how their speeds differ. This is the error of a complete mismatch. Judgement.
     pub(crate) const BURST_MISMATCH: f64 = 0.4;
     /// How far a hit's cost may differ before its anchor came, after it went, or in a process that had
-    /// none. Raised from 15% when short children of another speed were counted 17% too low.
+    /// none. Raised from 15% when short children of another speed were counted 17% too low. It grows
+    /// to three times this with the share of such time, since a phase of Perl made calls that much cheaper.
     pub(crate) const UNWATCHED_TIME: f64 = 0.4;
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 /// A burst that ran fewer bytes than this stands for less of the run, since it saw too little.
-pub(crate) const LEAST_WORK: f64 = 100_000.0;
+pub(crate) const LEAST_WORK: f64 = 5000.0;
 
 /// Consecutive instructions that ran equally often in one burst. A burst's pieces may overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

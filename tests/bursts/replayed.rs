@@ -29,7 +29,7 @@ impl Report {
 fn assert_costs_300_cycles(row: &Value) {
     let end = |name| row["cycles_per_execution"][name].as_f64().unwrap();
     let (low, high) = (end("low"), end("high"));
-    assert!(low < 300.0 && 300.0 < high && high < 1.4 * low, "{row}");
+    assert!(low < 300.0 && 300.0 < high && high < 1.5 * low, "{row}");
 }
 
 #[test]

@@ -107,6 +107,8 @@ impl<'p> Counts<'p> {
         work: FxHashMap<FunctionId, Work<'p>>,
         samples: f64,
     ) {
+        /// Among thousands of functions a few small ones can seem unequal by chance.
+        const LEAST_SHARE: f64 = 0.03;
         const UNEVEN_SHARE: f64 = 0.1;
         let judge = |(id, work): (FunctionId, Work<'p>)| {
             let verdict = work.compare(
@@ -116,24 +118,22 @@ impl<'p> Counts<'p> {
             (!work.spins(&profile.functions[&id])).then_some((id, work, verdict))
         };
         let judged = Vec::from_iter(work.into_iter().filter_map(judge));
-        let unequal = judged.iter().filter(|it| it.2 == Comparison::Unequal);
-        self.is_uneven = unequal.map(|it| it.1.samples()).sum::<f64>() > UNEVEN_SHARE * samples;
+        let unequal = judged
+            .iter()
+            .filter(|it| matches!(it.2, Comparison::Unequal(_)));
+        let share = unequal.map(|it| it.1.samples()).sum::<f64>() / samples;
+        self.is_uneven = share > UNEVEN_SHARE;
         for (id, work, verdict) in judged {
-            if let (
-                Comparison::Equal(discrepancy) | Comparison::Unknown(discrepancy),
-                Some(counted),
-            ) = (verdict, self.functions.get_mut(&id))
-            {
+            let (discrepancy, keeps_exact) = match verdict {
+                Comparison::Equal(discrepancy) => (discrepancy, self.confirmed.insert(id)),
+                Comparison::Unequal(discrepancy) => (discrepancy, share < LEAST_SHARE),
+                Comparison::Unknown(discrepancy) => (discrepancy, !self.is_uneven),
+            };
+            if !keeps_exact {
+                let measured = Counted::measured(&profile.functions[&id], work);
+                self.functions.insert(id, measured);
+            } else if let Some(counted) = self.functions.get_mut(&id) {
                 counted.discrepancy = discrepancy;
-            }
-            match verdict {
-                Comparison::Equal(_) => _ = self.confirmed.insert(id),
-                Comparison::Unknown(_) if !self.is_uneven => {}
-                _ => {
-                    _ = self
-                        .functions
-                        .insert(id, Counted::measured(&profile.functions[&id], work))
-                }
             }
         }
     }

@@ -18,6 +18,7 @@ pub(crate) const USELESS_ERROR: f64 = 0.7;
 const LEAST_DIFFERENCE: f64 = 0.015;
 const HALF_WIDTHS: f64 = 1.5;
 const MORE_PER_WIDTH: f64 = 15.0;
+const MOST_MISSED: f64 = 3.0;
 /// Equal work has been shown only by a measurement that is this good.
 const TELLING_ERROR: f64 = 0.15;
 /// Only with this many samples in a run is a function known to have run in it for long enough.
@@ -39,12 +40,11 @@ struct InRun<'p> {
     measured: Option<(&'p MeasuredCounts, f64, HalfWidth)>,
 }
 
-/// A number is how far the measurement is from the count, on a logarithmic scale, if its interval
-/// does not hold that. Else it is 0.
+/// The number is how far the measurement is from the count, on a logarithmic scale, where that tells.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Comparison {
     Equal(f64),
-    Unequal,
+    Unequal(f64),
     Unknown(f64),
 }
 
@@ -59,7 +59,7 @@ fn half_width(error: &CountError, runs: usize) -> HalfWidth {
     .map(|it| f64::from(it).abs().min(9.0));
     sampling(Z95 * deviation / (runs as f64).sqrt())
         + allowance(BURST_MISMATCH * mismatch)
-        + allowance(UNWATCHED_TIME * unwatched)
+        + allowance(UNWATCHED_TIME * unwatched * (1.0 + 2.0 * unwatched))
         + allowance(distortion)
 }
 
@@ -224,7 +224,10 @@ impl<'p> Work<'p> {
         };
         let differs = |&(difference, error): &(f64, HalfWidth)| {
             let half_widths = HALF_WIDTHS + MORE_PER_WIDTH * error.total();
-            difference.abs() > LEAST_DIFFERENCE + half_widths * error.total()
+            // A brief phase of cheap executions can be missed, and none can be made up.
+            let may_be_missed =
+                (-MOST_MISSED..0.0).contains(&difference) && error.total() > TELLING_ERROR;
+            difference.abs() > LEAST_DIFFERENCE + half_widths * error.total() && !may_be_missed
         };
         // A run that was not measured is like the others if it has about as many samples.
         let samples = self.runs.iter().map(|it| it.samples);
@@ -241,7 +244,7 @@ impl<'p> Work<'p> {
             Some((difference, half_width(errors.get(index)?, 1)))
         });
         if each.iter().chain(&pooled).any(differs) || of_entry.any(|it| differs(&it)) {
-            Comparison::Unequal
+            Comparison::Unequal(difference)
         } else if error < TELLING_ERROR && (is_alike || each.len() == self.runs.len()) {
             Comparison::Equal(discrepancy)
         } else {

@@ -32,7 +32,7 @@ const LINES_PER_CORE: u64 = 32;
 const STACK_GRAIN_BITS: u32 = 13;
 const GOLDEN_RATIO: u32 = 0x9e37_79b9;
 /// What a hit may cost. With no register to spare, all threads share a counter and lock it.
-const HIT_NS: f32 = 1.0;
+const HIT_NS: f32 = 1.5;
 const LOCKED_HIT_NS: f32 = 8.0;
 
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::anchor::Anchor;
-use super::choice::History;
+use super::choice::{History, Summary};
 use super::code::{Code, overlap};
 use super::entries::{Entries, prologue};
 use crate::collect::cpu::procfs::Stat;
@@ -13,10 +13,10 @@ use crate::collect::cpu::records::Task;
 use crate::recording::bursts::Hits;
 use crate::units::{Nanos, RuntimeAddress};
 
-const MOST_IN_USE: usize = 48;
+const MOST_IN_USE: usize = 56;
 const ENTRIES_AT_ONCE: usize = 8;
 /// Trampolines stay mapped, since a thread may be in one.
-const MOST_PLACED: usize = 256;
+const MOST_PLACED: usize = 400;
 /// The share of the process's time that one anchor may take, and that all may. Beyond it they rest.
 const OVERHEAD_OF_ONE: f64 = 0.02;
 const OVERHEAD_OF_ALL: f64 = 0.03;
@@ -34,6 +34,8 @@ pub struct Anchors {
     /// Those that have been chosen, and wait for a stopped thread to map their memory.
     pub wanted: Vec<Anchor>,
     pub history: History,
+    /// Of that history. `None` before the first burst.
+    summary: Option<Summary>,
     /// The best anchor for the code that starts at each address.
     plans: FxHashMap<u64, Option<Anchor>>,
     pub entries: Entries,
@@ -106,15 +108,28 @@ impl Anchors {
             .placed
             .iter()
             .filter(|it| it.state != State::Retired && it.function.is_none());
-        self.wanted = summary.choose(scaling.map(|it| it.anchor.address()), plan);
+        let chosen = summary.choose(scaling.map(|it| it.anchor.address()), plan);
+        self.wanted.extend(chosen);
 
-        let wanted = self.entries.wanted(code, task, &summary);
-        for function in wanted.into_iter().take(
-            MOST_IN_USE
-                .saturating_sub(present.len())
-                .min(ENTRIES_AT_ONCE),
-        ) {
-            let anchor = prologue(code, &function).and_then(|it| best_in(code, task, it, heap));
+        self.summary = Some(summary);
+    }
+
+    /// Looks at the samples so far for functions whose calls are to be counted.
+    pub fn choose_entries(&mut self, code: &mut Code, task: Task) {
+        let wanted = self.entries.wanted(code, task);
+        if wanted.is_empty() || self.summary.is_none() || self.placed.len() >= MOST_PLACED {
+            return;
+        }
+        let heap = Stat::of(task.pid).unwrap_or_default().heap_start;
+        for function in wanted.into_iter().take(ENTRIES_AT_ONCE) {
+            let is_cheap = |it: &Anchor| {
+                self.summary
+                    .iter()
+                    .all(|bursts| bursts.can_afford(it.address(), it.hit_ns()))
+            };
+            let anchor = prologue(code, &function)
+                .and_then(|it| best_in(code, task, it, heap))
+                .filter(is_cheap);
             self.entries
                 .chosen
                 .insert(function, anchor.as_ref().map(Anchor::address));
@@ -160,7 +175,7 @@ impl Anchors {
             .sum();
         let allowed = OVERHEAD_OF_ONE / (overhead_of_all / OVERHEAD_OF_ALL).max(1.0);
         let is_crowded = in_use.clone().count() > MOST_IN_USE;
-        let idlest = in_use.map(|it| it.last_hit).min().filter(|_| is_crowded);
+        let mut idlest = in_use.map(|it| it.last_hit).min().filter(|_| is_crowded);
         let mut all = Vec::new();
         for placed in &mut self.placed {
             let anchor = &placed.anchor;
@@ -198,7 +213,7 @@ impl Anchors {
                     let rest = now.since(since).as_f64() * (excess - 1.0).min(LONGEST_REST);
                     placed.state = State::Armed(total);
                     if placed.overhead.max(placed.local_overhead) > UNBEARABLE
-                        || Some(placed.last_hit) == idlest
+                        || idlest.take_if(|it| *it == placed.last_hit).is_some()
                     {
                         self.plans.values_mut().for_each(|plan| {
                             plan.take_if(|it| hits > 0 && it.address() == anchor.address());

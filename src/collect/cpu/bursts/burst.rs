@@ -37,6 +37,7 @@ pub struct Burst {
     resumed: (Nanos, Nanos),
     pub running: Nanos,
     stops: u64,
+    has_translated: bool,
     position: Position,
 }
 
@@ -67,6 +68,7 @@ impl Burst {
             resumed: (sighting.time, sighting.cpu),
             running: Nanos(0),
             stops: 0,
+            has_translated: false,
             position: Position::Copy,
         };
         burst.enter(process, registers).map(|()| burst)
@@ -74,6 +76,7 @@ impl Burst {
 
     fn enter(&mut self, process: &mut Process, registers: Registers) -> Option<()> {
         let cache = process.cache.as_mut()?;
+        self.has_translated |= self.stops > 0 && !cache.has(registers.rip);
         let rip = cache.enter(&mut process.code, self.task, registers.rip)?;
         cache.set_occupied(&process.code, true)?;
         Tracee(self.task.tid).set_registers(&Registers { rip, ..registers });
@@ -87,9 +90,19 @@ impl Burst {
     }
 
     /// About the time for which it has held up its thread, on a machine with a core to spare.
-    pub fn cost(&self) -> Nanos {
+    fn cost(&self) -> Nanos {
         let stops = self.stops * (STOP_CPU.0 + STOP_DELAY.0);
         Nanos(thread_cpu_time().since(self.helper_cpu).0 + self.running.0 + stops)
+    }
+
+    /// What of that is made up for by the next pause. Translating is done once, so it counts less.
+    pub fn debt(&self) -> Nanos {
+        let (cost, usual) = (self.cost().0, 3 * RUNNING.0);
+        Nanos(if self.has_translated {
+            cost.min(usual) + cost.saturating_sub(usual) / 4
+        } else {
+            cost
+        })
     }
 
     /// When [`Burst::expire`] is due.

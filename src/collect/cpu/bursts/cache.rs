@@ -28,7 +28,7 @@ const HEADER_BYTES: u64 = 64;
 /// Each stop costs as much as translating a few traces, so those that may come next are taken too.
 /// More are taken between bursts, while no thread waits.
 const TRACES_AT_ONCE: usize = 4;
-const TRACES_AHEAD: usize = 12;
+const TRACES_AHEAD: usize = 24;
 
 pub struct Cache {
     start: u64,

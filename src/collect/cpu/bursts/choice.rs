@@ -23,6 +23,8 @@ const MOST_OVERHEAD: f64 = 0.1;
 /// The copy takes about so many times longer than the program's own code.
 const SLOWDOWN: f64 = 2.0;
 
+/// Fewer executions than this say too little of their rate.
+const FREQUENT: f64 = 1000.0;
 const MONOTONOUS: f64 = 0.97;
 
 type Pieces = Vec<(Range<u64>, f64)>;
@@ -36,7 +38,6 @@ pub struct History {
 /// What the bursts of a history add up to.
 pub struct Summary {
     mix: Mix,
-    pub bursts: usize,
     /// Every segment that ran, the hottest first, with its share of the time.
     segments: Vec<(usize, f64)>,
     /// For the hottest: their shares by burst, and their ns in the copy.
@@ -88,7 +89,10 @@ impl History {
 
     pub fn summary(&self) -> Summary {
         let bursts = Vec::from_iter(self.bursts.iter().map(|it| &it.0[..]));
-        let weights = self.bursts.iter().map(|it| 1.0 / it.1.max(LEAST_WORK));
+        let weights = self
+            .bursts
+            .iter()
+            .map(|it| 1.0 / it.1.max(20.0 * LEAST_WORK));
         let mix = Mix::new(&bursts, weights.collect());
         let mut segments =
             Vec::from_iter(mix.ran().map(|it| (it, mix.weighted(it) * mix.bytes(it))));
@@ -106,23 +110,12 @@ impl History {
             .iter()
             .take(HOT_SEGMENTS)
             .map(|it| (mix.shares(it.0), ns(it.0)));
-        let (hot, bursts) = (hot.collect(), bursts.len());
-        Summary {
-            mix,
-            bursts,
-            segments,
-            hot,
-        }
+        let hot = hot.collect();
+        Summary { mix, segments, hot }
     }
 }
 
 impl Summary {
-    pub fn executions(&self, address: u64) -> f64 {
-        self.mix
-            .segment_at(address)
-            .map_or(0.0, |it| self.mix.executions(it))
-    }
-
     fn candidate(&self, segment: usize, hit_ns: f32) -> Candidate {
         let (shares, executions) = (self.mix.dense_shares(segment), self.mix.executions(segment));
         let mismatches = Vec::from_iter(self.hot.iter().map(|it| mismatch(&it.0, &shares)));
@@ -147,6 +140,18 @@ impl Summary {
             self.candidate(self.mix.segment_at(address)?, hit_ns)
                 .overhead,
         )
+    }
+
+    /// Whether the bursts show no sign that an anchor would cost too much.
+    pub fn can_afford(&self, address: u64, hit_ns: f32) -> bool {
+        let is_frequent = self
+            .mix
+            .segment_at(address)
+            .is_some_and(|it| self.mix.executions(it) > FREQUENT);
+        !is_frequent
+            || self
+                .overhead(address, hit_ns)
+                .is_none_or(|it| it < 2.0 * MOST_OVERHEAD)
     }
 
     /// `anchors` are the addresses that have one. `plan` gives an anchor for some code, if there

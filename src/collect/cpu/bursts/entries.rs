@@ -1,12 +1,11 @@
-//! Chooses the functions whose calls get an anchor: those that draw many samples, and that bursts
-//! see called too seldom to tell how often. In a large program that is most of the hot ones.
+//! Chooses the functions whose calls get an anchor: those that have lately drawn many samples.
+//! Bursts see too few of the calls of a long function, or of any in a large program.
 
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use rustc_hash::FxHashMap;
 
-use super::choice::Summary;
 use super::code::Code;
 use crate::collect::cpu::records::Task;
 
@@ -14,9 +13,7 @@ use crate::collect::cpu::records::Task;
 const HOT: f64 = 0.005;
 const FEWEST_SAMPLES: f64 = 8.0;
 /// The samples so far count half once there are this many.
-const RECENT_SAMPLES: f64 = 8000.0;
-/// The calls in the mean burst below which they are too few.
-const FEW_CALLS: f64 = 5.0;
+const RECENT_SAMPLES: f64 = 2000.0;
 const MOST_PENDING: usize = 2048;
 const LONGEST_FUNCTION: u64 = 256 << 10;
 
@@ -37,7 +34,7 @@ impl Entries {
     }
 
     /// The hot functions that have not been chosen yet.
-    pub fn wanted(&mut self, code: &mut Code, task: Task, bursts: &Summary) -> Vec<Range<u64>> {
+    pub fn wanted(&mut self, code: &mut Code, task: Task) -> Vec<Range<u64>> {
         self.total += self.pending.len() as f64;
         for function in self
             .pending
@@ -59,8 +56,7 @@ impl Entries {
             .iter()
             .filter(|it| *it.1 >= least)
             .map(|it| it.0);
-        let rare = hot.filter(|it| bursts.executions(it.start) < FEW_CALLS * bursts.bursts as f64);
-        rare.filter(|it| !self.chosen.contains_key(it))
+        hot.filter(|it| !self.chosen.contains_key(it))
             .cloned()
             .collect()
     }

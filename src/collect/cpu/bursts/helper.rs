@@ -46,10 +46,10 @@ pub struct Helper {
     busy: Option<Task>,
     phase: Phase,
     pace: Pace,
+    next_reading: Nanos,
     /// The stops of each process since a time.
     stops: (Nanos, FxHashMap<u32, u32>),
     told: FxHashSet<Obstacle>,
-    is_leaving: bool,
 }
 
 #[derive(Default)]
@@ -72,9 +72,9 @@ impl Helper {
             busy: None,
             phase: Phase::Pause,
             pace: Pace::default(),
+            next_reading: Nanos(0),
             stops: Default::default(),
             told: FxHashSet::default(),
-            is_leaving: false,
         }
     }
 
@@ -103,7 +103,6 @@ impl Helper {
 
     /// Leaves every process with its own code, and no thread in the copy or with an alarm on its way.
     pub fn leave(&mut self) {
-        self.is_leaving = true;
         for process in self.processes.values_mut() {
             process.read_anchors(&mut self.outbox);
             process.release();
@@ -176,13 +175,38 @@ impl Helper {
             self.expire();
         }
         // A thread that was sampled a while ago may be asleep by now, so only a new hint will do.
-        if let Some(task) = self.busy.take().filter(|_| self.pace.is_due(now))
-            && matches!(self.phase, Phase::Pause)
-            && let Err(obstacle) = self.set_alarm(task, true)
+        if let Some(task) = self
+            .busy
+            .take()
+            .filter(|_| matches!(self.phase, Phase::Pause))
         {
-            self.give_up(task.pid, obstacle);
+            if now >= self.next_reading {
+                self.tend_anchors(task, now);
+            }
+            let is_due = self.pace.is_due(now);
+            let wants_anchors = self
+                .processes
+                .get(&task.pid)
+                .is_some_and(|it| !it.anchors.wanted.is_empty());
+            if (is_due || wants_anchors)
+                && let Err(obstacle) = self.set_alarm(task, is_due)
+            {
+                self.give_up(task.pid, obstacle);
+            }
         }
         deadline(self)
+    }
+
+    /// Reads the anchors, and looks for more to want in the process of a busy thread.
+    fn tend_anchors(&mut self, task: Task, now: Nanos) {
+        let began = thread_cpu_time();
+        self.processes
+            .values_mut()
+            .for_each(|it| it.read_anchors(&mut self.outbox));
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.anchors.choose_entries(&mut process.code, task);
+        }
+        self.next_reading = self.pace.next_reading(now, thread_cpu_time().since(began));
     }
 
     fn expire(&mut self) {
@@ -413,9 +437,14 @@ impl Helper {
             }
             (None, Ok(())) => {
                 Tracee(task.tid).resume(0);
-                let cost = thread_cpu_time().since(stopped);
-                process.read_anchors(&mut self.outbox);
-                self.pace.pay(monotonic_now(), cost, false);
+                // Or a thread that stays in generated code would be stopped over and over.
+                process.anchors.wanted.clear();
+                match is_for_burst {
+                    true => self
+                        .pace
+                        .pay(monotonic_now(), thread_cpu_time().since(stopped), false),
+                    false => self.next_reading = Nanos(0),
+                }
             }
         }
         true
@@ -426,7 +455,7 @@ impl Helper {
             return;
         };
         let (task, now) = (burst.task, monotonic_now());
-        let cost = burst.cost();
+        let cost = burst.debt();
         let Some(process) = self.processes.get_mut(&task.pid) else {
             return self.pace.pay(now, cost, false);
         };
@@ -434,9 +463,6 @@ impl Helper {
         self.pace
             .pay(now, cost, process.anchors.history.is_monotonous());
         let wants_anchors = !process.anchors.wanted.is_empty();
-        if !self.is_leaving {
-            (self.processes.values_mut()).for_each(|it| it.read_anchors(&mut self.outbox));
-        }
         if wants_anchors && let Err(obstacle) = self.set_alarm(task, false) {
             self.give_up(task.pid, obstacle);
         }

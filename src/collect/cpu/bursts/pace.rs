@@ -15,6 +15,9 @@ const LONGEST_PAUSE: Nanos = Nanos(10_000_000_000);
 const MONOTONY: u64 = 4;
 const MONOTONOUS_PAUSES_SO_FAR: u64 = 12;
 const NOVEL_SAMPLES: u32 = 8;
+/// Between readings of the anchors, the helper pauses for this many times what one takes.
+const READING_PAUSES: u64 = 50;
+const LONGEST_READING_PAUSE: Nanos = Nanos(40_000_000);
 
 #[derive(Default)]
 pub struct Pace {
@@ -39,6 +42,17 @@ impl Pace {
         self.next_if_monotonous > self.next && self.novel_samples < NOVEL_SAMPLES
     }
 
+    /// When to read the anchors again, which took `cost` of the helper's own time.
+    pub fn next_reading(&self, now: Nanos, cost: Nanos) -> Nanos {
+        let age = now.since(self.began.unwrap_or(now)).0;
+        let pause = (age / PAUSES_SO_FAR).max(cost.0 * READING_PAUSES);
+        let pause = pause.clamp(
+            SHORTEST_PAUSE.0,
+            LONGEST_READING_PAUSE.0.max(age / PAUSES_SO_FAR),
+        );
+        Nanos(now.0 + pause * 3 / 4 + nonce() % (pause / 2))
+    }
+
     pub fn add_sample(&mut self, tid: u32, is_novel: bool) {
         let (first, has_company) = self.company.get_or_insert((tid, false));
         *has_company |= *first != tid;
@@ -56,9 +70,9 @@ impl Pace {
         let pause = pause.max(self.repaid.since(Nanos(now.0 + advance))).0;
         // A steady pace could keep step with the program's.
         let pause = pause * 3 / 4 + nonce() % (pause / 2);
-        let factor =
-            (age / MONOTONOUS_PAUSES_SO_FAR / pause).min(MONOTONY) * u64::from(is_monotonous);
-        [self.next, self.next_if_monotonous] = [1, factor].map(|it| Nanos(now.0 + it * pause));
+        let longer = (MONOTONY * pause.max(debt)).min(age / MONOTONOUS_PAUSES_SO_FAR);
+        self.next = Nanos(now.0 + pause);
+        self.next_if_monotonous = Nanos(now.0 + longer * u64::from(is_monotonous));
         self.novel_samples = 0;
     }
 }
@@ -89,6 +103,6 @@ mod tests {
     fn bursts_keep_to_their_share_and_take_less_of_a_monotonous_program() {
         assert!((420..520).contains(&bursts(false, false)));
         assert!((420..520).contains(&bursts(true, true)));
-        assert!(bursts(true, false) < 350);
+        assert!(bursts(true, false) < 200);
     }
 }

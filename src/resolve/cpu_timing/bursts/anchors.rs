@@ -64,7 +64,7 @@ struct Sum {
     /// Of each sample's weight.
     squares: f64,
     hits: f64,
-    /// The most that the hits can have taken.
+    /// The most that all anchors can have taken meanwhile.
     overhead_ns: f64,
 }
 
@@ -125,9 +125,8 @@ struct Total {
 }
 
 impl Anchor {
-    pub fn add_hits(&mut self, scope: Scope, time: Range<Nanos>, hits: u64, hit_ns: f32) {
+    pub fn add_hits(&mut self, scope: Scope, time: Range<Nanos>, hits: u64, overhead_ns: f64) {
         let (hits, after) = (hits as f64, Sum::default());
-        let overhead_ns = hits * f64::from(hit_ns.abs());
         let own = Sum {
             hits,
             overhead_ns,

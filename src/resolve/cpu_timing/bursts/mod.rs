@@ -24,7 +24,7 @@ use anchors::{Anchor, Clocks, Count, Scope};
 use placing::key;
 
 /// How a mismatch, time without an anchor, and its distortion weigh against a standard deviation.
-const WEIGHTS: [f32; 3] = [0.25, 0.25, 0.5];
+const WEIGHTS: [f32; 3] = [0.25, 0.2, 0.5];
 /// Another count of the same code is heeded if its [`size`] is less.
 const CREDIBLE: f32 = 0.3;
 
@@ -59,12 +59,17 @@ impl Observed {
     }
 
     pub(crate) fn add_hits(&mut self, scope: Scope, time: Range<Nanos>, hits: &[Hits<Place>]) {
+        // Each is slowed by all that are armed with it.
+        let overhead_ns = hits
+            .iter()
+            .map(|it| it.hits as f64 * f64::from(it.hit_ns.abs()))
+            .sum();
         for (key, hits) in hits.iter().filter_map(|it| Some((key(it.place)?, it))) {
             let anchor = match hits.function_bytes.map(|it| key + u64::from(it)) {
                 None => self.anchors.entry(key).or_default(),
                 Some(end) => &mut self.calls.entry(key).or_insert((end, Anchor::default())).1,
             };
-            anchor.add_hits(scope, time.clone(), hits.hits, hits.hit_ns);
+            anchor.add_hits(scope, time.clone(), hits.hits, overhead_ns);
         }
     }
 }
@@ -245,7 +250,9 @@ fn size(&(_, error): &Count) -> f32 {
         unwatched,
         distortion,
     } = error;
-    let others = [mismatch, unwatched, distortion].into_iter().zip(WEIGHTS);
+    let others = [mismatch, unwatched * (1.0 + 2.0 * unwatched), distortion]
+        .into_iter()
+        .zip(WEIGHTS);
     others.fold(deviation, |size, (part, weight)| size.hypot(part * weight))
 }
 
