@@ -39,6 +39,9 @@ pub mod cpu {
     /// Bursts come by time and not by work, so the ratio of two pieces of code that do not keep step
     /// is biased by how their speeds differ. This is the error of a complete mismatch. Judgement.
     pub(crate) const BURST_MISMATCH: f64 = 0.4;
+    /// How many times its usual cost a hit of an anchor may take. Judgement: on the Zen 3 most take the
+    /// usual, and one that ended the overlap of successive calls took nearly twenty.
+    pub(crate) const ANCHOR_COST: f64 = 4.0;
     /// How far a hit's cost may differ before its anchor came, after it went, or in a process that had
     /// none. Raised from 15% when short children of another speed were counted 17% too low. It grows
     /// to three times this with the share of such time, since a phase of Perl made calls that much cheaper.

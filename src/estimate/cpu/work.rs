@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::counts::ranges;
 use super::job::TimedRun;
-use crate::estimate::allowances::cpu::{BURST_MISMATCH, UNWATCHED_TIME};
+use crate::estimate::allowances::cpu::{ANCHOR_COST, BURST_MISMATCH, UNWATCHED_TIME};
 use crate::estimate::interval::{HalfWidth, Z95, allowance, sampling};
 use crate::profile::cpu_counts::{CountError, MeasuredCounts};
 use crate::profile::x86::X86;
@@ -60,7 +60,7 @@ fn half_width(error: &CountError, runs: usize) -> HalfWidth {
     sampling(Z95 * deviation / (runs as f64).sqrt())
         + allowance(BURST_MISMATCH * mismatch)
         + allowance(UNWATCHED_TIME * unwatched * (1.0 + 2.0 * unwatched))
-        + allowance(distortion)
+        + allowance(ANCHOR_COST * distortion)
 }
 
 /// The mean of some errors, by their weights. They come from the same bursts, so they do not cancel.

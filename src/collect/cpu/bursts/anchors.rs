@@ -20,6 +20,8 @@ const MOST_PLACED: usize = 400;
 /// The share of the process's time that one anchor may take, and that all may. Beyond it they rest.
 const OVERHEAD_OF_ONE: f64 = 0.02;
 const OVERHEAD_OF_ALL: f64 = 0.03;
+/// The same for the time of its own code. It is low, since a hit can also cost a mispredicted branch.
+const LOCAL_OVERHEAD: f64 = 0.007;
 /// A rest is at most this many times the stretch before it. An anchor that would still cost too much goes.
 const LONGEST_REST: f64 = 10.0;
 const UNBEARABLE: f64 = 0.4;
@@ -52,6 +54,7 @@ struct Placed {
     /// The function whose calls it counts.
     function: Option<Range<u64>>,
     last_hit: Nanos,
+    relieved_until: Nanos,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -156,6 +159,7 @@ impl Anchors {
             state: State::RestsUntil(now),
             overhead: 0.0,
             last_hit: now,
+            relieved_until: now,
         });
     }
 
@@ -209,7 +213,7 @@ impl Anchors {
                             placed.local_overhead.midpoint(placed.overhead / share);
                     }
                     let excess =
-                        (placed.overhead / allowed).max(placed.local_overhead / OVERHEAD_OF_ONE);
+                        (placed.overhead / allowed).max(placed.local_overhead / LOCAL_OVERHEAD);
                     let rest = now.since(since).as_f64() * (excess - 1.0).min(LONGEST_REST);
                     placed.state = State::Armed(total);
                     if placed.overhead.max(placed.local_overhead) > UNBEARABLE
@@ -219,12 +223,12 @@ impl Anchors {
                             plan.take_if(|it| hits > 0 && it.address() == anchor.address());
                         });
                         placed.disarm(code, State::Retired);
-                    } else if rest > 0.0 {
+                    } else if rest > 0.0 || placed.relieved_until > now {
                         placed.disarm(code, State::RestsUntil(Nanos(now.0 + rest as u64)));
                     }
                     placed.last_hit = if hits > 0 { now } else { placed.last_hit };
                 }
-                State::RestsUntil(time) if time <= now => {
+                State::RestsUntil(time) if time.max(placed.relieved_until) <= now => {
                     let armed = anchor
                         .hits(code)
                         .filter(|_| anchor.set_armed(code, true).is_some());
@@ -234,6 +238,15 @@ impl Anchors {
             }
         }
         (since, all)
+    }
+
+    /// Lets those in the code of the last burst rest from the next reading on.
+    pub fn relieve(&mut self, until: Nanos) {
+        let ran = self
+            .placed
+            .iter_mut()
+            .filter(|it| self.history.just_ran(it.anchor.address()));
+        ran.for_each(|placed| placed.relieved_until = until);
     }
 
     /// Gives up those in some code for good.

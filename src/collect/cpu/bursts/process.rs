@@ -32,6 +32,9 @@ const STUB_PADDING: u64 = 112;
 /// A shorter time in the copy is lost among the stops.
 const SHORTEST_BURST: Nanos = Nanos(20_000);
 
+/// For so many pauses between bursts, a loop that counts itself is taken to go on doing so.
+const RELIEF: u64 = 5;
+
 pub struct Process {
     pub pid: u32,
     pub code: Code,
@@ -305,7 +308,9 @@ impl Process {
         let Some(pieces) = counts.filter(|it| !it.is_empty() && !self.is_released) else {
             return;
         };
-        for stretch in self.strides.add(task.tid, &pieces, burst.ends, running) {
+        let stretches = self.strides.add(task.tid, &pieces, burst.ends, running);
+        let counted = stretches.last().map(|it| it.time.end.since(it.time.start));
+        for stretch in stretches {
             let (place, hits) = (stretch.place, stretch.iterations);
             let hits = vec![Hits {
                 place,
@@ -317,7 +322,10 @@ impl Process {
         }
         self.anchors.history.add(&pieces, running);
         outbox.send(&Message::Burst(task.pid, now, pieces));
-        self.anchors.choose(&mut self.code, task);
+        match counted {
+            Some(pause) => self.anchors.relieve(Nanos(now.0 + RELIEF * pause.0)),
+            None => self.anchors.choose(&mut self.code, task),
+        }
         cache.look_ahead(&mut self.code, task);
     }
 

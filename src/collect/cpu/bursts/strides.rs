@@ -1,9 +1,10 @@
-//! Counts a loop that is too tight for an anchor, by its own induction variable.
+//! Counts a loop that runs for milliseconds on end by its own induction variable, at no cost.
 //!
-//! Such a loop has no rarer block because it runs for milliseconds on end. A burst shows which
-//! register advances by a fixed stride, and that register then tells how many iterations lay between
-//! two bursts. A loop that started over meanwhile gives a wrong number, but not a steady rate, since
-//! the pauses between bursts are drawn at random.
+//! An anchor could slow such a loop, by far more than its own instructions if it upsets the branch
+//! predictor, and there is no rarer block to put it in. A burst shows which register advances by a
+//! fixed stride, and that register then tells how many iterations lay between two bursts. A loop that
+//! started over meanwhile gives a wrong number, but not a steady rate, since the pauses between
+//! bursts are drawn at random.
 
 use std::ops::Range;
 
@@ -13,9 +14,10 @@ use rustc_hash::FxHashMap;
 use crate::recording::bursts::Piece;
 use crate::units::{Nanos, RuntimeAddress};
 
-/// In a burst: the fewest iterations, and the most ns that each may take.
-const FEWEST_ITERATIONS: i64 = 2000;
-const LONGEST_ITERATION_NS: f64 = 60.0;
+/// In a burst.
+const FEWEST_ITERATIONS: i64 = 200;
+/// Of the pieces that did the most work, this many may be in the loop.
+const MOST_PLACES: usize = 32;
 const LONGEST_STRIDE: i64 = 512;
 /// So many stretches in a row must have rates within this factor of each other.
 const WITNESSES: usize = 3;
@@ -54,11 +56,17 @@ pub struct Stretch {
     rate: f64,
 }
 
-struct Loop {
-    /// The last byte of a piece in it.
+/// A register that advances evenly with the last byte of a piece.
+#[derive(Clone, Copy, PartialEq)]
+struct Induction {
     place: u64,
-    /// The registers that advance evenly, and by how much.
-    strides: Vec<(usize, i64)>,
+    register: usize,
+    stride: i64,
+}
+
+struct Loop {
+    /// The one that was used last comes first.
+    inductions: Vec<Induction>,
     left: Sighting,
     /// The latest stretches, while their rate is steady.
     run: Vec<Stretch>,
@@ -83,52 +91,70 @@ impl Strides {
                 .filter(|it| it.range(it.start.0).contains(&place));
             over.map(|it| i64::from(it.executions)).sum()
         };
-        let hottest = pieces.iter().max_by_key(|it| it.executions);
-        let hottest = hottest.map_or(0, |it| it.range(it.start.0).end - 1);
-        let known = before.as_ref().map(|it| it.place);
-        let place = known
-            .filter(|&it| 2 * executions(it) > executions(hottest))
-            .unwrap_or(hottest);
-        let iterations = executions(place);
-        let rate_in_burst = iterations as f64 / running.as_f64();
-        if iterations < FEWEST_ITERATIONS
-            || rate_in_burst * LONGEST_ITERATION_NS < 1.0
-            || self.0.len() > MOST_THREADS
+        let mut hot = Vec::from_iter(pieces);
+        hot.sort_unstable_by_key(|it| std::cmp::Reverse(it.work()));
+        let known = before
+            .iter()
+            .filter_map(|it| Some(it.inductions.first()?.place));
+        let places = known.chain(
+            hot.iter()
+                .take(MOST_PLACES)
+                .map(|it| it.range(it.start.0).end - 1),
+        );
+        let mut inductions = Vec::new();
+        for (place, iterations) in places
+            .map(|it| (it, executions(it)))
+            .filter(|it| it.1 >= FEWEST_ITERATIONS)
         {
+            inductions.extend((0..began.values.len()).filter_map(|register| {
+                let advance = left.advance(&began, register);
+                let stride = (advance as f64 / iterations as f64).round() as i64;
+                // A long stride would fit almost any number of few iterations.
+                let longest = LONGEST_STRIDE.min(iterations / 20);
+                let is_even = (1..=longest).contains(&stride.saturating_abs())
+                    && (advance - stride * iterations).abs() <= 2 * stride.abs();
+                is_even.then_some(Induction {
+                    place,
+                    register,
+                    stride,
+                })
+            }));
+        }
+        if inductions.is_empty() || self.0.len() > MOST_THREADS {
             return Vec::new();
         }
-        let stride = |register| {
-            let advance = left.advance(&began, register);
-            let stride = (advance as f64 / iterations as f64).round() as i64;
-            let is_even = (1..=LONGEST_STRIDE).contains(&stride.saturating_abs())
-                && (advance - stride * iterations).abs() <= 2 * stride.abs();
-            is_even.then_some((register, stride))
-        };
-        let strides = Vec::from_iter((0..began.values.len()).filter_map(stride));
-        let continued = before
-            .filter(|it| it.place == place)
-            .and_then(|mut before| {
-                let &(register, stride) = before.strides.iter().find(|it| strides.contains(it))?;
-                let iterations =
-                    u64::try_from(began.advance(&before.left, register) / stride).ok()?;
-                let rate = iterations as f64 / began.cpu.since(before.left.cpu).as_f64().max(1.0);
-                let is_steady = |it: &Stretch| (it.rate / rate).ln().abs() < STEADY.ln();
-                // The copy is slower than the program's own code, and no core is 50 times faster.
-                (0.9..50.0)
-                    .contains(&(rate / rate_in_burst))
-                    .then_some(())?;
-                if !before.run.iter().all(is_steady) {
-                    before.run.clear();
-                }
-                let (place, time) = (RuntimeAddress(place), before.left.time..began.time);
-                before.run.push(Stretch {
-                    place,
-                    time,
-                    iterations,
-                    rate,
-                });
-                Some(before.run)
+        let continued = before.and_then(|mut before| {
+            let induction = *before
+                .inductions
+                .iter()
+                .find(|it| inductions.contains(it))?;
+            inductions.insert(0, induction);
+            let Induction {
+                place,
+                register,
+                stride,
+            } = induction;
+            let iterations = u64::try_from(began.advance(&before.left, register) / stride).ok()?;
+            let rate_in_burst = executions(place) as f64 / running.as_f64();
+            let rate = iterations as f64 / began.cpu.since(before.left.cpu).as_f64().max(1.0);
+            let is_steady =
+                |it: &Stretch| it.place.0 == place && (it.rate / rate).ln().abs() < STEADY.ln();
+            // The copy is slower than the program's own code, and no core is 50 times faster.
+            (0.8..50.0)
+                .contains(&(rate / rate_in_burst))
+                .then_some(())?;
+            if !before.run.iter().all(is_steady) {
+                before.run.clear();
+            }
+            let (place, time) = (RuntimeAddress(place), before.left.time..began.time);
+            before.run.push(Stretch {
+                place,
+                time,
+                iterations,
+                rate,
             });
+            Some(before.run)
+        });
         let mut run = continued.unwrap_or_default();
         let certain = match run.len() {
             ..WITNESSES => Vec::new(),
@@ -141,8 +167,7 @@ impl Strides {
         self.0.insert(
             tid,
             Loop {
-                place,
-                strides,
+                inductions,
                 left,
                 run,
             },

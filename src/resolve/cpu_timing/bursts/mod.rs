@@ -24,7 +24,7 @@ use anchors::{Anchor, Clocks, Count, Scope};
 use placing::key;
 
 /// How a mismatch, time without an anchor, and its distortion weigh against a standard deviation.
-const WEIGHTS: [f32; 3] = [0.25, 0.2, 0.5];
+const WEIGHTS: [f32; 3] = [0.25, 0.2, 2.0];
 /// Another count of the same code is heeded if its [`size`] is less.
 const CREDIBLE: f32 = 0.3;
 
@@ -190,7 +190,7 @@ impl Scaler {
             )
         });
         let mut ranges = BTreeMap::from_iter(ranges);
-        for (&entry, (_, anchor)) in &self.calls {
+        for (&entry, &(function_end, ref anchor)) in &self.calls {
             if let Some((calls, error)) = anchor.calls(&self.clocks, ns_per_weight) {
                 let (end, count, weighted) = (entry + 1, (calls * factor, error), 1.0);
                 let first = ranges.entry(entry).or_insert(ScaledRange {
@@ -198,7 +198,17 @@ impl Scaler {
                     count,
                     weighted,
                 });
-                first.count = best(&[count, first.count]).unwrap_or(count);
+                let by_bursts = first.count;
+                first.count = best(&[count, by_bursts]).unwrap_or(count);
+                // Far more calls show a phase of cheap ones, even if it cannot be said how many.
+                if size(&by_bursts) < size(&count) && count.0 > by_bursts.0 {
+                    let least = contradiction(by_bursts.0, &count);
+                    for (_, ScaledRange { count, .. }) in
+                        ranges.range_mut(entry..function_end.max(entry))
+                    {
+                        count.1.deviation = count.1.deviation.max(least);
+                    }
+                }
             }
         }
         let taken = self.taken;
@@ -236,10 +246,14 @@ impl Scaler {
 fn best(counts: &[Count]) -> Option<Count> {
     let (count, mut error) = *counts.iter().min_by(|a, b| size(a).total_cmp(&size(b)))?;
     for other in counts.iter().filter(|it| size(it) < CREDIBLE) {
-        let beyond = (other.0 / count).ln().abs() as f32 - 2.5 * size(other);
-        error.deviation = error.deviation.max(beyond / 2.0);
+        error.deviation = error.deviation.max(contradiction(count, other));
     }
     Some((count, error))
+}
+
+/// The deviation with which a count's interval would reach that of another.
+fn contradiction(count: f64, other: &Count) -> f32 {
+    ((other.0 / count).ln().abs() as f32 - 2.5 * size(other)) / 2.0
 }
 
 /// To choose between two counts of the same code.
