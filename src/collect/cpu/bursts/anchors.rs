@@ -19,7 +19,7 @@ const ENTRIES_AT_ONCE: usize = 8;
 const MOST_PLACED: usize = 400;
 /// The share of the process's time that one anchor may take, and that all may. Beyond it they rest.
 const OVERHEAD_OF_ONE: f64 = 0.02;
-const OVERHEAD_OF_ALL: f64 = 0.03;
+const OVERHEAD_OF_ALL: f64 = 0.02;
 /// The same for the time of its own code. It is low, since a hit can also cost a mispredicted branch.
 const LOCAL_OVERHEAD: f64 = 0.007;
 /// A rest is at most this many times the stretch before it. An anchor that would still cost too much goes.

@@ -6,6 +6,8 @@ use crate::units::Nanos;
 /// The share of one thread's time that bursts may take, and what they may take beyond it at first.
 const OVERHEAD: f64 = 0.025;
 const ADVANCE: Nanos = Nanos(3_000_000);
+/// From this age on, the share is half that.
+const SETTLED: Nanos = Nanos(1_000_000_000);
 /// The pause between bursts is at least this, and this share of the time so far, up to a limit.
 const SHORTEST_PAUSE: Nanos = Nanos(8_000_000);
 const PAUSES_SO_FAR: u64 = 400;
@@ -65,6 +67,7 @@ impl Pace {
         // With more threads the share of each is less, but they may all wait for the slow one.
         let threads = 1 + u64::from(self.company.take().is_some_and(|it| it.1));
         let [debt, advance] = [cost.0 / threads, ADVANCE.0].map(|it| (it as f64 / OVERHEAD) as u64);
+        let debt = if age < SETTLED.0 { debt } else { 2 * debt };
         self.repaid = Nanos(self.repaid.max(now).0 + debt);
         let pause = Nanos(age / PAUSES_SO_FAR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let pause = pause.max(self.repaid.since(Nanos(now.0 + advance))).0;
@@ -101,8 +104,8 @@ mod tests {
 
     #[test]
     fn bursts_keep_to_their_share_and_take_less_of_a_monotonous_program() {
-        assert!((420..520).contains(&bursts(false, false)));
-        assert!((420..520).contains(&bursts(true, true)));
-        assert!(bursts(true, false) < 200);
+        assert!((230..320).contains(&bursts(false, false)));
+        assert!((230..320).contains(&bursts(true, true)));
+        assert!(bursts(true, false) < 150);
     }
 }
