@@ -155,7 +155,9 @@ def uneven(folder: Path, cases: list[str], count: int) -> None:
             own = {it: own_ns(run(profiling(it, command), folder).stdout) for it in profiles}
             times = [(cost(it, "fnv1a", "ns_per_execution"), own[it]) for it in profiles]
             native = statistics.median(own_ns(run(command, folder).stdout) for _ in range(3))
-            judge_costs(f"{case}: ns a call, as it says natively", [(it, native) for it, _ in times])
+            judge_costs(
+                f"{case}: ns a call, as it says natively", [(it, native) for it, _ in times]
+            )
             # The program's own clock also counts the time of samples and bursts.
             judge_costs(f"{case}: ns a call, as it says in that run", times)
             judge_costs(f"{case}: cycles a call", [(cost(it, "fnv1a"), HASH_CYCLES) for it in own])
