@@ -27,6 +27,8 @@ const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
 /// A system call that takes longer may have slept.
 const SHORTEST_SLEEP: Nanos = Nanos(200_000);
 
+const MANY_SYSTEM_CALLS: u32 = 8;
+
 pub struct Burst {
     pub task: Task,
     /// The thread when it began, and when it was last at an address of the program's.
@@ -37,6 +39,7 @@ pub struct Burst {
     resumed: (Nanos, Nanos),
     pub running: Nanos,
     stops: u64,
+    system_calls: u32,
     has_translated: bool,
     position: Position,
 }
@@ -68,6 +71,7 @@ impl Burst {
             resumed: (sighting.time, sighting.cpu),
             running: Nanos(0),
             stops: 0,
+            system_calls: 0,
             has_translated: false,
             position: Position::Copy,
         };
@@ -96,12 +100,13 @@ impl Burst {
     }
 
     /// What of that is made up for by the next pause. Translating is done once, so it counts less.
+    /// So does a burst of many system calls, which sees so few requests that a service needs more.
     pub fn debt(&self) -> Nanos {
         let (cost, usual) = (self.cost().0, 3 * RUNNING.0);
-        Nanos(if self.has_translated {
-            cost.min(usual) + cost.saturating_sub(usual) / 4
-        } else {
-            cost
+        Nanos(match self.has_translated {
+            _ if self.system_calls >= MANY_SYSTEM_CALLS => cost / 3,
+            true => cost.min(usual) + cost.saturating_sub(usual) / 4,
+            false => cost,
         })
     }
 
@@ -141,6 +146,7 @@ impl Burst {
                     false if changes_code(process, &registers) => return None,
                     false => Position::SystemCall,
                 };
+                self.system_calls += u32::from(position == Position::SystemCall);
                 self.resume(position);
                 return Some(());
             }
