@@ -80,9 +80,9 @@ impl SamplingFlags {
     }
 }
 
-/// What to run, and which part of it to observe.
+/// For commands that may time the program.
 #[derive(clap::Args)]
-pub(crate) struct SubjectFlags {
+pub(crate) struct TimedSubjectFlags {
     #[command(flatten)]
     sampling: SamplingFlags,
     /// Only sample: do not count in the timed run, and never repeat the program
@@ -94,6 +94,24 @@ pub(crate) struct SubjectFlags {
     /// Stop timing after this long; the program runs on
     #[arg(long, value_parser = duration, help_heading = "Part of a run")]
     duration: Option<Nanos>,
+    #[command(flatten)]
+    subject: SubjectFlags,
+}
+
+impl From<TimedSubjectFlags> for Subject {
+    fn from(flags: TimedSubjectFlags) -> Self {
+        let (delay, duration) = (flags.delay.unwrap_or_default(), flags.duration);
+        Subject {
+            span: Some(Span { delay, duration }).filter(|span| *span != Span::default()),
+            sampling: flags.sampling.into_sampling(flags.untouched),
+            ..flags.subject.into()
+        }
+    }
+}
+
+/// What to run, and which part of it to observe, in any pass.
+#[derive(clap::Args)]
+pub(crate) struct SubjectFlags {
     /// Only the kernels whose names match
     #[arg(long, value_name = "REGEX", help_heading = "GPU")]
     kernels: Option<Regex>,
@@ -119,11 +137,8 @@ pub(crate) struct SubjectFlags {
 
 impl From<SubjectFlags> for Subject {
     fn from(flags: SubjectFlags) -> Self {
-        let (delay, duration) = (flags.delay.unwrap_or_default(), flags.duration);
         Subject {
             command: flags.command,
-            span: Some(Span { delay, duration }).filter(|span| *span != Span::default()),
-            sampling: flags.sampling.into_sampling(flags.untouched),
             filter: LaunchFilter {
                 kernels: flags.kernels.as_ref().map(Regex::to_string),
                 skip: flags.launch_skip,

@@ -3,6 +3,7 @@
 
 mod annotate;
 mod attach;
+mod count;
 mod diff;
 mod doctor;
 mod export;
@@ -39,6 +40,8 @@ use crate::views::format::printable;
 enum Command {
     /// Time a program, count its instructions, save a profile and print a report
     Run(run::Args),
+    /// Run a program once to count its instructions, save a profile and print a report
+    Count(count::Args),
     /// Time a process that is already running
     Attach(attach::Args),
     /// Run a program once, and add its recordings to a folder
@@ -95,6 +98,7 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
     }
     match command {
         Command::Run(args) => run::run(args),
+        Command::Count(args) => count::run(args),
         Command::Attach(args) => attach::run(args),
         Command::Record(args) => record::run(args),
         Command::Merge(args) => merge::run(args),

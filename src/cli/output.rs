@@ -84,6 +84,7 @@ fn activity(progress: Progress) -> String {
         Progress::Repeat { step, timing_runs } => match step {
             Step::Time => format!("timing run {timing_runs}"),
             Step::Count(device) => format!("counting the {}'s instructions", name(device)),
+            Step::CountEither => "counting".to_owned(),
             Step::Calibrate => "calibrating".to_owned(),
         },
     }

@@ -1,6 +1,6 @@
 //! `cyclemap record`.
 
-use super::flags::{self, SubjectFlags};
+use super::flags::{self, TimedSubjectFlags};
 use super::output::Terminal;
 use crate::profile::{Device, Pass};
 use crate::runner::record;
@@ -26,7 +26,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "DIR")]
     output: std::path::PathBuf,
     #[command(flatten)]
-    subject: SubjectFlags,
+    subject: TimedSubjectFlags,
 }
 
 pub fn run(args: Args) -> anyhow::Result<u8> {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use super::flags::{OutputFlags, SubjectFlags};
+use super::flags::{OutputFlags, TimedSubjectFlags};
 use super::output::{Terminal, say, to_stderr};
 use super::report::overview;
 use crate::profile::store;
@@ -31,7 +31,7 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "untouched", help_heading = "GPU")]
     calibrate: bool,
     #[command(flatten)]
-    subject: SubjectFlags,
+    subject: TimedSubjectFlags,
 }
 
 pub fn run(args: Args) -> Result<u8> {
@@ -43,7 +43,12 @@ pub fn run(args: Args) -> Result<u8> {
         calibrate: args.calibrate,
     };
     options.subject.cpu_too = args.cpu;
-    let made = match run::run(options, &args.output.into(), &Terminal)? {
+    conclude(run::run(options, &args.output.into(), &Terminal)?)
+}
+
+/// Reports on standard error, since standard output is the program's, and gives its exit status.
+pub(super) fn conclude(outcome: Outcome) -> Result<u8> {
+    let made = match outcome {
         Outcome::Made(made) => made,
         Outcome::Recorded(exit) => return Ok(exit.status()),
     };

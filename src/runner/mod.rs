@@ -3,6 +3,7 @@
 //! It takes plain options. What the user should know meanwhile goes to an [`Observer`], and the
 //! only thing that it prints is its last word when a signal ends cyclemap.
 
+pub(crate) mod count;
 pub(crate) mod existing;
 pub mod machine;
 mod notice;

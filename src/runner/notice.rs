@@ -99,6 +99,22 @@ pub(crate) enum Notice {
         file: PathBuf,
         command: String,
     },
+    #[error(
+        "this is rank {rank} of a parallel job, so its counts are in {at}. When all have ended, \
+         run once: `cyclemap merge {at} -o {}`",
+        shell_path(.file),
+        at = shell_path(.folder)
+    )]
+    CountedAsRank {
+        rank: u32,
+        folder: PathBuf,
+        file: PathBuf,
+    },
+    #[error("{}; --device cpu counts the CPU's instructions", match .0 {
+        true => "the program uses CUDA, so its kernels are what is counted",
+        false => "the program launched no kernel to count",
+    })]
+    CountedGpu(bool),
     #[error("the program {0}; what was recorded until then is in {1}")]
     Killed(Exit, PathBuf),
     #[error(

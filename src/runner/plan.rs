@@ -112,7 +112,7 @@ impl Situation {
         match step {
             Step::Time | Step::Calibrate => self.wall_s,
             Step::Count(Device::Cpu) => self.wall_s * CPU_COUNT_SLOWDOWN,
-            Step::Count(Device::Gpu) => {
+            Step::Count(Device::Gpu) | Step::CountEither => {
                 self.wall_s + self.kernels_s.unwrap_or(0.0) * GPU_COUNT_SLOWDOWN
             }
         }

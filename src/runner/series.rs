@@ -284,7 +284,7 @@ fn hung(step: Step, after: Duration) -> Warning {
             "If the program waits for something that the first run used up, restore that with \
              --prepare CMD."
         }
-        Step::Count(_) | Step::Calibrate => {
+        Step::Count(_) | Step::CountEither | Step::Calibrate => {
             "Counting changes the program's pace, which may be the cause. --once does without it, \
              and `cyclemap record --pass count` waits for as long as it takes."
         }

@@ -21,6 +21,8 @@ use crate::text::shell_line;
 pub(crate) enum Step {
     Time,
     Count(Device),
+    /// Counts on the GPU if the program turns out to use one, and else on the CPU.
+    CountEither,
     Calibrate,
 }
 
@@ -28,7 +30,7 @@ impl Step {
     pub(crate) fn pass(self) -> Pass {
         match self {
             Step::Time => Pass::Time,
-            Step::Count(_) => Pass::Count,
+            Step::Count(_) | Step::CountEither => Pass::Count,
             Step::Calibrate => Pass::Calibrate,
         }
     }
@@ -110,6 +112,7 @@ impl Subject {
             Step::Time => vec![injection(), Box::new(Sampler::new(sampling))],
             Step::Count(Device::Cpu) => vec![Box::new(Counter::default())],
             Step::Count(Device::Gpu) | Step::Calibrate => vec![injection()],
+            Step::CountEither => vec![injection(), Box::new(Counter::default().unless_cuda())],
         };
         collectors.extend(last);
         record(&self.command, pass, span, parent, streams, collectors)

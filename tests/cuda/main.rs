@@ -1,5 +1,6 @@
 //! The CUDA agent and the way from its recording to the profile, without a GPU.
 
+mod count;
 mod counters;
 mod failures;
 mod graphs;

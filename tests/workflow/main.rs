@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod count;
 mod damage;
 mod disks;
 mod endings;

@@ -19,7 +19,7 @@ use crate::warning::Warning;
 const TIME_TO_EXIT: Duration = Duration::from_millis(10);
 
 pub(crate) struct Accumulator {
-    folder: RunFolder,
+    pub folder: RunFolder,
     tally: Tally,
 }
 
@@ -55,6 +55,16 @@ impl Accumulator {
             self.tally.omissions.insert(Omission::Outlived);
         }
         self.add(&ledgers)
+    }
+
+    /// Deletes all that was counted.
+    pub(crate) fn discard(self) -> Result<()> {
+        let _ = fs::remove_file(self.folder.path().join(counts::layout::LOSS_MARKER));
+        let files = [
+            self.folder.files::<Tally>()?,
+            counts::ledgers(&self.folder)?,
+        ];
+        Ok(files.iter().flatten().try_for_each(fs::remove_file)?)
     }
 
     pub(crate) fn warnings(&self) -> Vec<Warning> {

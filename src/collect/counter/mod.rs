@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 
 use super::embedded::COUNTER;
-use super::{Collector, Program};
+use super::{Collector, Program, cuda};
 use crate::recording::RunFolder;
 use crate::recording::counts::layout::{FOLDER_VARIABLE, PROGRAM_VARIABLE};
 use crate::warning::Warning;
@@ -23,6 +23,16 @@ pub struct Counter {
     folder: Option<RunFolder>,
     /// Dropping the sender ends the thread.
     worker: Option<(Sender<()>, JoinHandle<Accumulator>)>,
+    yields_to_cuda: bool,
+}
+
+impl Counter {
+    /// Keeps no counts of a program that uses CUDA: beside the agent, much of them would be the
+    /// driver's work in patching kernels.
+    pub(crate) fn unless_cuda(mut self) -> Self {
+        self.yields_to_cuda = true;
+        self
+    }
 }
 
 impl Collector for Counter {
@@ -66,6 +76,9 @@ impl Collector for Counter {
             .join()
             .map_err(|_| anyhow!("adding up the counts failed"))?;
         accumulator.add_all()?;
+        if self.yields_to_cuda && cuda::used_cuda(&accumulator.folder) {
+            return accumulator.discard().map(|()| Vec::new());
+        }
         Ok(accumulator.warnings())
     }
 }

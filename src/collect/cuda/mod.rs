@@ -5,7 +5,11 @@
 
 pub mod calibration;
 
+use std::fs::File;
+use std::path::Path;
+
 use anyhow::{Context, Result};
+use object::{Object, ReadCache};
 
 use super::embedded::AGENT;
 use super::{Collector, Program};
@@ -18,6 +22,7 @@ use crate::recording::run::{Pass, RunFrame};
 use crate::units::Nanos;
 use crate::warning::Warning;
 
+const KERNEL_MODULE: &str = "/proc/driver/nvidia";
 const DRIVER_HOOK: &str = "CUDA_INJECTION64_PATH";
 const NVTX_HOOK: &str = "NVTX_INJECTION64_PATH";
 
@@ -43,7 +48,7 @@ impl Collector for Injection {
             Ok(agent) => agent,
             // The CPU can be timed without it.
             Err(error) if self.settings.pass == Pass::Time => {
-                if std::path::Path::new("/proc/driver/nvidia").exists() {
+                if Path::new(KERNEL_MODULE).exists() {
                     let message = format!("Kernels were not observed: cyclemap {error}");
                     self.warnings
                         .push(Warning::new("gpu-agent-failed", message));
@@ -81,6 +86,19 @@ impl Collector for Injection {
     fn finish(self: Box<Self>) -> Result<Vec<Warning>> {
         Ok(self.warnings)
     }
+}
+
+/// Whether a program could use CUDA on this machine.
+pub(crate) fn has_driver() -> bool {
+    Path::new(KERNEL_MODULE).exists() || cupti::DRIVER.symbol("cuInit").is_some()
+}
+
+/// Whether kernels were compiled into an executable.
+pub(crate) fn holds_kernels(executable: &Path) -> bool {
+    File::open(executable).is_ok_and(|file| {
+        let cache = ReadCache::new(file);
+        object::File::parse(&cache).is_ok_and(|it| it.section_by_name(".nv_fatbin").is_some())
+    })
 }
 
 /// Whether the run's program launched a kernel, or used CUDA where that could not be observed.

@@ -60,8 +60,11 @@ impl CostTable<'_, '_> {
     /// A column that is unknown in every row is left out.
     fn columns(&self) -> Vec<Column> {
         use Column::*;
-        let first = if self.total_ns > 0.0 { Share } else { Samples };
-        let mut columns = [&[first], Column::of(self.device)].concat();
+        let first: &[_] = match self.total_ns > 0.0 {
+            true => &[Share],
+            false => &[Samples, Instructions],
+        };
+        let mut columns = [first, Column::of(self.device)].concat();
         columns.retain(|&column| match (column, self.by) {
             (Inclusive | InclusiveEach | Latency | Waited, None) => false,
             (Cpi, Some(By::Instruction)) => false,
