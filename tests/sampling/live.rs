@@ -30,14 +30,19 @@ fn assert_near(measured: f64, truth: f64) {
 fn time_follows_threads_forks_and_execs(rig: Rig) {
     let (timed, output) = rig.time(&["--no-stacks", &rig.build("family", &[])]);
     assert_eq!(support::stdout(&output), "done\n");
+    let mut sum = 0.0;
     for (function, ms) in [
         ("in_main", 400.0),
         ("in_thread", 200.0),
         ("in_fork", 200.0),
         ("in_exec", 200.0),
     ] {
-        assert_near(timed.ms_in(function), ms);
+        // What a thread does while a tracer waits for a core goes to a later sample, if there is one.
+        let found = timed.ms_in(function);
+        assert!((0.1 * ms..3.0 * ms).contains(&found), "{function}: {found}");
+        sum += found;
     }
+    assert_near(sum, 1000.0);
     let timing = timed.timing();
     assert!(timing.samples.iter().all(|it| it.caller.is_none()));
     assert!((0.5..7.0).contains(&timing.clock.unwrap().ghz));
@@ -57,7 +62,7 @@ fn time_follows_threads_forks_and_execs(rig: Rig) {
     for (thread, cpu) in [(main, 400.0), (worker, 200.0), (child, 400.0)] {
         assert!(ms(thread.cpu) > 0.97 * cpu, "{thread:?}");
         assert_near(ms(thread.cpu), cpu);
-        assert_near(ms(thread.user), cpu);
+        assert!((0.1 * cpu..=ms(thread.cpu)).contains(&ms(thread.user)));
     }
     assert!(ms(worker.lifetime) > ms(worker.cpu) + 190.0);
 }

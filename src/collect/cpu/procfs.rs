@@ -92,17 +92,14 @@ pub(crate) fn is_limited(pid: u32, name: &str) -> bool {
 
 /// The time that a thread has spent on a core.
 pub(crate) fn cpu_time(task: Task) -> Option<Nanos> {
-    parse_cpu_time(&fs::read(task_file(task, "schedstat")).ok()?)
+    Some(parse_schedstat(&fs::read(task_file(task, "schedstat")).ok()?)?.0)
 }
 
-pub(crate) fn parse_cpu_time(schedstat: &[u8]) -> Option<Nanos> {
-    str::from_utf8(schedstat)
-        .ok()?
-        .split(' ')
-        .next()?
-        .parse()
-        .ok()
-        .map(Nanos)
+/// A thread's CPU time, and how often it has been given a core.
+pub(crate) fn parse_schedstat(text: &[u8]) -> Option<(Nanos, u64)> {
+    let mut fields = str::from_utf8(text).ok()?.split_whitespace();
+    let cpu = Nanos(fields.next()?.parse().ok()?);
+    Some((cpu, fields.nth(1)?.parse().ok()?))
 }
 
 /// Some fields of a `stat` file.

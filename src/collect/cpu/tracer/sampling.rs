@@ -240,15 +240,18 @@ impl Tracer {
         let registers = tracee
             .registers()
             .inspect(|&it| tracee.hide_interruption(it));
-        let lap = request.and_then(|_| self.threads.get_mut(&task.tid)?.lap());
         let in_user_mode = registers.filter(|registers| (registers.orig_rax as i64) < 0);
-        match (request, in_user_mode) {
-            (Some(Request::Sample { asked, core }), Some(registers)) if self.sampling => {
-                self.sample(task, &registers, lap.unwrap_or(self.period), asked);
+        match (request.zip(self.threads.get_mut(&task.tid)), in_user_mode) {
+            (Some((Request::Sample { asked, core }, thread)), Some(registers)) if self.sampling => {
+                let weight = thread.weight().unwrap_or(self.period);
+                self.sample(task, &registers, weight, asked);
                 return self.clock.saw_program_on(core);
             }
-            (Some(Request::MeasureStop), _) => self.costs_ns.extend(lap.map(Nanos::as_f64)),
-            _ => {}
+            (Some((Request::Sample { .. }, thread)), _) => thread.drop_lap(),
+            (Some((Request::MeasureStop, thread)), _) => {
+                self.costs_ns.extend(thread.lap().map(|it| it.0.as_f64()))
+            }
+            (None, _) => {}
         }
         tracee.resume(0);
     }

@@ -7,6 +7,9 @@ use crate::collect::cpu::procfs::{self, Stat};
 use crate::collect::cpu::records::Task;
 use crate::units::Nanos;
 
+/// A program that is nearly always in a system call must not put all its time on its rare samples.
+const MOST_CARRIED: Nanos = Nanos(12_000_000);
+
 /// Why a thread has been asked to stop.
 #[derive(Clone, Copy)]
 pub enum Request {
@@ -27,6 +30,12 @@ pub struct Thread {
     /// Its CPU time when sampling began, and when it was last sampled.
     cpu_at_start: Nanos,
     cpu_at_sample: Nanos,
+    /// How often it had been given a core by then.
+    turns_at_sample: u64,
+    /// The system time that the kernel had accounted when sampling began, and what has been dropped as such.
+    system_dropped: Nanos,
+    /// User time that has yet to be given to a sample.
+    carried: Nanos,
 }
 
 impl Thread {
@@ -39,6 +48,9 @@ impl Thread {
             schedstat: open("schedstat"),
             cpu_at_start: Nanos(0),
             cpu_at_sample: Nanos(0),
+            turns_at_sample: 0,
+            system_dropped: Nanos(0),
+            carried: Nanos(0),
         };
         thread.restart_clocks();
         thread
@@ -47,27 +59,55 @@ impl Thread {
     pub(crate) fn restart_clocks(&mut self) {
         self.cpu_at_start = self.cpu().unwrap_or_default();
         self.cpu_at_sample = self.cpu_at_start;
+        (self.system_dropped, self.carried) = (self.stat().unwrap_or_default().system, Nanos(0));
+    }
+
+    fn stat(&self) -> Option<Stat> {
+        read(self.stat.as_ref()?, Stat::parse)
     }
 
     /// Its core, if it is running or ready to.
     pub(crate) fn running_on(&self) -> Option<u32> {
-        let stat = read(self.stat.as_ref()?, Stat::parse)?;
+        let stat = self.stat()?;
         (stat.state == 'R').then_some(stat.core)
     }
 
     /// Exact while it is stopped, and up to a tick old while it runs.
     fn cpu(&self) -> Option<Nanos> {
-        read(self.schedstat.as_ref()?, procfs::parse_cpu_time)
+        Some(read(self.schedstat.as_ref()?, procfs::parse_schedstat)?.0)
     }
 
     pub(crate) fn cpu_since_start(&self) -> Option<Nanos> {
         Some(self.cpu()?.since(self.cpu_at_start))
     }
 
-    /// Its CPU time since this was last called.
-    pub(crate) fn lap(&mut self) -> Option<Nanos> {
-        let cpu = self.cpu()?;
-        Some(cpu.since(std::mem::replace(&mut self.cpu_at_sample, cpu)))
+    /// Its CPU time since this was last called, and whether it lost its core meanwhile.
+    pub(crate) fn lap(&mut self) -> Option<(Nanos, bool)> {
+        let (cpu, turns) = read(self.schedstat.as_ref()?, procfs::parse_schedstat)?;
+        let lap = cpu.since(std::mem::replace(&mut self.cpu_at_sample, cpu));
+        Some((
+            lap,
+            turns > std::mem::replace(&mut self.turns_at_sample, turns) + 1,
+        ))
+    }
+
+    /// The time that a sample in user mode stands for.
+    pub(crate) fn weight(&mut self) -> Option<Nanos> {
+        Some(Nanos(self.lap()?.0.0 + std::mem::take(&mut self.carried).0))
+    }
+
+    /// Drops the lap before a stop in a system call. The scheduler likes to take a core away there,
+    /// so if it did, only as much is system time as the kernel has accounted.
+    pub(crate) fn drop_lap(&mut self) {
+        let Some((lap, lost_core)) = self.lap() else {
+            return;
+        };
+        let system = match lost_core.then(|| self.stat()).flatten() {
+            Some(stat) => lap.min(stat.system.since(self.system_dropped)),
+            None => lap,
+        };
+        self.system_dropped.0 += system.0;
+        self.carried = Nanos(self.carried.0 + lap.since(system).0).min(MOST_CARRIED);
     }
 }
 
