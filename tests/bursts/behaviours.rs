@@ -1,7 +1,10 @@
 //! Programs that check themselves, each run until it has had bursts.
 
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+
 use crate::rig::{Timed, build, sandbox};
-use crate::support::{Sandbox, repository, succeed};
+use crate::support::{Sandbox, repository, skip, succeed};
 
 #[track_caller]
 fn check_hazard(mode: &str, bursts: usize) {
@@ -121,6 +124,42 @@ fn ignored_signals_interrupt_no_wait() {
 #[test]
 fn ignored_signals_let_a_timeout_expire() {
     check_hazard("timeout_under_ignored_signals", 1);
+}
+
+#[test]
+fn ignored_signals_cut_no_write_short() {
+    check_hazard("long_write", 5);
+}
+
+#[test]
+fn a_setuid_program_gains_its_rights() {
+    let Some(sandbox) = sandbox() else { return };
+    let program = build(&sandbox, "bursts/programs/hazards.c", &[]);
+    for (from, name, mode) in [
+        (&*program, "setuid", 0o4755),
+        (env!("CARGO_BIN_EXE_cyclemap"), "cyclemap", 0o755),
+    ] {
+        std::fs::copy(from, sandbox.path(name)).unwrap();
+        std::fs::set_permissions(sandbox.path(name), PermissionsExt::from_mode(mode)).unwrap();
+    }
+    std::fs::set_permissions(sandbox.path(""), PermissionsExt::from_mode(0o777)).unwrap();
+    let as_nobody = |script: &str| {
+        let mut shell = sandbox.command("sh");
+        shell
+            .uid(65534)
+            .gid(65534)
+            .env("XDG_CACHE_HOME", sandbox.path(""));
+        shell
+            .args(["-c", script, &program])
+            .status()
+            .is_ok_and(|it| it.success())
+    };
+    match as_nobody("\"$0\" setuid_exec 0") {
+        true => assert!(as_nobody(
+            "./cyclemap record --pass time -o runs \"$0\" setuid_exec 300"
+        )),
+        false => skip("only root can make a setuid program, and only on some file systems"),
+    }
 }
 
 #[test]

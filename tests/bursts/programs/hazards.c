@@ -127,6 +127,41 @@ static void timeout_under_ignored_signals(void) {
     CHECK(epoll_wait(epoll_create1(0), &event, 1, 100) == 0);
 }
 
+// Children end while one write waits for a slow reader. A handled signal must still cut it short.
+static void take_note(int signal) {}
+
+static void long_write(void) {
+    static uint32_t words[1 << 16];
+    for (int i = 0; i < 1 << 16; i++) words[i] = i;
+    for (int round = 0; round < 4; round++) {
+        int ends[2], is_handled = round == 3;
+        FOR_MS(budget / 4) in_main();
+        CHECK(pipe(ends) == 0 && signal(SIGUSR1, take_note) != SIG_ERR);
+        pid_t parent = getpid(), reader = fork();
+        if (reader == 0) {
+            uint32_t word, next = 0;
+            close(ends[1]);
+            for (FILE *input = fdopen(ends[0], "r"); fread(&word, 4, 1, input); next++) {
+                CHECK(word == next);
+                if (next % 4096 == 0) usleep(2000), kill(parent, SIGCHLD), usleep(500);
+                if (next == 8192 && is_handled) kill(parent, SIGUSR1), usleep(20000);
+            }
+            _exit(0);
+        }
+        long written = write(ends[1], words, sizeof words);
+        CHECK(is_handled ? written > 0 : written == sizeof words);
+        close(ends[0]), close(ends[1]);
+        await_success(reader);
+    }
+}
+
+static void setuid_exec(void) {
+    FOR_MS(budget) in_main();
+    CHECK(execl("./setuid", "other name", "has_rights", "0", NULL) == 0);
+}
+
+static void has_rights(void) { CHECK(geteuid() == 0 && !strcmp(command[0], "other name") && getenv("PATH")); }
+
 static void tracing(void) {
     FOR_MS(budget) {
         FOR_MS(10) in_main();
@@ -259,7 +294,7 @@ int main(int count, char **arguments) {
         void (*run)(void);
     } modes[] = {MODE(family), MODE(shared_memory), MODE(patching), MODE(ignored_signals), MODE(job_control),
                  MODE(execs),  MODE(exec_chain),    MODE(filtered), MODE(debugged),        MODE(odd_instructions),
-                 MODE(tracing), MODE(timeout_under_ignored_signals)};
+                 MODE(tracing), MODE(timeout_under_ignored_signals), MODE(long_write), MODE(setuid_exec), MODE(has_rights)};
     CHECK(count == 3);
     command = arguments, budget = atol(arguments[2]);
     for (size_t i = 0; i < sizeof modes / sizeof *modes; i++)

@@ -19,7 +19,10 @@ mod helper;
 mod liveness;
 mod pace;
 mod process;
+mod remainder;
+mod setuid;
 mod strides;
+mod stub;
 mod translate;
 
 use std::collections::VecDeque;

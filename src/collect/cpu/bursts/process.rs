@@ -1,9 +1,7 @@
 //! A process whose threads are all traced, and the memory that it is given.
 
 use std::io;
-use std::ops::Range;
 
-use iced_x86::Register::{R8, R9, R10, R11, RAX, RCX, RDI, RDX, RSI};
 use libc::user_regs_struct as Registers;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol, ReadCache};
@@ -11,23 +9,19 @@ use rustc_hash::FxHashSet;
 
 use super::anchor::{self, Anchor};
 use super::anchors::Anchors;
-use super::assembler::Assembler;
 use super::burst::Burst;
 use super::cache::{self, Cache};
 use super::code::Code;
+use super::remainder::Remainders;
 use super::strides::Strides;
+use super::stub::{self, Failure};
 use super::{Message, Outbox};
 use crate::collect::cpu::procfs::{self, Stat, Status};
-use crate::collect::cpu::ptrace::{Stop, Tracee};
+use crate::collect::cpu::ptrace::Tracee;
 use crate::collect::cpu::records::Task;
 use crate::collect::host::{monotonic_now, process_clock, read_clock};
 use crate::recording::bursts::{Hits, Obstacle};
 use crate::units::Nanos;
-
-/// At the end of the vDSO, where its image leaves room.
-const STUB_BYTES: u64 = 128;
-/// A word that it does not use.
-const STUB_PADDING: u64 = 112;
 
 /// A shorter time in the copy is lost among the stops.
 const SHORTEST_BURST: Nanos = Nanos(20_000);
@@ -41,17 +35,11 @@ pub struct Process {
     pub cache: Option<Cache>,
     pub anchors: Anchors,
     pub strides: Strides,
+    pub remainders: Remainders,
     /// Set once it is to be left alone. Each thread is let go at its next stop.
     pub is_released: bool,
     /// How often a signal that it ignores has made a timeout start over.
     pub prolonged_waits: u32,
-}
-
-/// Why a system call that was to be made for us has no result.
-pub enum Failure {
-    /// The thread has stopped for something else, with its own registers, or is gone.
-    Interrupted,
-    Refused,
 }
 
 /// What speaks against putting anything into a thread. `filters` is how many seccomp filters are
@@ -105,26 +93,13 @@ impl Process {
             cache: None,
             anchors: Anchors::default(),
             strides: Strides::default(),
+            remainders: Remainders::default(),
             is_released: is_contested,
             prolonged_waits: 0,
         })
     }
 
-    /// Whether another process is in the same memory, as the child of a `vfork` is. `kcmp` would
-    /// tell, but not every kernel has it and containers forbid it.
-    pub fn shares_memory_with(&self, other: &Code) -> bool {
-        let probe = || {
-            let stub = stub_address(&self.code).filter(|&it| stub_address(other) == Some(it))?;
-            let address = stub + STUB_PADDING;
-            (self.code.word(address)? == 0 && other.word(address)? == 0).then_some(())?;
-            self.code.write(address, &[1])?;
-            let seen = other.word(address);
-            self.code.write(address, &[0]).and(seen)
-        };
-        probe() == Some(1)
-    }
-
-    /// Moves a stopped thread out of the copy or a trampoline, and gives its registers.
+    /// Moves a stopped thread out of all code of ours, and gives its registers.
     pub fn bring_home(&self, tracee: Tracee) -> Option<Registers> {
         let mut registers = tracee.registers()?;
         let rip = registers.rip;
@@ -132,6 +107,7 @@ impl Process {
             Some(cache) => cache.restore(&self.code, &mut registers)?,
             None => registers.rip = self.anchors.own_address(rip).unwrap_or(rip),
         }
+        self.remainders.restore(tracee, &mut registers);
         if registers.rip != rip {
             tracee.set_registers(&registers);
             tracee.move_fault(rip, registers.rip);
@@ -161,7 +137,7 @@ impl Process {
             let whole = 0..cache::CODE_BYTES + cache::DATA_BYTES;
             let start = match Cache::find_abandoned(&self.code) {
                 Some(start) => start,
-                None => self.map(task, registers, whole, cache::CODE_BYTES)?,
+                None => stub::map(&self.code, task, registers, whole, cache::CODE_BYTES)?,
             };
             let cache = Cache::new(&self.code, start).ok_or(Failure::Refused)?;
             outbox.send(&Message::Detour(self.pid, cache.range(), None));
@@ -197,105 +173,16 @@ impl Process {
         anchor: &Anchor,
     ) -> Result<(), Failure> {
         if !anchor.is_there(&self.code) {
-            self.map(task, registers, anchor.range(), anchor::CODE_BYTES)?;
+            stub::map(
+                &self.code,
+                task,
+                registers,
+                anchor.range(),
+                anchor::CODE_BYTES,
+            )?;
             anchor.write(&self.code).ok_or(Failure::Refused)?;
         }
         Ok(())
-    }
-
-    /// Maps memory, of which the first `code_bytes` are for code. A range from 0 may go anywhere.
-    fn map(
-        &self,
-        task: Task,
-        registers: &Registers,
-        range: Range<u64>,
-        code_bytes: u64,
-    ) -> Result<u64, Failure> {
-        let call =
-            |number, arguments| self.system_call(Tracee(task.tid), registers, number, arguments);
-        let fixed = if range.start == 0 {
-            0
-        } else {
-            libc::MAP_FIXED_NOREPLACE
-        };
-        let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | fixed) as u64;
-        let [executable, writable] =
-            [libc::PROT_EXEC, libc::PROT_WRITE].map(|it| (it | libc::PROT_READ) as u64);
-        let length = range.end - range.start;
-        let start = call(
-            libc::SYS_mmap,
-            [range.start, length, executable, flags, u64::MAX, 0],
-        )?;
-        if range.start != 0 && start != range.start {
-            return call(libc::SYS_munmap, [start, length, 0, 0, 0, 0]).and(Err(Failure::Refused));
-        }
-        call(
-            libc::SYS_mprotect,
-            [start + code_bytes, length - code_bytes, writable, 0, 0, 0],
-        )?;
-        Ok(start)
-    }
-
-    /// The thread runs a stub that ends by putting its registers back, so it needs no tracer to go on.
-    ///
-    /// ```text
-    /// syscall
-    /// mov rax, (its own), and so on
-    /// jmp (its own rip)
-    /// ```
-    fn system_call(
-        &self,
-        tracee: Tracee,
-        own: &Registers,
-        number: i64,
-        arguments: [u64; 6],
-    ) -> Result<u64, Failure> {
-        let stub = stub_address(&self.code).ok_or(Failure::Refused)?;
-        let mut out = Assembler::new(stub);
-        out.syscall();
-        let values = [
-            own.rax, own.rcx, own.r11, own.rdi, own.rsi, own.rdx, own.r10, own.r8, own.r9,
-        ];
-        let registers = [RAX, RCX, R11, RDI, RSI, RDX, R10, R8, R9];
-        (registers.into_iter().zip(values))
-            .for_each(|(register, value)| out.constant(register, value));
-        out.jump_through(stub + STUB_BYTES - 8);
-        out.copy(&vec![0; (stub + STUB_BYTES - 8 - out.here()) as usize]);
-        out.literal(own.rip);
-        let (bytes, blank) = (out.take(), [0; STUB_BYTES as usize]);
-        let found = self.code.read(stub, blank.len()).ok_or(Failure::Refused)?;
-        if found != blank && found[..4] != bytes[..4] {
-            return Err(Failure::Refused);
-        }
-        self.code.write(stub, &bytes).ok_or(Failure::Refused)?;
-
-        let [rdi, rsi, rdx, r10, r8, r9] = arguments;
-        let (rax, rip) = (number as u64, stub);
-        tracee.set_registers(&Registers {
-            rax,
-            rip,
-            rdi,
-            rsi,
-            rdx,
-            r10,
-            r8,
-            r9,
-            ..*own
-        });
-        let step = || {
-            tracee.resume_to_system_call();
-            matches!(tracee.await_stop(), Some(Stop::SystemCall))
-        };
-        let is_done = step() && step();
-        // Another thread's `exec` gives the leader's id to a new program.
-        let is_in_stub = |it: &Registers| (stub..stub + STUB_BYTES).contains(&it.rip);
-        let stopped = tracee.registers().filter(is_in_stub);
-        stopped.inspect(|_| tracee.set_registers(own));
-        self.code.write(stub, &blank);
-        let result = stopped.filter(|_| is_done).ok_or(Failure::Interrupted)?.rax;
-        (result as i64 >= 0)
-            .then_some(result)
-            .ok_or(Failure::Refused)
     }
 
     /// Reports a burst that has just ended, and learns from it.
@@ -348,11 +235,6 @@ impl Process {
         self.is_released = true;
         self.anchors.retire(&mut self.code, &(0..u64::MAX));
     }
-}
-
-fn stub_address(code: &Code) -> Option<u64> {
-    let vdso = code.regions.iter().find(|it| it.path == b"[vdso]")?;
-    Some(vdso.range.end - STUB_BYTES)
 }
 
 /// LeakSanitizer traces its own process when that ends, and fails if somebody else does.

@@ -1,4 +1,6 @@
-//! The process that traces the program: it paces the bursts, and sees every stop through.
+//! The process that traces the program: it paces the bursts, and has [`stops`] see every stop through.
+
+mod stops;
 
 use std::io::{ErrorKind, Read};
 use std::os::unix::net::UnixStream;
@@ -6,15 +8,15 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::alarm::{self, Alarm};
-use super::anchor::disarm_inherited;
+use super::alarm::Alarm;
 use super::burst::Burst;
 use super::code::Code;
 use super::pace::Pace;
-use super::process::{Failure, Process, obstacle};
+use super::process::{Process, obstacle};
+use super::stub::{self, Failure};
 use super::{Message, Outbox};
 use crate::collect::cpu::procfs::{self, Stat, Status};
-use crate::collect::cpu::ptrace::{self, ChildSignal, Stop, Tracee};
+use crate::collect::cpu::ptrace::{self, ChildSignal, Tracee};
 use crate::collect::cpu::records::Task;
 use crate::collect::host::{monotonic_now, thread_cpu_time};
 use crate::recording::bursts::Obstacle;
@@ -24,11 +26,6 @@ use crate::units::Nanos;
 const YOUNGEST: Nanos = Nanos(4_000_000);
 /// For how long a thread is given to come into user mode.
 const ALARM_PATIENCE: Nanos = Nanos(10_000_000);
-/// Each signal is a stop, and so are a thread's start and end. A process with more of them than this is let go.
-const MOST_STOPS: u32 = 2000;
-const STOPS_INTERVAL: Nanos = Nanos(400_000_000);
-/// So is one whose timeouts start over this often, or a steady signal would keep it waiting for ever.
-const MOST_PROLONGED_WAITS: u32 = 16;
 const TIME_TO_LEAVE: Nanos = Nanos(1_000_000_000);
 /// More than a tick, since a running thread's CPU time is known only up to its last.
 const TIME_TO_PASS: Nanos = Nanos(11_000_000);
@@ -48,7 +45,8 @@ pub struct Helper {
     pace: Pace,
     next_reading: Nanos,
     /// The stops of each process since a time.
-    stops: (Nanos, FxHashMap<u32, u32>),
+    stops: FxHashMap<u32, u32>,
+    stops_since: Nanos,
     told: FxHashSet<Obstacle>,
 }
 
@@ -56,8 +54,11 @@ pub struct Helper {
 enum Phase {
     #[default]
     Pause,
-    /// Until when it is waited for, and whether a burst is to follow.
-    Alarm(Alarm, Nanos, bool),
+    Alarm {
+        alarm: Alarm,
+        deadline: Nanos,
+        is_for_burst: bool,
+    },
     Burst(Box<Burst>),
 }
 
@@ -73,7 +74,8 @@ impl Helper {
             phase: Phase::Pause,
             pace: Pace::default(),
             next_reading: Nanos(0),
-            stops: Default::default(),
+            stops: FxHashMap::default(),
+            stops_since: Nanos(0),
             told: FxHashSet::default(),
         }
     }
@@ -168,7 +170,7 @@ impl Helper {
     fn advance(&mut self, now: Nanos) -> Option<Nanos> {
         let deadline = |helper: &Helper| match &helper.phase {
             Phase::Pause => None,
-            Phase::Alarm(_, deadline, _) => Some(*deadline),
+            Phase::Alarm { deadline, .. } => Some(*deadline),
             Phase::Burst(burst) => burst.deadline(),
         };
         if deadline(self).is_some_and(|it| it <= now) {
@@ -212,7 +214,9 @@ impl Helper {
     fn expire(&mut self) {
         match &mut self.phase {
             Phase::Pause => {}
-            Phase::Alarm(alarm, deadline, _) => match alarm.cancel() {
+            Phase::Alarm {
+                alarm, deadline, ..
+            } => match alarm.cancel() {
                 true => deadline.0 += ALARM_PATIENCE.0,
                 false => self.phase = Phase::Pause,
             },
@@ -251,14 +255,18 @@ impl Helper {
         }
         if let Ok(alarm) = Alarm::set(task, &status) {
             let deadline = Nanos(monotonic_now().0 + ALARM_PATIENCE.0);
-            self.phase = Phase::Alarm(alarm, deadline, is_for_burst);
+            self.phase = Phase::Alarm {
+                alarm,
+                deadline,
+                is_for_burst,
+            };
         }
         Ok(())
     }
 
     /// Whether it is that of a traced process.
     fn has_memory(&self, code: &Code) -> bool {
-        (self.processes.values()).any(|it| it.shares_memory_with(code))
+        (self.processes.values()).any(|it| stub::share_memory(&it.code, code))
     }
 
     fn give_up(&mut self, pid: u32, obstacle: Obstacle) {
@@ -271,125 +279,6 @@ impl Helper {
         }
         if self.told.insert(obstacle) {
             self.outbox.send(&Message::Obstacle(obstacle));
-        }
-    }
-
-    fn handle(&mut self, tracee: Tracee, stop: Stop) {
-        let subject = match &self.phase {
-            Phase::Pause => None,
-            Phase::Alarm(alarm, ..) => Some(alarm.task),
-            Phase::Burst(burst) => Some(burst.task),
-        };
-        let subject = subject.filter(|task| task.tid == tracee.0);
-        if let Stop::Gone | Stop::Executed = stop {
-            return self.forget(tracee, subject.is_some());
-        }
-        let pid = subject
-            .map(|it| it.pid)
-            .or_else(|| Status::of(tracee.0)?.number("Tgid"));
-        let (Some(pid), tid) = (pid, tracee.0) else {
-            return self.let_go(
-                tracee,
-                stop,
-                tracee.registers(),
-                own_signal(tracee, stop),
-                false,
-            );
-        };
-        let Some(process) = self.processes.get_mut(&pid) else {
-            // The child of a `fork` has its parent's anchors, and is let go without them.
-            Code::open(Task { pid, tid })
-                .iter()
-                .filter(|it| !self.has_memory(it))
-                .for_each(disarm_inherited);
-            return self.let_go(
-                tracee,
-                stop,
-                tracee.registers(),
-                own_signal(tracee, stop),
-                true,
-            );
-        };
-        let mut ends_burst = false;
-        if let (Phase::Burst(burst), Some(_)) = (&mut self.phase, subject) {
-            if matches!(stop, Stop::SystemCall) && burst.stopped(process).is_some() {
-                return;
-            }
-            ends_burst = true;
-        }
-        let registers = process.bring_home(tracee);
-        let signal = own_signal(tracee, stop);
-        if registers.is_some_and(|it| prolongs_wait(tracee, signal, &it)) {
-            process.prolonged_waits += 1;
-            if process.prolonged_waits == MOST_PROLONGED_WAITS {
-                self.give_up(pid, Obstacle::ManyStops);
-            }
-        }
-        if let (Stop::Exiting, Some(process)) = (stop, self.processes.get_mut(&pid))
-            && (tid == pid || monotonic_now().since(process.anchors.last_read()) > YOUNGEST)
-        {
-            // The counters go with the process.
-            process.read_anchors(&mut self.outbox);
-        } else if let Stop::Spawned = stop {
-            self.see_child_off(tracee);
-        }
-        if signal != stop.signal()
-            && let Some((task, registers)) = subject.zip(registers)
-            && let Some(Phase::Alarm(alarm, _, is_for_burst)) =
-                (!ends_burst).then(|| std::mem::take(&mut self.phase))
-        {
-            let goes_on = self.on_alarm(task, registers, is_for_burst);
-            drop(alarm);
-            if goes_on {
-                return;
-            }
-        }
-        let is_released = self.processes.get(&pid).is_none_or(|it| it.is_released);
-        self.let_go(tracee, stop, registers, signal, is_released);
-        if ends_burst {
-            self.end_burst();
-        }
-        self.count_stop(pid);
-    }
-
-    /// Lets the child of a `fork` go before its parent goes on, which may want to trace it.
-    fn see_child_off(&mut self, parent: Tracee) {
-        let is_held = |child: &Tracee| {
-            let status = Status::of(child.0);
-            let ids = ["Tgid", "TracerPid"].map(|it| status.as_ref()?.number(it));
-            ids == [child.0, std::process::id()].map(Some)
-        };
-        if let Some(child) = parent.spawned().filter(is_held)
-            && let Some(stop @ Stop::Paused) = child.await_stop()
-        {
-            self.handle(child, stop);
-        }
-    }
-
-    /// Has a thread do what it would have done without the stop. It stays traced for as long as
-    /// an alarm's signal is on its way.
-    fn let_go(
-        &mut self,
-        tracee: Tracee,
-        stop: Stop,
-        registers: Option<libc::user_regs_struct>,
-        signal: libc::c_int,
-        is_released: bool,
-    ) {
-        match (stop, registers) {
-            (Stop::Suspended, _) => return tracee.stay_suspended(),
-            (Stop::Signal(_) | Stop::Paused, Some(registers)) => {
-                tracee.hide_interruption(registers)
-            }
-            _ => {}
-        }
-        let mut is_awaited = || match &mut self.phase {
-            Phase::Alarm(alarm, ..) => alarm.task.tid == tracee.0 && alarm.cancel(),
-            _ => false,
-        };
-        match is_released && !is_awaited() {
-            true => tracee.detach(signal),
-            false => tracee.resume(signal),
         }
     }
 
@@ -467,52 +356,4 @@ impl Helper {
             self.give_up(task.pid, obstacle);
         }
     }
-
-    fn count_stop(&mut self, pid: u32) {
-        let now = monotonic_now();
-        if now.since(self.stops.0) > STOPS_INTERVAL {
-            self.stops = (now, FxHashMap::default());
-        }
-        let stops = self.stops.1.entry(pid).or_default();
-        *stops += 1;
-        if *stops == MOST_STOPS {
-            self.give_up(pid, Obstacle::ManyStops);
-        }
-    }
-
-    /// A thread has ended, or has replaced its process's code. Either way it leaves nothing behind.
-    fn forget(&mut self, tracee: Tracee, is_subject: bool) {
-        // The memory of a `vfork`'s child lives on in its parent.
-        if let Some(mut process) = self.processes.remove(&tracee.0) {
-            process.release();
-        }
-        match &self.phase {
-            Phase::Burst(burst) if is_subject || burst.task.pid == tracee.0 => self.end_burst(),
-            // Its timer outlasts an `exec`, so it must be gone before the new program runs.
-            Phase::Alarm(alarm, ..) if is_subject || alarm.task.pid == tracee.0 => {
-                self.phase = Phase::Pause
-            }
-            _ => {}
-        }
-        tracee.detach(0);
-    }
-}
-
-/// Only a traced thread is woken by a signal that it ignores. Its call is then made again in full.
-fn prolongs_wait(tracee: Tracee, signal: libc::c_int, call: &libc::user_regs_struct) -> bool {
-    let number = call.orig_rax as i64;
-    let is_endless =
-        [libc::SYS_epoll_wait, libc::SYS_epoll_pwait].contains(&number) && (call.r10 as i32) < 0;
-    let has_failed = number >= 0 && call.rax as i64 == -i64::from(libc::EINTR);
-    (signal != 0 && has_failed && !is_endless)
-        && Status::of(tracee.0).is_some_and(|it| !alarm::has(&it, "SigCgt", signal))
-}
-
-/// The signal that a stopped thread is due, or 0. An alarm's is taken from it.
-fn own_signal(tracee: Tracee, stop: Stop) -> libc::c_int {
-    if stop.signal() != 0 && tracee.signal().is_some_and(|it| Alarm::has_sent(&it)) {
-        tracee.swallow();
-        return 0;
-    }
-    stop.signal()
 }
