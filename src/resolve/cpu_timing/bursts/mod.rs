@@ -27,6 +27,8 @@ use placing::key;
 const WEIGHTS: [f32; 3] = [0.25, 0.2, 2.0];
 /// Another count of the same code is heeded if its [`size`] is less.
 const CREDIBLE: f32 = 0.3;
+/// A function's own anchor overrules the bursts if it shows more calls by so many deviations.
+const TELLING: f32 = 1.5;
 
 /// What the first pass over the frames collects. Code is named by [`key`].
 #[derive(Default)]
@@ -200,13 +202,12 @@ impl Scaler {
                 });
                 let by_bursts = first.count;
                 first.count = best(&[count, by_bursts]).unwrap_or(count);
-                // Far more calls show a phase of cheap ones, even if it cannot be said how many.
-                if size(&by_bursts) < size(&count) && count.0 > by_bursts.0 {
-                    let least = contradiction(by_bursts.0, &count);
-                    for (_, ScaledRange { count, .. }) in
-                        ranges.range_mut(entry..function_end.max(entry))
-                    {
-                        count.1.deviation = count.1.deviation.max(least);
+                // A phase of cheap calls is easy for bursts to miss, and an anchor makes up none.
+                let excess = (count.0 / by_bursts.0).ln() as f32;
+                if excess > TELLING * size(&count).hypot(size(&by_bursts)) {
+                    first.count = count;
+                    for (_, it) in ranges.range_mut(end..function_end.max(end)) {
+                        it.count.1.deviation = it.count.1.deviation.max(excess / 2.0);
                     }
                 }
             }
@@ -246,14 +247,10 @@ impl Scaler {
 fn best(counts: &[Count]) -> Option<Count> {
     let (count, mut error) = *counts.iter().min_by(|a, b| size(a).total_cmp(&size(b)))?;
     for other in counts.iter().filter(|it| size(it) < CREDIBLE) {
-        error.deviation = error.deviation.max(contradiction(count, other));
+        let gap = (other.0 / count).ln().abs() as f32 - 2.5 * size(other);
+        error.deviation = error.deviation.max(gap / 2.0);
     }
     Some((count, error))
-}
-
-/// The deviation with which a count's interval would reach that of another.
-fn contradiction(count: f64, other: &Count) -> f32 {
-    ((other.0 / count).ln().abs() as f32 - 2.5 * size(other)) / 2.0
 }
 
 /// To choose between two counts of the same code.
@@ -352,6 +349,64 @@ mod tests {
             scaler.add_samples(Nanos(quarter * MS / 4), place, &tally);
         }
         scaler.finish(1.0)
+    }
+
+    /// The helper is called four times as often in a first phase, which no burst sees.
+    #[test]
+    fn a_functions_own_anchor_overrules_bursts_that_missed_its_cheap_calls() {
+        let mut observed = Observed::default();
+        for ms in (0..2000).step_by(20) {
+            let hits = |place, hits, function_bytes| Hits {
+                place: at(place),
+                hits,
+                hit_ns: 0.0,
+                function_bytes,
+            };
+            let time = Nanos(ms * MS)..Nanos((ms + 20) * MS);
+            if ms >= 1000 {
+                observed.add_hits((0, None), time.clone(), &[hits(LOOPS[1], 10_000, None)]);
+                let piece = |start| Piece {
+                    start: at(start),
+                    length: 10,
+                    executions: 5000,
+                    branch: None,
+                };
+                observed.add_burst(20, &[LOOPS[1], HELPER, HELPER + BRANCH].map(piece));
+            }
+            // So uneven that its count is the less certain.
+            let calls = if ms < 1000 {
+                ms / 200 % 2 * 80_000 + 8000
+            } else {
+                10_000
+            };
+            if ms % 200 == 0 {
+                observed.add_hits((0, None), time, &[hits(HELPER, calls, Some(20))]);
+            }
+        }
+        let mut scaler = Scaler::new(observed);
+        for ms in 0..2000 {
+            let (event, thread, node, complete, count, weight) = (0, 0, 0, true, 4, MS);
+            let tally = Tally {
+                event,
+                thread,
+                node,
+                complete,
+                count,
+                weight,
+            };
+            let place = if ms >= 1000 && ms % 2 == 0 {
+                LOOPS[1]
+            } else {
+                HELPER
+            };
+            scaler.add_samples(Nanos(ms * MS), at(place), &tally);
+        }
+        let scaled = scaler.finish(1.0);
+        for place in [HELPER, HELPER + BRANCH] {
+            let count = scaled.ranges[&place].count;
+            let error = (count.0 / scaled.factor / 2.5e6).ln().abs();
+            assert!(error < 2.1 * f64::from(size(&count)), "{place}: {count:?}");
+        }
     }
 
     #[test]
