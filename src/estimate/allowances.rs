@@ -27,6 +27,11 @@ pub mod cpu {
     pub(crate) const SKID_CYCLES: f64 = 2.0;
     /// The instructions that it can slip over. Judgement.
     pub(crate) const SKID_REACH: usize = 4;
+    /// A function's first instructions can run while its caller's are still retiring, and then draw no
+    /// samples. This many may each lack the function's CPI, up to this many cycles. On the Zen 3, a
+    /// chain of `imul` after a loop of indirect calls lacked 12 to 15 cycles, in its first six.
+    pub(crate) const OVERLAP_REACH: usize = 8;
+    pub(crate) const OVERLAP_CYCLES: f64 = 4.0;
     /// User time that drew no samples raises the upper ends once it passes this share, and this
     /// much in a run. The kernel tells user from system time only by ticks. Judgement.
     pub(crate) const UNSAMPLED_SHARE: f64 = 0.15;

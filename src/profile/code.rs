@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use super::sass::{Op, Sass};
-use super::x86::{Role, X86};
+use super::x86::X86;
 use super::{Disassembly, columns};
 use crate::recording::bulk;
 use crate::units::Address;
@@ -230,15 +230,14 @@ impl Function {
     }
 
     /// The few instructions that every job must look at, with their indices: those that lead to the
-    /// entry, spin, have to do with the clock, or compute on vectors. The code is searched once.
+    /// entry, spin, or compute on vectors. The code is searched once.
     pub(crate) fn landmarks(&self) -> impl Iterator<Item = (usize, &Instruction)> + Clone {
         let is_landmark = |&index: &u32| {
             let instruction = &self.instructions[index as usize];
             let x86 = X86::of(instruction);
             let enters = matches!(instruction.flow,
                 Flow::Jump(to) | Flow::Branch(to) | Flow::Call(Some(to)) if to == self.entry);
-            let reads_clock = matches!(x86.role, Role::ClockRead | Role::ClockTest);
-            enters || x86.spins || x86.vector_bits > 0 || reads_clock
+            enters || x86.spins || x86.vector_bits > 0
         };
         let find = || {
             (0..self.instructions.len() as u32)

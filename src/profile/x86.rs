@@ -59,6 +59,6 @@ pub enum Role {
     Comparison,
     /// Reads the clock, or calls a function that does nothing else.
     ClockRead,
-    /// A conditional branch that depends on such a reading.
+    /// A conditional branch that depends on such a reading. Only older profiles have it, and it means nothing.
     ClockTest,
 }

@@ -42,12 +42,12 @@ pub(crate) enum Notice {
     )]
     WillRepeat(u32),
     #[error(
-        "if the program is quick, it will run again, up to 5 times to time it and once to count"
+        "if the program is quick, it will run again, up to 5 times to time it and twice to count"
     )]
     RepeatsIfQuick,
     #[error(
         "if the program is quick and harmless, it will run again, up to 5 times to time it and \
-         once to count; --once prevents that"
+         twice to count; --once prevents that"
     )]
     RepeatsIfHarmless,
     #[error("the program is not run again to count, because {0}")]

@@ -87,6 +87,14 @@ impl Situation {
         Ok(steps)
     }
 
+    /// The counting run that may follow some steps, to check work that could not be measured.
+    pub(crate) fn recount(&self, steps: &[Step]) -> Option<Step> {
+        let count = Step::Count(Device::Cpu);
+        let all = steps.iter().chain([&count]);
+        let fits = all.map(|&step| self.projected_s(step)).sum::<f64>() <= REPEAT_BUDGET_S;
+        (self.runs.is_none() && steps.contains(&count) && fits).then_some(count)
+    }
+
     pub(crate) fn patience(&self, step: Step) -> Patience {
         let (total_s, idle_s) = match step {
             // A process may sleep for as long as its kernels run.
@@ -151,6 +159,19 @@ mod tests {
             ..cpu_program(3000.0)
         };
         assert_eq!(consented.plan(), Ok(vec![count, Time]));
+    }
+
+    #[test]
+    fn a_second_count_must_fit_and_is_not_added_to_the_runs_asked_for() {
+        let recounts = |it: Situation| it.recount(&it.plan().unwrap()).is_some();
+        let asked = Situation {
+            runs: Some(2),
+            ..cpu_program(1.0)
+        };
+        assert_eq!(
+            [cpu_program(4.0), cpu_program(15.0), asked].map(recounts),
+            [true, false, false]
+        );
     }
 
     #[test]

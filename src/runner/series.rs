@@ -19,6 +19,7 @@ use crate::collect::launch::Streams;
 use crate::collect::record::Recorded;
 use crate::collect::replay::{Hidden, Replay, is_other_pipe};
 use crate::collect::supervisor::{Cut, Outcome, Patience, Supervisor};
+use crate::estimate::{Analysis, Selection};
 use crate::profile::{Exit, Profile};
 use crate::recording::RunFolder;
 use crate::resolve::Resolver;
@@ -146,7 +147,11 @@ impl<'a, 'o> Series<'a, 'o> {
         expected: Exit,
     ) -> Result<(), Notice> {
         let mut timing_runs = 1;
-        for &step in steps.iter().take_while(|_| interrupt::received().is_none()) {
+        let recount = situation.recount(steps).map(|step| (step, true));
+        for (step, is_recount) in steps.iter().map(|&it| (it, false)).chain(recount) {
+            if interrupt::received().is_some() || (is_recount && !self.wants_recount()) {
+                break;
+            }
             timing_runs += usize::from(step == Step::Time);
             let observer = self.workspace.observer;
             observer.progress(Some(Progress::Repeat { step, timing_runs }));
@@ -160,6 +165,12 @@ impl<'a, 'o> Series<'a, 'o> {
             }
         }
         Ok(())
+    }
+
+    fn wants_recount(&mut self) -> bool {
+        Analysis::new(self.resolver.profile(), &Selection::default())
+            .cpu
+            .wants_recount()
     }
 
     /// Runs the program again out of sight, and adds that run to the profile unless cyclemap ended

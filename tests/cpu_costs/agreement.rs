@@ -124,6 +124,30 @@ fn counts_that_could_not_have_run_in_the_time_or_that_vary_are_not_divided() {
 }
 
 #[test]
+fn unmeasured_work_is_proved_or_disproved_by_a_second_counting_run() {
+    let counts = |leaf, coin| counted(&[("leaf", leaf), ("coin", coin)], &[]);
+    let cases = [
+        (None, Some("work-unmeasured")),
+        (Some((10_000_000, 990)), None),
+        (Some((10_001_000, 990)), Some("work-unmeasured")),
+        (Some((10_100_000, 990)), Some("runs-differ")),
+    ];
+    for (second, expected) in cases {
+        let first = [timed(&[("leaf_ret", 300)]), counts(10_000_000, 1000)];
+        let second = second.map(|(leaf, coin)| counts(leaf, coin));
+        let profile = profile(first.into_iter().chain(second));
+        let analysis = analyse(&profile);
+        let codes = ["work-unmeasured", "runs-differ"];
+        assert_eq!(codes.into_iter().find(|it| warned(&analysis, it)), expected);
+        let withheld = |label| costs(&analysis, By::Function, label).cpi.is_none();
+        assert_eq!(
+            ["leaf", "coin"].map(withheld),
+            [expected == Some("runs-differ"); 2]
+        );
+    }
+}
+
+#[test]
 fn busy_waiting_is_spin_time_without_ratios() {
     let time = timed(&[("waits_check", 500), ("leaf_ret", 300), ("lock_ret", 100)]);
     let counts = [
@@ -192,7 +216,7 @@ fn a_lock_that_was_always_free_is_overhead_with_ratios() {
 }
 
 #[test]
-fn work_that_varies_between_timing_runs_or_outlasts_the_counting_run_is_not_divided() {
+fn work_that_far_outlasts_the_counting_run_is_not_divided() {
     let lasting = |samples, mut run: Run| {
         run.end.as_mut().unwrap().user = Nanos(samples * PERIOD);
         run
@@ -200,10 +224,8 @@ fn work_that_varies_between_timing_runs_or_outlasts_the_counting_run_is_not_divi
     let time = |samples| timed(&[("leaf_ret", samples), ("coin_ret", 20)]);
     let counts = || counted(&[("leaf", 10_000_000), ("coin", 1000)], &[]);
     let cases = [
-        (vec![time(300), time(1200), counts()], true),
-        (vec![time(300), time(600), counts()], false),
-        (vec![lasting(320, time(300)), lasting(50, counts())], true),
-        (vec![lasting(320, time(300)), lasting(200, counts())], false),
+        (vec![lasting(320, time(300)), lasting(30, counts())], true),
+        (vec![lasting(320, time(300)), lasting(80, counts())], false),
     ];
     for (runs, differ) in cases {
         let profile = profile(runs);

@@ -22,45 +22,24 @@ fn named<'a>(rows: &'a [Value], part: &str) -> &'a Value {
 }
 
 #[test]
-fn work_until_a_deadline_has_no_ratios_and_timed_work_has() {
-    for (compiler, flags) in [
-        ("gcc", &["-O0"][..]),
-        ("gcc", &["-O2", "-fno-plt"]),
-        ("gcc", &["-O2", "-static"]),
-    ] {
-        let rows = profiled(compiler, "clocks.c", flags).rows("function");
+fn a_loop_that_spins_on_the_clock_has_no_ratios_and_timed_work_has() {
+    for flags in [&["-O0"][..], &["-O2", "-fno-plt"], &["-O2", "-static"]] {
+        let rows = profiled("gcc", "clocks.c", flags).rows("function");
         let row = |name: &str| rows.iter().find(|it| it["function"] == name).unwrap();
-        let names = [
-            "lap",
-            "attempt",
-            "chunk",
-            "works_until_deadline",
-            "spins_until_deadline",
-        ];
-        let reasons = json!([null, null, "deadline", "deadline", "busy-waiting"]);
-        assert_eq!(
-            json!(names.map(|name| &row(name)["withheld"])),
-            reasons,
-            "{flags:?}"
-        );
-        assert_eq!(
-            names.map(|name| row(name)["cpi"].is_null()),
-            [false, false, true, true, true]
-        );
+        let names = ["lap", "spins_until_deadline"];
+        let reasons = json!(names.map(|name| &row(name)["withheld"]));
+        assert_eq!(reasons, json!([null, "busy-waiting"]), "{flags:?}");
+        assert_eq!(names.map(|name| row(name)["cpi"].is_null()), [false, true]);
     }
 }
 
 #[test]
-fn a_deadline_is_seen_in_rust() {
+fn a_reading_of_the_clock_is_seen_in_rust() {
     let program = Sandbox::default();
     let path = program.compile("rustc", &source("clocks.rs"), &["-O"]);
     let (functions, _) = describe(&binary(&path), &[label(&path, "until_deadline").offset]);
-    let roles: Vec<_> = functions[0]
-        .instructions
-        .iter()
-        .map(|it| X86::of(it).role)
-        .collect();
-    assert!(roles.contains(&Role::ClockRead) && roles.contains(&Role::ClockTest));
+    let mut code = functions[0].instructions.iter();
+    assert!(code.any(|it| X86::of(it).role == Role::ClockRead));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What only the fallback could get wrong.
 
-use crate::rig::{Method, Rig};
+use crate::rig::{Method, Rig, Timed};
 use crate::support;
 
 #[test]
@@ -16,6 +16,21 @@ fn waits_signals_and_job_control_work_as_untraced() {
         "{}",
         support::stderr(&output)
     );
+}
+
+#[test]
+fn work_that_bursts_could_not_check_is_counted_twice() {
+    let rig = Rig::new(Method::Tracer).unwrap();
+    let program = rig
+        .sandbox
+        .compile("gcc", "tests/bursts/programs/uneven_work.c", &["-O1"]);
+    support::succeed(&mut rig.cyclemap(&["run", "--no-stacks", &program, "fixed"]));
+    let runs = Timed::load(&rig.sandbox).0.runs;
+    assert_eq!(
+        runs.values().filter(|it| it.cpu_counts.is_some()).count(),
+        2
+    );
+    assert_eq!(rig.sandbox.rows("function")[0]["exact"], true);
 }
 
 #[test]

@@ -21,7 +21,9 @@ pub fn export(sandbox: &Sandbox, file: &str, format: &str, output: &str) {
 /// The n-th number on the first line that holds `needle`, percentages aside.
 #[track_caller]
 pub fn number(text: &str, needle: &str, index: usize) -> f64 {
-    let line = text.lines().find(|line| line.contains(needle));
+    let line = text
+        .lines()
+        .find(|it| it.contains(needle) && !it.contains("of the profile"));
     let words = line
         .unwrap_or_else(|| panic!("no {needle} in {text}"))
         .split_whitespace();

@@ -1,6 +1,7 @@
 //! Decides, function by function, whether the timing runs and the counting run did the same work.
 //!
-//! A measurement decides where there is one. The signs that are weighed here are for the rest.
+//! A measurement in the timing runs decides where there is one. For the rest, two counting runs show
+//! whether the work depends on speed or on chance, and the samples can prove the counts wrong.
 
 use std::collections::BTreeSet;
 
@@ -9,21 +10,26 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Withheld;
 use super::activity::is_profiler;
 use super::counts::{Counted, Origin, containing, is_countable};
-use super::deadlines::Deadlines;
 use super::job::{JobModel, USUAL_GHZ, cpu_ns};
 use super::noise::{JobSum, Tally, whole};
-use crate::estimate::Estimate;
-use crate::profile::{CodeKind, Function, FunctionId, Site};
+use crate::profile::{CodeKind, Function, FunctionId};
 
 /// The share of a function's samples that may land on code that was never counted. One sample on
 /// a rare path, such as a hash collision, should not void a whole interpreter loop.
 const STRAY_SAMPLES: f64 = 0.02;
 /// The share of a row or a function that may be work whose amount depends on speed.
 pub(crate) const TOLERATED: f64 = 0.05;
-/// How far counting runs may disagree on a function's instructions.
+/// How far counting runs may disagree on a function's instructions. Work that goes on until a
+/// deadline differs little between them, and much from a timing run's, so once a hot function
+/// passes the second figure, that holds for all. Under the third, the work is the same.
 const STEADY: f64 = 0.05;
-/// A busy machine makes the same work take up to twice as long, but not this much.
-const MOST_SLOWDOWN: f64 = 2.5;
+const STEADY_IF_HOT: f64 = 0.003;
+const REPEATED: f64 = 1e-5;
+/// A function is hot with this share of the samples. A run with fewer than these has no hot code.
+const HOT: f64 = 0.05;
+const FEWEST_IN_A_RUN: f64 = 40.0;
+/// Counted code has run three times faster than native, and a busy machine can double that.
+const IMPOSSIBLE_SLOWDOWN: f64 = 8.0;
 /// No core retires this many instructions in a cycle.
 const IMPOSSIBLE_IPC: f64 = 16.0;
 /// A short function can retire together with its caller's instructions, and draw no samples.
@@ -32,8 +38,8 @@ const UNSEEN_PER_CALL: f64 = 32.0;
 #[derive(Default)]
 pub(crate) struct Agreement {
     withheld: FxHashMap<FunctionId, Withheld>,
-    /// The instructions of loops that run until a deadline.
-    deadline_loops: FxHashSet<Site>,
+    /// The hot functions whose exact counts are used with nothing to show that they hold.
+    pub unproved: Vec<FunctionId>,
     /// The paths of binaries that were not the same in every run, sorted.
     pub changed_binaries: Vec<String>,
 }
@@ -41,9 +47,11 @@ pub(crate) struct Agreement {
 impl Agreement {
     pub(crate) fn of(job: &JobModel) -> Self {
         let changed_binaries = changed_binaries(job);
-        let deadlines = match job.counts.are_counted() {
-            true => Deadlines::of(job),
-            false => Deadlines::default(),
+        let mut unproved = hot_and_unmeasured(job);
+        let spread = |id| job.counts.of(id).map_or(0.0, |it| it.spread);
+        let steady = match unproved.iter().any(|&id| spread(id) > STEADY_IF_HOT) {
+            true => STEADY_IF_HOT,
+            false => STEADY,
         };
         let waiting = serving_spin(job);
         let verdict = |id| {
@@ -64,18 +72,21 @@ impl Agreement {
                     Withheld::BinaryChanged
                 }
                 _ if waiting.contains(&id) => Withheld::BusyWaiting,
-                _ if deadlines.callees.contains(&id) && !is_confirmed => Withheld::Deadline,
                 _ if may_lack_samples(job, id) => Withheld::Unsampled,
                 _ if is_confirmed => return None,
                 _ if job.counts.is_uneven => Withheld::RunsDiffer,
-                _ if is_countable(function) && differs(job, id, function) => Withheld::RunsDiffer,
+                _ if !is_countable(function) => return None,
+                _ if spread(id) > steady || is_disproved(job, id, function) => Withheld::RunsDiffer,
                 _ => return None,
             };
             Some((id, reason))
         };
+        let withheld: FxHashMap<_, _> = job.functions().filter_map(verdict).collect();
+        let is_repeated = |id| job.counts.runs > 1 && spread(id) < REPEATED;
+        unproved.retain(|&id| !withheld.contains_key(&id) && !is_repeated(id));
         Agreement {
-            withheld: job.functions().filter_map(verdict).collect(),
-            deadline_loops: deadlines.loops,
+            withheld,
+            unproved,
             changed_binaries,
         }
     }
@@ -83,18 +94,23 @@ impl Agreement {
     pub(crate) fn withheld(&self, function: FunctionId) -> Option<Withheld> {
         self.withheld.get(&function).copied()
     }
+}
 
-    pub(crate) fn has_deadlines(&self) -> bool {
-        !self.deadline_loops.is_empty()
+/// The hot functions with exact counts that the timing runs' own did not confirm. Where they
+/// confirmed nothing, that is every function with a sample.
+fn hot_and_unmeasured(job: &JobModel) -> Vec<FunctionId> {
+    let (counts, total) = (&job.counts, job.total.samples as f64);
+    if counts.origin != Origin::Counted || total < FEWEST_IN_A_RUN * job.runs.len() as f64 {
+        return Vec::new();
     }
-
-    /// The reason that holds for an instruction, though perhaps not for all of its function.
-    pub(crate) fn withheld_at(&self, site: Site) -> Option<Withheld> {
-        let in_loop = self.deadline_loops.contains(&site);
-        in_loop
-            .then_some(Withheld::Deadline)
-            .or(self.withheld(site.function))
-    }
+    let least = HOT * total * f64::from(!counts.confirmed.is_empty());
+    let is_open = |&id: &FunctionId| {
+        counts.of(id).is_some_and(|it| it.work.is_none())
+            && !counts.confirmed.contains(&id)
+            && job.tallies.of_function(id).samples as f64 > least
+            && !job.spins_in(id)
+    };
+    job.landed.keys().copied().filter(is_open).collect()
 }
 
 /// The functions that spent a notable part of their time in the service of loops that spin.
@@ -122,7 +138,8 @@ fn may_lack_samples(job: &JobModel, id: FunctionId) -> bool {
     missed > own() * if is_notable { TOLERATED } else { 1.0 }
 }
 
-fn differs(job: &JobModel, id: FunctionId, function: &Function) -> bool {
+/// Whether the samples show work that the counts cannot stand for.
+fn is_disproved(job: &JobModel, id: FunctionId, function: &Function) -> bool {
     let Some(counted) = job.counts.of(id) else {
         return true;
     };
@@ -134,26 +151,16 @@ fn differs(job: &JobModel, id: FunctionId, function: &Function) -> bool {
         }
     }
     let tally = job.tallies.of_function(id);
-    stray > STRAY_SAMPLES * all
-        || counted.spread > STEADY
-        || is_too_fast(job, counted, &tally)
-        || is_too_slow(job, &tally).unwrap_or(false)
+    stray > STRAY_SAMPLES * all || is_too_fast(job, counted, &tally) || is_too_slow(job, &tally)
 }
 
-/// Whether a function took far longer in one timing run than in another, or than the whole of the
-/// counting run.
-fn is_too_slow(job: &JobModel, tally: &Tally) -> Option<bool> {
-    /// Poisson's bounds are widened, since thousands of functions are asked.
-    const SPARE_SAMPLES: f64 = 10.0;
-    let gauge = job.nanoseconds.as_ref().filter(|_| tally.samples > 0)?;
-    let per_sample = gauge.quantum() * job.runs.len() as f64;
-    let each = gauge.by_run(tally).into_iter().map(|ns| ns / per_sample);
-    let most = Estimate::poisson(each.clone().reduce(f64::max)?).low - SPARE_SAMPLES;
-    let least = Estimate::poisson(each.reduce(f64::min)?).high;
-    let runs = job.runs.iter().filter_map(|it| cpu_ns(it.run));
-    let longest_run = runs.fold(0.0, f64::max);
-    let outlasts = |counting| (most * per_sample).min(longest_run) > MOST_SLOWDOWN * counting;
-    Some(most > MOST_SLOWDOWN * least || job.counting_ns.is_some_and(outlasts))
+/// Whether a function alone took many times longer in a timing run than the whole counting run.
+fn is_too_slow(job: &JobModel, tally: &Tally) -> bool {
+    let Some((gauge, counting_ns)) = job.nanoseconds.as_ref().zip(job.counting_ns) else {
+        return false;
+    };
+    let mut runs = gauge.by_run(tally).into_iter().zip(&job.runs);
+    runs.any(|(ns, it)| ns.min(cpu_ns(it.run).unwrap_or(ns)) > IMPOSSIBLE_SLOWDOWN * counting_ns)
 }
 
 /// Whether the counted instructions could not have run in the sampled time.

@@ -36,7 +36,6 @@ pub struct CpuDetail {
 pub enum Withheld {
     RunsDiffer,
     BusyWaiting,
-    Deadline,
     Jit,
     BinaryChanged,
     CountsIncomplete,
@@ -49,7 +48,6 @@ impl Withheld {
         match self {
             Withheld::RunsDiffer => "runs differ",
             Withheld::BusyWaiting => "busy-waiting",
-            Withheld::Deadline => "runs until a deadline",
             Withheld::Jit => "JIT code",
             Withheld::BinaryChanged => "binary changed",
             Withheld::CountsIncomplete => "counts incomplete",

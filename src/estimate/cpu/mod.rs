@@ -13,7 +13,6 @@ mod ambiguity;
 mod calls;
 mod costs;
 mod counts;
-mod deadlines;
 mod detail;
 mod edges;
 mod job;
@@ -104,6 +103,11 @@ impl<'p> CpuModel<'p> {
     pub(crate) fn relies_on_bursts(&self) -> bool {
         self.measured_jobs()
             .any(|job| job.counts.iter().next().is_some())
+    }
+
+    /// Whether a second counting run would tell if the counts of a notable part of the time hold.
+    pub(crate) fn wants_recount(&self) -> bool {
+        warning::unproved(self).is_some()
     }
 
     /// Tells whether a function may have run code that has no row, for want of counts. The function

@@ -8,7 +8,9 @@ use super::job::{JobModel, USUAL_GHZ};
 use super::noise::{Gauge, Grain, Tally, Term};
 use super::work::mean_error;
 use super::{Activity, Withheld};
-use crate::estimate::allowances::cpu::{SKID_CYCLES, SKID_REACH, UNSAMPLED_SHARE};
+use crate::estimate::allowances::cpu::{
+    OVERLAP_CYCLES, OVERLAP_REACH, SKID_CYCLES, SKID_REACH, UNSAMPLED_SHARE,
+};
 use crate::estimate::interval::{HalfWidth, allowance};
 use crate::estimate::{By, Group};
 use crate::profile::x86::X86;
@@ -78,6 +80,7 @@ impl<'a, 'p> Part<'a, 'p> {
             By::Line | By::CallingLine | By::Instruction if is_sampled => part.skid_at_edges(),
             _ => (0.0, 0.0),
         };
+        part.skid.1 = part.skid.1.max(part.overlap().unwrap_or(0.0));
         part.ambiguous = job.tallies.ambiguities.of(group.function, group.addresses);
         part
     }
@@ -113,21 +116,13 @@ impl<'a, 'p> Part<'a, 'p> {
 
     pub(crate) fn withheld(&self) -> Option<Withheld> {
         let is_measured = self.counted.is_some_and(|it| it.work.is_some());
-        if is_measured || !self.job.counts.are_counted() || self.job.runs.is_empty() {
-            return self.job.agreement.withheld(self.group.function);
-        }
-        let agreement = &self.job.agreement;
-        if self.job.may_spin(self.group.function)
-            && self.has_much(|site| self.job.activity(site) == Some(Activity::Spin))
-        {
-            Some(Withheld::BusyWaiting)
-        } else if agreement.has_deadlines()
-            && self.has_much(|site| agreement.withheld_at(site) == Some(Withheld::Deadline))
-        {
-            Some(Withheld::Deadline)
-        } else {
-            agreement.withheld(self.group.function)
-        }
+        let is_compared =
+            !is_measured && self.job.counts.are_counted() && !self.job.runs.is_empty();
+        let spins = is_compared
+            && self.job.may_spin(self.group.function)
+            && self.has_much(|site| self.job.activity(site) == Some(Activity::Spin));
+        (spins.then_some(Withheld::BusyWaiting))
+            .or(self.job.agreement.withheld(self.group.function))
     }
 
     fn has_much(&self, wanted: impl Fn(Site) -> bool) -> bool {
@@ -253,6 +248,31 @@ impl<'a, 'p> Part<'a, 'p> {
         let recursions: f64 = recursions.map(|it| counted.executions(it.0)).sum();
         let calls = counted.calls().unwrap_or(0.0);
         self.slipping_samples((calls - recursions).max(0.0))
+    }
+
+    /// The samples that it may lack because a function starts while its caller's work is still
+    /// retiring. That shows as first instructions that are cheaper than the rest, and it hides only
+    /// latency: code that issues in every cycle would have had to share the core.
+    fn overlap(&self) -> Option<f64> {
+        let (counted, tallies) = (self.counted?, &self.job.tallies);
+        self.indices
+            .first()
+            .filter(|&&it| it < OVERLAP_REACH && self.tally.samples > 0)?;
+        let per_cycle = self.slipping_samples(1.0) / SKID_CYCLES;
+        let each = tallies.of_function(self.group.function).samples as f64 / counted.instructions;
+        let each = (each > per_cycle).then(|| each.min(OVERLAP_CYCLES * per_cycle))?;
+        let first = 0..OVERLAP_REACH.min(self.function.instructions.len());
+        let lacking = first.map(|it| {
+            let due = each * counted.executions(it).min(counted.executions(0));
+            (it, due - tallies.samples_at(self.site(it)))
+        });
+        let lacking = lacking.take_while(|it| it.1 > 0.0);
+        Some(
+            lacking
+                .filter(|it| self.indices.contains(&it.0))
+                .map(|it| it.1)
+                .sum(),
+        )
     }
 
     /// The samples that the row may have wrongly got or missed: those that slip across the edges

@@ -187,7 +187,7 @@ impl Inclusive {
 }
 
 pub(crate) fn is_unsteady(job: &JobModel, site: Site) -> bool {
-    job.agreement.withheld_at(site).is_some() || job.activity(site) == Some(Activity::Spin)
+    job.agreement.withheld(site.function).is_some() || job.activity(site) == Some(Activity::Spin)
 }
 
 pub(crate) fn is_mostly_steady(unsteady_samples: u64, samples: u64) -> bool {

@@ -17,7 +17,6 @@ const HINDERING: f64 = 0.1;
 pub(crate) enum CpuWarning {
     RunsDiffer(Affected),
     BusyWaiting(Affected),
-    Deadline(Affected),
     Jit(Affected),
     BinaryChanged(String),
     CountsIncomplete,
@@ -56,10 +55,9 @@ pub fn all(model: &CpuModel) -> Vec<CpuWarning> {
     let of_reason = |reason| affected(withheld(model, reason), WORTH_A_WARNING);
     warnings.extend(of_reason(Withheld::RunsDiffer).map(CpuWarning::RunsDiffer));
     warnings.extend(of_reason(Withheld::BusyWaiting).map(CpuWarning::BusyWaiting));
-    warnings.extend(of_reason(Withheld::Deadline).map(CpuWarning::Deadline));
     warnings.extend(of_reason(Withheld::Jit).map(CpuWarning::Jit));
     warnings.extend(affected(remeasured(model), WORTH_A_WARNING).map(CpuWarning::WorkDiffers));
-    warnings.extend(affected(unconfirmed(model), HINDERING).map(CpuWarning::WorkUnmeasured));
+    warnings.extend(unproved(model).map(CpuWarning::WorkUnmeasured));
     if model.has_stacks() {
         let short = model
             .timed_jobs()
@@ -112,7 +110,7 @@ fn withheld(model: &CpuModel, reason: Withheld) -> Census {
         for (site, tally) in job.tallies.cells() {
             let spins = job.activity(site) == Some(Activity::Spin);
             let found = spins.then_some(Withheld::BusyWaiting);
-            if found.or(job.agreement.withheld_at(site)) == Some(reason) {
+            if found.or(job.agreement.withheld(site.function)) == Some(reason) {
                 *samples.entry(site.function).or_default() += tally.samples as f64;
             }
         }
@@ -145,34 +143,19 @@ fn remeasured(model: &CpuModel) -> Census {
     census
 }
 
-/// The functions that ran for long enough to be measured, and keep exact counts without having been.
-fn unconfirmed(model: &CpuModel) -> Census {
-    const LEAST_SHARE: f64 = 0.3;
-    const FEWEST_IN_A_RUN: f64 = 300.0;
+/// The hot functions that keep exact counts without proof, if they hold a notable part of the time.
+pub(super) fn unproved(model: &CpuModel) -> Option<Affected> {
     let mut census = Census::new();
-    let had_bursts = |job: &&JobModel| job.runs.iter().any(|it| it.timing.measured.is_some());
-    for job in model
-        .jobs
-        .iter()
-        .filter(|job| job.counts.origin == Origin::Counted)
-        .filter(had_bursts)
-    {
-        let least =
-            (LEAST_SHARE * job.total.samples as f64).max(FEWEST_IN_A_RUN * job.runs.len() as f64);
-        for &id in job.landed.keys() {
+    for job in &model.jobs {
+        for &id in &job.agreement.unproved {
             let samples = job.tallies.of_function(id).samples as f64;
-            let is_trusted =
-                job.agreement.withheld(id).is_none() && !job.counts.confirmed.contains(&id);
-            let counted = job
-                .counts
-                .of(id)
-                .filter(|it| is_trusted && it.work.is_none());
-            if let Some(counted) = counted.filter(|_| samples >= least && !job.spins_in(id)) {
-                *census.entry(counted.function.label()).or_default() += samples;
-            }
+            *census
+                .entry(model.profile.functions[&id].label())
+                .or_default() += samples;
         }
     }
-    census
+    let total = model.jobs.iter().map(|job| job.total.samples as f64).sum();
+    Affected::of(census, total).filter(|it| it.share >= HINDERING)
 }
 
 /// The modules with sampled code that has no source lines: the system's, or else the user's own.
@@ -226,8 +209,8 @@ impl From<CpuWarning> for Warning {
                 "runs-differ",
                 format!(
                     "The timing and counting runs did different work in {functions}, so costs \
-                     per execution are withheld there. Fix the program's seeds and inputs, or \
-                     restore them with --prepare CMD."
+                     per execution are withheld there. Fix the program's seeds, inputs and \
+                     number of iterations, or restore its files with --prepare CMD."
                 ),
             ),
             CpuWarning::BusyWaiting(functions) => (
@@ -235,14 +218,6 @@ impl From<CpuWarning> for Warning {
                 format!(
                     "Threads wait on the CPU in {functions}. How often such a loop runs depends \
                      on speed, so its time is shown and its costs per execution are withheld."
-                ),
-            ),
-            CpuWarning::Deadline(functions) => (
-                "runs-differ",
-                format!(
-                    "The clock decides how much work is done in {functions}. A counting run is \
-                     slower and does less, so costs per execution are withheld there. Give the \
-                     program a fixed number of iterations."
                 ),
             ),
             CpuWarning::Jit(functions) => (
@@ -304,7 +279,8 @@ impl From<CpuWarning> for Warning {
                 "work-unmeasured",
                 format!(
                     "The timing runs' work could not be measured in {functions}. Costs per \
-                     execution there hold if the program does the same in every run."
+                     execution there hold only if the program does the same in every run, and \
+                     not if a clock or a seed decides that."
                 ),
             ),
             CpuWarning::OtherSpan => (

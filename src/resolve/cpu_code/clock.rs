@@ -1,12 +1,6 @@
-//! Finds where code reads the clock, and the branches that depend on what it read.
-//!
-//! A loop that such a branch ends runs until a deadline, so its counts depend on speed. A loop
-//! that only times its own passes has no such branch.
+//! Finds where code reads the clock, so that the time there can go to a loop that spins on it.
 
-use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
-    OpKind, Register,
-};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 
 use super::binary::function_name;
@@ -34,10 +28,6 @@ const READER_ENDINGS: [&str; 5] = [
 /// A function such as `double now(void)` has at most this many bytes, and as many layers.
 const LONGEST_WRAPPER: u64 = 256;
 const DEEPEST_WRAPPER: u32 = 3;
-/// For how many instructions a reading is followed.
-const REACH: usize = 48;
-/// The size of a `timespec` or a `timeval`.
-const READING_BYTES: u64 = 16;
 
 pub(crate) struct Clocks<'a> {
     extents: &'a Extents,
@@ -137,77 +127,4 @@ fn origin(before: &[Instruction], mut register: Register) -> Option<&Instruction
         }
     }
     None
-}
-
-/// A register, or memory as a base register and a displacement.
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Register(Register),
-    Memory(Register, u64),
-}
-
-/// Where a call leaves its reading: in the result's registers, or where an argument points.
-fn results(code: &[Instruction], read: usize) -> Vec<Place> {
-    let registers = [Register::RAX, Register::RDX, Register::XMM0];
-    let mut places = Vec::from(registers.map(|it| Place::Register(it.full_register())));
-    let since_call = code[..read].iter().rev();
-    let arguments = since_call.take_while(|it| it.mnemonic() != Mnemonic::Call);
-    for argument in arguments.take(4) {
-        let register = argument.op0_register();
-        let is_pointer = [Register::RDI, Register::RSI].contains(&register);
-        let (base, start) = match origin(&code[..read], register).filter(|_| is_pointer) {
-            Some(it) if it.op1_register() == Register::RSP => (Register::RSP, 0),
-            Some(it) if it.mnemonic() == Mnemonic::Lea => {
-                (it.memory_base(), it.memory_displacement64())
-            }
-            _ => continue,
-        };
-        places.extend((0..READING_BYTES).map(|at| Place::Memory(base, start.wrapping_add(at))));
-    }
-    places
-}
-
-/// The conditional branches that depend on a reading, up to the next call. It is followed past
-/// each branch as if that were not taken, and along jumps.
-pub(crate) fn dependent_branches(code: &[Instruction], read: usize) -> Vec<usize> {
-    let reads = |access| !matches!(access, OpAccess::Write | OpAccess::NoMemAccess);
-    let writes = |access| matches!(access, OpAccess::Write | OpAccess::ReadWrite);
-    let mut factory = InstructionInfoFactory::new();
-    let (mut timed, mut flags_are_timed) = (results(code, read), false);
-    let (mut branches, mut index) = (Vec::new(), read + 1);
-    for _ in 0..REACH {
-        let Some(instruction) = code.get(index) else {
-            break;
-        };
-        match instruction.flow_control() {
-            FlowControl::Next => {}
-            FlowControl::ConditionalBranch => branches.extend(flags_are_timed.then_some(index)),
-            FlowControl::UnconditionalBranch => {
-                let target = instruction.near_branch_target();
-                index = code.partition_point(|it| it.ip() < target);
-                continue;
-            }
-            _ => break,
-        }
-        let info = factory.info(instruction);
-        let registers = info.used_registers().iter();
-        let registers =
-            registers.map(|it| (Place::Register(it.register().full_register()), it.access()));
-        let memory = info.used_memory().iter();
-        let used = registers
-            .chain(memory.map(|it| (Place::Memory(it.base(), it.displacement()), it.access())));
-        let is_timed = (flags_are_timed && instruction.rflags_read() != 0)
-            || used
-                .clone()
-                .any(|(place, access)| reads(access) && timed.contains(&place));
-        for (place, _) in used.filter(|&(_, access)| writes(access)) {
-            timed.retain(|&it| it != place);
-            timed.extend(is_timed.then_some(place));
-        }
-        if instruction.rflags_modified() != 0 {
-            flags_are_timed = is_timed;
-        }
-        index += 1;
-    }
-    branches
 }

@@ -7,7 +7,7 @@ use iced_x86::{
 };
 use rustc_hash::FxHashMap;
 
-use super::clock::{Clocks, dependent_branches};
+use super::clock::Clocks;
 use super::extents::Extents;
 use super::spin;
 use super::stubs::Slot;
@@ -83,15 +83,9 @@ impl<'a> Disassembler<'a> {
     }
 
     fn mark_clock(&mut self, instructions: &mut [Instruction], code: &[iced_x86::Instruction]) {
-        let mut cast = |index: usize, role| {
-            if let Detail::X86(x86) = &mut instructions[index].detail {
-                x86.role = role;
-            }
-        };
         for read in (0..code.len()).filter(|&index| self.clocks.reads(code, index)) {
-            cast(read, Role::ClockRead);
-            for branch in dependent_branches(code, read) {
-                cast(branch, Role::ClockTest);
+            if let Detail::X86(x86) = &mut instructions[read].detail {
+                x86.role = Role::ClockRead;
             }
         }
     }

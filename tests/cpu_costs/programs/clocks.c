@@ -1,4 +1,4 @@
-// Loops that read the clock: only some of them do an amount of work that depends on it.
+// Loops that read the clock: one to time its work, and one to wait.
 #include <stdint.h>
 #include <time.h>
 
@@ -14,8 +14,6 @@ static double now(void) {
 }
 
 CALLED void lap(void) { CHAIN(100000); }
-CALLED void attempt(void) { CHAIN(100001); }
-CALLED void chunk(void) { CHAIN(100002); }
 
 CALLED double times_its_laps(int laps) {
     double best = 1e9;
@@ -28,17 +26,6 @@ CALLED double times_its_laps(int laps) {
     return best;
 }
 
-CALLED void never_times_out(int attempts) {
-    double end = now() + 3600;
-    for (int i = 0; i < attempts && now() < end; i++)
-        attempt();
-}
-
-CALLED void works_until_deadline(void) {
-    for (double end = now() + 0.05; now() < end;)
-        chunk();
-}
-
 CALLED void spins_until_deadline(void) {
     for (double end = now() + 0.1; now() < end;)
         __builtin_ia32_pause();
@@ -46,8 +33,6 @@ CALLED void spins_until_deadline(void) {
 
 int main(int argc, char **argv) {
     double best = times_its_laps(100 * argc);
-    never_times_out(100 * argc);
-    works_until_deadline();
     spins_until_deadline();
     return best < 0;
 }
