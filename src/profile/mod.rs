@@ -55,6 +55,9 @@ pub struct Run {
     pub stacks: StackTable,
     pub cpu_timing: Option<cpu_timing::CpuTiming>,
     pub cpu_counts: Option<cpu_counts::CpuCounts>,
+    /// Those of a later run, which was made only to show whether the work stays the same.
+    #[serde(default)]
+    pub cpu_recount: Option<cpu_counts::CpuCounts>,
     pub gpu_timing: Option<gpu::GpuTiming>,
     pub gpu_counts: Option<gpu::GpuCounts>,
     pub gpu_counters: Option<gpu_counters::GpuCounters>,
@@ -72,6 +75,7 @@ impl Run {
             stacks: StackTable::default(),
             cpu_timing: None,
             cpu_counts: None,
+            cpu_recount: None,
             gpu_timing: None,
             gpu_counts: None,
             gpu_counters: None,

@@ -44,6 +44,7 @@ impl From<Run> for super::Run {
             warnings: old.warnings,
             cpu_timing: old.cpu_timing.map(|it| it.upgrade(&mut stacks)),
             cpu_counts: old.cpu_counts,
+            cpu_recount: None,
             gpu_timing: old.gpu_timing.map(|it| it.upgrade(&mut stacks)),
             gpu_counts: old.gpu_counts.map(|it| it.upgrade(&mut stacks)),
             gpu_counters: old.gpu_counters.map(GpuCounters::upgrade),

@@ -12,6 +12,7 @@ pub mod sources;
 pub mod watch;
 
 use anyhow::Result;
+use itertools::{Itertools, MinMaxResult};
 
 use crate::profile::{Profile, Run};
 use crate::recording::RunFolder;
@@ -67,6 +68,23 @@ impl Resolver {
         gpu_counters::resolve(folder, &mut run)?;
         watch::resolve(folder, &mut run)?;
         Ok(self.profile.runs.insert(run.start.id, run).is_none())
+    }
+
+    /// Keeps nothing of the last run that counted the CPU but its counts, as a check on the first's.
+    pub(crate) fn keep_as_recount(&mut self) {
+        let runs = self
+            .profile
+            .runs
+            .values()
+            .filter(|it| it.cpu_counts.is_some());
+        let ids = runs.map(|it| (it.start.started_unix, it.start.id)).minmax();
+        if let MinMaxResult::MinMax((_, first), (_, last)) = ids {
+            let recount = self.profile.runs.remove(&last).and_then(|it| it.cpu_counts);
+            self.profile
+                .runs
+                .entry(first)
+                .and_modify(|it| it.cpu_recount = recount);
+        }
     }
 
     pub(crate) fn warn(&mut self, warning: Warning) {

@@ -158,6 +158,9 @@ impl<'a, 'o> Series<'a, 'o> {
             let repeat = self.repeat(step, situation.patience(step), expected);
             observer.progress(None);
             let (is_whole, harm) = repeat.map_err(Notice::RepeatFailed)?;
+            if is_recount && is_whole {
+                self.resolver.keep_as_recount();
+            }
             self.refuse(harm)?;
             // The report says so. If a timing run ends differently, the rest would too.
             if step == Step::Time && !is_whole {

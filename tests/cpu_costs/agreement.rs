@@ -129,7 +129,7 @@ fn unmeasured_work_is_proved_or_disproved_by_a_second_counting_run() {
     let cases = [
         (None, Some("work-unmeasured")),
         (Some((10_000_000, 990)), None),
-        (Some((10_001_000, 990)), Some("work-unmeasured")),
+        (Some((10_010_000, 990)), Some("work-unmeasured")),
         (Some((10_100_000, 990)), Some("runs-differ")),
     ];
     for (second, expected) in cases {

@@ -26,10 +26,7 @@ fn work_that_bursts_could_not_check_is_counted_twice() {
         .compile("gcc", "tests/bursts/programs/uneven_work.c", &["-O1"]);
     support::succeed(&mut rig.cyclemap(&["run", "--no-stacks", &program, "fixed"]));
     let runs = Timed::load(&rig.sandbox).0.runs;
-    assert_eq!(
-        runs.values().filter(|it| it.cpu_counts.is_some()).count(),
-        2
-    );
+    assert!(runs.values().any(|it| it.cpu_recount.is_some()));
     assert_eq!(rig.sandbox.rows("function")[0]["exact"], true);
 }
 

@@ -21,10 +21,10 @@ const STRAY_SAMPLES: f64 = 0.02;
 pub(crate) const TOLERATED: f64 = 0.05;
 /// How far counting runs may disagree on a function's instructions. Work that goes on until a
 /// deadline differs little between them, and much from a timing run's, so once a hot function
-/// passes the second figure, that holds for all. Under the third, the work is the same.
+/// passes the second figure, that holds for all. Under the third, no more than hashing or addresses differ.
 const STEADY: f64 = 0.05;
 const STEADY_IF_HOT: f64 = 0.003;
-const REPEATED: f64 = 1e-5;
+const REPEATED: f64 = 3e-4;
 /// A function is hot with this share of the samples. A run with fewer than these has no hot code.
 const HOT: f64 = 0.05;
 const FEWEST_IN_A_RUN: f64 = 40.0;
@@ -48,8 +48,8 @@ impl Agreement {
     pub(crate) fn of(job: &JobModel) -> Self {
         let changed_binaries = changed_binaries(job);
         let mut unproved = hot_and_unmeasured(job);
-        let spread = |id| job.counts.of(id).map_or(0.0, |it| it.spread);
-        let steady = match unproved.iter().any(|&id| spread(id) > STEADY_IF_HOT) {
+        let spread = |id| Some(job.recounts.as_ref()?.of(id)?.spread);
+        let steady = match unproved.iter().any(|&id| spread(id) > Some(STEADY_IF_HOT)) {
             true => STEADY_IF_HOT,
             false => STEADY,
         };
@@ -76,13 +76,15 @@ impl Agreement {
                 _ if is_confirmed => return None,
                 _ if job.counts.is_uneven => Withheld::RunsDiffer,
                 _ if !is_countable(function) => return None,
-                _ if spread(id) > steady || is_disproved(job, id, function) => Withheld::RunsDiffer,
+                _ if spread(id) > Some(steady) || is_disproved(job, id, function) => {
+                    Withheld::RunsDiffer
+                }
                 _ => return None,
             };
             Some((id, reason))
         };
         let withheld: FxHashMap<_, _> = job.functions().filter_map(verdict).collect();
-        let is_repeated = |id| job.counts.runs > 1 && spread(id) < REPEATED;
+        let is_repeated = |id| spread(id).is_some_and(|it| it < REPEATED);
         unproved.retain(|&id| !withheld.contains_key(&id) && !is_repeated(id));
         Agreement {
             withheld,

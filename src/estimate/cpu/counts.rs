@@ -29,8 +29,6 @@ pub(crate) enum Origin {
 #[derive(Default)]
 pub(crate) struct Counts<'p> {
     pub origin: Origin,
-    /// How many counting runs they are the mean of.
-    pub runs: usize,
     functions: FxHashMap<FunctionId, Counted<'p>>,
     /// The functions that were shown to do the counting run's work in the timing runs.
     pub confirmed: FxHashSet<FunctionId>,
@@ -87,7 +85,6 @@ impl<'p> Counts<'p> {
         };
         Counts {
             origin,
-            runs: runs.len(),
             functions,
             ..Counts::default()
         }

@@ -38,6 +38,8 @@ pub(crate) struct JobModel<'p> {
     /// Runs that observed another part of the program's life than these, and were left out.
     pub other_spans: Vec<&'p Run>,
     pub counts: Counts<'p>,
+    /// Where the program was counted more than once: all those counts, for their spread.
+    pub recounts: Option<Counts<'p>>,
     /// The most CPU time that a counting run took.
     pub counting_ns: Option<f64>,
     pub landed: Landed,
@@ -129,6 +131,12 @@ impl<'p> JobModel<'p> {
         };
         let counting = used.iter().filter(|run| run.cpu_counts.is_some());
         let counting_ns = counting.filter_map(|run| cpu_ns(run)).reduce(f64::max);
+        let every = used
+            .iter()
+            .flat_map(|run| run.cpu_counts.iter().chain(&run.cpu_recount));
+        let every = Vec::from_iter(every.filter(|it| it.complete));
+        let recounts =
+            (every.len() > 1 && !runs.is_empty()).then(|| Counts::counted(profile, &every));
         let landed = landed(&runs);
         let callers = runs.iter().flat_map(|it| it.run.stacks.sites());
         let seen = callers
@@ -144,6 +152,7 @@ impl<'p> JobModel<'p> {
             runs,
             other_spans,
             counts,
+            recounts,
             counting_ns,
             landed,
             targets,
