@@ -6,7 +6,11 @@ use crate::translate::{BORROWED, ExitKind, LOOKUP_MISS};
 use crate::{process, syscalls};
 
 pub extern "C" fn dispatch(thread: &mut Thread) {
-    thread.signals.note_entry(thread.registers.general[RSP]);
+    let rsp = thread.registers.general[RSP];
+    if thread.exit == LOOKUP_MISS {
+        thread.settle_call(rsp);
+    }
+    thread.signals.note_entry(rsp);
     let mut process = process::lock();
     thread.resume = if thread.exit == LOOKUP_MISS {
         let target = thread.registers.general[R11];

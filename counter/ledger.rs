@@ -53,6 +53,7 @@ pub struct Ledger {
     header: u64,
     log_length: u64,
     counters: u32,
+    has_handover: bool,
     /// How much of each slot has been claimed.
     slot_length: u64,
     /// The address of each slot.
@@ -69,6 +70,7 @@ impl Ledger {
             header,
             log_length: 0,
             counters: 0,
+            has_handover: false,
             slot_length: 0,
             slots: Vec::new(),
         };
@@ -192,6 +194,16 @@ impl Ledger {
             record::TRACE,
             &[&module, &start, &length_of(lengths), lengths],
         );
+    }
+
+    pub fn last_trace_is_inside(&mut self) {
+        self.append(record::INSIDE, &[]);
+    }
+
+    pub fn handover(&mut self) {
+        if !core::mem::replace(&mut self.has_handover, true) {
+            self.append(record::HANDOVER, &[]);
+        }
     }
 
     /// Returns the new counter's index.

@@ -26,6 +26,7 @@ mod switch;
 mod syscalls;
 mod thread;
 mod translate;
+mod within;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

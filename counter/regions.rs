@@ -10,8 +10,9 @@ use core::ops::Range;
 use crate::base::sys::*;
 use crate::base::text::Text;
 use crate::base::{file, guest};
-use crate::layout::NONE;
+use crate::layout::{NONE, reason};
 use crate::ledger::Ledger;
+use crate::within;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Origin {
@@ -92,9 +93,25 @@ struct Module {
 pub struct Regions {
     by_start: BTreeMap<u64, Region>,
     modules: Vec<Module>,
+    /// With `--within`, the offsets of the functions that it matches, by module.
+    matches: Option<Vec<Vec<Range<u64>>>>,
 }
 
 impl Regions {
+    pub fn new(has_pattern: bool) -> Regions {
+        Regions {
+            matches: has_pattern.then(Vec::new),
+            ..Regions::default()
+        }
+    }
+
+    /// Where the first matching function that ends after an address starts.
+    pub fn next_match(&self, origin: Origin, address: u64) -> Option<u64> {
+        let functions = self.matches.as_ref()?.get(origin.module as usize)?;
+        let next = functions.partition_point(|it| it.end <= origin.offset(address));
+        Some(functions.get(next)?.start.wrapping_sub(origin.bias))
+    }
+
     pub fn at(&self, address: u64) -> Option<Region> {
         let (_, region) = self.by_start.range(..=address).next_back()?;
         (address < region.end).then_some(*region)
@@ -166,7 +183,18 @@ impl Regions {
             size: status.st_size as u64,
             modified_unix_ns: whole_seconds_ns.saturating_add(status.st_mtime_nsec as i64),
         };
-        Origin::new(self.register(ledger, module, &[]), address, offset)
+        let module = self.register(ledger, module, &[]);
+        if let Some(matches) = &mut self.matches
+            && matches.len() <= module as usize
+        {
+            let answer = within::ask(ledger.folder().as_bytes(), &status, path.as_bytes());
+            if answer.is_err() {
+                ledger.notice(reason::NO_ANSWER, path.as_bytes());
+            }
+            matches.resize(module as usize, Vec::new());
+            matches.push(answer.unwrap_or_default());
+        }
+        Origin::new(module, address, offset)
     }
 
     pub fn origin_of_vdso(&mut self, ledger: &mut Ledger, image: &[u8]) -> Origin {

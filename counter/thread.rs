@@ -65,6 +65,8 @@ pub struct Thread {
     pub is_traced: bool,
     /// Where the runtime leaves to.
     pub resume: u64,
+    /// The stack pointer at the start of the outermost call that `--within` keeps, or 0.
+    pub call_top: u64,
     pub own_address: u64,
     pub runtime_stack: u64,
     pub signal_stack: u64,

@@ -26,6 +26,15 @@ pub const fn slot_offset(slot: u64) -> u64 {
     HEADER_BYTES + LOG_BYTES + slot * SLOT_BYTES
 }
 
+/// How a process learns which code `--within` matches. It writes a question to a named pipe: a
+/// name without `/`, the absolute path of a file that it has mapped, and a NUL. The answer is a
+/// file of that name beside the pipe, with the start and end of each function as `u64` offsets.
+pub mod within {
+    /// In the run's folder, if the run has a pattern.
+    pub const FOLDER: &str = "within";
+    pub const QUESTIONS: &str = "questions";
+}
+
 /// The indices of the header's 64-bit words.
 pub mod header {
     /// Written last, once the file is locked.
@@ -61,6 +70,10 @@ pub mod record {
     pub const FLOW: u8 = 4;
     /// Something ran without being counted: `reason: u8, subject: bytes`.
     pub const NOTICE: u8 = 5;
+    /// The last trace runs only in the calls that `--within` keeps, and unmarked ones never do.
+    pub const INSIDE: u8 = 6;
+    /// Such a call started a thread or a program.
+    pub const HANDOVER: u8 = 7;
 }
 
 /// Added to the length of a conditional branch in a trace's record.
@@ -85,4 +98,8 @@ pub mod reason {
     pub const TRACED: u8 = 10;
     pub const EXECUTES_DATA: u8 = 11;
     pub const TOO_MANY_THREADS: u8 = 12;
+    /// cyclemap did not say which of a file's code `--within` matches.
+    pub const NO_ANSWER: u8 = 13;
+    /// A call that `--within` keeps went on after it had seemed to end.
+    pub const SWITCHED_STACKS: u8 = 14;
 }

@@ -38,6 +38,12 @@ impl File {
             .ok_or(Errno(ENOSPC))
     }
 
+    /// For a pipe, which takes a short message whole or not at all.
+    pub fn write(&self, bytes: &[u8]) -> Outcome {
+        // SAFETY: the kernel reads within the slice.
+        unsafe { syscall!(__NR_write, self.0, bytes.as_ptr(), bytes.len()) }
+    }
+
     /// Fails, where the kernel would raise `SIGXFSZ` in the program.
     pub fn set_length(&self, length: u64) -> Outcome {
         if length > soft_limit(RLIMIT_FSIZE) {

@@ -47,6 +47,7 @@ pub extern "C" fn on_signal(thread: &mut Thread, frame: &mut Frame, handler_mask
         defer(thread, context, info);
     }
     show_program_state(&mut process, thread, context, info);
+    thread.settle_call(*context.register(RSP));
     if context.flags & TRAP_FLAG != 0 {
         process.let_go(thread, reason::SINGLE_STEPS, context.rip);
     }

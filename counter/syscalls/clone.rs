@@ -56,6 +56,9 @@ pub fn create(thread: &mut Thread, call: &Call) -> Handling {
         process.cache.ledger.detach_slots();
         return Handling::Again;
     };
+    // Only the child of a `vfork` goes on in its parent's frames.
+    let shares_stack = call.number == __NR_vfork;
+    child.call_top = if shares_stack { thread.call_top } else { 0 };
     let outcome = make_child(
         call,
         Child {
@@ -79,6 +82,9 @@ fn is_awaited(flags: u64) -> bool {
 fn prepare_sharing(parent: &mut Thread, flags: u64) -> Option<&'static mut Thread> {
     let process = &mut *process::lock();
     let child = process.threads.acquire(&mut process.cache.ledger).ok()?;
+    if parent.is_inside() {
+        process.cache.ledger.handover();
+    }
     child.registers = parent.registers;
     child.signals = SignalState::inherited_from(&parent.signals);
     if flags & u64::from(CLONE_SIGHAND) == 0 {

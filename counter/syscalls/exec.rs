@@ -91,7 +91,10 @@ pub(super) fn intercept(thread: &mut Thread, call: &Call) -> Handling {
 /// Executes a program with the two lists at these addresses, and returns why that failed.
 pub fn execute(thread: &mut Thread, name: &CStr, arguments: u64, environment: u64) -> Errno {
     let (counter, folder, executable) = {
-        let process = process::lock();
+        let mut process = process::lock();
+        if thread.is_inside() {
+            process.cache.ledger.handover();
+        }
         (
             process.counter.clone(),
             process.cache.ledger.folder().clone(),

@@ -118,6 +118,7 @@ fn return_from_handler(thread: &mut Thread) -> Handling {
     let Ok(mut context) = guest::read::<Context>(thread.registers.general[RSP]) else {
         return Handling::Unchanged;
     };
+    thread.settle_call(*context.register(RSP));
     context.rip = process::lock().enter(thread, context.rip);
     thread.signals.hold_all();
     thread.signals.forget_held();

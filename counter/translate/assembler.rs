@@ -32,6 +32,10 @@ pub mod byte {
     pub const LOOP: u8 = 0xe2;
     pub const NOP: u8 = 0x90;
     pub const NOP_LONG: u8 = 0x1f;
+    pub const BSWAP: u8 = 0xc8;
+    /// An opcode whose ModRM byte picks the operation below.
+    pub const GROUP_3: u8 = 0xf7;
+    pub const NOT: usize = 2;
     /// An opcode whose ModRM byte picks one of the three operations below.
     pub const GROUP_5: u8 = 0xff;
     pub const INC: usize = 0;
@@ -165,24 +169,24 @@ impl Assembler {
         self.with_memory(rex, &[opcode], register, Memory::at(offset as i32));
     }
 
+    /// `mov gs:[offset], register`
+    pub fn store_in_thread(&mut self, register: usize, offset: usize) {
+        self.with_thread(REX_W, MOV_STORE, register, offset);
+    }
+
+    /// `mov register, gs:[offset]`
+    pub fn load_from_thread(&mut self, register: usize, offset: usize) {
+        self.with_thread(REX_W, MOV_LOAD, register, offset);
+    }
+
     /// `mov gs:[spills + 8 * register], register`
     pub fn spill(&mut self, register: usize) {
-        self.with_thread(
-            REX_W,
-            MOV_STORE,
-            register,
-            offset_of!(Thread, spills) + 8 * register,
-        );
+        self.store_in_thread(register, offset_of!(Thread, spills) + 8 * register);
     }
 
     /// `mov register, gs:[spills + 8 * register]`
     pub fn unspill(&mut self, register: usize) {
-        self.with_thread(
-            REX_W,
-            MOV_LOAD,
-            register,
-            offset_of!(Thread, spills) + 8 * register,
-        );
+        self.load_from_thread(register, offset_of!(Thread, spills) + 8 * register);
     }
 
     /// `inc qword gs:[counter]`, which changes the flags.
@@ -268,6 +272,23 @@ impl Assembler {
             MOVZX_WORD,
             fields(3, RCX, register),
         ]);
+    }
+
+    /// `not register`
+    pub fn not(&mut self, register: usize) {
+        let rex = REX_W | (register >> 3) as u8;
+        self.put([rex, GROUP_3, fields(3, NOT, register)]);
+    }
+
+    /// For one of the first eight registers.
+    ///
+    /// ```text
+    /// bswap register
+    /// mov its low half, its low half
+    /// ```
+    pub fn swapped_high_half(&mut self, register: usize) {
+        self.put([REX_W, ESCAPE, BSWAP | register as u8]);
+        self.put([MOV_LOAD, fields(3, register, register)]);
     }
 
     /// `push value`

@@ -9,7 +9,7 @@ use super::assembler::{JUMP_BYTES, Memory, as_i32};
 use super::decode::{Kind, Plan, Step};
 use super::marks::{Place, State};
 use super::operand::Relative;
-use super::{BORROWED, Cache};
+use super::{BORROWED, Cache, Zone};
 use crate::ledger::Departure;
 use crate::thread::register::{R11, RCX, RSP};
 
@@ -38,6 +38,10 @@ struct Body<'a> {
 
 impl Body<'_> {
     fn write(mut self) {
+        if self.plan.zone == Zone::Opening {
+            self.mark(self.plan.start, Place::Fixed);
+            self.cache.write_opening();
+        }
         if self.plan.is_volatile {
             self.compare_with_original();
         }
@@ -213,8 +217,7 @@ impl Body<'_> {
                 .with_spilled(&BORROWED),
         );
         self.cache
-            .lookup
-            .jump_to_entry_stub(&mut self.cache.space.hot);
+            .jump_to_target(self.plan.zone, self.plan.last().kind);
     }
 
     fn borrow_registers(&mut self, rip: u64) {

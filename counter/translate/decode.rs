@@ -6,7 +6,7 @@ use core::hash::BuildHasher;
 use iced_x86::{Code, Decoder, DecoderError, DecoderOptions, FlowControl, Instruction};
 use iced_x86::{Mnemonic, OpKind, Register};
 
-use super::{Obstacle, liveness};
+use super::{Key, Obstacle, Zone, liveness};
 use crate::base::guest;
 use crate::base::pages::PAGE;
 use crate::layout::{BRANCH_BIT, TAKEN_BIT};
@@ -50,6 +50,7 @@ pub struct Plan {
     pub start: u64,
     pub length: usize,
     pub origin: Origin,
+    pub zone: Zone,
     /// Whether the code can change at any time, and must be compared at each entry.
     pub is_volatile: bool,
     pub flags_are_dead: bool,
@@ -70,6 +71,7 @@ impl Default for Plan {
             start: 0,
             length: 0,
             origin: Origin::GENERATED,
+            zone: Zone::Outside,
             is_volatile: false,
             flags_are_dead: false,
             ends_taken: false,
@@ -82,8 +84,15 @@ impl Default for Plan {
 }
 
 impl Plan {
-    pub fn decode(&mut self, start: u64, regions: &mut Regions) -> Result<(), Obstacle> {
+    pub fn decode(&mut self, (start, is_inside): Key, regions: &mut Regions) -> Result<(), Obstacle> {
         let available = self.fetch(start, regions)?;
+        // Outside, a trace must not run on into a matching function.
+        let limit;
+        (self.zone, limit) = match regions.next_match(self.origin, start) {
+            _ if is_inside => (Zone::Inside, u64::MAX),
+            Some(function) if function <= start => (Zone::Opening, u64::MAX),
+            next => (Zone::Outside, next.unwrap_or(u64::MAX)),
+        };
         self.steps.clear();
         self.lengths.clear();
         let mut decoder = decoder(&self.bytes[..available], start);
@@ -102,7 +111,7 @@ impl Plan {
             let flag = if kind.is_conditional() { BRANCH_BIT } else { 0 };
             self.lengths.push(instruction.len() as u8 | flag);
             self.steps.push(Step { instruction, kind });
-            if self.ends_after(&instruction, kind) {
+            if self.ends_after(&instruction, kind) || end >= limit {
                 break;
             }
         }
@@ -191,6 +200,7 @@ impl Plan {
         let traits = (
             self.start,
             self.origin,
+            self.zone,
             self.is_volatile,
             self.flags_are_dead,
             self.last().instruction.near_branch_target(),

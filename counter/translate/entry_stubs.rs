@@ -128,7 +128,7 @@ impl Cache {
             self.jump_to_body(trace);
         }
         let trace = &self.traces[trace as usize];
-        self.lookup
-            .insert(trace.start, self.space.address(trace.indirect_entry));
+        let (start, entry_stub) = (trace.start, self.space.address(trace.indirect_entry));
+        self.lookup_of(trace.zone).insert(start, entry_stub);
     }
 }

@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 
 use super::decode::{Kind, Plan};
 use super::traces::Stage;
-use super::{Cache, Entrance, Exit, ExitKind};
+use super::{Cache, Entrance, Exit, ExitKind, Key};
 use crate::layout::NONE;
 use crate::thread::Thread;
 
@@ -94,8 +94,9 @@ impl Cache {
 
     /// Returns whether the code is still the trial's.
     fn plan_leg(&mut self, leg: &Leg, path_start: u64, plan: &mut Plan) -> bool {
-        let is_unchanged = plan.decode(leg.start, &mut self.regions).is_ok()
-            && plan.fingerprint == self.traces[leg.trial as usize].fingerprint;
+        let trial = &self.traces[leg.trial as usize];
+        let is_unchanged = plan.decode(trial.key(), &mut self.regions).is_ok()
+            && plan.fingerprint == trial.fingerprint;
         if is_unchanged && let Way::Branch(target) = leg.way {
             plan.cut(plan.position(leg.end), target != path_start);
         }
@@ -118,7 +119,8 @@ impl Cache {
             let is_covered = legs
                 .iter()
                 .any(|leg| (leg.start..leg.end).contains(&target));
-            let Some(trial) = self.trial_at(target).filter(|_| !is_covered) else {
+            let key = (target, self.traces[first as usize].zone.runs_inside());
+            let Some(trial) = self.trial_at(key).filter(|_| !is_covered) else {
                 break;
             };
             let leg = self.usual_leg(thread, trial);
@@ -141,8 +143,8 @@ impl Cache {
         legs
     }
 
-    fn trial_at(&self, address: u64) -> Option<u32> {
-        let trace = *self.by_start.get(&address)?;
+    fn trial_at(&self, key: Key) -> Option<u32> {
+        let trace = *self.by_start.get(&key)?;
         match self.traces[trace as usize].stage {
             Stage::Trial => Some(trace),
             Stage::Head { trial } => Some(trial),

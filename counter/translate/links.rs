@@ -40,7 +40,9 @@ impl Cache {
     }
 
     fn link(&mut self, id: u32) -> Result<(), Obstacle> {
-        let to = self.find_or_translate(self.exit(id).target, Entrance::Exit(id))?;
+        let Exit { target, trace, .. } = self.exit(id);
+        let key = (target, self.traces[trace as usize].zone.runs_inside());
+        let to = self.find_or_translate(key, Entrance::Exit(id))?;
         if self.exit(id).to != to && !self.pass_count_on(id, to) {
             self.write_entry_stub(id, to);
             self.jump_to_body(to);
@@ -93,7 +95,7 @@ impl Cache {
     pub(super) fn activate(&mut self, id: u32) {
         let trace = &mut self.traces[id as usize];
         trace.is_retired = false;
-        self.by_start.insert(trace.start, id);
+        self.by_start.insert(trace.key(), id);
         self.list_in_page(id);
     }
 
@@ -119,12 +121,13 @@ impl Cache {
             }
             Stage::Replaced { .. } | Stage::Head { .. } => {}
         }
-        self.by_start.remove(&trace.start);
-        if trace.indirect_entry != NONE {
-            self.lookup
-                .remove(trace.start, self.space.address(trace.indirect_entry));
-        }
+        self.by_start.remove(&trace.key());
         let mut linked = core::mem::replace(&mut trace.first_linked, NONE);
+        if trace.indirect_entry != NONE {
+            let (start, zone) = (trace.start, trace.zone);
+            let entry_stub = self.space.address(trace.indirect_entry);
+            self.lookup_of(zone).remove(start, entry_stub);
+        }
         while linked != NONE {
             self.redirect(linked, self.space.exit_stub(linked));
             let exit = &mut self.exits[linked as usize];

@@ -26,6 +26,15 @@ pub struct Lookup {
 
 impl Lookup {
     pub fn new(miss: u64, intercepted: &[u32]) -> Outcome<Lookup> {
+        Lookup::near(BELOW_PROGRAMS, miss, intercepted)
+    }
+
+    /// One more, for entry stubs alone.
+    pub fn second(miss: u64) -> Outcome<Lookup> {
+        Lookup::near(BELOW_PROGRAMS - size_of::<Tables>() as u64, miss, &[])
+    }
+
+    fn near(hint: u64, miss: u64, intercepted: &[u32]) -> Outcome<Lookup> {
         let reserve = |hint, flags| {
             pages::reserve(
                 hint,
@@ -35,7 +44,7 @@ impl Lookup {
             )
         };
         let address =
-            reserve(BELOW_PROGRAMS, MAP_FIXED_NOREPLACE).or_else(|_| reserve(0, MAP_32BIT))?;
+            reserve(hint, MAP_FIXED_NOREPLACE).or_else(|_| reserve(0, MAP_32BIT))?;
         // SAFETY: the memory is new, and zeros are valid.
         let tables = unsafe { &mut *(address as *mut Tables) };
         tables.entry_stubs.fill(miss);

@@ -27,6 +27,7 @@ mod marks;
 mod operand;
 mod space;
 mod traces;
+mod zones;
 
 use alloc::vec::Vec;
 
@@ -44,6 +45,10 @@ use marks::Marks;
 pub use marks::Rip;
 use space::Space;
 use traces::{Stage, Trace};
+use zones::{Inside, Zone};
+
+/// An address, and whether control comes to it inside a call that `--within` keeps.
+type Key = (u64, bool);
 
 /// The registers that indirect branches and checks of code borrow.
 pub const BORROWED: [usize; 2] = [RCX, R11];
@@ -128,10 +133,11 @@ pub struct Cache {
     pub regions: Regions,
     space: Space,
     lookup: Lookup,
+    inside: Option<Inside>,
     marks: Marks,
     traces: Vec<Trace>,
     exits: Vec<Exit>,
-    by_start: HashMap<u64, u32>,
+    by_start: HashMap<Key, u32>,
     first_in_page: HashMap<u64, u32>,
     retired_by_fingerprint: HashMap<u64, u32>,
     /// Counters for leaving a trace in ways that only the runtime sees.
@@ -148,9 +154,11 @@ impl Cache {
     /// Translated code makes any system call but the `intercepted` ones by itself.
     pub fn new(ledger: Ledger, intercepted: &[u32]) -> Outcome<Cache> {
         let space = Space::new()?;
-        Ok(Cache {
+        let has_pattern = crate::within::is_wanted(ledger.folder().as_bytes());
+        let mut cache = Cache {
             ledger,
-            regions: Regions::default(),
+            regions: Regions::new(has_pattern),
+            inside: None,
             lookup: Lookup::new(space.exit_stub(LOOKUP_MISS), intercepted)?,
             space,
             marks: Marks::with_capacity(MAX_MARKS),
@@ -163,7 +171,11 @@ impl Cache {
             replaced: HashSet::default(),
             plans: alloc::vec![Plan::default()],
             is_closed: false,
-        })
+        };
+        if has_pattern {
+            cache.make_inside()?;
+        }
+        Ok(cache)
     }
 
     pub fn exit(&self, exit: u32) -> Exit {
@@ -182,16 +194,17 @@ impl Cache {
 
     /// Counts an entry at `target`, and returns the body that runs it.
     pub fn enter(&mut self, thread: &mut Thread, target: u64) -> Result<u64, Obstacle> {
-        let trace = self.find_or_translate(target, Entrance::Runtime)?;
+        let trace = self.find_or_translate((target, thread.is_inside()), Entrance::Runtime)?;
         Ok(self.arrive(thread, trace))
     }
 
     /// The same, and lets later indirect branches find the way by themselves.
     pub fn enter_indirectly(&mut self, thread: &mut Thread, target: u64) -> Result<u64, Obstacle> {
-        let mut trace = self.find_or_translate(target, Entrance::Indirect)?;
+        let key = (target, thread.is_inside());
+        let mut trace = self.find_or_translate(key, Entrance::Indirect)?;
         if self.is_hot(thread, trace, self.traces[trace as usize].arrivals) {
             self.replace_by_path(thread, trace, Entrance::Indirect);
-            trace = self.find_or_translate(target, Entrance::Indirect)?;
+            trace = self.find_or_translate(key, Entrance::Indirect)?;
         }
         self.publish(trace);
         Ok(self.arrive(thread, trace))
@@ -227,20 +240,23 @@ impl Cache {
         *arrivals
     }
 
-    fn find_or_translate(&mut self, start: u64, entrance: Entrance) -> Result<u32, Obstacle> {
+    fn find_or_translate(&mut self, key: Key, entrance: Entrance) -> Result<u32, Obstacle> {
         if self.is_closed || self.is_nearly_full() {
             return Err(Obstacle::Closed);
         }
-        if let Some(&trace) = self.by_start.get(&start) {
+        if let Some(&trace) = self.by_start.get(&key) {
             return Ok(trace);
         }
         self.with_plans(|cache, plans| {
             let plan = &mut plans[0];
-            plan.decode(start, &mut cache.regions)?;
+            plan.decode(key, &mut cache.regions)?;
+            if plan.zone == Zone::Opening && matches!(entrance, Entrance::Indirect) {
+                cache.check_opening(plan);
+            }
             let revived = cache.retired_by_fingerprint.remove(&plan.fingerprint);
             let is_lasting = !plan.is_volatile && plan.origin.module != NONE;
             let is_new = !cache.replaced.contains(&plan.fingerprint);
-            let stage = if is_lasting && is_new {
+            let stage = if is_lasting && is_new && plan.zone != Zone::Opening {
                 Stage::Trial
             } else {
                 Stage::Final

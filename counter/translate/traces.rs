@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::decode::{Kind, Plan, Step};
-use super::{Cache, Entrance, Exit, ExitKind};
+use super::{Cache, Entrance, Exit, ExitKind, Key, Zone};
 use crate::layout::NONE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,12 +16,13 @@ pub enum Stage {
     Head { trial: u32 },
     /// A later trace of a path. Only the one before leads to it, and it is retired with the head.
     Follower { head: u32 },
-    /// Code that is apt to change, and stays as it was first translated.
+    /// An opening, or code that is apt to change. It stays as it was first translated.
     Final,
 }
 
 pub struct Trace {
     pub start: u64,
+    pub zone: Zone,
     /// Tells whether the same code has come back after the trace was retired.
     pub fingerprint: u64,
     pub stage: Stage,
@@ -48,6 +49,10 @@ pub struct Trace {
 }
 
 impl Trace {
+    pub fn key(&self) -> Key {
+        (self.start, self.zone == Zone::Inside)
+    }
+
     pub fn end(&self) -> u64 {
         self.start + u64::from(self.length)
     }
@@ -90,9 +95,10 @@ impl Cache {
 
     /// One entry stub needs no jump to the body. That is a loop's, or else the one that is in use.
     fn write_first_entry_stub(&mut self, head: u32, last: u32, entrance: Entrance) {
+        let first = &self.traces[head as usize];
         let back_edge = self.exits_of(last).rfind(|&exit| {
             let exit = self.exit(exit);
-            exit.target == self.traces[head as usize].start
+            (exit.target, first.zone.runs_inside()) == first.key()
                 && matches!(exit.kind, ExitKind::Branch | ExitKind::Jump)
         });
         match (back_edge, entrance) {
@@ -113,8 +119,12 @@ impl Cache {
     fn add_trace(&mut self, plan: &Plan, stage: Stage) {
         let offset = plan.origin.offset(plan.start);
         self.ledger.trace(plan.origin.module, offset, &plan.lengths);
+        if plan.zone.runs_inside() {
+            self.ledger.last_trace_is_inside();
+        }
         self.traces.push(Trace {
             start: plan.start,
+            zone: plan.zone,
             fingerprint: plan.fingerprint,
             stage,
             body: NONE,
