@@ -69,6 +69,9 @@ pub struct RunStart {
     /// Another tool observed the run, so how it ended is not known.
     #[serde(default)]
     pub imported: bool,
+    /// On the CPU, only the calls of the functions that match this are of interest.
+    #[serde(default)]
+    pub within: Option<String>,
 }
 
 /// A process's place in a parallel job.

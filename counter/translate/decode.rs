@@ -84,7 +84,11 @@ impl Default for Plan {
 }
 
 impl Plan {
-    pub fn decode(&mut self, (start, is_inside): Key, regions: &mut Regions) -> Result<(), Obstacle> {
+    pub fn decode(
+        &mut self,
+        (start, is_inside): Key,
+        regions: &mut Regions,
+    ) -> Result<(), Obstacle> {
         let available = self.fetch(start, regions)?;
         // Outside, a trace must not run on into a matching function.
         let limit;

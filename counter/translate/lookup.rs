@@ -43,8 +43,7 @@ impl Lookup {
                 flags | MAP_POPULATE,
             )
         };
-        let address =
-            reserve(hint, MAP_FIXED_NOREPLACE).or_else(|_| reserve(0, MAP_32BIT))?;
+        let address = reserve(hint, MAP_FIXED_NOREPLACE).or_else(|_| reserve(0, MAP_32BIT))?;
         // SAFETY: the memory is new, and zeros are valid.
         let tables = unsafe { &mut *(address as *mut Tables) };
         tables.entry_stubs.fill(miss);

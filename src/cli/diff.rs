@@ -56,6 +56,7 @@ pub fn run(args: Args) -> Result<u8> {
     };
     let [old, new] = [&args.old, &args.new].map(|path| stored::open(path, &selection));
     let (old, new) = (old?, new?);
+    crate::runner::within::check_comparison(&old, &new)?;
     let comparison = Comparison::new(&old, &new, &selection);
     let diff = Diff {
         comparison: &comparison,

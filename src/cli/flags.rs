@@ -8,7 +8,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use regex_lite::Regex;
 
 use crate::estimate::Selection;
-use crate::profile::{Device, Profile, Span, store};
+use crate::profile::{Device, Profile, Span, Within, store};
 use crate::recording::gpu::LaunchFilter;
 use crate::resolve::sources::Mapping;
 use crate::runner::{Output, Sampling, Subject, stored};
@@ -22,6 +22,9 @@ pub(crate) struct InputFlags {
     /// Only this rank of a parallel job
     #[arg(long, value_name = "N")]
     pub rank: Option<u32>,
+    /// Only the CPU time in calls of the functions whose names match, with all that they call
+    #[arg(long, value_name = "REGEX")]
+    pub within: Option<Within>,
 }
 
 impl InputFlags {
@@ -30,7 +33,8 @@ impl InputFlags {
             rank: self.rank,
             ..Selection::default()
         };
-        Ok((stored::open(&self.file, &selection)?, selection))
+        let profile = stored::open_within(&self.file, &selection, self.within.as_ref())?;
+        Ok((profile, selection))
     }
 }
 
@@ -112,6 +116,9 @@ impl From<TimedSubjectFlags> for Subject {
 /// What to run, and which part of it to observe, in any pass.
 #[derive(clap::Args)]
 pub(crate) struct SubjectFlags {
+    /// On the CPU, only calls of the functions whose names match, with all that they call
+    #[arg(long, value_name = "REGEX", help_heading = "Part of a run")]
+    within: Option<Within>,
     /// Only the kernels whose names match
     #[arg(long, value_name = "REGEX", help_heading = "GPU")]
     kernels: Option<Regex>,
@@ -139,6 +146,7 @@ impl From<SubjectFlags> for Subject {
     fn from(flags: SubjectFlags) -> Self {
         Subject {
             command: flags.command,
+            within: flags.within,
             filter: LaunchFilter {
                 kernels: flags.kernels.as_ref().map(Regex::to_string),
                 skip: flags.launch_skip,

@@ -57,7 +57,7 @@ pub fn run(args: Args) -> Result<u8> {
         process: args.process,
         thread: args.thread,
     };
-    let profile = stored::open(&args.input.file, &selection)?;
+    let profile = stored::open_within(&args.input.file, &selection, args.input.within.as_ref())?;
     let analysis = Analysis::new(&profile, &selection);
     let relatives = [
         (Direction::Callers, &args.callers),

@@ -9,6 +9,7 @@ use super::output::{Terminal, say, to_stderr};
 use super::report::overview;
 use crate::profile::store;
 use crate::runner::run::{self, Options, Outcome};
+use crate::runner::within;
 use crate::text::shell_path;
 
 #[derive(clap::Args)]
@@ -52,6 +53,11 @@ pub(super) fn conclude(outcome: Outcome) -> Result<u8> {
         Outcome::Made(made) => made,
         Outcome::Recorded(exit) => return Ok(exit.status()),
     };
+    if let Err(error) = within::check_profile(&made.profile) {
+        let file = shell_path(&made.saved?);
+        say(&format!("the program {}; saved {file}", made.exit));
+        return Err(error);
+    }
     // A closed standard error must not change the exit status.
     let _ =
         to_stderr(|out, screen| writeln!(out).and_then(|()| overview(&made.profile, out, screen)));

@@ -41,6 +41,7 @@ pub fn run_start(pass: Pass, command: &[OsString], span: Option<Span>) -> RunSta
         started_monotonic: monotonic_now(),
         span,
         imported: false,
+        within: None,
     }
 }
 

@@ -9,7 +9,7 @@ use super::interrupt::{self, Shield};
 use super::launch::{Process, Streams};
 use super::{Collector, Program, host};
 use crate::recording::RunFolder;
-use crate::recording::run::{Pass, RunEnd, RunFrame, Span};
+use crate::recording::run::{RunEnd, RunFrame, RunStart};
 use crate::units::Nanos;
 use crate::warning::Warning;
 
@@ -24,15 +24,13 @@ pub struct Recorded {
 /// recording is left behind. Once it runs, a collector's failure is a warning and never stops it.
 pub fn record(
     command: &[OsString],
-    pass: Pass,
-    span: Option<Span>,
+    start: &RunStart,
     parent: &Path,
     streams: Streams,
     mut collectors: Vec<Box<dyn Collector + '_>>,
 ) -> Result<Recorded> {
     let program = Program::find(command)?;
-    let start = host::run_start(pass, command, span);
-    let (folder, mut frames) = RunFolder::create(parent, &start)?;
+    let (folder, mut frames) = RunFolder::create(parent, start)?;
     let started = start_under(&mut collectors, program, streams, &folder);
     let (mut process, shield, released) = match started {
         Ok(started) => started,

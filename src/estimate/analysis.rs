@@ -203,6 +203,7 @@ impl<'p> Analysis<'p> {
     pub(crate) fn all_warnings(&self) -> Vec<Warning> {
         let of_runs = self.runs().map(|run| &run.warnings[..]);
         let mut warnings = coverage::warnings(&self.jobs, &self.selection);
+        warnings.extend(super::within::Miss::in_profile(self.profile));
         warnings.extend(warning::once_for_all_runs(of_runs));
         warnings.extend(self.gpu.warnings());
         warnings.extend(self.cpu.warnings());

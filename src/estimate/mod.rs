@@ -20,6 +20,7 @@ pub mod spread;
 mod stride;
 mod subroutines;
 mod widening;
+pub(crate) mod within;
 
 pub use analysis::Analysis;
 pub(crate) use analysis::sorted;

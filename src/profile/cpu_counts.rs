@@ -14,6 +14,15 @@ pub struct CpuCounts {
     pub functions: BTreeMap<FunctionId, FunctionCounts>,
     /// Whether every process was counted from its start. If not, the counts are lower bounds.
     pub complete: bool,
+    /// The whole program's, where the above are of the calls that `--within` keeps.
+    #[serde(default)]
+    pub whole: Option<Box<CpuCounts>>,
+}
+
+impl CpuCounts {
+    pub fn whole(&self) -> &CpuCounts {
+        self.whole.as_deref().unwrap_or(self)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -20,6 +20,7 @@ mod stacks;
 pub mod store;
 mod v1;
 pub mod watch;
+mod within;
 pub mod x86;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +30,7 @@ use serde::{Deserialize, Serialize};
 pub use code::*;
 pub(crate) use disassembly::Disassembly;
 pub use stacks::{StackFrame, StackId, StackTable};
+pub use within::Within;
 
 pub use crate::recording::run::{Exit, Pass, Rank, RunEnd, RunId, RunStart, Span};
 use crate::warning::Warning;

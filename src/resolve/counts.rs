@@ -6,34 +6,78 @@ use super::cpu_code::{BinaryId, CpuCode, JIT_MODULE, PerfMap};
 use crate::profile::cpu_counts::{CountedRange, CpuCounts, FunctionCounts};
 use crate::profile::{CodeKind, Run, Site};
 use crate::recording::RunFolder;
-use crate::recording::counts::{self, BinaryCounts, Tally};
+use crate::recording::counts::layout::reason::SWITCHED_STACKS;
+use crate::recording::counts::{self, BinaryCounts, Omission, Tally};
 use crate::units::{Address, FileOffset};
 use crate::warning::Warning;
 
 pub fn resolve(folder: &RunFolder, code: &mut CpuCode, run: &mut Run) -> Result<()> {
-    let tally = read_tally(folder, &mut run.warnings)?;
+    let mut tally = read_tally(folder, &mut run.warnings)?;
+    let switched = Omission::Uncounted {
+        reason: SWITCHED_STACKS,
+        subject: String::new(),
+    };
+    if tally
+        .inside
+        .as_ref()
+        .is_some_and(|it| switches_stacks(it, code, &mut run.warnings))
+    {
+        tally.omissions.insert(switched.clone());
+    }
     for warning in tally.omissions.iter().map(Warning::from) {
         if !run.warnings.contains(&warning) {
             run.warnings.push(warning);
         }
     }
+    let (mut counts, has_ended) = (
+        by_function(&tally, code, &mut run.warnings),
+        run.end.is_some(),
+    );
+    if counts.functions.is_empty() {
+        return Ok(());
+    }
+    counts.complete = has_ended && tally.omissions.iter().all(|it| *it == switched);
+    if run.start.within.is_some() {
+        let inside = by_function(&tally.inside.unwrap_or_default(), code, &mut run.warnings);
+        counts = CpuCounts {
+            complete: has_ended && tally.omissions.is_empty(),
+            whole: Some(Box::new(counts)),
+            ..inside
+        };
+        run.warnings
+            .extend(tally.has_work_elsewhere.then(counts::work_elsewhere));
+    }
+    run.cpu_counts = Some(counts);
+    Ok(())
+}
+
+fn by_function(tally: &Tally, code: &mut CpuCode, warnings: &mut Vec<Warning>) -> CpuCounts {
     let mut counts = Counts {
         code,
         counts: CpuCounts::default(),
     };
-    for binary in tally
-        .binaries
-        .iter()
-        .filter(|binary| !binary.steps.is_empty())
-    {
-        counts.add_binary(binary, &mut run.warnings);
+    for binary in tally.binaries.iter().filter(|it| !it.steps.is_empty()) {
+        counts.add_binary(binary, warnings);
     }
-    counts.add_generated(&tally);
-    let mut counts = counts.counts;
-    counts.functions.values_mut().for_each(normalise);
-    counts.complete = tally.omissions.is_empty() && run.end.is_some();
-    run.cpu_counts = (!counts.functions.is_empty()).then_some(counts);
-    Ok(())
+    counts.add_generated(tally);
+    counts.counts.functions.values_mut().for_each(normalise);
+    counts.counts
+}
+
+/// The counter misses a switch to a stack just below the call's own, so the usual means tell too.
+fn switches_stacks(inside: &Tally, code: &mut CpuCode, warnings: &mut Vec<Warning>) -> bool {
+    const SWITCHES: &str =
+        "swapcontext setcontext jump_fcontext ontop_fcontext runtime.mcall runtime.morestack.abi0";
+    let mut ran = inside.binaries.iter().filter(|it| !it.steps.is_empty());
+    ran.any(|counts| {
+        let binary = code.binary(&counts.binary, warnings);
+        let mut symbols = counts
+            .steps
+            .iter()
+            .filter(|it| *it.1 > 0)
+            .filter_map(|it| code.symbol_at(binary, *it.0));
+        symbols.any(|it| SWITCHES.split(' ').any(|switch| it == switch))
+    })
 }
 
 /// The last sum that was saved, and the ledgers that cyclemap did not live to add to it.
@@ -47,9 +91,7 @@ fn read_tally(folder: &RunFolder, warnings: &mut Vec<Warning>) -> Result<Tally> 
     let ledgers = counts::ledgers(folder)?;
     if warnings.len() > warnings_before {
         let cause = "a file of them is damaged or was cut short";
-        tally
-            .omissions
-            .insert(counts::Omission::Unreadable(cause.into()));
+        tally.omissions.insert(Omission::Unreadable(cause.into()));
         warnings.truncate(warnings_before);
     }
     for path in ledgers {

@@ -93,6 +93,13 @@ impl Resolver {
 
     /// The profile of the runs added so far.
     pub(crate) fn profile(&mut self) -> &Profile {
+        // Counts in the matching calls name every function that matters.
+        let mut counts = self.profile.runs.values().flat_map(|run| &run.cpu_counts);
+        if let Some(Ok(within)) = self.profile.pattern().map(str::parse)
+            && counts.all(|it| it.functions.is_empty())
+        {
+            self.cpu_code.locate_matches(&within);
+        }
         let (mut of_cpu, mut of_gpu) = (Vec::new(), Vec::new());
         let (cpu, gpu) = rayon::join(
             || self.cpu_code.describe(&mut of_cpu),

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::run::Outcome;
 use super::workspace::Workspace;
-use super::{Notice, Observer, Output, Step, Subject, record};
+use super::{Notice, Observer, Output, Step, Subject, record, within};
 use crate::collect::interrupt::Shield;
 use crate::collect::launch::Streams;
 use crate::collect::{Program, cuda, host};
@@ -17,10 +17,14 @@ pub fn run(
     observer: &dyn Observer,
 ) -> Result<Outcome> {
     let program = Program::find(&subject.command)?;
+    let device = within::device(subject, device)?;
+    within::check_program(subject)?;
     let step = device.map_or_else(|| step_for(&program), Step::Count);
     if let Some(rank) = host::rank().filter(|rank| rank.size != Some(1)) {
         let folder = output.path.with_extension("recordings");
-        let exit = record::once(subject, step, &folder, None, observer)?;
+        let exit = record::once(subject, step, &folder, None, observer)?
+            .end
+            .exit;
         let (rank, file) = (rank.index, output.path.clone());
         observer.notice(Notice::CountedAsRank { rank, folder, file });
         return Ok(Outcome::Recorded(exit));

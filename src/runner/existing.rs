@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::workspace::{Workspace, resolve};
-use super::{Made, Notice, Observer, Output, Sampling, UsageError};
+use super::{Made, Notice, Observer, Output, Sampling, UsageError, within};
 use crate::collect::scratch::Scratch;
 use crate::collect::{cpu, perf_data};
 use crate::estimate::{Selection, coverage};
@@ -81,6 +81,7 @@ pub fn merge(
         !profile.runs.is_empty(),
         "the recordings stop before their program's start; record again"
     );
+    within::check_merge(&profile)?;
     if output.no_source {
         profile.sources.clear();
     } else if inputs.iter().any(|input| !input.is_dir()) {
@@ -95,6 +96,7 @@ pub fn merge(
     profile
         .warnings
         .retain(|it| sources::WARNINGS.contains(&it.code.as_str()));
-    observer.warnings(profile.warnings.into_iter().collect());
+    observer.warnings(profile.warnings.iter().cloned().collect());
+    within::check_profile(&profile)?;
     Ok((path, profile.runs.len()))
 }

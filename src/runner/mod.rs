@@ -17,6 +17,7 @@ mod series;
 pub mod stored;
 mod subject;
 pub mod watch;
+pub(crate) mod within;
 mod workspace;
 
 use std::path::PathBuf;

@@ -9,6 +9,7 @@ use super::Observer;
 use super::workspace::{Workspace, resolve};
 use crate::collect::Collector;
 use crate::collect::cuda::{Injection, LaunchFilter, Settings};
+use crate::collect::host::run_start;
 use crate::collect::launch::Streams;
 use crate::collect::record::record;
 use crate::profile::{Exit, Pass, Run};
@@ -44,7 +45,8 @@ pub fn run(
     let parent = &workspace.folder().to_owned();
     let opening = OnAttach(|pid| starting(pid, &mut |path| workspace.claim(path)));
     let collectors: Vec<Box<dyn Collector>> = vec![Box::new(injection), Box::new(opening)];
-    let recorded = record(command, pass, None, parent, Streams::default(), collectors)?;
+    let start = run_start(pass, command, None);
+    let recorded = record(command, &start, parent, Streams::default(), collectors)?;
     workspace.recorded();
     let profile = resolve(Resolver::new(true), &recorded.folder)?;
     let used_cuda = profile.runs.values().any(|run| !processes(run).is_empty());

@@ -4,11 +4,14 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{Notice, Observer, Step, Subject, UsageError};
+use super::workspace::resolve;
+use super::{Notice, Observer, Step, Subject, UsageError, within};
 use crate::collect::launch::Streams;
+use crate::collect::record::Recorded;
 use crate::collect::{cuda, host};
 use crate::profile::{Device, Exit, Pass};
 use crate::recording::RunFolder;
+use crate::resolve::Resolver;
 
 /// Without a `device`, it counts the GPU if the timing runs in `folder` used one.
 pub fn run(
@@ -19,6 +22,10 @@ pub fn run(
     observer: &dyn Observer,
 ) -> Result<Exit> {
     let timed = timing_on_gpu(folder, subject);
+    let device = match pass {
+        Pass::Count => within::device(subject, device)?,
+        _ => device,
+    };
     let step = match (pass, device) {
         (Pass::Count, None) if timed.is_some() => Step::Count(Device::Gpu),
         (Pass::Count, _) => Step::Count(device.unwrap_or(Device::Cpu)),
@@ -35,7 +42,13 @@ pub fn run(
                        speed, so the same span would hold other work";
         return Err(UsageError(message.into()).into());
     }
-    once(subject, step, folder, timed.as_ref(), observer)
+    let is_found = within::check_program(subject)?;
+    let recorded = once(subject, step, folder, timed.as_ref(), observer)?;
+    // Another rank may be the one that makes the calls.
+    if !is_found && host::rank().is_none() {
+        within::check_profile(&resolve(Resolver::new(true), &recorded.folder)?)?;
+    }
+    Ok(recorded.end.exit)
 }
 
 /// Records one run, and passes on what the collectors said.
@@ -45,14 +58,14 @@ pub(super) fn once(
     folder: &Path,
     timed: Option<&RunFolder>,
     observer: &dyn Observer,
-) -> Result<Exit> {
+) -> Result<Recorded> {
     let recorded = subject.record(step, folder, timed, Streams::default(), None)?;
-    observer.warnings(recorded.warnings);
+    observer.warnings(recorded.warnings.clone());
     let exit = recorded.end.exit;
     if matches!(exit, Exit::Signal(_)) {
         observer.notice(Notice::Killed(exit, folder.into()));
     }
-    Ok(exit)
+    Ok(recorded)
 }
 
 /// A timing run in `folder` that used CUDA: of this very command and rank, if there is one.

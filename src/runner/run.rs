@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::series::Series;
 use super::workspace::Workspace;
-use super::{Made, Notice, Observer, Output, Step, Subject, record};
+use super::{Made, Notice, Observer, Output, Step, Subject, record, within};
 use crate::collect::replay::Replay;
 use crate::collect::{Program, host, interrupt};
 use crate::profile::Exit;
@@ -43,11 +43,15 @@ pub enum Outcome {
 pub fn run(mut options: Options, output: &Output, observer: &dyn Observer) -> Result<Outcome> {
     options.once |= options.subject.sampling.untouched;
     options.subject.only_run = options.once || options.subject.span.is_some();
+    options.subject.cpu_too |= options.subject.within.is_some();
     let subject = &options.subject;
     Program::find(&subject.command)?;
+    within::check_program(subject)?;
     if let Some(rank) = host::rank().filter(|rank| rank.size != Some(1)) {
         let folder = output.path.with_extension("recordings");
-        let exit = record::once(subject, Step::Time, &folder, None, observer)?;
+        let exit = record::once(subject, Step::Time, &folder, None, observer)?
+            .end
+            .exit;
         let (rank, file, command) = (rank.index, output.path.clone(), subject.command_line());
         observer.notice(Notice::RanAsRank {
             rank,

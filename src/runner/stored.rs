@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::UsageError;
 use crate::estimate::Selection;
-use crate::profile::{Profile, store};
+use crate::profile::{Profile, Within, store};
 
 /// Refuses a selection that the profile does not have.
 pub fn open(path: &Path, selection: &Selection) -> Result<Profile> {
@@ -32,6 +32,26 @@ pub fn open(path: &Path, selection: &Selection) -> Result<Profile> {
             }),
         "this profile has no such process or thread; `cyclemap report --threads` lists them"
     );
+    Ok(profile)
+}
+
+/// The same with only the calls that match a pattern, if there is one.
+pub(crate) fn open_within(
+    path: &Path,
+    selection: &Selection,
+    within: Option<&Within>,
+) -> Result<Profile> {
+    let mut profile = open(path, selection)?;
+    if let Some(within) = within {
+        ensure!(
+            profile.pattern() == Some(within.as_str())
+                || profile.runs.values().any(|it| it.cpu_timing.is_some()),
+            "--within narrows the CPU's times, and this profile has none; count again with \
+             `cyclemap count --within`"
+        );
+        profile.narrow(within);
+        super::within::check_profile(&profile)?;
+    }
     Ok(profile)
 }
 

@@ -5,15 +5,16 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::collect::Collector;
-use crate::collect::counter::Counter;
+use crate::collect::counter::{Counter, Finder};
 use crate::collect::cpu::{self, Sampler};
 use crate::collect::cuda::{Injection, LaunchFilter, Settings, calibration};
 use crate::collect::embedded::AGENT;
 use crate::collect::launch::Streams;
 use crate::collect::record::{Recorded, record};
-use crate::profile::{Device, Pass, Span};
+use crate::collect::{Collector, host};
+use crate::profile::{Device, Pass, RunStart, Span, Within};
 use crate::recording::RunFolder;
+use crate::resolve::cpu_code::search;
 use crate::text::shell_line;
 
 /// One execution of the program.
@@ -64,6 +65,7 @@ pub struct Subject {
     pub command: Vec<OsString>,
     /// `None` for the whole run.
     pub span: Option<Span>,
+    pub within: Option<Within>,
     pub sampling: Sampling,
     pub filter: LaunchFilter,
     pub executions_only: bool,
@@ -110,11 +112,20 @@ impl Subject {
         };
         let mut collectors: Vec<Box<dyn Collector>> = match step {
             Step::Time => vec![injection(), Box::new(Sampler::new(sampling))],
-            Step::Count(Device::Cpu) => vec![Box::new(Counter::default())],
+            Step::Count(Device::Cpu) => vec![Box::new(Counter::new(self.finder()))],
             Step::Count(Device::Gpu) | Step::Calibrate => vec![injection()],
             Step::CountEither => vec![injection(), Box::new(Counter::default().unless_cuda())],
         };
         collectors.extend(last);
-        record(&self.command, pass, span, parent, streams, collectors)
+        let start = RunStart {
+            within: self.within.as_ref().map(|it| it.as_str().to_owned()),
+            ..host::run_start(pass, &self.command, span)
+        };
+        record(&self.command, &start, parent, streams, collectors)
+    }
+
+    fn finder(&self) -> Option<Finder> {
+        let within = self.within.clone()?;
+        Some(Box::new(move |file| search::functions(file, &within)))
     }
 }

@@ -13,7 +13,7 @@ use crate::catalog::Metric;
 use crate::collect::Collector;
 use crate::collect::cuda::{Injection, LaunchFilter, Settings};
 use crate::collect::cupti_host::{self, Host, Profiler};
-use crate::collect::host::monotonic_now;
+use crate::collect::host::{monotonic_now, run_start};
 use crate::collect::launch::Streams;
 use crate::collect::record::record;
 use crate::collect::watch::plan::{self, CpuPlan, TooMany, Wanted};
@@ -59,7 +59,8 @@ pub fn run<V: Viewer>(
         let (_running, ended) = mpsc::channel();
         scope.spawn(|| follow(&mut viewer, parent, ended));
         let streams = Streams::default();
-        let recorded = record(command, Pass::Watch, None, parent, streams, collectors);
+        let start = run_start(Pass::Watch, command, None);
+        let recorded = record(command, &start, parent, streams, collectors);
         recorded.inspect(|_| workspace.recorded())
     })?;
     Ok((workspace.conclude(Resolver::default(), &recorded)?, viewer))

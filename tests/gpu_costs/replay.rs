@@ -61,6 +61,7 @@ pub fn run(pass: Pass) -> Run {
         started_monotonic: Nanos(0),
         span: None,
         imported: false,
+        within: None,
     });
     let (wall, user, system) = Default::default();
     let end = RunEnd {

@@ -1,6 +1,7 @@
 //! Runs a program under the counter, which is the separate program in `counter/`.
 
 mod accumulator;
+mod answers;
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
@@ -14,6 +15,8 @@ use crate::recording::RunFolder;
 use crate::recording::counts::layout::{FOLDER_VARIABLE, PROGRAM_VARIABLE};
 use crate::warning::Warning;
 use accumulator::Accumulator;
+use answers::Answers;
+pub(crate) use answers::Finder;
 
 /// How often to look for the ledgers of finished processes.
 const ROUND: Duration = Duration::from_millis(500);
@@ -24,9 +27,19 @@ pub struct Counter {
     /// Dropping the sender ends the thread.
     worker: Option<(Sender<()>, JoinHandle<Accumulator>)>,
     yields_to_cuda: bool,
+    finder: Option<Finder>,
+    answers: Option<Answers>,
 }
 
 impl Counter {
+    /// With a `finder`, it also counts apart the calls of the functions that this finds.
+    pub(crate) fn new(finder: Option<Finder>) -> Self {
+        Counter {
+            finder,
+            ..Counter::default()
+        }
+    }
+
     /// Keeps no counts of a program that uses CUDA: beside the agent, much of them would be the
     /// driver's work in patching kernels.
     pub(crate) fn unless_cuda(mut self) -> Self {
@@ -42,11 +55,13 @@ impl Collector for Counter {
             (FOLDER_VARIABLE.into(), folder.path().into()),
             (PROGRAM_VARIABLE.into(), executable.into()),
         ]);
-        self.folder = Some(folder.clone());
+        let answers = self.finder.take().map(|it| Answers::prepare(folder, it));
+        (self.folder, self.answers) = (Some(folder.clone()), answers.transpose()?);
         Ok(())
     }
 
     fn started(&mut self, _pid: u32) -> Result<()> {
+        self.answers.iter_mut().try_for_each(Answers::start)?;
         let mut accumulator =
             Accumulator::new(self.folder.take().context("the counter was not prepared")?);
         let (stop, stopped) = mpsc::channel();
@@ -76,6 +91,7 @@ impl Collector for Counter {
             .join()
             .map_err(|_| anyhow!("adding up the counts failed"))?;
         accumulator.add_all()?;
+        self.answers.map_or(Ok(()), Answers::finish)?;
         if self.yields_to_cuda && cuda::used_cuda(&accumulator.folder) {
             return accumulator.discard().map(|()| Vec::new());
         }

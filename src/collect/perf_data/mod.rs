@@ -122,6 +122,7 @@ fn run_start(metadata: &Metadata, finished: SystemTime) -> RunStart {
             .into(),
         started_monotonic: Nanos(0),
         imported: true,
+        within: None,
         span: None,
     }
 }

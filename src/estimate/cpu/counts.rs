@@ -29,7 +29,7 @@ pub(crate) enum Origin {
 #[derive(Default)]
 pub(crate) struct Counts<'p> {
     pub origin: Origin,
-    functions: FxHashMap<FunctionId, Counted<'p>>,
+    pub(super) functions: FxHashMap<FunctionId, Counted<'p>>,
     /// The functions that were shown to do the counting run's work in the timing runs.
     pub confirmed: FxHashSet<FunctionId>,
     /// Whether so much of the work was unequal that no count holds unless it is confirmed.

@@ -41,6 +41,7 @@ pub enum Withheld {
     CountsIncomplete,
     Unsampled,
     FewCounts,
+    Unplaced,
 }
 
 impl Withheld {
@@ -53,6 +54,7 @@ impl Withheld {
             Withheld::CountsIncomplete => "counts incomplete",
             Withheld::Unsampled => "samples may be missing",
             Withheld::FewCounts => "too rare in bursts",
+            Withheld::Unplaced => "callers unknown",
         }
     }
 }

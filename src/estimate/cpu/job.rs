@@ -12,6 +12,7 @@ use super::noise::{Calibration, Gauge, Tally};
 use super::skid::Landed;
 use super::stacks::Inclusive;
 use super::tallies::{Purpose, Tallies};
+use super::within::Narrowing;
 use super::work::Work;
 use crate::estimate::allowances::cpu::{
     INTERRUPT_COST, KERNEL_ENTRIES, UNSAMPLED_NS, UNSAMPLED_SHARE,
@@ -51,6 +52,7 @@ pub(crate) struct JobModel<'p> {
     /// The same two for times that are levelled to equal work, where several runs differ in it.
     pub levelled: Option<[Option<Gauge>; 2]>,
     pub agreement: Agreement,
+    pub narrowing: Option<Narrowing<'p>>,
     functions: FxHashMap<FunctionId, Activities<'p>>,
     inclusive: OnceLock<Inclusive>,
     calls: OnceLock<FxHashMap<(Site, FunctionId), f64>>,
@@ -117,16 +119,16 @@ impl<'p> TimedRun<'p> {
 impl<'p> JobModel<'p> {
     /// `None` when the job has nothing of the CPU, or not the selected process or thread.
     pub(crate) fn new(profile: &'p Profile, job: &Job<'p>, selection: &Selection) -> Option<Self> {
-        let on_cpu = |run: &&Run| run.cpu_timing.is_some() || run.cpu_counts.is_some();
-        let observed = job.runs.iter().copied().filter(on_cpu);
+        let observed = job.runs.iter().copied().filter(|run| run.observes_cpu());
         let span = observed.clone().next()?.start.span;
         // A span is set by the clock, so it holds other work in a counting run, which is slower.
         let (used, other_spans): (Vec<&Run>, Vec<&Run>) = observed.partition(|run| {
             run.start.span == span && (run.cpu_timing.is_some() || span.is_none())
         });
         let runs = timed_runs(&used, selection);
-        let counts = match selection.process.or(selection.thread) {
-            None => counts(profile, &used, &runs),
+        let mut narrowing = Narrowing::of(profile, &used);
+        let mut counts = match selection.process.or(selection.thread) {
+            None => counts(profile, &used, &runs, narrowing.as_ref()),
             Some(_) => runs.first().map(|_| Counts::default())?,
         };
         let counting = used.iter().filter(|run| run.cpu_counts.is_some());
@@ -137,14 +139,24 @@ impl<'p> JobModel<'p> {
         let every = Vec::from_iter(every.filter(|it| it.complete));
         let recounts =
             (every.len() > 1 && !runs.is_empty()).then(|| Counts::counted(profile, &every));
-        let landed = landed(&runs);
+        let mut landed = landed(&runs);
         let callers = runs.iter().flat_map(|it| it.run.stacks.sites());
         let seen = callers
             .map(|site| site.function)
             .chain(landed.keys().copied());
         let ids = seen.chain(counts.iter().map(|(id, _)| id)).collect();
         let targets = Targets::among(profile, &counts, ids);
-        let tallies = Tallies::new(profile, &runs, &counts, &landed, &targets);
+        let tallies = Tallies::new(
+            profile,
+            &runs,
+            &counts,
+            &landed,
+            &targets,
+            narrowing.as_mut(),
+        );
+        if let Some(narrowing) = &narrowing {
+            (counts, landed) = (narrowing.counts(counts), tallies.as_landed());
+        }
         let mut model = JobModel {
             profile,
             total: Tally::sum(tallies.cells().map(|(_, tally)| tally)),
@@ -161,6 +173,7 @@ impl<'p> JobModel<'p> {
             cycles: None,
             levelled: None,
             agreement: Agreement::default(),
+            narrowing,
             inclusive: OnceLock::new(),
             calls: OnceLock::new(),
         };
@@ -283,6 +296,11 @@ impl<'p> JobModel<'p> {
         Some(missed.sum()).filter(is_notable).unwrap_or(0.0)
     }
 
+    /// The samples that may or may not be in the calls that `--within` keeps.
+    pub(crate) fn unplaced_samples(&self) -> f64 {
+        self.narrowing.as_ref().map_or(0.0, Narrowing::unplaced)
+    }
+
     /// The functions that ran, were given a sample, or were on a stack.
     pub(crate) fn functions(&self) -> impl Iterator<Item = FunctionId> {
         self.functions.keys().copied()
@@ -367,17 +385,25 @@ fn timed_runs<'p>(runs: &[&'p Run], &selection: &Selection) -> Vec<TimedRun<'p>>
     timed.collect()
 }
 
-fn counts<'p>(profile: &'p Profile, runs: &[&'p Run], timed: &[TimedRun<'p>]) -> Counts<'p> {
-    let counted = Vec::from_iter(runs.iter().filter_map(|run| run.cpu_counts.as_ref()));
-    let work = Work::of_all(profile, timed);
+fn counts<'p>(
+    profile: &'p Profile,
+    runs: &[&'p Run],
+    timed: &[TimedRun<'p>],
+    narrowing: Option<&Narrowing<'p>>,
+) -> Counts<'p> {
+    let counted = Vec::from_iter(
+        runs.iter()
+            .filter_map(|run| Some(run.cpu_counts.as_ref()?.whole())),
+    );
+    let mut work = Work::of_all(profile, timed);
+    let samples = match narrowing {
+        Some(narrowing) => narrowing.focus(&mut work, timed),
+        None => timed.iter().map(TimedRun::sample_count).sum(),
+    };
     let counted = Some(counted).filter(|it| it.iter().any(|counts| !counts.functions.is_empty()));
     match counted.map(|it| Counts::counted(profile, &it)) {
         Some(mut counts) if counts.origin == Origin::Counted || work.is_empty() => {
-            counts.check(
-                profile,
-                work,
-                timed.iter().map(TimedRun::sample_count).sum(),
-            );
+            counts.check(profile, work, samples);
             counts
         }
         _ if timed.iter().any(|it| it.timing.measured.is_some()) => Counts::measured(profile, work),

@@ -26,10 +26,12 @@ mod summary;
 mod tail_calls;
 mod tallies;
 mod warning;
+mod within;
 mod work;
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -203,6 +205,11 @@ impl CostModel for CpuModel<'_> {
     }
 
     fn warnings(&self) -> Vec<Warning> {
-        warning::all(self).into_iter().map(Warning::from).collect()
+        let own = warning::all(self).into_iter().map(Warning::from);
+        let of_narrowing = self.jobs.iter().flat_map(within::warnings);
+        of_narrowing
+            .unique_by(|it| it.code.clone())
+            .chain(own)
+            .collect()
     }
 }

@@ -115,6 +115,10 @@ impl<'a, 'p> Part<'a, 'p> {
     }
 
     pub(crate) fn withheld(&self) -> Option<Withheld> {
+        if self.counted.is_some() && self.unplaced_samples() > TOLERATED * self.tally.samples as f64
+        {
+            return Some(Withheld::Unplaced);
+        }
         let is_measured = self.counted.is_some_and(|it| it.work.is_some());
         let is_compared =
             !is_measured && self.job.counts.are_counted() && !self.job.runs.is_empty();
@@ -211,7 +215,7 @@ impl<'a, 'p> Part<'a, 'p> {
         };
         let [loss, gain] =
             [self.skid.0, self.skid.1].map(|it| it.hypot(self.ambiguous) * gauge.quantum());
-        let gain = gain + self.missed_samples() * gauge.quantum();
+        let gain = gain + (self.missed_samples() + self.unplaced_samples()) * gauge.quantum();
         let measured = gauge.measure(tally, grain);
         Some((gauge, measured.allowing(loss, gain)))
     }
@@ -225,6 +229,15 @@ impl<'a, 'p> Part<'a, 'p> {
             true => missed,
             false => 0.0,
         }
+    }
+
+    /// Its samples that may or may not be in the calls that `--within` keeps.
+    fn unplaced_samples(&self) -> f64 {
+        let is_own = |site: Site| {
+            self.group.by == By::Function || self.group.addresses.contains(&site.address)
+        };
+        let narrowing = self.job.narrowing.as_ref();
+        narrowing.map_or(0.0, |it| it.unplaced_in(self.group.function, is_own))
     }
 
     /// The samples that [`SKID_CYCLES`] on each of some executions come to.
@@ -304,7 +317,8 @@ impl<'a, 'p> Part<'a, 'p> {
         let slipping = self.skid.0 * gauge.quantum();
         let inclusive = self.job.inclusive();
         let measured = inclusive.measure(self.group.function, self.function, gauge);
-        Some((gauge, measured.allowing(slipping, slipping)))
+        let unplaced = self.job.unplaced_samples() * gauge.quantum();
+        Some((gauge, measured.allowing(slipping, slipping + unplaced)))
     }
 
     pub(crate) fn mispredict_ns(&self) -> Option<f64> {

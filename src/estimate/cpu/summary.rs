@@ -207,8 +207,9 @@ fn user_time(jobs: &[&JobModel]) -> UserTime {
         function.is_none_or(|function| function.kind == CodeKind::Unknown)
     });
     // Time that no sample could see is most likely effective.
-    let missed_ns =
-        |job: &&JobModel| Some(job.missed_samples() * job.nanoseconds.as_ref()?.quantum());
+    let missed_ns = |job: &&JobModel| {
+        Some((job.missed_samples() + job.unplaced_samples()) * job.nanoseconds.as_ref()?.quantum())
+    };
     let missed_ns = jobs.iter().filter_map(missed_ns).sum();
     let sum = |part: usize, below, above| {
         let terms = splits

@@ -13,6 +13,7 @@ use super::job::TimedRun;
 use super::noise::Tally;
 use super::skid::{self, Cause, Landed, Skid, Step};
 use super::tail_calls::TailCalls;
+use super::within::Narrowing;
 use crate::profile::cpu_timing::{SampleSource, Samples};
 use crate::profile::x86::{Role, X86};
 use crate::profile::{Flow, FunctionId, Profile, Site, StackFrame, StackId, StackTable};
@@ -58,7 +59,11 @@ impl Tallies {
         counts: &Counts,
         landed: &Landed,
         targets: &Targets,
+        mut narrowing: Option<&mut Narrowing>,
     ) -> Self {
+        if let Some(narrowing) = &mut narrowing {
+            narrowing.follow_jumps(runs, targets);
+        }
         let guesses = skid::guesses(profile, counts, landed);
         let varying = varying_calls(profile, runs);
         let mut skid = Skid::new(profile, counts, &guesses, landed, targets, varying);
@@ -83,8 +88,15 @@ impl Tallies {
                     let replicate = Tally::replicate(runs.len(), index, samples.window);
                     let weight = samples.weight as f64 * count as f64 / samples.count as f64;
                     let credit = |tally: &mut Tally| tally.add(replicate, count, weight);
-                    let caller = tallies.credit(cause, node, samples, credit);
-                    let purpose = (cause.site, tallies.served(profile, caller));
+                    let mut key = Some(tallies.key(cause, node, samples));
+                    if let (Some(narrowing), Some(whole)) = (&mut narrowing, key) {
+                        let thread = run.timing.threads.get(samples.thread as usize);
+                        let stacks = &mut tallies.callers;
+                        key = narrowing.admit(whole, (count, thread), stacks, targets);
+                    }
+                    let Some(key) = key else { continue };
+                    tallies.credit(cause, key, credit);
+                    let purpose = (cause.site, tallies.served(profile, key.caller));
                     credit(tallies.by_purpose.entry(purpose).or_default());
                     if index + 1 == runs.len() {
                         let thread = tallies.by_thread.entry(samples.thread).or_default();
@@ -158,14 +170,7 @@ impl Tallies {
         Some(self.callers.push(caller, StackFrame::Native(site)))
     }
 
-    /// Returns the cause's caller.
-    fn credit(
-        &mut self,
-        cause: Cause,
-        node: Node,
-        samples: &Samples,
-        add: impl Fn(&mut Tally),
-    ) -> Node {
+    fn key(&mut self, cause: Cause, node: Node, samples: &Samples) -> StackKey {
         let caller = match cause.step {
             _ if !self.has_stacks => None,
             Step::Same => node,
@@ -175,18 +180,30 @@ impl Tallies {
                 .and_then(|(_, outer)| outer),
             Step::Into(call) => self.node(call, node),
         };
-        let key = StackKey {
+        StackKey {
             site: cause.site,
             caller,
             complete: self.has_stacks && samples.stack_complete,
-        };
+        }
+    }
+
+    fn credit(&mut self, cause: Cause, key: StackKey, add: impl Fn(&mut Tally)) {
         add(self.stacks.entry(key).or_default());
         let cells = self.cells.entry(cause.site.function).or_default();
         add(cells.entry(cause.site.address).or_default());
         if cause.inferred {
             add(self.inferred.entry(cause.site).or_default());
         }
-        caller
+    }
+
+    /// The samples at their causes, in place of where they landed.
+    pub(crate) fn as_landed(&self) -> Landed {
+        let mut landed = Landed::default();
+        for (site, tally) in self.cells() {
+            let function = landed.entry(site.function).or_default();
+            function.entry(site.address).or_default().samples = tally.samples as f64;
+        }
+        landed
     }
 
     /// Sorted.
@@ -284,7 +301,7 @@ fn varying_calls(profile: &Profile, runs: &[TimedRun]) -> FxHashSet<Site> {
 }
 
 /// The start of the instruction that a site lies in. A caller's site is inside its call.
-fn instruction_start(profile: &Profile, site: Site) -> Site {
+pub(super) fn instruction_start(profile: &Profile, site: Site) -> Site {
     let function = profile.functions.get(&site.function);
     let start =
         function.and_then(|it| Some(it.instructions[containing(it, site.address)?].address));

@@ -52,7 +52,9 @@ impl Measure {
             Measure::Cpu => {
                 let mut series = sampled(rows, Device::Cpu);
                 let system = over_jobs(jobs, add, |run| Some(run.end.as_ref()?.system.as_f64()));
-                if system.len() == series.runs() {
+                // System time is the whole program's.
+                let is_whole = jobs.iter().all(|job| job.runs[0].start.within.is_none());
+                if is_whole && system.len() == series.runs() {
                     let runs = series.by_run_ns.iter_mut().zip(system);
                     runs.for_each(|(user, system)| *user += system);
                 }

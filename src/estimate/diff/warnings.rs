@@ -12,6 +12,7 @@ pub(crate) fn about(profiles: [&Profile; 2], totals: &[Total]) -> Vec<Warning> {
         too_few_runs(totals),
         other_hardware(profiles),
         other_arguments(profiles),
+        other_pattern(profiles),
     ];
     warnings.into_iter().flatten().collect()
 }
@@ -56,6 +57,15 @@ fn other_arguments(profiles: [&Profile; 2]) -> Option<Warning> {
          one execution and not the times"
     );
     Some(Warning::new("arguments-differ", message))
+}
+
+fn other_pattern(profiles: [&Profile; 2]) -> Option<Warning> {
+    let (old, new) = differing(profiles, |run| Vec::from_iter(run.start.within.clone()))?;
+    let message = format!(
+        "--within was `{old}` and is now `{new}`. Unless a function was renamed, the profiles \
+         cover other calls; make both with the same pattern"
+    );
+    Some(Warning::new("within-differs", message))
 }
 
 fn differing(

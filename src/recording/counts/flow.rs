@@ -19,15 +19,25 @@ pub(crate) struct Stretch {
     pub branch: Option<(u32, u64)>,
 }
 
-/// Visits every stretch that ran.
-pub(crate) fn solve(ledger: &Ledger, mut visit: impl FnMut(&Trace, Stretch)) {
+impl Stretch {
+    pub(crate) fn executed(self) -> u64 {
+        self.executions.saturating_mul(self.instructions)
+    }
+}
+
+/// Visits every stretch that ran, in the threads that `value` reads a counter for.
+pub(crate) fn solve(
+    ledger: &Ledger,
+    value: fn(&Counter) -> u64,
+    mut visit: impl FnMut(&Trace, Stretch),
+) {
     let traces = &ledger.traces;
     let (mut entries, mut unsolved_sources) =
         (vec![0_u64; traces.len()], vec![0_u32; traces.len()]);
     let mut departures = Vec::new();
-    for counter in ledger.counters.iter().filter(|counter| counter.value > 0) {
+    for counter in ledger.counters.iter().filter(|counter| value(counter) > 0) {
         if let Some(to) = counter.to {
-            entries[to] = entries[to].saturating_add(counter.value);
+            entries[to] = entries[to].saturating_add(value(counter));
         }
         departures.extend(counter.from.map(|from| (from, counter.position, counter)));
     }
@@ -49,7 +59,7 @@ pub(crate) fn solve(ledger: &Ledger, mut visit: impl FnMut(&Trace, Stretch)) {
             .iter()
             .take_while(|&&(from, ..)| from == index);
         let lengths = &ledger.lengths[trace.instructions.clone()];
-        let own = own.map(|&(.., counter)| counter);
+        let own = own.map(|&(.., counter)| (counter, value(counter)));
         let left = walk(entries[index], lengths, own, |stretch| {
             visit(trace, stretch)
         });
@@ -65,18 +75,18 @@ pub(crate) fn solve(ledger: &Ledger, mut visit: impl FnMut(&Trace, Stretch)) {
 fn walk<'a>(
     entries: u64,
     lengths: &[u8],
-    departures: impl Iterator<Item = &'a Counter>,
+    departures: impl Iterator<Item = (&'a Counter, u64)>,
     mut visit: impl FnMut(Stretch),
 ) -> u64 {
     let mut departures = departures.peekable();
     // How often control left at a position, and how often by a taken branch.
     let mut leaving = |position: u32| {
         let (mut all, mut taken) = (0_u64, 0_u64);
-        while let Some(counter) =
-            departures.next_if(|counter| u32::from(counter.position) <= position)
+        while let Some((counter, value)) =
+            departures.next_if(|(counter, _)| u32::from(counter.position) <= position)
         {
-            all = all.saturating_add(counter.value);
-            taken = taken.saturating_add(if counter.taken { counter.value } else { 0 });
+            all = all.saturating_add(value);
+            taken = taken.saturating_add(if counter.taken { value } else { 0 });
         }
         (all, taken)
     };

@@ -33,6 +33,8 @@ pub struct Ledger {
     pub(super) lengths: Vec<u8>,
     pub(super) counters: Vec<Counter>,
     pub(super) omissions: Vec<Omission>,
+    /// Whether a call that `--within` keeps started a thread or a program.
+    pub(super) has_handover: bool,
 }
 
 #[derive(Debug)]
@@ -42,6 +44,7 @@ pub(super) struct Trace {
     /// Its part of [`Ledger::lengths`].
     pub instructions: std::ops::Range<usize>,
     pub flows_to: Option<usize>,
+    pub is_inside: bool,
 }
 
 #[derive(Debug)]
@@ -52,6 +55,8 @@ pub(super) struct Counter {
     pub to: Option<usize>,
     /// Summed over the threads.
     pub value: u64,
+    /// Summed over those that were never inside, but for the process's first.
+    pub elsewhere: u64,
 }
 
 impl Ledger {
@@ -94,6 +99,8 @@ impl Ledger {
         if slots * counter_bytes > MAX_COUNTER_BYTES {
             return Err(LedgerError::Damaged);
         }
+        let is_inside = |it: &Counter| it.to.is_some_and(|to| ledger.traces[to].is_inside);
+        let inside = Vec::from_iter(ledger.counters.iter().map(is_inside));
         for slot in 0..slots {
             read_whole(
                 &mut input,
@@ -101,8 +108,12 @@ impl Ledger {
                 counter_bytes,
                 &mut buffer,
             )?;
+            let mut values = inside.iter().zip(words(&buffer));
+            let was_elsewhere = slot > 0 && !values.any(|(&inside, value)| inside && value > 0);
             for (counter, value) in ledger.counters.iter_mut().zip(words(&buffer)) {
                 counter.value = counter.value.saturating_add(value);
+                let elsewhere = value * u64::from(was_elsewhere);
+                counter.elsewhere = counter.elsewhere.saturating_add(elsewhere);
             }
         }
         Ok(ledger)
@@ -144,6 +155,7 @@ impl Ledger {
                     start,
                     instructions,
                     flows_to: None,
+                    is_inside: false,
                 });
             }
             record::COUNTER => self.counters.push(Counter {
@@ -152,6 +164,7 @@ impl Ledger {
                 taken: log.byte()? != 0,
                 to: log.index(traces)?,
                 value: 0,
+                elsewhere: 0,
             }),
             record::FLOW => {
                 let from = log.index(traces)??;
@@ -163,6 +176,8 @@ impl Ledger {
                     self.omissions.push(Omission::Uncounted { reason, subject });
                 }
             }
+            record::INSIDE => self.traces.last_mut()?.is_inside = true,
+            record::HANDOVER => self.has_handover = true,
             _ => return None,
         }
         Some(())

@@ -20,6 +20,7 @@ use super::binary::Binary;
 use super::frames::Stream;
 pub use crate::common::recording::counts_layout as layout;
 use crate::units::{FileOffset, RuntimeAddress};
+use crate::warning::Warning;
 pub use ledger::Ledger;
 pub(crate) use ledger::LedgerError;
 pub(crate) use omission::Omission;
@@ -35,6 +36,22 @@ pub struct Tally {
     /// Instructions executed in generated code, in processes that wrote no perf map.
     pub unnamed_instructions: u64,
     pub omissions: BTreeSet<Omission>,
+    /// The part of the counts above that is from the calls that `--within` keeps.
+    #[serde(default)]
+    pub inside: Option<Box<Tally>>,
+    /// Whether such a call may have had another thread or program work for it.
+    #[serde(default)]
+    pub has_work_elsewhere: bool,
+}
+
+/// The share of the work inside from which that of other threads is worth a warning.
+pub(crate) const NOTABLE_ELSEWHERE: f64 = 0.05;
+
+pub(crate) fn work_elsewhere() -> Warning {
+    let message = "Other threads or programs were started by the matching calls, or worked beside \
+                   them. --within leaves out what is handed to those. To keep it, add the function \
+                   that they run to the pattern, as in `solve|worker`.";
+    Warning::new("within-elsewhere", message)
 }
 
 impl Stream for Tally {
@@ -81,24 +98,53 @@ impl Tally {
 
     pub fn add(&mut self, ledger: &Ledger, perf_map: impl FnOnce(u32) -> Option<Vec<u8>>) {
         self.omissions.extend(ledger.omissions.iter().cloned());
+        let (mut perf_map, mut text) = (Some(perf_map), None);
+        let mut names = || {
+            text = perf_map.take().map_or(text.take(), |read| read(ledger.pid));
+            text.clone()
+        };
+        self.add_traces(ledger, false, &mut names);
+        if ledger.traces.iter().any(|trace| trace.is_inside) {
+            let inside = self.inside.get_or_insert_default();
+            let (inside, mut elsewhere) = (inside.add_traces(ledger, true, &mut names), 0.0);
+            let add = |_: &_, stretch: flow::Stretch| elsewhere += stretch.executed() as f64;
+            flow::solve(ledger, |it| it.elsewhere, add);
+            // The child of a `fork` has its parent's traces, whether or not it runs them.
+            let is_notable = ledger.has_handover || elsewhere > NOTABLE_ELSEWHERE * inside;
+            self.has_work_elsewhere |= is_notable && inside > 0.0;
+        }
+    }
+
+    /// Returns their instructions.
+    fn add_traces(
+        &mut self,
+        ledger: &Ledger,
+        only_inside: bool,
+        perf_map: &mut dyn FnMut() -> Option<Vec<u8>>,
+    ) -> f64 {
         let binaries: Vec<usize> = ledger
             .modules
             .iter()
             .map(|binary| self.index_of(binary))
             .collect();
         let mut generated = FxHashMap::<RuntimeAddress, u64>::default();
-        flow::solve(ledger, |trace, stretch| match trace.module {
-            Some(module) => self.binaries[binaries[module]].add(trace.start, stretch),
-            None => {
-                let total = generated.entry(RuntimeAddress(trace.start)).or_default();
-                *total =
-                    total.saturating_add(stretch.executions.saturating_mul(stretch.instructions));
+        let mut all = 0.0;
+        let add = |trace: &ledger::Trace, stretch: flow::Stretch| {
+            match trace.module {
+                _ if only_inside && !trace.is_inside => return,
+                Some(module) => self.binaries[binaries[module]].add(trace.start, stretch),
+                None => {
+                    let total = generated.entry(RuntimeAddress(trace.start)).or_default();
+                    *total = total.saturating_add(stretch.executed());
+                }
             }
-        });
+            all += stretch.executed() as f64;
+        };
+        flow::solve(ledger, |it| it.value, add);
         if generated.is_empty() {
-            return;
+            return all;
         }
-        match perf_map(ledger.pid) {
+        match perf_map() {
             Some(perf_map) => {
                 let instructions = generated.into_iter().collect();
                 self.generated.push(GeneratedCounts {
@@ -112,6 +158,7 @@ impl Tally {
                     counts.fold(self.unnamed_instructions, u64::saturating_add);
             }
         }
+        all
     }
 
     /// Notes whether a process said that it could keep no ledger.

@@ -115,6 +115,18 @@ fn explain(reason: u8, subject: &str) -> (&'static str, String, &'static str) {
             whole("a debugger started it"),
             "To count it, run it without the debugger.",
         ),
+        reason::NO_ANSWER => (
+            "uncounted-no-answer",
+            format!("A process could not ask cyclemap which code of {subject} --within matches"),
+            "Have the program wait for its children, and keep its user and root folder.",
+        ),
+        reason::SWITCHED_STACKS => (
+            "within-switched-stacks",
+            "The program switched stacks in a matching call, as coroutines and goroutines do, and \
+             --within cannot follow that"
+                .into(),
+            "Name a function that returns before the program switches.",
+        ),
         reason::NOT_STARTED => (
             "not-started",
             format!("{subject} could not be started"),

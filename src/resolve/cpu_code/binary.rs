@@ -1,6 +1,7 @@
 //! One executable or shared library, checked to be the one that ran.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use object::{Architecture, Object};
@@ -16,7 +17,7 @@ use super::extents::Extents;
 use super::image::{Elf, Image, Segment, code_at};
 use super::lines::DebugInfo;
 use super::warning::CodeWarning;
-use crate::profile::{CodeKind, Device, Function, FunctionId, Module, Site};
+use crate::profile::{CodeKind, Device, Function, FunctionId, Module, Site, Within};
 use crate::recording::binary::Binary;
 use crate::resolve::names::demangle;
 use crate::text::hexadecimal;
@@ -99,6 +100,25 @@ impl OpenBinary {
         let site = id.at(Address(address));
         let end = function.end.min(segment.addresses().end);
         Some((site, segment.offset_of(end)))
+    }
+
+    pub(crate) fn symbol_at(&self, offset: FileOffset) -> Option<&str> {
+        let address = self.segments.iter().find_map(|it| it.address_of(offset))?;
+        self.extents.symbol(address)
+    }
+
+    /// The functions that match, sorted.
+    pub(crate) fn matches(&self, within: &Within) -> Vec<Range<FileOffset>> {
+        let named = self.extents.named();
+        let matching = named.filter(|(_, symbol)| within.matches_name(&function_name(symbol)));
+        let mut found = Vec::from_iter(matching.filter_map(|(function, _)| {
+            let holds = |it: &&Segment| it.addresses().contains(&function.start);
+            let segment = self.segments.iter().find(holds)?;
+            let end = function.end.min(segment.addresses().end);
+            Some(segment.offset_of(function.start)..segment.offset_of(end))
+        }));
+        found.sort_unstable_by_key(|it| it.start);
+        found
     }
 
     /// Where the first segment after an offset starts.

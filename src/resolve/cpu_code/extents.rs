@@ -95,6 +95,12 @@ impl Extents {
         self.functions.get(&entry)?.symbol.as_deref()
     }
 
+    /// The functions that have symbols.
+    pub(crate) fn named(&self) -> impl Iterator<Item = (Range<u64>, &str)> {
+        let functions = self.functions.iter();
+        functions.filter_map(|(&start, it)| Some((start..it.end, it.symbol.as_deref()?)))
+    }
+
     /// The slot of the GOT that an instruction reads.
     pub(crate) fn slot(&self, instruction: &iced_x86::Instruction) -> Option<&Slot> {
         let is_relative = instruction.is_ip_rel_memory_operand();

@@ -14,6 +14,7 @@ mod gaps;
 mod image;
 mod lines;
 mod perf_map;
+pub(crate) mod search;
 mod spin;
 mod stubs;
 mod warning;
@@ -23,7 +24,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use perf_map::PerfMap;
 
-use crate::profile::{CodeKind, Device, Function, FunctionId, Module, Site};
+use crate::profile::{CodeKind, Device, Function, FunctionId, Module, Site, Within};
 use crate::recording::binary::Binary;
 use crate::text::hexadecimal;
 use crate::units::{Address, FileOffset};
@@ -104,6 +105,27 @@ impl CpuCode {
             Slot::Unreadable(name) => (name.clone(), FileOffset(u64::MAX)),
         };
         (self.named(CodeKind::Unknown, &module, None), end)
+    }
+
+    /// That of the function that starts at an offset.
+    pub(crate) fn symbol_at(&self, binary: BinaryId, offset: FileOffset) -> Option<&str> {
+        match &self.binaries[binary.0] {
+            Slot::Open(open) => open.symbol_at(offset),
+            Slot::Unreadable(_) => None,
+        }
+    }
+
+    /// Has the functions that match described, though nothing may fall on them: one can pass a
+    /// call on by a jump, and its absence would say that the pattern matches nothing.
+    pub(crate) fn locate_matches(&mut self, within: &Within) {
+        const MOST_IN_A_BINARY: usize = 1000;
+        self.binaries.par_iter_mut().for_each(|slot| {
+            if let Slot::Open(open) = slot {
+                for function in open.matches(within).iter().take(MOST_IN_A_BINARY) {
+                    open.locate(function.start);
+                }
+            }
+        });
     }
 
     /// The one site of code that is known by name only: JIT code, the kernel, or unknown code.

@@ -35,6 +35,7 @@ struct JsonRun<'a> {
     command: &'a [String],
     host: &'a str,
     rank: Option<u32>,
+    within: Option<&'a str>,
     status: Option<u8>,
     wall_ns: Option<Nanos>,
     user_ns: Option<Nanos>,
@@ -103,6 +104,7 @@ fn run(run: &Run) -> JsonRun<'_> {
         command: &run.start.command,
         host: &run.start.host,
         rank: run.start.rank.map(|rank| rank.index),
+        within: run.start.within.as_deref(),
         status: end
             .filter(|end| end.exit != Exit::Detached)
             .map(|end| end.exit.status()),
