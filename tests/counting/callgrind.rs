@@ -26,7 +26,7 @@ fn parse(text: &str, object: &str) -> BTreeMap<u64, u64> {
 
 /// Compares the instructions of the command's own file, of which at least `least` must have run.
 #[track_caller]
-fn assert_equal(sandbox: &Sandbox, command: &[&str], least: usize) {
+fn assert_equal(sandbox: &Sandbox, within: Option<&str>, command: &[&str], least: usize) {
     if !have(&["valgrind"]) {
         return;
     }
@@ -36,6 +36,7 @@ fn assert_equal(sandbox: &Sandbox, command: &[&str], least: usize) {
         sandbox
             .command("valgrind")
             .args(options.split(' '))
+            .args(within.map(|name| format!("--toggle-collect={name}")))
             .args(command),
     );
     let text = std::fs::read_to_string(sandbox.path("truth")).unwrap();
@@ -43,7 +44,11 @@ fn assert_equal(sandbox: &Sandbox, command: &[&str], least: usize) {
     // callgrind takes only `.text` to be part of the object.
     let text = *truth.keys().next().unwrap()..=*truth.keys().next_back().unwrap();
 
-    let counted = Recording::like_native(sandbox, command).resolve();
+    let counted = match within {
+        Some(name) => Recording::within(sandbox, Some(&format!("^{name}$")), command),
+        None => Recording::like_native(sandbox, command),
+    };
+    let counted = counted.resolve();
     let own = counted
         .functions()
         .filter(|(function, _)| command[0].ends_with(&*function.module.name));
@@ -71,7 +76,7 @@ fn every_instruction_of_a_plain_program() {
     let sandbox = Sandbox::default();
     for level in ["-O0", "-O2"] {
         assert_equal(
-            &sandbox,
+            &sandbox, None,
             &[&build(&sandbox, "plain.c", &[level, "-fno-plt"])],
             150,
         );
@@ -82,5 +87,5 @@ fn every_instruction_of_a_plain_program() {
 fn every_instruction_of_gzip() {
     let sandbox = Sandbox::default();
     let gzip = std::fs::canonicalize("/bin/gzip").unwrap();
-    assert_equal(&sandbox, &[gzip.to_str().unwrap(), "-c", "/bin/bash"], 1500);
+    assert_equal(&sandbox, None, &[gzip.to_str().unwrap(), "-c", "/bin/bash"], 1500);
 }

@@ -23,11 +23,17 @@ pub struct Recording {
 
 impl Recording {
     pub fn of(sandbox: &Sandbox, command: &[&str]) -> Recording {
+        Recording::within(sandbox, None, command)
+    }
+
+    pub fn within(sandbox: &Sandbox, pattern: Option<&str>, command: &[&str]) -> Recording {
         let _ = std::fs::remove_dir_all(sandbox.path("counts"));
         let record = [
-            "record", "--pass", "count", "--device", "cpu", "-o", "counts", "--",
+            "record", "--pass", "count", "--device", "cpu", "-o", "counts",
         ];
-        Recording::made_by(sandbox, sandbox.cyclemap(&record).args(command))
+        let mut record = sandbox.cyclemap(&record);
+        record.args(pattern.map(|it| format!("--within={it}")));
+        Recording::made_by(sandbox, record.arg("--").args(command))
     }
 
     /// The command must record into the folder `counts`.

@@ -11,3 +11,4 @@ mod generator;
 mod ledgers;
 mod mishaps;
 mod software;
+mod within;
