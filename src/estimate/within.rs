@@ -54,12 +54,13 @@ impl Miss {
     }
 }
 
-/// A matching function that was inlined into this one.
+/// A matching function that was inlined into this one. Those of the system's libraries cannot be
+/// rebuilt, and mostly match by accident.
 pub(crate) fn inlined_in<'f>(function: &'f Function, within: &Within) -> Option<&'f SourceFrame> {
-    function
-        .frames
-        .iter()
-        .find(|it| is_inlined_match(it, within))
+    let path = function.module.path.as_deref()?;
+    let mut frames = function.frames.iter();
+    let is_own = !path.starts_with("/usr/lib") && !path.starts_with("/lib");
+    is_own.then(|| frames.find(|it| is_inlined_match(it, within)))?
 }
 
 pub(crate) fn is_inlined_match(frame: &SourceFrame, within: &Within) -> bool {

@@ -76,7 +76,8 @@ fn every_instruction_of_a_plain_program() {
     let sandbox = Sandbox::default();
     for level in ["-O0", "-O2"] {
         assert_equal(
-            &sandbox, None,
+            &sandbox,
+            None,
             &[&build(&sandbox, "plain.c", &[level, "-fno-plt"])],
             150,
         );
@@ -84,8 +85,22 @@ fn every_instruction_of_a_plain_program() {
 }
 
 #[test]
+fn within_is_toggle_collect() {
+    let sandbox = Sandbox::default();
+    let program = build(&sandbox, "plain.c", &["-O0", "-fno-plt"]);
+    for function in ["qsort", "mix", "collatz"] {
+        assert_equal(&sandbox, Some(function), &[&program], 15);
+    }
+}
+
+#[test]
 fn every_instruction_of_gzip() {
     let sandbox = Sandbox::default();
     let gzip = std::fs::canonicalize("/bin/gzip").unwrap();
-    assert_equal(&sandbox, None, &[gzip.to_str().unwrap(), "-c", "/bin/bash"], 1500);
+    assert_equal(
+        &sandbox,
+        None,
+        &[gzip.to_str().unwrap(), "-c", "/bin/bash"],
+        1500,
+    );
 }

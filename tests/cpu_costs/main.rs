@@ -18,3 +18,4 @@ mod live;
 mod objdump;
 mod replayed;
 mod skid;
+mod within;

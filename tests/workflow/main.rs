@@ -19,6 +19,7 @@ mod repeats;
 mod reports;
 mod rows;
 mod sources;
+mod within;
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::{Activities, Activity};
-use super::agreement::Agreement;
+use super::agreement::{Agreement, TOLERATED};
 use super::calls::{self, Targets};
 use super::counts::{Counted, Counts, Origin};
 use super::noise::{Calibration, Gauge, Tally};
@@ -299,6 +299,15 @@ impl<'p> JobModel<'p> {
     /// The samples that may or may not be in the calls that `--within` keeps.
     pub(crate) fn unplaced_samples(&self) -> f64 {
         self.narrowing.as_ref().map_or(0.0, Narrowing::unplaced)
+    }
+
+    /// Whether those could distort a function's time.
+    pub(crate) fn lacks_unplaced(&self, id: FunctionId) -> bool {
+        let unplaced = self
+            .narrowing
+            .as_ref()
+            .map(|it| it.unplaced_in(id, |_| true));
+        unplaced.is_some_and(|it| it > TOLERATED * self.tallies.of_function(id).samples as f64)
     }
 
     /// The functions that ran, were given a sample, or were on a stack.

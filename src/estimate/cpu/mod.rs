@@ -124,6 +124,16 @@ impl<'p> CpuModel<'p> {
         move |function| everywhere || labels.contains(&function.label())
     }
 
+    /// The functions that `--within` matches and that ran, by name.
+    pub(crate) fn matches_of_within(&self) -> Vec<String> {
+        let of_job = self.jobs.iter().flat_map(|job| {
+            let matches = |id: &_| job.narrowing.as_ref().is_some_and(|it| it.matches(*id));
+            job.functions().filter(matches)
+        });
+        let labels = of_job.map(|id| self.profile.functions[&id].label());
+        labels.sorted().dedup().collect()
+    }
+
     fn timed_jobs(&self) -> impl Iterator<Item = &JobModel<'p>> + Clone {
         self.jobs.iter().filter(|job| !job.runs.is_empty())
     }

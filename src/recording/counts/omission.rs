@@ -23,6 +23,15 @@ pub enum Omission {
 impl From<&Omission> for Warning {
     fn from(omission: &Omission) -> Warning {
         let (code, cause, advice) = match omission {
+            Omission::Uncounted {
+                reason: reason::SWITCHED_STACKS,
+                ..
+            } => {
+                let message = "The program switched stacks in a matching call, as coroutines and \
+                     goroutines do. --within cannot follow that, so its counts may be too low or \
+                     too high. Name a function that returns before the program switches.";
+                return Warning::new("within-switched-stacks", message);
+            }
             Omission::Uncounted { reason, subject } => explain(*reason, subject),
             Omission::NotStored => (
                 "counts-not-stored",
@@ -119,13 +128,6 @@ fn explain(reason: u8, subject: &str) -> (&'static str, String, &'static str) {
             "uncounted-no-answer",
             format!("A process could not ask cyclemap which code of {subject} --within matches"),
             "Have the program wait for its children, and keep its user and root folder.",
-        ),
-        reason::SWITCHED_STACKS => (
-            "within-switched-stacks",
-            "The program switched stacks in a matching call, as coroutines and goroutines do, and \
-             --within cannot follow that"
-                .into(),
-            "Name a function that returns before the program switches.",
         ),
         reason::NOT_STARTED => (
             "not-started",

@@ -17,6 +17,7 @@ use crate::views::annotate::listing::SourceLines;
 use crate::views::columns::weight;
 use crate::views::export::timeline::{self, Timeline};
 use crate::views::format::{Unit, short_name};
+use crate::views::report::text::within;
 use crate::views::{cpu_summary, gpu_summary};
 
 /// The widths of a name in a list, and in the tooltip that searches also look at.
@@ -144,12 +145,18 @@ impl Page {
                 *name = short_name(name, SHORT_NAME).into_owned();
             }
         }
+        let summary = analysis.cpu.summary();
         Page {
             command: first_run.map_or(String::new(), |start| shell_line(&start.command)),
             facts: overview::facts(analysis, functions),
             warnings: Vec::from_iter(analysis.warnings().into_iter().map(|it| it.message)),
-            accounts: (analysis.cpu.summary())
-                .map_or(Vec::new(), |it| cpu_summary::lines(&it, Unit::Auto)),
+            accounts: (within(analysis).map(|it| ("within", it)).into_iter())
+                .chain(
+                    summary
+                        .iter()
+                        .flat_map(|it| cpu_summary::lines(it, Unit::Auto)),
+                )
+                .collect(),
             kernels: overview::kernels(analysis, index),
             functions: functions.iter().map(name).collect(),
             devices: [Device::Gpu, Device::Cpu]

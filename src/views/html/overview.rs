@@ -47,6 +47,9 @@ pub(crate) fn facts(analysis: &Analysis, functions: &[Row]) -> Vec<Fact> {
             label: measure.into(),
             value: Unit::Auto.time(Some(analysis.total(measure, functions)?)),
             note: match measure {
+                Measure::Cpu if analysis.profile.pattern().is_some() => {
+                    "user, in the matching calls"
+                }
                 Measure::Cpu => "user and system, of all threads",
                 Measure::Kernel => "the sum over all launches",
                 Measure::Wall => "from start to exit",

@@ -6,9 +6,9 @@ use super::overview::{self, Limits};
 use super::{Report, listing, notes, ranks};
 use crate::estimate::{Analysis, By, CostModel, Row};
 use crate::profile::{Device, Pass};
-use crate::text::shell_line;
+use crate::text::{first_few, shell_line};
 use crate::views::columns::WIDENED;
-use crate::views::format::{cut, plural, printable};
+use crate::views::format::{cut, plural, printable, short_name};
 use crate::views::table::{BOLD, Screen};
 use crate::views::{cpu_summary, watch};
 
@@ -109,7 +109,25 @@ fn title(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result<()>
         facts.extend(id.map(|id| format!("only {kind} {id}")));
     }
     facts.extend((!first.processor.is_empty()).then(|| format!("on {}", first.processor)));
-    screen.paragraph(out, "", &facts.join(", "))
+    screen.paragraph(out, "", &facts.join(", "))?;
+    let within = within(report.analysis);
+    within.map_or(Ok(()), |it| {
+        screen.paragraph(out, &format!("{:11}", "within"), &it)
+    })
+}
+
+/// What `--within` keeps, if the profile has a pattern.
+pub(crate) fn within(analysis: &Analysis) -> Option<String> {
+    let (pattern, names) = (
+        analysis.profile.pattern()?,
+        analysis.cpu.matches_of_within(),
+    );
+    let names = first_few(names.iter().map(|it| short_name(it, 60)), 4);
+    let mut text = printable(&format!("`{pattern}`")).into_owned();
+    text.extend((!names.is_empty()).then(|| format!(": only calls of {}", printable(&names))));
+    let is_timed = analysis.runs().any(|run| run.cpu_timing.is_some());
+    text.extend(is_timed.then_some("; the next line is of the whole program"));
+    Some(text)
 }
 
 /// `4 ranks` or `2 commands`, if there is more than one.

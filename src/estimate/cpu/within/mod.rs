@@ -27,6 +27,7 @@ pub(crate) struct Narrowing<'p> {
     /// The counting runs that had the pattern.
     counted: Vec<&'p CpuCounts>,
     jumps: Jumps,
+    only_named_outside: FxHashSet<FunctionId>,
     /// For each stack: its side if it stops short, and if it is complete.
     sides: Vec<[Side; 2]>,
     unplaced: FxHashMap<FunctionId, FxHashMap<Site, f64>>,
@@ -55,6 +56,7 @@ impl<'p> Narrowing<'p> {
             within,
             counted: Vec::from_iter(counted.filter(|it| it.complete || !it.functions.is_empty())),
             jumps: Jumps::default(),
+            only_named_outside: FxHashSet::default(),
             sides: Vec::new(),
             unplaced: FxHashMap::default(),
             outside: FxHashMap::default(),
@@ -65,6 +67,7 @@ impl<'p> Narrowing<'p> {
     /// Must come before [`Narrowing::admit`].
     pub(crate) fn follow_jumps(&mut self, runs: &[TimedRun], targets: &Targets) {
         self.jumps = Jumps::from(self.profile, &self.matching, runs, targets);
+        self.only_named_outside = self.only_named_outside(targets);
     }
 
     /// What is kept of some samples' stack, if they are inside. `stacks` gains it.
@@ -142,6 +145,9 @@ impl<'p> Narrowing<'p> {
             outer => match (outer, self.ran_only_inside(site)) {
                 (_, Some(true)) => Side::Inside(None, false),
                 (_, Some(false)) => Side::Outside,
+                _ if call.is_some() && self.only_named_outside.contains(&site.function) => {
+                    Side::Inside(None, false)
+                }
                 (Side::Unknown, None) => Side::Unknown,
                 _ if call.is_some_and(|it| self.jumps.may_hide(it, site.function)) => Side::Unknown,
                 _ => Side::Outside,
@@ -162,6 +168,10 @@ impl<'p> Narrowing<'p> {
     pub(crate) fn unplaced_in(&self, function: FunctionId, wanted: impl Fn(Site) -> bool) -> f64 {
         let sites = self.unplaced.get(&function).into_iter().flatten();
         sites.filter(|it| wanted(*it.0)).map(|it| it.1).sum()
+    }
+
+    pub(crate) fn matches(&self, function: FunctionId) -> bool {
+        self.matching.contains(&function)
     }
 
     pub(crate) fn unplaced(&self) -> f64 {

@@ -33,12 +33,16 @@ pub(crate) fn warnings(job: &JobModel) -> Vec<Warning> {
         inlined(narrowing),
         is_busy.then(work_elsewhere),
         (is_timed && (!has_counts || job.counts.origin == Origin::Measured)).then(|| {
-            let message = "Counts of the whole program do not tell how often code ran in the \
-                 matching calls, so those of their callees are left out, and after a counting run \
-                 all are. `cyclemap run --within` counts them, unless it runs the program once.";
+            let left_out = match job.counts.origin {
+                Origin::Measured => "Bursts count the whole program, so only the matching functions themselves have counts",
+                _ => "The matching calls were not counted, and the whole program's counts would not fit their times",
+            };
+            let message = format!(
+                "{left_out}. `cyclemap run --within` gives all costs per execution, if it can run the program twice."
+            );
             Warning::new("within-uncounted", message)
         }),
-        (is_timed && kept == 0.0).then(|| {
+        (is_timed && kept + narrowing.unplaced() == 0.0).then(|| {
             let message = "No sample fell in a matching call. Give the calls more work.";
             Warning::new("within-unsampled", message)
         }),
