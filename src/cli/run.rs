@@ -54,9 +54,10 @@ pub(super) fn conclude(outcome: Outcome) -> Result<u8> {
         Outcome::Recorded(exit) => return Ok(exit.status()),
     };
     if let Err(error) = within::check_profile(&made.profile) {
+        say(&format!("{error:#}"));
         let file = shell_path(&made.saved?);
         say(&format!("the program {}; saved {file}", made.exit));
-        return Err(error);
+        return Ok(made.exit.status().max(1));
     }
     // A closed standard error must not change the exit status.
     let _ =

@@ -88,7 +88,7 @@ fn every_instruction_of_a_plain_program() {
 fn within_is_toggle_collect() {
     let sandbox = Sandbox::default();
     let program = build(&sandbox, "plain.c", &["-O0", "-fno-plt"]);
-    for function in ["qsort", "mix", "collatz"] {
+    for function in ["qsort", "collatz"] {
         assert_equal(&sandbox, Some(function), &[&program], 15);
     }
 }

@@ -70,6 +70,8 @@ fn counts_show_where_an_indirect_call_led() {
     let landings = [BOTH_WAYS[0], ("leaf_ret dispatch_any start_call", 100)];
     let profile = narrowed("forward", [timed(&landings), counted_within(INSIDE, WHOLE)]);
     assert_eq!(function(&analyse(&profile), "leaf").samples, 100);
+    let inclusive = function(&analyse(&profile), "forward").inclusive_ns;
+    assert_eq!(inclusive.unwrap().value, 100.0 * PERIOD as f64);
 
     let profile = narrowed("forward", [timed(&landings)]);
     assert_eq!(function(&analyse(&profile), "leaf").samples, 0);
@@ -91,6 +93,12 @@ fn a_stack_that_stops_short_is_placed_by_counts_or_bounds_the_time() {
     assert!(time.holds(150.0 * PERIOD as f64) && !time.holds(300.0 * PERIOD as f64));
     assert_eq!(leaf.cpu.withheld, Some(Withheld::Unplaced));
     assert!(leaf.ns_per_execution.is_none() && warned(&analysis, "within-unplaced"));
+
+    let stray = timed(&[BOTH_WAYS[1], ("leaf_ret", 2)]);
+    assert!(!warned(
+        &analyse(&narrowed("forward", [stray])),
+        "within-unplaced"
+    ));
 
     let only_inside = counted_within(INSIDE, INSIDE);
     let profile = narrowed("forward", [timed(&[("leaf_ret", 50)]), only_inside]);

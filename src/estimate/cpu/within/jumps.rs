@@ -1,16 +1,20 @@
 //! Where a matching function may be missing from a stack, since it ended in a jump and the call
 //! before it does not name it.
 
-use rustc_hash::FxHashSet;
+use std::collections::hash_map::Entry;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::estimate::cpu::calls::Targets;
 use crate::estimate::cpu::job::TimedRun;
+use crate::estimate::cpu::tallies::instruction_start;
 use crate::profile::{Flow, Function, FunctionId, Profile, Site};
 
 #[derive(Default)]
 pub(super) struct Jumps {
-    /// The functions that matching ones lead to by direct jumps.
-    reached: FxHashSet<FunctionId>,
+    /// The functions that matching ones lead to by direct jumps, with a matching one's own jump if
+    /// that is the only way.
+    reached: FxHashMap<FunctionId, Option<Site>>,
     /// If one of all these jumps to an unknown place: the calls that were seen to lead to a match.
     open_calls: FxHashSet<Site>,
 }
@@ -31,7 +35,19 @@ impl Jumps {
                     Flow::Jump(to) | Flow::Branch(to) if function.index_of(to).is_none() => {
                         let next = targets.at(function, to);
                         let next = next.map(|it| targets.behind_stub(it).unwrap_or(it));
-                        pending.extend(next.filter(|&it| jumps.reached.insert(it)));
+                        match next
+                            .filter(|it| !matching.contains(it))
+                            .map(|it| jumps.reached.entry(it))
+                        {
+                            Some(Entry::Vacant(first)) => {
+                                pending.push(*first.key());
+                                first.insert(
+                                    matching.contains(&id).then_some(id.at(instruction.address)),
+                                );
+                            }
+                            Some(Entry::Occupied(mut other)) => _ = other.insert(None),
+                            None => {}
+                        }
                     }
                     Flow::IndirectJump(_) => is_open |= !is_switch(function, index),
                     _ => {}
@@ -46,7 +62,7 @@ impl Jumps {
             let frames = frames.chain(run.samples().map(|it| (it.site, it.caller)));
             let callers = frames.filter(|it| matching.contains(&it.0.function));
             let calls = callers.filter_map(|it| stacks.calls(it.1).next());
-            let start = |call| crate::estimate::cpu::tallies::instruction_start(profile, call);
+            let start = |call| instruction_start(profile, call);
             jumps.open_calls.extend(calls.map(start));
         }
         jumps
@@ -54,7 +70,11 @@ impl Jumps {
 
     /// For a call that does not name the function beneath it.
     pub(super) fn may_hide(&self, call: Site, callee: FunctionId) -> bool {
-        self.reached.contains(&callee) || self.open_calls.contains(&call)
+        self.reached.contains_key(&callee) || self.open_calls.contains(&call)
+    }
+
+    pub(super) fn only_way_to(&self, callee: FunctionId) -> Option<Site> {
+        *self.reached.get(&callee)?
     }
 }
 

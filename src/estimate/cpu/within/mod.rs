@@ -132,26 +132,29 @@ impl<'p> Narrowing<'p> {
         site: Site,
         caller: Option<StackId>,
         complete: bool,
-        stacks: &StackTable,
+        stacks: &mut StackTable,
         targets: &Targets,
     ) -> Side {
         let call = stacks.calls(caller).next();
         let call = call.filter(|&it| !jumps::leads_to(self.profile, targets, it, site.function));
-        match self.side_of(caller, complete) {
-            rooted @ Side::Inside(_, true) => rooted,
-            _ if self.matching.contains(&site.function) => Side::Inside(None, true),
-            inside @ Side::Inside(..) => inside,
-            Side::Outside if call.is_none() => Side::Outside,
-            outer => match (outer, self.ran_only_inside(site)) {
-                (_, Some(true)) => Side::Inside(None, false),
-                (_, Some(false)) => Side::Outside,
-                _ if call.is_some() && self.only_named_outside.contains(&site.function) => {
-                    Side::Inside(None, false)
-                }
-                (Side::Unknown, None) => Side::Unknown,
-                _ if call.is_some_and(|it| self.jumps.may_hide(it, site.function)) => Side::Unknown,
-                _ => Side::Outside,
-            },
+        let is_cut = match self.side_of(caller, complete) {
+            rooted @ Side::Inside(_, true) => return rooted,
+            _ if self.matching.contains(&site.function) => return Side::Inside(None, true),
+            inside @ Side::Inside(..) => return inside,
+            Side::Outside if call.is_none() => return Side::Outside,
+            outer => matches!(outer, Side::Unknown),
+        };
+        let came_unnamed = call.is_some() && self.only_named_outside.contains(&site.function);
+        match self.ran_only_inside(site).or(came_unnamed.then_some(true)) {
+            Some(true) => {
+                let jump = self.jumps.only_way_to(site.function).filter(|_| !is_cut);
+                let root = jump.map(|it| stacks.push(None, StackFrame::Native(it)));
+                Side::Inside(root, root.is_some())
+            }
+            None if is_cut || call.is_some_and(|it| self.jumps.may_hide(it, site.function)) => {
+                Side::Unknown
+            }
+            _ => Side::Outside,
         }
     }
 

@@ -14,8 +14,8 @@ use crate::warning::Warning;
 
 /// Of the samples that were kept.
 const WORTH_A_WARNING: f64 = 0.01;
-/// Fewer do not show that a thread was at work.
-const FEWEST_SAMPLES: f64 = 10.0;
+/// Fewer are within what intervals allow for.
+const FEWEST_SAMPLES: f64 = 4.0;
 
 pub(crate) fn warnings(job: &JobModel) -> Vec<Warning> {
     let Some(narrowing) = &job.narrowing else {
@@ -56,7 +56,8 @@ pub(crate) fn warnings(job: &JobModel) -> Vec<Warning> {
 }
 
 fn unplaced(narrowing: &Narrowing, kept: f64) -> Option<Warning> {
-    let unplaced = Some(narrowing.unplaced()).filter(|&it| it > WORTH_A_WARNING * kept)?;
+    let unplaced =
+        Some(narrowing.unplaced()).filter(|&it| it > FEWEST_SAMPLES.max(WORTH_A_WARNING * kept))?;
     let samples = |&id: &FunctionId| (narrowing.unplaced_in(id, |_| true) as u64, id);
     let hottest = narrowing.unplaced.keys().map(samples).sorted().rev();
     let functions = hottest.filter_map(|it| narrowing.profile.functions.get(&it.1));
