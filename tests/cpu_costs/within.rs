@@ -63,6 +63,9 @@ fn shared_code_keeps_its_part_even_after_a_tail_call() {
     assert!(inclusive.unwrap().holds(10.0));
     assert_eq!(analysis.rows(By::Function).len(), 2);
     assert!(!warned(&analysis, "within-unplaced") && !warned(&analysis, "runs-differ"));
+
+    let uncounted = narrowed("^forward$", [timed(BOTH_WAYS)]);
+    assert_eq!(function(&analyse(&uncounted), "leaf").samples, 100);
 }
 
 #[test]

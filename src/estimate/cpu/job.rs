@@ -143,7 +143,8 @@ impl<'p> JobModel<'p> {
         let callers = runs.iter().flat_map(|it| it.run.stacks.sites());
         let seen = callers
             .map(|site| site.function)
-            .chain(landed.keys().copied());
+            .chain(landed.keys().copied())
+            .chain(narrowing.iter().flat_map(|it| it.matching.iter().copied()));
         let ids = seen.chain(counts.iter().map(|(id, _)| id)).collect();
         let targets = Targets::among(profile, &counts, ids);
         let tallies = Tallies::new(

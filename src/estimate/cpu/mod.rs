@@ -127,7 +127,11 @@ impl<'p> CpuModel<'p> {
     /// The functions that `--within` matches and that ran, by name.
     pub(crate) fn matches_of_within(&self) -> Vec<String> {
         let of_job = self.jobs.iter().flat_map(|job| {
-            let matches = |id: &_| job.narrowing.as_ref().is_some_and(|it| it.matches(*id));
+            let matches = |id: &_| {
+                job.narrowing
+                    .as_ref()
+                    .is_some_and(|it| it.matching.contains(id))
+            };
             job.functions().filter(matches)
         });
         let labels = of_job.map(|id| self.profile.functions[&id].label());

@@ -23,7 +23,7 @@ pub(super) use warning::warnings;
 pub(crate) struct Narrowing<'p> {
     profile: &'p Profile,
     within: Within,
-    matching: FxHashSet<FunctionId>,
+    pub matching: FxHashSet<FunctionId>,
     /// The counting runs that had the pattern.
     counted: Vec<&'p CpuCounts>,
     jumps: Jumps,
@@ -171,10 +171,6 @@ impl<'p> Narrowing<'p> {
     pub(crate) fn unplaced_in(&self, function: FunctionId, wanted: impl Fn(Site) -> bool) -> f64 {
         let sites = self.unplaced.get(&function).into_iter().flatten();
         sites.filter(|it| wanted(*it.0)).map(|it| it.1).sum()
-    }
-
-    pub(crate) fn matches(&self, function: FunctionId) -> bool {
-        self.matching.contains(&function)
     }
 
     pub(crate) fn unplaced(&self) -> f64 {
