@@ -75,7 +75,8 @@ pub fn all(model: &CpuModel) -> Vec<CpuWarning> {
 fn of_job(job: &JobModel) -> Vec<CpuWarning> {
     let changed = job.agreement.changed_binaries.iter().cloned();
     let of_counts = match job.counts.origin {
-        Origin::Incomplete => Some(CpuWarning::CountsIncomplete),
+        // With `--within` there are other causes, and each has its own warning.
+        Origin::Incomplete => (job.narrowing.is_none()).then_some(CpuWarning::CountsIncomplete),
         Origin::Sampled => Some(CpuWarning::CountsEstimated),
         Origin::Absent | Origin::Counted | Origin::Measured => None,
     };
