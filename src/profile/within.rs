@@ -67,6 +67,7 @@ impl Profile {
         for run in self.runs.values_mut().filter(is_other) {
             run.start.within = Some(within.as_str().to_owned());
             run.warnings.retain(|it| !it.code.starts_with("within-"));
+            run.cpu_recount = None;
             run.cpu_counts = run.cpu_counts.take().map(|mut counts| CpuCounts {
                 whole: counts.whole.take().or(Some(Box::new(counts))),
                 ..CpuCounts::default()

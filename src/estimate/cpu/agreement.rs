@@ -74,6 +74,9 @@ impl Agreement {
                 _ if waiting.contains(&id) => Withheld::BusyWaiting,
                 _ if may_lack_samples(job, id) => Withheld::Unsampled,
                 _ if job.lacks_unplaced(id) => Withheld::Unplaced,
+                _ if job.narrowing.iter().any(|it| it.disputed.contains(&id)) => {
+                    Withheld::RunsDiffer
+                }
                 _ if is_confirmed => return None,
                 _ if job.counts.is_uneven => Withheld::RunsDiffer,
                 _ if !is_countable(function) => return None,

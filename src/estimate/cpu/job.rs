@@ -155,7 +155,7 @@ impl<'p> JobModel<'p> {
             &targets,
             narrowing.as_mut(),
         );
-        if let Some(narrowing) = &narrowing {
+        if let Some(narrowing) = &mut narrowing {
             (counts, landed) = (narrowing.counts(counts), tallies.as_landed());
         }
         let mut model = JobModel {

@@ -81,7 +81,7 @@ impl<'p> Narrowing<'p> {
     }
 
     /// `whole` are the whole program's, once they have been compared with the timing runs.
-    pub(crate) fn counts(&self, mut whole: Counts<'p>) -> Counts<'p> {
+    pub(crate) fn counts(&mut self, mut whole: Counts<'p>) -> Counts<'p> {
         if whole.origin == Origin::Measured {
             whole.functions.retain(|id, _| self.matching.contains(id));
             return whole;
@@ -98,10 +98,7 @@ impl<'p> Narrowing<'p> {
                 counts.functions.insert(id, all);
             } else if let Some(inside) = counts.functions.get_mut(&id) {
                 inside.discrepancy = all.discrepancy;
-                // The runs disagree, and by how much inside is not known.
-                if all.work.is_some() {
-                    inside.spread = 1.0;
-                }
+                self.disputed.extend(all.work.is_some().then_some(id));
             }
         }
         counts

@@ -26,6 +26,8 @@ pub(crate) struct Narrowing<'p> {
     pub matching: FxHashSet<FunctionId>,
     /// The counting runs that had the pattern.
     counted: Vec<&'p CpuCounts>,
+    /// Shared code that did other work in the timing runs, on which side is not known.
+    pub disputed: FxHashSet<FunctionId>,
     jumps: Jumps,
     only_named_outside: FxHashSet<FunctionId>,
     /// For each stack: its side if it stops short, and if it is complete.
@@ -55,6 +57,7 @@ impl<'p> Narrowing<'p> {
             matching: matching.map(|it| *it.0).collect(),
             within,
             counted: Vec::from_iter(counted.filter(|it| it.complete || !it.functions.is_empty())),
+            disputed: FxHashSet::default(),
             jumps: Jumps::default(),
             only_named_outside: FxHashSet::default(),
             sides: Vec::new(),
