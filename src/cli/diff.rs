@@ -2,18 +2,28 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use regex_lite::Regex;
 
-use super::output::{Format, Terminal, say, to_stdout};
-use crate::estimate::diff::{Comparison, MIN_RUNS};
-use crate::estimate::{By, Selection};
-use crate::runner::{Observer, stored};
+use super::output::{Terminal, say, to_stdout};
+use crate::estimate::diff::{Comparison, Metric, Status};
+use crate::estimate::{Analysis, By, Filter, Selection};
+use crate::profile::Pass;
+use crate::runner::{Observer, UsageError, stored};
 use crate::views::diff::{self, Diff};
 use crate::views::format::Unit;
 
-/// The exit status for a significant slowdown.
+/// The exit status for a gate that fails.
 const SLOWER: u8 = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Csv,
+    /// A short comment for a pull request
+    Markdown,
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,6 +37,9 @@ pub(crate) struct Args {
     /// Only the functions whose names match
     #[arg(long, value_name = "REGEX")]
     filter: Option<Regex>,
+    /// Only the rows in source files whose paths match
+    #[arg(long, value_name = "REGEX")]
+    file: Option<Regex>,
     /// Only the first N rows [default: a screenful in text, else all]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
@@ -35,7 +48,10 @@ pub(crate) struct Args {
     unit: Unit,
     #[arg(long, default_value = "text")]
     format: Format,
-    /// Exit with status 3 if a significant slowdown exceeds this share of the total time
+    /// What --fail-above judges, and what rows are ranked by
+    #[arg(long, default_value = "time")]
+    metric: Metric,
+    /// Exit with status 3 if the whole program's metric grew by more than this
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     fail_above: Option<f64>,
     /// Only this rank of two parallel jobs
@@ -50,6 +66,14 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<u8> {
+    let is_too_coarse = match args.by {
+        Some(By::Module) => args.filter.is_some() || args.file.is_some(),
+        Some(By::File) => args.filter.is_some(),
+        _ => false,
+    };
+    let message =
+        "`diff` compares whole files and modules; use --filter or --file with a finer --by";
+    ensure!(!is_too_coarse, UsageError(message.into()));
     let selection = Selection {
         rank: args.rank,
         ..Selection::default()
@@ -57,11 +81,31 @@ pub fn run(args: Args) -> Result<u8> {
     let [old, new] = [&args.old, &args.new].map(|path| stored::open(path, &selection));
     let (old, new) = (old?, new?);
     crate::runner::within::check_comparison(&old, &new)?;
-    let comparison = Comparison::new(&old, &new, &selection);
+    let compare = |analyse: fn(_, _) -> _| {
+        let (old, new) = rayon::join(|| analyse(&old, &selection), || analyse(&new, &selection));
+        Comparison::new([old, new])
+    };
+    let counts = compare(Analysis::of_counts);
+    let mut runs = old.runs.values().chain(new.runs.values());
+    let times = runs
+        .any(|run| run.start.pass != Pass::Count)
+        .then(|| compare(Analysis::new));
+    let times = times.as_ref().unwrap_or(&counts);
+    let judged = if args.metric == Metric::Time {
+        times
+    } else {
+        &counts
+    };
     let diff = Diff {
-        comparison: &comparison,
+        times,
+        counts: &counts,
+        metric: args.metric,
+        gate: args.fail_above.map(|limit| judged.gate(args.metric, limit)),
         by: args.by,
-        filter: args.filter,
+        filter: Filter {
+            function: args.filter,
+            file: args.file,
+        },
         top: args.top,
         unit: args.unit,
     };
@@ -69,33 +113,18 @@ pub fn run(args: Args) -> Result<u8> {
         Format::Text => diff::text::write(&diff, out, screen),
         Format::Json => diff::json::write(&diff, out),
         Format::Csv => diff::csv::write(&diff, out),
+        Format::Markdown => diff::markdown::write(&diff, out),
     });
     if args.format == Format::Csv {
-        Terminal.warnings(comparison.warnings());
+        Terminal.warnings(diff.warnings());
     }
     // The gate comes first: a reader that closed the pipe must not let a slowdown pass.
-    if let Some(percent) = args.fail_above
-        && fails_gate(&comparison, percent)?
-    {
-        return Ok(SLOWER);
+    match diff.gate {
+        Some(gate) if gate.status == Status::Refused => bail!(gate.message),
+        Some(gate) if gate.status == Status::Failed => {
+            say(&gate.message);
+            Ok(SLOWER)
+        }
+        _ => Ok(written.map(|()| 0)?),
     }
-    written?;
-    Ok(0)
-}
-
-fn fails_gate(comparison: &Comparison, percent: f64) -> Result<bool> {
-    ensure!(
-        comparison.can_judge(),
-        "--fail-above cannot judge profiles with fewer than {MIN_RUNS} timing runs; make both \
-         with `cyclemap run --runs 5`"
-    );
-    let regression = comparison.regression(percent / 100.0);
-    if let Some(regression) = regression {
-        say(&format!(
-            "{} grew by {:.0}%, which is significant and above the limit of {percent}%",
-            regression.measure,
-            100.0 * regression.slowdown
-        ));
-    }
-    Ok(regression.is_some())
 }

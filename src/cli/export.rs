@@ -9,7 +9,7 @@ use super::flags::InputFlags;
 use crate::estimate::{Analysis, Selection};
 use crate::profile::Profile;
 use crate::runner::stored::ExportFile;
-use crate::views::export::{callgrind, parquet, perfetto, pprof};
+use crate::views::export::{callgrind, folded, parquet, perfetto, pprof};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Target {
@@ -19,6 +19,8 @@ enum Target {
     Callgrind,
     /// For ui.perfetto.dev and chrome://tracing
     Perfetto,
+    /// Folded stacks, for flamegraph.pl, inferno and speedscope
+    Folded,
     /// A folder of tables, for DuckDB, Spark and pandas
     Parquet,
 }
@@ -41,6 +43,7 @@ pub fn run(args: Args) -> Result<u8> {
         Target::Pprof => pprof::write,
         Target::Callgrind => callgrind::write,
         Target::Perfetto => perfetto::write,
+        Target::Folded => folded::write,
         Target::Parquet => return write_tables(&args.output, &profile, &selection),
     };
     let mut out = ExportFile::new(args.output, &profile)?;

@@ -48,7 +48,7 @@ enum Command {
     Record(record::Args),
     /// Make one profile from folders of recordings and other profiles
     Merge(merge::Args),
-    /// Print costs by function, loop, line or instruction
+    /// Print costs by function, loop, line, instruction, file or module
     Report(report::Args),
     /// Print source and disassembly with their costs
     Annotate(annotate::Args),

@@ -8,12 +8,12 @@ use regex_lite::Regex;
 use super::flags::InputFlags;
 use super::output::{Format, Terminal, to_stdout};
 use crate::estimate::cpu::Direction;
-use crate::estimate::{Analysis, By, Selection};
+use crate::estimate::{Analysis, By, Filter, Selection};
 use crate::profile::Profile;
 use crate::runner::{Observer, stored};
 use crate::views::callers::Callers;
 use crate::views::format::Unit;
-use crate::views::report::{self, Report};
+use crate::views::report::{self, Order, Report};
 use crate::views::table::Screen;
 
 #[derive(clap::Args)]
@@ -24,6 +24,15 @@ pub(crate) struct Args {
     /// Only the functions whose names match, also where they were inlined
     #[arg(long, value_name = "REGEX")]
     filter: Option<Regex>,
+    /// Only the rows in source files whose paths match [default for --by: line]
+    #[arg(long = "file", value_name = "REGEX", conflicts_with_all = ["callers", "callees"])]
+    source_file: Option<Regex>,
+    /// Sort by a column's heading or a field of the JSON, such as cpi [default: time, else instructions]
+    #[arg(long, value_name = "COLUMN", value_parser = Order::parse, conflicts_with_all = ["callers", "callees"])]
+    sort: Option<Order>,
+    /// Turn the order of --sort round
+    #[arg(long, requires = "sort")]
+    reverse: bool,
     /// Only the first N rows [default: a screenful in text, else all]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
@@ -80,8 +89,15 @@ pub fn run(args: Args) -> Result<u8> {
     }
     let report = Report {
         analysis: &analysis,
-        by: args.by,
-        filter: args.filter,
+        by: args
+            .by
+            .or(args.source_file.as_ref().map(|_| By::Line))
+            .or(args.sort.map(|_| By::Function)),
+        filter: Filter {
+            function: args.filter,
+            file: args.source_file,
+        },
+        order: args.sort.map(|order| order.reversed(args.reverse)),
         top: args.top,
         unit: args.unit,
         threads: args.threads,

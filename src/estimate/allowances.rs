@@ -8,7 +8,12 @@
 //! | Zen 3, Xeon | Shared VMs of 2 and 16 cores, with no PMU | As each entry says |
 //! | Fitting kernels | One H100 80GB HBM3, CUDA 13.0 | `ncu`'s CPI of `bench/programs/cub_kernels.cu` and of the CUDA samples `matrixMul`, `transpose` and `convolutionSeparable` |
 
-pub mod cpu {
+pub(crate) mod cpu {
+    /// A whole program's or a module's cost per instruction is off by this many times the share of
+    /// it whose counts are missing or of other work. Such code may run at three times the pace
+    /// of the rest. Judgement, for the GPU too.
+    pub(crate) const UNDIVIDED_CODE: f64 = 2.0;
+
     /// The relative spread between runs that is assumed before any is seen, and its degrees of
     /// freedom. Without it, a few runs in a calm minute would claim more than they know.
     /// Raised from 2% when real profiles' intervals proved too narrow. Those kept from then are the

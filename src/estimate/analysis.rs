@@ -1,7 +1,7 @@
 //! The one way from a profile to costs, which every view takes.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
 use indexmap::IndexSet;
@@ -12,10 +12,10 @@ use super::cpu::CpuModel;
 use super::diff::Measure;
 use super::gpu::GpuModel;
 use super::grouping::Grouping;
-use super::{By, CostModel, Estimate, Inlined, Job, Row, Selection, coverage, loops};
+use super::{By, CostModel, Estimate, Filter, Inlined, Job, Row, Selection, coverage, loops};
 use crate::common::lock;
 use crate::profile::flow::FlowGraph;
-use crate::profile::{Device, Function, FunctionId, Profile, Run};
+use crate::profile::{Device, Function, FunctionId, Pass, Profile, Run};
 use crate::warning::{self, Warning};
 
 /// About so many instructions have their rows in memory at once, for a view that can do with that.
@@ -32,6 +32,15 @@ pub struct Analysis<'p> {
 impl<'p> Analysis<'p> {
     pub fn new(profile: &'p Profile, selection: &Selection) -> Self {
         Analysis::of_jobs(profile, selection, selection.jobs(profile))
+    }
+
+    /// Without the timing runs of the jobs that were counted, whose counts then stand as they are.
+    pub(crate) fn of_counts(profile: &'p Profile, selection: &Selection) -> Self {
+        let mut jobs = selection.jobs(profile);
+        for job in jobs.iter_mut().filter(|job| job.count(Pass::Count) > 0) {
+            job.runs.retain(|run| run.start.pass == Pass::Count);
+        }
+        Analysis::of_jobs(profile, selection, jobs)
     }
 
     /// One analysis for each job, each made when it is asked for.
@@ -64,7 +73,7 @@ impl<'p> Analysis<'p> {
         by: By,
         keep: impl Fn(&Function) -> bool + Sync,
     ) -> Vec<Row<'p>> {
-        self.top_rows(by, keep, None, usize::MAX).0
+        self.top_rows(by, keep, &Filter::default(), usize::MAX).0
     }
 
     /// One device's rows, the most time first.
@@ -77,7 +86,7 @@ impl<'p> Analysis<'p> {
         &self,
         by: By,
         keep: impl Fn(&Function) -> bool + Sync,
-        filter: Option<&Regex>,
+        filter: &Filter,
         top: usize,
     ) -> (Vec<Row<'p>>, usize) {
         // A few names fill most frames, and those of templates are long.
@@ -91,11 +100,15 @@ impl<'p> Analysis<'p> {
         };
         let rows_of = |id| {
             let function = self.profile.functions.get(&id).filter(|it| keep(it))?;
-            let part = match filter.filter(|it| !it.is_match(&function.label())) {
+            let part = match (filter.function.as_ref()).filter(|it| !it.is_match(&function.label()))
+            {
                 Some(filter) => Some(Inlined::find(function, |name| matches(filter, name))?),
                 None => None,
             };
-            let rows = self.unsorted_rows(id, by, part.as_ref());
+            let is_by_file = by == By::Module && filter.file.is_some();
+            let mut rows =
+                self.unsorted_rows(id, if is_by_file { By::File } else { by }, part.as_ref());
+            rows.retain(|row| filter.accepts_file(row));
             let count = rows.len();
             Some((rows, count))
         };
@@ -106,7 +119,7 @@ impl<'p> Analysis<'p> {
         };
         let join = |(mut rows, count): (Vec<_>, usize), (more, more_count)| {
             rows.extend::<Vec<_>>(more);
-            let has_many = rows.len() / 4 > top;
+            let has_many = rows.len() / 4 > top && !by.spans_functions();
             (
                 if has_many { first(rows) } else { rows },
                 count + more_count,
@@ -115,7 +128,37 @@ impl<'p> Analysis<'p> {
         let ids = [self.cpu.functions(), self.gpu.functions()].concat();
         let all = ids.into_par_iter().filter_map(rows_of);
         let (rows, count) = all.reduce(Default::default, join);
+        if !by.spans_functions() {
+            return (first(rows), count);
+        }
+        let rows = self.joined_rows(by, &rows);
+        let count = rows.len();
         (first(rows), count)
+    }
+
+    /// A row for each module, or for each file of each module.
+    fn joined_rows(&self, by: By, parts: &[Row<'p>]) -> Vec<Row<'p>> {
+        let mut wholes = BTreeMap::<_, Vec<_>>::new();
+        for part in parts {
+            let (function, file) = (part.function, part.file().filter(|_| by == By::File));
+            let whole = wholes.entry((function.device, &function.module.name, file));
+            whole.or_default().push(part);
+        }
+        let row = |parts: Vec<&Row<'p>>| Row {
+            by,
+            frame: parts[0].frame.filter(|_| by == By::File),
+            addresses: Vec::new(),
+            costs: self.model(parts[0].function.device).joined(&parts).costs,
+            ..*parts[0]
+        };
+        wholes.into_par_iter().map(|it| row(it.1)).collect()
+    }
+
+    pub(super) fn model(&self, device: Device) -> &dyn CostModel {
+        match device {
+            Device::Cpu => &self.cpu,
+            Device::Gpu => &self.gpu,
+        }
     }
 
     /// Visits a few of these function rows at a time, with the rows inside each, which are not
@@ -160,12 +203,8 @@ impl<'p> Analysis<'p> {
         let Some(function) = self.profile.functions.get(&id) else {
             return Vec::new();
         };
-        let model: &dyn CostModel = match function.device {
-            Device::Cpu => &self.cpu,
-            Device::Gpu => &self.gpu,
-        };
         Grouping {
-            model,
+            model: self.model(function.device),
             id,
             function,
         }

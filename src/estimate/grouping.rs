@@ -21,14 +21,15 @@ pub(crate) struct Grouping<'a, 'p> {
 }
 
 impl<'p> Grouping<'_, 'p> {
-    /// With `part`, the rows of that inlined code alone.
+    /// With `part`, the rows of that inlined code alone. Of files and modules, it gives the
+    /// function's parts, which are yet to be joined.
     pub(crate) fn rows(&self, by: By, part: Option<&Inlined<'p>>) -> Vec<Row<'p>> {
         let ran = self.model.addresses(self.id);
         let is_inside = |address| part.is_none_or(|it| it.frame_at(address).is_some());
         let inside = || ran.iter().copied().filter(|&it| is_inside(it));
         match (by, part) {
-            (By::Function, None) => {
-                vec![self.row(by, self.function.first_frame(), ran, self.calls())]
+            (By::Function | By::Module, None) => {
+                vec![self.row(By::Function, self.function.first_frame(), ran, self.calls())]
             }
             (By::Function, Some(part)) => self.inlined_rows(part, &ran),
             (By::Loop, _) => {
@@ -48,6 +49,7 @@ impl<'p> Grouping<'_, 'p> {
                     .collect()
             }
             (By::Line | By::CallingLine, _) => self.line_rows(by, inside(), part),
+            (By::File | By::Module, _) => self.file_parts(inside()),
             (By::Instruction, _) => Vec::from_iter(inside())
                 .into_par_iter()
                 .with_min_len(ROWS_PER_TASK)
@@ -75,6 +77,21 @@ impl<'p> Grouping<'_, 'p> {
             })
         };
         names.into_iter().filter_map(row).collect()
+    }
+
+    fn file_parts(&self, addresses: impl Iterator<Item = Address>) -> Vec<Row<'p>> {
+        let mut files = BTreeMap::<_, (_, Vec<_>)>::new();
+        for address in addresses {
+            let frame = self.function.shown_at(address);
+            let file = frame.and_then(|it| it.file.as_deref());
+            files
+                .entry(file)
+                .or_insert((frame, Vec::new()))
+                .1
+                .push(address);
+        }
+        let row = |(frame, addresses)| self.row(By::Line, frame, addresses, None);
+        files.into_values().map(row).collect()
     }
 
     fn row(

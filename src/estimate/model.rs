@@ -1,6 +1,7 @@
 //! The contract between the shared code that forms rows and each device's estimator.
 
-use super::{By, Costs};
+use super::interval::HalfWidth;
+use super::{By, Costs, Estimate, Row};
 use crate::profile::{FunctionId, Site};
 use crate::units::Address;
 use crate::warning::Warning;
@@ -13,6 +14,14 @@ pub struct Group<'a> {
     pub addresses: &'a [Address],
     /// How often the row as a whole ran in one run: calls, iterations or executions of the line.
     pub executions: Option<f64>,
+}
+
+/// The figures of several functions' rows together.
+pub struct Joined {
+    pub costs: Costs,
+    pub ns_per_instruction: Option<Estimate>,
+    /// Of its instructions, on a logarithmic scale.
+    pub count_error: Option<HalfWidth>,
 }
 
 pub trait CostModel: Sync {
@@ -34,6 +43,9 @@ pub trait CostModel: Sync {
     }
 
     fn costs(&self, group: &Group) -> Costs;
+
+    /// Of rows that do not overlap.
+    fn joined(&self, rows: &[&Row]) -> Joined;
 
     fn warnings(&self) -> Vec<Warning>;
 }

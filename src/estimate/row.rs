@@ -10,7 +10,7 @@ use super::{Estimate, Inlined};
 use crate::profile::{CodeKind, Function, FunctionId, Instruction, SourceFrame};
 use crate::units::Address;
 
-/// How instructions are gathered into rows. A row never spans two functions.
+/// How instructions are gathered into rows. Only those of files and modules span functions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum By {
@@ -22,11 +22,22 @@ pub enum By {
     /// A line of the function itself, with all that was inlined into it
     CallingLine,
     Instruction,
+    /// A source file, with its lines wherever they were inlined
+    File,
+    /// An executable, a shared library or a cubin
+    Module,
+}
+
+impl By {
+    pub(crate) fn spans_functions(self) -> bool {
+        matches!(self, By::File | By::Module)
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Row<'p> {
     pub by: By,
+    /// Of a file or a module, one of its functions.
     pub id: FunctionId,
     pub function: &'p Function,
     /// Set for `By::Function`, when the row is only the part that was inlined from this function.
@@ -103,7 +114,8 @@ impl<'p> Row<'p> {
 
     /// The name of the function that the row is of, which may have been inlined.
     pub(crate) fn name(&self) -> Option<&str> {
-        self.inlined.or(self.function.name.as_deref())
+        let name = self.inlined.or(self.function.name.as_deref());
+        name.filter(|_| !self.by.spans_functions())
     }
 
     pub(crate) fn file(&self) -> Option<&str> {
@@ -111,11 +123,13 @@ impl<'p> Row<'p> {
     }
 
     pub fn line(&self) -> Option<u32> {
-        self.frame?.line
+        self.frame?.line.filter(|_| !self.by.spans_functions())
     }
 
     pub(crate) fn position(&self) -> Option<(&'p str, u32)> {
-        self.frame?.position()
+        self.frame?
+            .position()
+            .filter(|_| !self.by.spans_functions())
     }
 
     /// The address of an instruction's row, unless its code is known by name only.

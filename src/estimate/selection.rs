@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use regex_lite::Regex;
+
+use super::Row;
 use crate::profile::{Pass, Profile, Rank, Run};
 
 /// A part of a profile. The default is all of it.
@@ -12,6 +15,35 @@ pub struct Selection {
     pub process: Option<u32>,
     /// A thread id, likewise.
     pub thread: Option<u32>,
+}
+
+/// Which rows are wanted. The default is all.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Filter {
+    /// Matches the names of functions.
+    pub function: Option<Regex>,
+    /// Matches the path of the file that a row is named by.
+    pub file: Option<Regex>,
+}
+
+impl Filter {
+    pub(crate) fn accepts_name(&self, name: &str) -> bool {
+        self.function.as_ref().is_none_or(|it| it.is_match(name))
+    }
+
+    pub(crate) fn accepts_file(&self, row: &Row) -> bool {
+        let matches = |it: &Regex| row.file().is_some_and(|path| it.is_match(path));
+        self.file.as_ref().is_none_or(matches)
+    }
+
+    pub(crate) fn accepts(&self, row: &Row) -> bool {
+        self.accepts_file(row)
+            && (self.function.is_none() || self.accepts_name(&row.function.label()))
+    }
+
+    pub(crate) fn is_set(&self) -> bool {
+        self.function.is_some() || self.file.is_some()
+    }
 }
 
 /// The runs of one command on one rank, timing runs first and then by age. Those with the same

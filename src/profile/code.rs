@@ -161,6 +161,13 @@ impl Checksum {
 }
 
 impl Module {
+    /// Whether it came with the system, and was not built by the user.
+    pub(crate) fn is_installed(&self) -> bool {
+        let path = self.path.as_deref().unwrap_or_default();
+        let folders = ["/usr/", "/lib", "/bin/", "/sbin/"];
+        folders.iter().any(|it| path.starts_with(it)) && !path.starts_with("/usr/local/")
+    }
+
     pub(crate) fn without_file(name: &str, key: &str, architecture: &str) -> Self {
         Module {
             name: name.into(),

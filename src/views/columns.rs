@@ -26,6 +26,7 @@ pub(crate) enum Column {
     Stall,
     Samples,
     Instructions,
+    SpeedDependent,
 }
 
 /// How a table writes its figures.
@@ -129,6 +130,7 @@ impl Column {
             }
             Column::Samples => count(Some(costs.samples), true),
             Column::Instructions => count(costs.instructions, costs.exact),
+            Column::SpeedDependent => count(costs.cpu.speed_dependent_instructions, costs.exact),
             Column::Trips if figure.value < 100.0 && figure.value.fract() != 0.0 => {
                 let mark = if costs.exact { "" } else { "~" };
                 format!("{mark}{}", format::significant(figure.value, 3))

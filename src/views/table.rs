@@ -8,6 +8,7 @@ use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
 use super::format::{cut, printable};
+use super::markdown::{code_cell, escaped};
 use crate::warning::Warning;
 
 pub(crate) const BOLD: Style = Style::new().bold();
@@ -158,6 +159,25 @@ impl Table {
             line.1.pop();
             line.1.push(printable(&cell).into_owned());
         }
+    }
+
+    /// With `names_code`, the last column holds text from a profile.
+    pub(crate) fn write_markdown(&self, out: &mut dyn Write, names_code: bool) -> io::Result<()> {
+        const LONGEST_NAME: usize = 120;
+        for (index, (_, cells)) in self.lines.iter().enumerate() {
+            for (column, cell) in cells.iter().enumerate() {
+                match names_code && index > 0 && column + 1 == cells.len() {
+                    true => write!(out, "| {} ", code_cell(&cut(cell, LONGEST_NAME)))?,
+                    false => write!(out, "| {} ", escaped(cell.trim()))?,
+                }
+            }
+            writeln!(out, "|")?;
+            if index == 0 {
+                let rule = |it: &Align| if *it == Align::Left { "|---" } else { "|--:" };
+                writeln!(out, "{}|", String::from_iter(self.aligns.iter().map(rule)))?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn write(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {

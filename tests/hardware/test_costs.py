@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import statistics
 import sys
@@ -45,3 +46,22 @@ class Costs(GpuTest):
         self.profile([], [sys.executable, script], ["time"])
         text = self.cyclemap("report", "--filter", "^matmul$").stdout
         self.assertRegex(text, r"triton_matmul\.py:\d+ +total = tl\.dot\(x, y, total\)")
+
+    def test_count_gives_warp_instructions_in_one_run_and_they_pass_the_gate(self) -> None:
+        program = [self.build("two_kernels.cu"), "narrow", "wide"]
+        self.profile([], program)
+        expected = json.loads(self.cyclemap("report", "--format", "json").stdout)["gpu"]
+        # Behind a shell, only the run shows that it uses CUDA, so the CPU's counter runs it too.
+        for command in [program, ["sh", "-c", '"$0" "$@"', *program]]:
+            with self.subTest(command[0]):
+                self.cyclemap("count", "-o", "counted.cyclemap", "--", *command)
+                printed = self.cyclemap("report", "counted.cyclemap", "--format", "json")
+                report = json.loads(printed.stdout)
+                self.assertEqual(report["gpu"]["instructions"], expected["instructions"])
+                self.assertEqual((report["gpu"]["exact"], report["cpu"]), (True, None))
+                gate = ["--metric", "instructions", "--fail-above", "0"]
+                self.cyclemap("diff", "profile.cyclemap", "counted.cyclemap", *gate)
+
+    def test_count_finds_the_kernels_of_a_python_script(self) -> None:
+        counted = self.cyclemap("count", "--", sys.executable, PROGRAMS / "triton_matmul.py")
+        self.assertRegex(counted.stderr, r"total +[\d,]+ warp instructions\n")

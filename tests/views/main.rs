@@ -12,3 +12,4 @@ mod html;
 mod profiles;
 mod stacks;
 mod statistics;
+mod totals;

@@ -9,6 +9,7 @@ mod disks;
 mod endings;
 mod forgery;
 mod formats;
+mod gate;
 mod harm;
 mod hidden;
 mod layers;

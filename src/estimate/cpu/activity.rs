@@ -51,7 +51,7 @@ const THREADING: [&str; 17] = [
     "condvar_",
     "GOMP_",
     "gomp_",
-    "kmp",
+    "kmp_flag",
     "tbb::detail::r1::",
 ];
 
@@ -60,6 +60,22 @@ pub(crate) fn is_profiler(function: &Function) -> bool {
     LIBRARIES
         .iter()
         .any(|it| function.module.name.starts_with(it))
+}
+
+/// Without the underscores and glibc's prefix for its own calls, and Rust's opening bracket.
+pub(super) fn plain_name(name: &str) -> &str {
+    let name = name.trim_start_matches(['_', '<']);
+    name.trim_start_matches("GI_").trim_start_matches('_')
+}
+
+/// Whether it belongs to a threading runtime, to glibc's locks, or to cyclemap.
+pub(super) fn is_threading(function: &Function) -> bool {
+    let name = function.name.as_deref().unwrap_or_default();
+    let library = function.module.name.split(['.', '-']).next();
+    library.is_some_and(|library| RUNTIMES.contains(&library))
+        || name.starts_with("__kmp")
+        || THREADING.iter().any(|it| plain_name(name).starts_with(it))
+        || is_profiler(function)
 }
 
 /// What a function's time goes on.
@@ -76,12 +92,7 @@ impl<'p> Activities<'p> {
         counted: Option<&Counted>,
         tallies: &Tallies,
     ) -> Self {
-        let name = function.name.as_deref().unwrap_or_default();
-        let name = name.trim_start_matches('_');
-        let name = name.trim_start_matches("GI_").trim_start_matches('_');
-        let library = function.module.name.split(['.', '-']).next();
-        let is_runtime = library.is_some_and(|library| RUNTIMES.contains(&library));
-        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        let name = plain_name(function.name.as_deref().unwrap_or_default());
         let evidence = Evidence::of(id, function, counted, tallies);
         let waited = evidence.shows_waiting() && !is_profiler(function);
         // What glibc's locks do around their loops is locking, not waiting.
@@ -90,7 +101,7 @@ impl<'p> Activities<'p> {
             Some(Activity::Profiler)
         } else if name == "sched_yield" {
             Some(Activity::Spin)
-        } else if !is_runtime && !starts(&THREADING) {
+        } else if !is_threading(function) {
             None
         } else if !is_glibc && waited && evidence.is_mostly_waiting() {
             Some(Activity::Spin)

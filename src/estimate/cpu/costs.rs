@@ -80,6 +80,9 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
             inclusive_ns_per_call: per(inclusive, of_executions)
                 .filter(|_| parts.iter().all(has_steady_callees)),
             taken_ratio: taken_ratio(model, function, group),
+            speed_dependent_instructions: (instructions
+                .zip(parts.iter().map(Part::speed_dependent).sum::<Option<f64>>()))
+            .map(|(all, paced)| paced.min(all).round() as u64),
             from_bursts: model.is_from_bursts(group.function),
             ..detail(&parts, samples, time, withheld)
         },
@@ -104,7 +107,7 @@ fn allow_for_estimated_counts(ratio: Estimate, parts: &[Part]) -> Estimate {
 }
 
 /// As many runs as every timed job has.
-fn time_by_run(model: &CpuModel, timed: &[&Part]) -> Option<Vec<f64>> {
+pub(super) fn time_by_run(model: &CpuModel, timed: &[&Part]) -> Option<Vec<f64>> {
     let mut sums = vec![0.0; model.timed_jobs().map(|job| job.runs.len()).min()?];
     for part in timed {
         let times = part.job.nanoseconds.as_ref()?.by_run(&part.tally);

@@ -26,6 +26,9 @@ pub struct CpuDetail {
     pub vector_bits: Option<u16>,
     /// What most of its time goes on, if that is not the program's own work.
     pub activity: Option<Activity>,
+    /// Those of its instructions whose number depends on speed. It takes a counting run.
+    #[serde(skip)]
+    pub speed_dependent_instructions: Option<u64>,
     /// Why it has no costs per execution, although it was both timed and counted.
     pub withheld: Option<Withheld>,
 }

@@ -9,6 +9,7 @@ use super::agreement::{Agreement, TOLERATED};
 use super::calls::{self, Targets};
 use super::counts::{Counted, Counts, Origin};
 use super::noise::{Calibration, Gauge, Tally};
+use super::pacing::Pacing;
 use super::skid::Landed;
 use super::stacks::Inclusive;
 use super::tallies::{Purpose, Tallies};
@@ -54,6 +55,8 @@ pub(crate) struct JobModel<'p> {
     pub agreement: Agreement,
     pub narrowing: Option<Narrowing<'p>>,
     functions: FxHashMap<FunctionId, Activities<'p>>,
+    /// `None` without a counting run.
+    pub pacing: Option<Pacing>,
     inclusive: OnceLock<Inclusive>,
     calls: OnceLock<FxHashMap<(Site, FunctionId), f64>>,
 }
@@ -175,11 +178,13 @@ impl<'p> JobModel<'p> {
             levelled: None,
             agreement: Agreement::default(),
             narrowing,
+            pacing: None,
             inclusive: OnceLock::new(),
             calls: OnceLock::new(),
         };
         model.calibrate();
         model.agreement = Agreement::of(&model);
+        model.pacing = model.counts.are_counted().then(|| Pacing::of(&model));
         Some(model)
     }
 

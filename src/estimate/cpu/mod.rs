@@ -16,8 +16,10 @@ mod counts;
 mod detail;
 mod edges;
 mod job;
+mod joined;
 mod mispredict;
 mod noise;
+mod pacing;
 mod part;
 mod relatives;
 mod skid;
@@ -45,7 +47,7 @@ pub use relatives::{Direction, Family};
 pub(crate) use stacks::{Frame, Stack};
 pub(crate) use summary::{Accounting, Summary, ThreadSummary, UserTime};
 
-use super::{CostModel, Costs, Group, Job, Selection};
+use super::{CostModel, Costs, Group, Job, Joined, Row, Selection};
 use crate::profile::{Function, FunctionId, Profile, Site};
 use crate::units::Address;
 use crate::warning::Warning;
@@ -216,6 +218,10 @@ impl CostModel for CpuModel<'_> {
             Some(function) => costs::of(self, function, group),
             None => Costs::default(),
         }
+    }
+
+    fn joined(&self, rows: &[&Row]) -> Joined {
+        self.join(rows)
     }
 
     fn warnings(&self) -> Vec<Warning> {

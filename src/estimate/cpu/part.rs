@@ -107,6 +107,20 @@ impl<'a, 'p> Part<'a, 'p> {
         executions.fold(0.0, |sum, more| sum + more)
     }
 
+    /// Those of its instructions whose number depends on speed.
+    pub(crate) fn speed_dependent(&self) -> Option<f64> {
+        let (pacing, counted) = (self.job.pacing.as_ref()?, self.counted?);
+        let paced = pacing.function(self.group.function).into_iter();
+        let each = paced.flat_map(|it| self.indices.iter().map(|&at| it.executions(counted, at)));
+        // Whole numbers, so that every kind of row adds up to the same.
+        Some(each.fold(0.0, |sum, more| sum + more.round()))
+    }
+
+    /// The most samples that it may have wrongly got or missed.
+    pub(crate) fn slipping(&self) -> f64 {
+        self.skid.0.max(self.skid.1).hypot(self.ambiguous)
+    }
+
     pub(crate) fn is_exact(&self) -> bool {
         let is_steady = self
             .counted
@@ -210,7 +224,7 @@ impl<'a, 'p> Part<'a, 'p> {
     fn measure_tally(&self, gauge: &'a Option<Gauge>, tally: &Tally) -> Option<Term<'a>> {
         let gauge = gauge.as_ref()?;
         let grain = match self.group.by {
-            By::Function | By::Loop => Grain::Coarse,
+            By::Function | By::Loop | By::File | By::Module => Grain::Coarse,
             By::Line | By::CallingLine | By::Instruction => Grain::Fine,
         };
         let [loss, gain] =

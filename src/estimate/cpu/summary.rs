@@ -15,7 +15,7 @@ use crate::profile::cpu_timing::Thread;
 use crate::units::Nanos;
 
 /// The figures of one run: repeats are averaged, and jobs add up.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Summary {
     #[serde(flatten)]
     pub accounting: Accounting,

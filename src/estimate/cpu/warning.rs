@@ -65,8 +65,11 @@ pub fn all(model: &CpuModel) -> Vec<CpuWarning> {
         let share = short.sum::<f64>() / total;
         warnings.extend((share >= HINDERING).then_some(CpuWarning::ShortStacks { share }));
     }
+    let sizes = sizes(model, total > 0.0);
+    let whole = sizes.iter().map(|it| it.1).sum();
     for installed in [false, true] {
-        let modules = affected(without_lines(model, installed), HINDERING);
+        let modules = Affected::of(without_lines(model, &sizes, installed), whole);
+        let modules = modules.filter(|it| it.share >= HINDERING);
         warnings.extend(modules.map(|modules| CpuWarning::NoLines { modules, installed }));
     }
     warnings
@@ -159,22 +162,35 @@ pub(super) fn unproved(model: &CpuModel) -> Option<Affected> {
     Affected::of(census, total).filter(|it| it.share >= HINDERING)
 }
 
-/// The modules with sampled code that has no source lines: the system's, or else the user's own.
-fn without_lines(model: &CpuModel, installed: bool) -> Census {
+/// Pieces of functions with their samples, or in a profile without any, their instructions.
+fn sizes(model: &CpuModel, is_sampled: bool) -> Vec<(FunctionId, f64)> {
+    let jobs = model.jobs.iter();
+    match is_sampled {
+        true => (jobs.flat_map(|job| job.tallies.cells()))
+            .map(|(site, tally)| (site.function, tally.samples as f64))
+            .collect(),
+        // A run that was too short for a sample has too little to say of lines.
+        false => (jobs
+            .filter(|job| job.runs.is_empty())
+            .flat_map(|job| job.counts.iter()))
+        .map(|(id, counted)| (id, counted.instructions))
+        .collect(),
+    }
+}
+
+/// The modules with code that has no source lines: the system's, or else the user's own.
+fn without_lines(model: &CpuModel, sizes: &[(FunctionId, f64)], installed: bool) -> Census {
     let lacks_lines = |function: &&Function| {
         let path = function.module.path.as_deref().unwrap_or("[");
-        let is_installed = ["/usr/", "/lib", "/bin/", "/sbin/"]
-            .iter()
-            .any(|it| path.starts_with(it))
-            && !path.starts_with("/usr/local/");
+        let is_installed = function.module.is_installed();
         let is_file = function.kind == CodeKind::Compiled && !path.starts_with('[');
         is_file && function.frames.is_empty() && !function.is_stub() && is_installed == installed
     };
     let mut census = Census::new();
-    for (site, tally) in model.jobs.iter().flat_map(|job| job.tallies.cells()) {
-        let function = model.profile.functions.get(&site.function);
+    for (id, size) in sizes {
+        let function = model.profile.functions.get(id);
         if let Some(function) = function.filter(lacks_lines) {
-            *census.entry(function.module.name.to_string()).or_default() += tally.samples as f64;
+            *census.entry(function.module.name.to_string()).or_default() += size;
         }
     }
     census

@@ -67,6 +67,9 @@ enum Place<'p> {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Key<'p> {
+    Module(&'p str),
+    /// By its new path, or where code has no file, by its module.
+    File(Result<&'p str, &'p str>),
     Function(Family),
     Line(Place<'p>),
     /// With its depth, since nested loops can share a line.
@@ -81,6 +84,8 @@ struct Matcher<'p> {
     families: [HashMap<FunctionId, Family>; 2],
     /// The new path of each old file.
     renamed: HashMap<&'p str, &'p str>,
+    /// The new name of each old module that has another.
+    renamed_modules: HashMap<&'p str, &'p str>,
     /// By new path, for the files whose text both profiles hold.
     line_maps: HashMap<&'p str, LineMap>,
     ordinals: HashMap<(usize, FunctionId), Vec<usize>>,
@@ -100,6 +105,7 @@ impl<'p> Matcher<'p> {
         };
         Matcher {
             line_maps: renamed.iter().filter_map(line_map).collect(),
+            renamed_modules: pair_modules(profiles, &families),
             families,
             renamed,
             ordinals: HashMap::new(),
@@ -109,7 +115,17 @@ impl<'p> Matcher<'p> {
     fn key(&mut self, side: usize, row: &Row<'p>, by: By) -> Key<'p> {
         let family = self.families[side][&row.id];
         let place = self.place(side, row, family);
+        let module = &*row.function.module.name;
+        let new_name = |names: &HashMap<&str, &'p str>, name| {
+            *names.get(name).filter(|_| side == OLD).unwrap_or(&name)
+        };
+        let module = new_name(&self.renamed_modules, module);
         match (by, row.shape, row.instruction) {
+            (By::Module, ..) => Key::Module(module),
+            (By::File, ..) => {
+                let file = row.frame.and_then(|it| it.file.as_deref());
+                Key::File(file.map(|it| new_name(&self.renamed, it)).ok_or(module))
+            }
             (By::Function, ..) => Key::Function(family),
             (By::Loop, Some(shape), _) if place == Place::Unknown(family) => {
                 Key::UnplacedLoop(family, row.function.index_of(shape.header))
@@ -176,6 +192,32 @@ fn ordinals_on_lines(function: &Function) -> Vec<usize> {
     function.instructions.iter().map(ordinal).collect()
 }
 
+/// Pairs each module that is gone with the new one that has most of its functions.
+fn pair_modules<'p>(
+    profiles: [&'p Profile; 2],
+    families: &[HashMap<FunctionId, Family>; 2],
+) -> HashMap<&'p str, &'p str> {
+    let [mut old, mut new] = [OLD, NEW].map(|side| {
+        let mut modules = BTreeMap::<&str, BTreeSet<Family>>::new();
+        for (id, function) in &profiles[side].functions {
+            modules
+                .entry(&function.module.name)
+                .or_default()
+                .insert(families[side][id]);
+        }
+        modules
+    });
+    old.retain(|name, _| new.remove(name).is_none());
+    let pair = |(name, functions): (&'p str, BTreeSet<Family>)| {
+        let shared = new
+            .iter()
+            .map(|(&name, its)| (its.intersection(&functions).count(), name));
+        let (count, successor) = shared.max()?;
+        (2 * count > functions.len()).then_some((name, successor))
+    };
+    old.into_iter().filter_map(pair).collect()
+}
+
 /// Pairs each old file with the new one that has its path. Other files, as in a second checkout
 /// or after a renaming, are paired by the end of their paths and then by the functions in them.
 fn pair_files<'p>(
@@ -185,7 +227,7 @@ fn pair_files<'p>(
     let [mut old, mut new] = [OLD, NEW].map(|side| {
         let mut files = BTreeMap::<&str, BTreeSet<Family>>::new();
         for row in &rows[side] {
-            if let Some((file, _)) = row.position() {
+            if let Some(file) = row.frame.and_then(|it| it.file.as_deref()) {
                 let family = families[side][&row.id];
                 files.entry(file).or_default().insert(family);
             }

@@ -2,6 +2,7 @@
 
 mod common;
 mod functions;
+mod gate;
 mod lines;
 mod matching;
 mod row;
@@ -10,19 +11,20 @@ mod significance;
 mod totals;
 mod warnings;
 
+pub(crate) use gate::{Gate, InstructionChange, Metric, Status};
 pub use lines::LineMap;
 pub(crate) use row::{Figures, RowChange, Side};
 pub(crate) use series::Change;
 pub use series::Series;
 pub(crate) use significance::{Judgement, MIN_RUNS};
 pub use significance::{Outcome, Pair, Verdict, judge_rows, judge_total};
-pub(crate) use totals::{Measure, Total};
+pub(crate) use totals::{Measure, Total, durations, sampled};
 
 use std::collections::BTreeMap;
 
-use super::{Analysis, By, Selection};
+use super::{Analysis, By};
 use crate::profile::{Device, Profile};
-use crate::warning::{Warning, worth_reading};
+use crate::warning::Warning;
 
 /// A change in counts of less than this share of the program's instructions is not notable. The
 /// loader's counts, for one, move with the size of the environment.
@@ -36,13 +38,13 @@ pub struct Comparison<'p> {
     sampled: BTreeMap<Device, [Series; 2]>,
     /// The sum of the kernels' durations, likewise.
     durations: [Series; 2],
-    /// Each device's instructions in the old profile, if both profiles have counts.
-    instructions: BTreeMap<Device, f64>,
+    pub(crate) instructions: Vec<InstructionChange>,
     pub totals: Vec<Total>,
 }
 
 pub(crate) struct Changes<'p> {
-    /// Significant changes first, then changes of work, each by the time gained or lost.
+    /// Significant changes first, then changes of work, each by the time gained or lost. Without
+    /// times, they are in the order of the steady instructions gained or lost.
     pub rows: Vec<RowChange<'p>>,
     /// The relative change that a device's rows share, and that is taken out of theirs.
     pub common: BTreeMap<Device, f64>,
@@ -57,9 +59,8 @@ pub(crate) struct Regression {
 }
 
 impl<'p> Comparison<'p> {
-    pub(crate) fn new(old: &'p Profile, new: &'p Profile, selection: &Selection) -> Self {
-        let profiles = [old, new];
-        let analyses = profiles.map(|profile| Analysis::new(profile, selection));
+    pub(crate) fn new(analyses: [Analysis<'p>; 2]) -> Self {
+        let profiles = analyses.each_ref().map(|it| it.profile);
         let functions = [0, 1].map(|side| analyses[side].rows(By::Function));
         let total = |measure: Measure| {
             let series = [0, 1].map(|side| measure.series(&analyses[side].jobs, &functions[side]));
@@ -67,19 +68,15 @@ impl<'p> Comparison<'p> {
         };
         let sampled = |device| [0, 1].map(|side| totals::sampled(&functions[side], device));
         let instructions = |device| {
-            let [old, new] = functions.each_ref().map(|rows| {
-                let own = rows.iter().filter(|row| row.function.device == device);
-                own.filter_map(|row| Some(row.costs.instructions? as f64))
-                    .reduce(|a, b| a + b)
-            });
-            Some((device, new.and(old)?))
+            let totals = [0, 1].map(|side| analyses[side].instructions(device, &functions[side]));
+            InstructionChange::new(device, totals)
         };
         let devices = [Device::Cpu, Device::Gpu];
         Comparison {
             totals: Measure::ALL.into_iter().filter_map(total).collect(),
             sampled: devices.map(|device| (device, sampled(device))).into(),
-            durations: functions.each_ref().map(|rows| totals::durations(rows)),
-            instructions: devices.into_iter().filter_map(instructions).collect(),
+            durations: functions.each_ref().map(totals::durations),
+            instructions: devices.into_iter().rev().filter_map(instructions).collect(),
             profiles,
             analyses,
         }
@@ -101,10 +98,13 @@ impl<'p> Comparison<'p> {
             let mut own: Vec<&mut RowChange> = own.collect();
             let pairs: Vec<Pair> = own.iter().map(|row| row.pair(totals)).collect();
             let mut judgement = judge_rows(&pairs);
+            let total = self.instructions.iter().find(|it| it.device == device);
+            let all = total.and_then(|it| it.new.instructions.and(it.old.instructions));
+            let is_counted = total.is_some_and(|it| it.steady_change.is_some());
             for (row, &outcome) in own.iter_mut().zip(&judgement.outcomes) {
-                let all = self.instructions.get(&device);
+                row.steady_added = row.added_instructions(is_counted);
                 row.work_changed =
-                    all.is_some_and(|all| row.moved_work() as f64 > NOTABLE_WORK * all);
+                    all.is_some_and(|all| row.moved_work() as f64 > NOTABLE_WORK * all as f64);
                 // A kernel that the sampler missed has not lost its time.
                 row.outcome = if row.is_unsampled() {
                     Outcome::default()
@@ -126,7 +126,13 @@ impl<'p> Comparison<'p> {
         rows.sort_by(|a, b| {
             let by_size = b.added_ns().abs().total_cmp(&a.added_ns().abs());
             let by_work = || b.moved_work().cmp(&a.moved_work());
-            class(a).cmp(&class(b)).then(by_size).then_with(by_work)
+            let steady = |row: &RowChange| row.steady_added.map(|it| (it.unsigned_abs(), it));
+            match self.totals.is_empty() {
+                true => steady(b)
+                    .cmp(&steady(a))
+                    .then_with(|| b.size().cmp(&a.size())),
+                false => class(a).cmp(&class(b)).then(by_size).then_with(by_work),
+            }
         });
         Changes { rows, common }
     }
@@ -145,16 +151,10 @@ impl<'p> Comparison<'p> {
         judgement
     }
 
-    /// Whether there are enough runs for a verdict on some total.
-    pub(crate) fn can_judge(&self) -> bool {
-        let mut totals = self.totals.iter();
-        totals.any(|total| total.outcome.verdict.is_some())
-    }
-
     /// A device's time that grew by more than `threshold`, as a fraction. Either its total is
     /// significantly slower, or significantly slower lines account for that much and no other
     /// lines make up for it. The second test sees through a machine whose speed wanders.
-    pub(crate) fn regression(&self, threshold: f64) -> Option<Regression> {
+    fn regression(&self, threshold: f64) -> Option<Regression> {
         let lines = self.changes(By::Line).rows;
         let of_device = |device: Device| {
             let measure = Measure::of_device(device);
@@ -176,14 +176,9 @@ impl<'p> Comparison<'p> {
         self.sampled.keys().rev().copied().find_map(of_device)
     }
 
-    /// The warnings that are worth a reader's time.
-    pub(crate) fn warnings(&self) -> Vec<Warning> {
-        worth_reading(self.all_warnings())
-    }
-
     /// Those about the comparison, and then each profile's own warnings.
-    pub(crate) fn all_warnings(&self) -> Vec<Warning> {
-        let mut warnings = warnings::about(self.profiles, &self.totals);
+    pub(crate) fn warnings(&self, metric: Metric) -> Vec<Warning> {
+        let mut warnings = warnings::about(self, metric);
         let [old, new] = self.analyses.each_ref().map(Analysis::all_warnings);
         for warning in old.iter().chain(new.iter().filter(|it| !old.contains(it))) {
             let whose = match (old.contains(warning), new.contains(warning)) {

@@ -27,6 +27,7 @@ pub(crate) struct Side<'p> {
 pub(crate) struct Figures {
     pub executions: Option<u64>,
     pub instructions: Option<u64>,
+    pub speed_dependent_instructions: Option<u64>,
     pub exact: bool,
     pub time_ns: Option<Estimate>,
     pub duration_ns: Option<Estimate>,
@@ -44,6 +45,8 @@ pub(crate) struct RowChange<'p> {
     pub sampled_outcome: Outcome,
     /// Its exact counts changed, by enough to matter to the program.
     pub work_changed: bool,
+    /// The instructions that it gained, without those that depend on speed.
+    pub steady_added: Option<i64>,
     /// It lacks a side on which it may have run all the same, unseen.
     pub(super) maybe_missed: bool,
 }
@@ -55,7 +58,10 @@ impl<'p> Side<'p> {
             add_runs(&mut by_run_ns, &row.costs.time_by_run_ns);
         }
         let figures = Figures::of(&rows);
-        let hottest = |a: &Row, b: &Row| a.rank_ns().total_cmp(&b.rank_ns());
+        let hottest = |a: &Row, b: &Row| {
+            let by_count = a.costs.instructions.cmp(&b.costs.instructions);
+            a.rank_ns().total_cmp(&b.rank_ns()).then(by_count)
+        };
         let durations = durations(&rows);
         let is_mixed = rows.iter().any(|row| row.id != rows[0].id);
         let mut row = rows.into_iter().max_by(hottest)?;
@@ -80,6 +86,14 @@ impl Figures {
         self.duration_ns.or(self.time_ns)
     }
 
+    /// Its instructions that do not depend on speed.
+    pub(crate) fn steady(&self) -> Option<u64> {
+        Some(
+            self.instructions?
+                .saturating_sub(self.speed_dependent_instructions.unwrap_or(0)),
+        )
+    }
+
     fn of(rows: &[Row]) -> Self {
         let count = |of: fn(&Row) -> Option<u64>| {
             let mut counts = rows.iter().map(of);
@@ -93,6 +107,7 @@ impl Figures {
         Figures {
             executions,
             instructions: count(|row| row.costs.instructions),
+            speed_dependent_instructions: count(|row| row.costs.cpu.speed_dependent_instructions),
             exact: rows.iter().all(|row| row.costs.exact),
             time_ns: sum(rows.iter().map(|row| row.costs.time_ns)),
             duration_ns: sum(rows.iter().map(|row| row.costs.gpu.duration_ns)),
@@ -118,6 +133,7 @@ impl<'p> RowChange<'p> {
             outcome: Outcome::default(),
             sampled_outcome: Outcome::default(),
             work_changed: false,
+            steady_added: None,
             maybe_missed: false,
         })
     }
@@ -198,6 +214,27 @@ impl<'p> RowChange<'p> {
     /// The relative change in instructions, likewise.
     pub(crate) fn instructions_change(&self) -> Option<f64> {
         Some(self.exact_ratio(|figures| figures.instructions)? - 1.0)
+    }
+
+    /// For [`steady_added`](Self::steady_added). If both profiles are `counted`, a mean of counting
+    /// runs will do.
+    pub(super) fn added_instructions(&self, counted: bool) -> Option<i64> {
+        let of = |side: &Option<Side>| match side {
+            Some(side) => side
+                .figures
+                .steady()
+                .filter(|_| counted || side.figures.exact),
+            None => counted.then_some(0),
+        };
+        (i128::from(of(&self.new)?) - i128::from(of(&self.old)?))
+            .try_into()
+            .ok()
+    }
+
+    /// The most instructions that a side has.
+    pub(super) fn size(&self) -> Option<u64> {
+        let sides = self.old.iter().chain(&self.new);
+        sides.filter_map(|side| side.figures.instructions).max()
     }
 
     /// The instructions or executions that it gained or lost, whichever are more. It is zero

@@ -92,9 +92,9 @@ impl Total {
 }
 
 /// The sum of a device's rows in each run.
-pub(crate) fn sampled(rows: &[Row], device: Device) -> Series {
+pub(crate) fn sampled<'r>(rows: impl IntoIterator<Item = &'r Row<'r>>, device: Device) -> Series {
     let (mut by_run_ns, mut samples) = (Vec::<f64>::new(), 0.0);
-    for row in rows.iter().filter(|row| row.function.device == device) {
+    for row in rows.into_iter().filter(|row| row.function.device == device) {
         add_runs(&mut by_run_ns, &row.costs.time_by_run_ns);
         samples += row.costs.samples as f64;
     }
@@ -105,9 +105,9 @@ pub(crate) fn sampled(rows: &[Row], device: Device) -> Series {
 }
 
 /// The sum of some rows' durations in each run, with the coarsest of their steps.
-pub(crate) fn durations(rows: &[Row]) -> Series {
+pub(crate) fn durations<'r>(rows: impl IntoIterator<Item = &'r Row<'r>>) -> Series {
     let mut sum = Series::default();
-    for own in rows.iter().map(|row| &row.costs.gpu.durations) {
+    for own in rows.into_iter().map(|row| &row.costs.gpu.durations) {
         add_runs(&mut sum.by_run_ns, &own.by_run_ns);
         sum.sample_ns = sum.sample_ns.max(own.sample_ns);
     }

@@ -1,20 +1,61 @@
 //! Warnings about a comparison.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::significance::MIN_RUNS;
 use super::totals::Total;
+use super::{Comparison, Metric};
 use crate::profile::{Profile, Run};
+use crate::text::first_few;
 use crate::warning::Warning;
 
-pub(crate) fn about(profiles: [&Profile; 2], totals: &[Total]) -> Vec<Warning> {
+pub(crate) fn about(comparison: &Comparison, metric: Metric) -> Vec<Warning> {
+    let profiles = comparison.profiles;
     let warnings = [
-        too_few_runs(totals),
-        other_hardware(profiles),
-        other_arguments(profiles),
         other_pattern(profiles),
+        too_few_runs(&comparison.totals).filter(|_| metric == Metric::Time),
+        other_hardware(profiles, metric),
+        other_arguments(profiles, metric),
+        other_libraries(profiles).filter(|_| metric == Metric::Instructions),
+        mostly_set_apart(comparison).filter(|_| metric == Metric::Instructions),
     ];
     warnings.into_iter().flatten().collect()
+}
+
+fn mostly_set_apart(comparison: &Comparison) -> Option<Warning> {
+    let mut sides = comparison
+        .instructions
+        .iter()
+        .flat_map(|it| [it.old, it.new]);
+    sides.find(|it| {
+        it.steady()
+            .is_some_and(|steady| it.speed_dependent_instructions > Some(steady))
+    })?;
+    let message = "most instructions depend on speed, and a gate judges only the rest. If the \
+                   program polls the clock as it works, give it a fixed number of iterations";
+    Some(Warning::new("mostly-speed-dependent", message))
+}
+
+/// The system's libraries that have no build in common on the two sides.
+fn other_libraries(profiles: [&Profile; 2]) -> Option<Warning> {
+    let [old, new] = profiles.map(|profile| {
+        let mut builds = BTreeMap::<&str, BTreeSet<&str>>::new();
+        for module in profile.functions.values().map(|it| &it.module) {
+            if module.is_installed() && module.name.contains(".so") {
+                builds.entry(&module.name).or_default().insert(&module.key);
+            }
+        }
+        builds
+    });
+    let changed = old
+        .iter()
+        .filter(|(name, keys)| new.get(*name).is_some_and(|it| it.is_disjoint(keys)));
+    let changed = Vec::from_iter(changed.map(|it| it.0));
+    let message = format!(
+        "the profiles have other builds of {}, which moves counts. Make both in the same image",
+        first_few(changed.iter(), 3)
+    );
+    (!changed.is_empty()).then(|| Warning::new("libraries-differ", message))
 }
 
 fn too_few_runs(totals: &[Total]) -> Option<Warning> {
@@ -34,28 +75,35 @@ fn too_few_runs(totals: &[Total]) -> Option<Warning> {
     })
 }
 
-fn other_hardware(profiles: [&Profile; 2]) -> Option<Warning> {
+fn other_hardware(profiles: [&Profile; 2], metric: Metric) -> Option<Warning> {
     let (old, new) = differing(profiles, |run| {
-        let gpus = run.gpu_timing.iter().flat_map(|timing| &timing.devices);
+        let timed = run.gpu_timing.iter().flat_map(|timing| &timing.devices);
+        let gpus = timed.chain(run.gpu_counts.iter().flat_map(|counts| &counts.devices));
         let names = gpus.map(|gpu| gpu.name.clone());
         names.chain([run.start.processor.clone()]).collect()
     })?;
-    let message = format!(
-        "the old profile is from {old} and the new one from {new}, so times differ even where \
-         the code does not. Counts can still be compared"
-    );
+    let consequence = match metric {
+        Metric::Time => "times differ even where the code does not. Counts can still be compared",
+        Metric::Instructions => {
+            "libraries may choose other code, as for memcpy. Make both on one machine"
+        }
+    };
+    let message =
+        format!("the old profile is from {old} and the new one from {new}, so {consequence}");
     Some(Warning::new("hardware-differs", message))
 }
 
-fn other_arguments(profiles: [&Profile; 2]) -> Option<Warning> {
+fn other_arguments(profiles: [&Profile; 2], metric: Metric) -> Option<Warning> {
     let (old, new) = differing(profiles, |run| {
         let arguments = run.start.command.get(1..).unwrap_or_default();
         vec![format!("`{}`", arguments.join(" "))]
     })?;
-    let message = format!(
-        "the arguments were {old} and are now {new}. If the work differs, compare the costs of \
-         one execution and not the times"
-    );
+    let advice = match metric {
+        Metric::Time => "compare the costs of one execution and not the times",
+        Metric::Instructions => "so do the counts; give both the same input",
+    };
+    let message =
+        format!("the arguments were {old} and are now {new}. If the work differs, {advice}");
     Some(Warning::new("arguments-differ", message))
 }
 

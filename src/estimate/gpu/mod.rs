@@ -19,6 +19,7 @@ mod findings;
 mod function;
 mod idle;
 mod intervals;
+mod joined;
 mod kernels;
 mod observed;
 mod occupancy;
@@ -39,7 +40,7 @@ pub(crate) use kernels::{Kernel, Shape, Spills};
 pub(crate) use occupancy::{Limit, Occupancy};
 pub(crate) use variants::{Variant, rank_ns};
 
-use super::{CostModel, Costs, Estimate, Group, Job, Selection};
+use super::{CostModel, Costs, Estimate, Group, Job, Joined, Row, Selection};
 use crate::profile::{FunctionId, Profile, Run, Site};
 use crate::units::Address;
 use crate::warning::Warning;
@@ -222,6 +223,10 @@ impl CostModel for GpuModel<'_> {
         costs.gpu.variant = self.variants.get(&group.function).cloned();
         self.add_duration(group, &mut costs);
         costs
+    }
+
+    fn joined(&self, rows: &[&Row]) -> Joined {
+        joined::join(rows)
     }
 
     fn warnings(&self) -> Vec<Warning> {

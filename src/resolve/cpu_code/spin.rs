@@ -18,7 +18,7 @@ use crate::profile::{Detail, Flow, Instruction};
 const LONGEST_PAUSE_LOOP: usize = 64;
 /// The instructions that are searched for that way.
 const MOST_SEARCHED: usize = 1024;
-const LONGEST_POLLING_LOOP: usize = 8;
+const LONGEST_POLLING_LOOP: usize = 24;
 
 /// Sets [`X86::spins`] in a function that was decoded from `code` at `entry`.
 pub(crate) fn mark(instructions: &mut [Instruction], code: &[u8], entry: u64) {

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use regex_lite::Regex;
 
-use crate::estimate::{Analysis, By, Row};
+use crate::estimate::{Analysis, By, Filter, Row};
 use crate::profile::Device;
 use crate::views::columns::weight;
 
@@ -17,7 +17,15 @@ pub(crate) fn choose<'p>(
     filter: Option<&Regex>,
     top: Option<usize>,
 ) -> Result<Vec<Row<'p>>> {
-    let (mut functions, _) = analysis.top_rows(By::Function, |_| true, filter, usize::MAX);
+    let (mut functions, _) = analysis.top_rows(
+        By::Function,
+        |_| true,
+        &Filter {
+            function: filter.cloned(),
+            file: None,
+        },
+        usize::MAX,
+    );
     functions.retain(|row| filter.is_some() || !row.function.instructions.is_empty());
     // When a program uses the GPU, its kernels are the subject.
     functions.sort_by_key(|row| row.function.device != Device::Gpu);

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use itertools::chain;
 use serde_json::Value;
 
 use super::Diff;
@@ -43,11 +44,18 @@ const INTERVALS: [&str; 14] = [
     "duration_change",
     "duration_change_ns",
 ];
+/// Plain ones that follow those, since the order of the columns is released.
+const LATER: [&str; 3] = [
+    "steady_instructions_added",
+    "old/speed_dependent_instructions",
+    "new/speed_dependent_instructions",
+];
 
-pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     let parts = |field| ["value", "low", "high"].map(|part| format!("/{field}/{part}"));
-    let plain = PLAIN.iter().map(|field| format!("/{field}"));
-    let pointers: Vec<String> = plain.chain(INTERVALS.iter().flat_map(parts)).collect();
+    let plain = |field| format!("/{field}");
+    let intervals = INTERVALS.iter().flat_map(parts);
+    let pointers: Vec<String> = chain!(PLAIN.map(plain), intervals, LATER.map(plain)).collect();
     let heading = |pointer: &String| pointer[1..].trim_end_matches("/value").replace('/', "_");
 
     let mut writer = csv::Writer::from_writer(Vec::new());

@@ -7,7 +7,9 @@ use serde::Serialize;
 
 use super::Diff;
 use crate::estimate::By;
-use crate::estimate::diff::{Change, Figures, Outcome, RowChange, Side, Total};
+use crate::estimate::diff::{
+    Change, Figures, Gate, InstructionChange, Metric, Outcome, RowChange, Side, Total,
+};
 use crate::profile::Device;
 use crate::views::fields::{Json, NAMING};
 use crate::warning::Warning;
@@ -18,8 +20,11 @@ const FORMAT: u32 = 1;
 struct Document<'a> {
     format: u32,
     by: By,
+    metric: Metric,
+    gate: Option<&'a Gate>,
     warnings: Vec<Warning>,
     totals: &'a [Total],
+    instructions: &'a [InstructionChange],
     common_change: &'a BTreeMap<Device, f64>,
     rows: Vec<JsonRow<'a>>,
 }
@@ -34,6 +39,7 @@ pub(super) struct JsonRow<'a> {
     duration_change_ns: Option<Change>,
     executions_change: Option<f64>,
     instructions_change: Option<f64>,
+    steady_instructions_added: Option<i64>,
     ns_per_execution_change: Option<Change>,
     latency_change: Option<Change>,
     old: Option<JsonSide>,
@@ -47,13 +53,16 @@ struct JsonSide {
     figures: Figures,
 }
 
-pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     let (by, changes) = (diff.grouping(), diff.top_changes());
     let document = Document {
         format: FORMAT,
         by,
-        warnings: diff.comparison.all_warnings(),
-        totals: &diff.comparison.totals,
+        metric: diff.metric,
+        gate: diff.gate.as_ref(),
+        warnings: diff.all_warnings(),
+        totals: &diff.times.totals,
+        instructions: &diff.counts.instructions,
         common_change: &changes.common,
         rows: changes.rows.iter().map(JsonRow::new).collect(),
     };
@@ -78,6 +87,7 @@ impl<'a> JsonRow<'a> {
             duration_change_ns: of_duration.and_then(|it| it.time_change_ns),
             executions_change: change.executions_change(),
             instructions_change: change.instructions_change(),
+            steady_instructions_added: change.steady_added,
             ns_per_execution_change: change.ns_per_execution_change(),
             latency_change: change.latency_change(),
             old: change.old.as_ref().map(side),

@@ -2,6 +2,7 @@
 
 pub(crate) mod call_tree;
 pub(crate) mod callgrind;
+pub(crate) mod folded;
 pub mod parquet;
 pub(crate) mod perfetto;
 pub(crate) mod pprof;

@@ -28,13 +28,14 @@ pub(crate) const EVENTS: [Event; 7] = [
     (Gpu, Duration, ["gpu_duration", "GpuDurationNs", "Kernel duration (ns)"]),
 ];
 
+pub(super) const NONE: &str = "the profile has no samples and no counts; try --to perfetto";
+
 /// An event that nothing has is left out, so that it cannot read as zero. So are counts from
 /// bursts, which miss some of the code that ran.
 pub(crate) fn known(
     analysis: &Analysis,
     is_known: impl FnMut(&Event) -> bool,
 ) -> io::Result<Vec<Event>> {
-    const NONE: &str = "the profile has no samples and no counts; try --to perfetto";
     let has_gaps =
         |it: &Event| (it.0, it.1) == (Cpu, Instructions) && analysis.cpu.relies_on_bursts();
     let known = Vec::from_iter(

@@ -10,8 +10,8 @@ use crate::profile::{Device, Pass};
 use crate::views::annotate::listing::{SourceLines, remark};
 use crate::views::columns::{Column, weight};
 use crate::views::format::{self, Unit, plural};
-use crate::views::gpu_summary;
 use crate::views::report::text::several_jobs;
+use crate::views::{gpu_summary, totals};
 
 const MAX_FINDINGS: usize = 5;
 const MAX_KERNELS: usize = 10;
@@ -58,18 +58,14 @@ pub(crate) fn facts(analysis: &Analysis, functions: &[Row]) -> Vec<Fact> {
         })
     };
     let instructions = |(device, label)| {
-        let own = functions.iter().filter(|row| row.function.device == device);
-        let counted = own.filter_map(|row| Some((row.costs.instructions?, row.costs.exact)));
-        let (count, exact) = counted.reduce(|a, b| (a.0.saturating_add(b.0), a.1 && b.1))?;
-        let how = if exact {
-            "counted exactly"
-        } else {
-            "estimated"
-        };
+        let total = analysis.instructions(device, functions);
+        let cpi = total
+            .cpi
+            .map(|it| format!(", CPI {}", format::estimate(Some(it))));
         Some(Fact {
             label,
-            value: format::brief_count(Some(count), exact),
-            note: how.to_owned(),
+            value: format::brief_count(total.instructions, total.exact),
+            note: format!("{}{}", totals::basis(&total)?, cpi.unwrap_or_default()),
         })
     };
     let counts = [

@@ -8,7 +8,7 @@ use super::notes;
 use crate::estimate::gpu::Kernel;
 use crate::estimate::{By, Row};
 use crate::profile::Device;
-use crate::views::columns::{Column, Notation};
+use crate::views::columns::{Column, Notation, weight};
 use crate::views::format::{UNKNOWN, Unit};
 use crate::views::table::{Align, BOLD, Screen, Table};
 
@@ -31,8 +31,10 @@ pub(crate) struct CostTable<'r, 'p> {
     /// `None` when the rows are of several kinds.
     pub by: Option<By>,
     pub unit: Unit,
-    /// The time of all the device's rows, shown or not.
-    pub total_ns: f64,
+    /// All of the device's function rows, shown or not, which shares are taken of.
+    pub functions: &'r [Row<'p>],
+    /// The column that the rows are sorted by, if one was chosen.
+    pub sorted_by: Option<Column>,
     pub rows: &'r [Row<'p>],
     pub kernels: &'r [Kernel],
 }
@@ -47,7 +49,12 @@ impl CostTable<'_, '_> {
         name: impl Fn(&Row, usize) -> String,
     ) -> io::Result<()> {
         let build = |columns: &[Column]| self.table(columns, heading, screen);
-        let mut table = Table::fitted(self.columns(), &EXPENDABLE, (screen, ROOM_FOR_NAMES), build);
+        let expendable = Vec::from_iter(
+            EXPENDABLE
+                .into_iter()
+                .filter(|&it| Some(it) != self.sorted_by),
+        );
+        let mut table = Table::fitted(self.columns(), &expendable, (screen, ROOM_FOR_NAMES), build);
         let room = table.room_for_last(screen);
         let names = self
             .rows
@@ -57,16 +64,38 @@ impl CostTable<'_, '_> {
         table.write(out, screen)
     }
 
+    fn total_ns(&self) -> f64 {
+        Row::total_ns(self.functions)
+    }
+
+    fn is_sampled(&self) -> bool {
+        self.functions
+            .iter()
+            .any(|it| it.costs.samples > 0 || it.costs.spent_ns().is_some())
+    }
+
     /// A column that is unknown in every row is left out.
     fn columns(&self) -> Vec<Column> {
         use Column::*;
-        let first: &[_] = match self.total_ns > 0.0 {
-            true => &[Share],
-            false => &[Samples, Instructions],
+        let (is_timed, is_sampled) = (self.total_ns() > 0.0, self.is_sampled());
+        let first: &[_] = match (is_timed, is_sampled) {
+            (true, _) => &[Share],
+            (false, true) => &[Samples, Instructions],
+            (false, false) => &[Share, Instructions],
         };
         let mut columns = [first, Column::of(self.device)].concat();
+        let of_wholes = self
+            .by
+            .filter(|by| by.spans_functions())
+            .map(|_| Instructions);
+        for column in of_wholes.into_iter().chain(self.sorted_by) {
+            if !columns.contains(&column) {
+                columns.push(column);
+            }
+        }
         columns.retain(|&column| match (column, self.by) {
             (Inclusive | InclusiveEach | Latency | Waited, None) => false,
+            _ if self.sorted_by == Some(column) => true,
             (Cpi, Some(By::Instruction)) => false,
             _ => self.rows.iter().any(|row| column.figure(row).is_some()),
         });
@@ -79,17 +108,21 @@ impl CostTable<'_, '_> {
             .iter()
             .map(|column| (column.heading(self.device, kind), column.align()));
         let mut table = Table::new(&headings.chain([(heading, Align::Left)]).collect::<Vec<_>>());
+        let is_sampled = self.is_sampled();
         let notation = Notation {
             unit: self.unit,
             brief: screen.width.is_some_and(|width| width < 140),
-            whole: self.total_ns,
+            whole: match is_sampled {
+                true => self.total_ns(),
+                false => self.functions.iter().map(weight).sum(),
+            },
         };
         for row in self.rows {
             let heads_others = self.by.is_none() && row.by == By::Function;
             let style = if heads_others { BOLD } else { Style::new() };
             let cells = columns.iter().map(|column| match column {
                 // These shares are of time, which a count is no part of.
-                Column::Share if row.costs.spent_ns().is_none() => UNKNOWN.to_owned(),
+                Column::Share if is_sampled && row.costs.spent_ns().is_none() => UNKNOWN.to_owned(),
                 _ => column.text(row, notation),
             });
             table.styled_row(style, cells.chain([String::new()]).collect());

@@ -9,8 +9,8 @@ use super::Report;
 use crate::estimate::cpu::{CpuDetail, Summary};
 use crate::estimate::gpu::{Finding, GpuDetail, Kernel};
 use crate::estimate::ranks::{self, RankTime};
-use crate::estimate::{By, LoopShape, Row};
-use crate::profile::{Exit, Pass, Run, SourceFrame};
+use crate::estimate::{By, InstructionTotal, LoopShape, Row};
+use crate::profile::{Device, Exit, Pass, Run, SourceFrame};
 use crate::units::Nanos;
 use crate::views::fields::{COSTS, Json, NAMING};
 use crate::warning::Warning;
@@ -24,9 +24,18 @@ struct Head<'a> {
     warnings: Vec<Warning>,
     runs: Vec<JsonRun<'a>>,
     ranks: Vec<RankTime>,
-    cpu: Option<Summary>,
+    cpu: Option<Cpu>,
+    gpu: Option<InstructionTotal>,
     kernels: Vec<Kernel>,
     findings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct Cpu {
+    #[serde(flatten)]
+    times: Summary,
+    #[serde(flatten)]
+    total: InstructionTotal,
 }
 
 #[derive(Serialize)]
@@ -71,15 +80,23 @@ struct JsonFrame<'a> {
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let analysis = report.analysis;
     let (mut kernels, mut findings) = (analysis.gpu.kernels(), analysis.gpu.findings());
-    kernels.retain(|kernel| report.accepts_name(&kernel.name));
-    findings.retain(|finding| report.accepts_name(&finding.kernel));
+    kernels.retain(|kernel| report.filter.accepts_name(&kernel.name));
+    findings.retain(|finding| report.filter.accepts_name(&finding.kernel));
+    let functions = analysis.rows(By::Function);
+    let [total, gpu] = [Device::Cpu, Device::Gpu].map(|it| analysis.instructions(it, &functions));
+    let times = analysis
+        .cpu
+        .summary()
+        .or(total.basis.map(|_| Summary::default()));
+    drop(functions);
     let head = serde_json::to_string(&Head {
         format: FORMAT,
         by: report.grouping(),
         warnings: analysis.all_warnings(),
         runs: analysis.runs().map(run).collect(),
         ranks: ranks::times(&analysis.jobs),
-        cpu: analysis.cpu.summary(),
+        cpu: times.map(|times| Cpu { times, total }),
+        gpu: gpu.basis.map(|_| gpu),
         kernels,
         findings,
     })?;

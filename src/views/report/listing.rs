@@ -18,7 +18,7 @@ const SCREENFUL: usize = 25;
 pub fn write<'p>(
     report: &Report<'_, 'p>,
     device: Device,
-    total_ns: f64,
+    functions: &[Row<'p>],
     out: &mut dyn Write,
     screen: Screen,
 ) -> io::Result<Vec<Row<'p>>> {
@@ -26,11 +26,13 @@ pub fn write<'p>(
     let (rows, count) = report.rows_on(device, by, report.top.unwrap_or(SCREENFUL));
     let hidden = count - rows.len();
     if !rows.is_empty() {
+        writeln!(out)?;
         let table = CostTable {
             device,
             by: Some(by),
             unit: report.unit,
-            total_ns,
+            functions,
+            sorted_by: report.order.and_then(|it| it.column()),
             rows: &rows,
             kernels: &report.analysis.gpu.kernels(),
         };
@@ -50,15 +52,24 @@ pub fn heading(by: By) -> &'static str {
         By::Loop => "loop",
         By::Line | By::CallingLine => "line",
         By::Instruction => "instruction",
+        By::File => "file",
+        By::Module => "module",
     }
 }
 
 /// What a row is, in `room` columns if it can be.
 pub fn name(row: &Row, profile: &Profile, room: usize) -> String {
-    if row.by == By::Function {
-        return function_name(row, room);
-    }
+    let module = &row.function.module.name;
     let own = match row.by {
+        By::Function => return function_name(row, room),
+        By::Module => return module.to_string(),
+        By::File => {
+            let room = room.saturating_sub(module.width() + 4);
+            return format!(
+                "{}  ({module})",
+                short_path(row.file().unwrap_or("no file"), room)
+            );
+        }
         By::Instruction => instruction(row),
         _ => line(row, profile),
     };
@@ -66,6 +77,17 @@ pub fn name(row: &Row, profile: &Profile, room: usize) -> String {
     let place = place.map_or(String::new(), |it| format!(", {}", short_position(it)));
     let left = room.saturating_sub(own.width() + place.width() + 4).max(12);
     format!("{own}  ({}{place})", gpu_summary::label(row, left))
+}
+
+/// Folders give way from the front.
+fn short_path(path: &str, room: usize) -> String {
+    let tails = path
+        .match_indices('/')
+        .map(|(at, _)| format!("…{}", &path[at..]));
+    let fitting = std::iter::once(path.to_owned())
+        .chain(tails)
+        .find(|it| it.width() <= room);
+    fitting.unwrap_or_else(|| format::file_name(path).to_owned())
 }
 
 /// The function, and its module if there is room.

@@ -5,24 +5,26 @@ pub(crate) mod csv;
 pub mod json;
 pub(crate) mod listing;
 mod notes;
+mod order;
 mod overview;
 mod ranks;
 pub mod text;
 
 use std::borrow::Cow;
 
-use regex_lite::Regex;
+pub(crate) use order::Order;
 
 use super::format::Unit;
-use crate::estimate::{Analysis, By, Row};
-use crate::profile::Device;
+use crate::estimate::{Analysis, By, Filter, Row};
+use crate::profile::{Device, Function};
 
 pub struct Report<'a, 'p> {
     pub analysis: &'a Analysis<'p>,
     /// `None` is an overview in text, and functions in the other formats.
     pub by: Option<By>,
-    /// Matches function names.
-    pub filter: Option<Regex>,
+    pub(crate) filter: Filter,
+    /// `None` is the most time first.
+    pub(crate) order: Option<Order>,
     /// `None` is a screenful in text, and every row in the other formats.
     pub top: Option<usize>,
     pub unit: Unit,
@@ -35,7 +37,8 @@ impl<'a, 'p> Report<'a, 'p> {
         Report {
             analysis,
             by: None,
-            filter: None,
+            filter: Filter::default(),
+            order: None,
             top: None,
             unit: Unit::Auto,
             threads: false,
@@ -46,21 +49,29 @@ impl<'a, 'p> Report<'a, 'p> {
         self.by.unwrap_or(By::Function)
     }
 
-    fn accepts_name(&self, name: &str) -> bool {
-        self.filter
-            .as_ref()
-            .is_none_or(|filter| filter.is_match(name))
+    /// The first rows of some functions, and how many there are.
+    fn rows_where(
+        &self,
+        keep: impl Fn(&Function) -> bool + Sync,
+        by: By,
+        top: usize,
+    ) -> (Vec<Row<'p>>, usize) {
+        let Some(order) = self.order else {
+            return self.analysis.top_rows(by, keep, &self.filter, top);
+        };
+        let (mut rows, count) = self.analysis.top_rows(by, keep, &self.filter, usize::MAX);
+        order.sort(&mut rows);
+        rows.truncate(top);
+        (rows, count)
     }
 
-    /// One device's first rows, and how many it has.
     fn rows_on(&self, device: Device, by: By, top: usize) -> (Vec<Row<'p>>, usize) {
-        let filter = self.filter.as_ref();
-        (self.analysis).top_rows(by, |it| it.device == device, filter, top)
+        self.rows_where(|it| it.device == device, by, top)
     }
 
     /// What the filter leaves of all the function rows of one device.
     fn accepted<'r>(&self, functions: &'r [Row<'p>]) -> Cow<'r, [Row<'p>]> {
-        match functions.first().filter(|_| self.filter.is_some()) {
+        match functions.first().filter(|_| self.filter.is_set()) {
             Some(row) => Cow::from(
                 self.rows_on(row.function.device, By::Function, usize::MAX)
                     .0,
@@ -71,7 +82,6 @@ impl<'a, 'p> Report<'a, 'p> {
 
     fn top_rows(&self) -> Vec<Row<'p>> {
         let (by, top) = (self.grouping(), self.top.unwrap_or(usize::MAX));
-        let filter = self.filter.as_ref();
-        self.analysis.top_rows(by, |_| true, filter, top).0
+        self.rows_where(|_| true, by, top).0
     }
 }

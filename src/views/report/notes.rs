@@ -18,7 +18,7 @@ const FINDINGS_SHOWN: usize = 5;
 /// What to append to a row's name. It is empty when there is nothing to say.
 pub(crate) fn beside(row: &Row) -> String {
     let notes = match row.function.device {
-        Device::Cpu => [row.costs.cpu.note(), None],
+        Device::Cpu => [row.costs.cpu.note(), pacing(row)],
         Device::Gpu => [gpu_summary::remark(row), cause(row)],
     };
     notes
@@ -26,6 +26,13 @@ pub(crate) fn beside(row: &Row) -> String {
         .flatten()
         .map(|note| format!("  [{note}]"))
         .collect()
+}
+
+/// In a timed profile, other notes say more.
+fn pacing(row: &Row) -> Option<String> {
+    let paced = row.costs.cpu.speed_dependent_instructions?;
+    let is_mostly = paced > row.costs.instructions? / 2 && row.costs.time_ns.is_none();
+    is_mostly.then(|| "depends on speed".to_owned())
 }
 
 /// Where the warps that wait at this row are held up, if that is mostly one other place.
@@ -52,7 +59,7 @@ pub fn unsampled(functions: &[Row], report: &Report) -> Option<String> {
     let is_unsampled = |row: &&Row| row.costs.gpu.duration_ns.is_some() && row.costs.samples == 0;
     let unsampled = functions.iter().filter(is_unsampled);
     let unsampled =
-        Vec::from_iter(unsampled.filter(|row| report.accepts_name(&row.function.label())));
+        Vec::from_iter(unsampled.filter(|row| report.filter.accepts_name(&row.function.label())));
     let ns: f64 = unsampled.iter().map(|row| row.spent_ns()).sum();
     let (longest, total_ns) = (unsampled.first()?, Row::total_ns(functions));
     (ns >= NOTABLE_SHARE * total_ns).then(|| {
@@ -73,7 +80,7 @@ pub(crate) fn write_findings(
     let findings = report.analysis.gpu.findings();
     let findings = findings
         .iter()
-        .filter(|finding| report.accepts_name(&finding.kernel) && !finding.has_lost());
+        .filter(|finding| report.filter.accepts_name(&finding.kernel) && !finding.has_lost());
     for finding in findings.take(FINDINGS_SHOWN) {
         screen.paragraph(out, "finding: ", &gpu_summary::finding(finding))?;
     }

@@ -27,7 +27,7 @@ pub fn write<'p>(
     let total_ns = Row::total_ns(functions);
     let weight = |row: &Row| weight(row, total_ns);
     let accepted = report.accepted(functions);
-    let is_chosen = report.top.is_some() || report.filter.is_some();
+    let is_chosen = report.top.is_some() || report.filter.is_set();
     let (lost, mut shown): (Vec<_>, Vec<_>) = accepted
         .iter()
         .partition(|row| row.costs.gpu.has_lost() && !is_chosen);
@@ -61,10 +61,12 @@ pub fn write<'p>(
         device,
         by: None,
         unit: report.unit,
-        total_ns,
+        functions,
+        sorted_by: None,
         rows: &rows,
         kernels: &report.analysis.gpu.kernels(),
     };
+    writeln!(out)?;
     table.write(out, screen, heading, |row, room| match row.by {
         By::Function => listing::function_name(row, room),
         By::Instruction => format!("  {}", listing::instruction(row)),
@@ -95,6 +97,10 @@ fn parts<'p>(report: &Report<'_, 'p>, function: &Row<'p>) -> Vec<Row<'p>> {
     let by = match code.frames.iter().any(|frame| frame.line.is_some()) {
         _ if code.instructions.is_empty() => return Vec::new(),
         true => By::Line,
+        // By their counts alone, a block's instructions are all alike.
+        false if function.costs.samples == 0 && function.costs.spent_ns().is_none() => {
+            return Vec::new();
+        }
         false => By::Instruction,
     };
     let rows = report.analysis.rows_in(function, by);

@@ -10,7 +10,7 @@ use crate::text::{first_few, shell_line};
 use crate::views::columns::WIDENED;
 use crate::views::format::{cut, plural, printable, short_name};
 use crate::views::table::{BOLD, Screen};
-use crate::views::{cpu_summary, watch};
+use crate::views::{cpu_summary, totals, watch};
 
 const MAIN: Limits = Limits {
     functions: 8,
@@ -29,6 +29,14 @@ const SIDE: Limits = Limits {
 
 pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
     title(report, out, screen)?;
+    let functions = |device| report.analysis.rows_on(device, By::Function);
+    let [gpu, cpu] = [Device::Gpu, Device::Cpu].map(functions);
+    for (device, functions) in [(Device::Gpu, &gpu), (Device::Cpu, &cpu)] {
+        let total = report.analysis.instructions(device, functions);
+        if let Some(line) = totals::line(device, &total) {
+            screen.paragraph(out, "total      ", &line)?;
+        }
+    }
     if let Some(summary) = report.analysis.cpu.summary() {
         cpu_summary::write(&summary, report.unit, report.threads, out, screen)?;
     }
@@ -38,24 +46,18 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
         writeln!(out)?;
         watch::summary(out, screen, watch)?;
     }
-    let functions = |device| report.analysis.rows_on(device, By::Function);
-    let [gpu, cpu] = [Device::Gpu, Device::Cpu].map(functions);
     let cpu_is_aside = !gpu.is_empty();
     let cpu_limits = if cpu_is_aside { SIDE } else { MAIN };
     let mut shown = Vec::new();
     for (functions, limits) in [(gpu, KERNELS), (cpu, cpu_limits)] {
-        let accepted = report.accepted(&functions);
-        let Some(hottest) = accepted.first() else {
+        let Some(device) = functions.first().map(|it| it.function.device) else {
             continue;
         };
-        writeln!(out)?;
-        shown.extend(if report.by.is_some() {
-            let total_ns = Row::total_ns(&functions);
-            listing::write(report, hottest.function.device, total_ns, out, screen)?
-        } else {
-            overview::write(report, &functions, limits, out, screen)?
+        shown.extend(match report.by {
+            Some(_) => listing::write(report, device, &functions, out, screen)?,
+            None => overview::write(report, &functions, limits, out, screen)?,
         });
-        if report.grouping() != By::Function
+        if !matches!(report.grouping(), By::Function | By::Module)
             && let Some(note) = notes::unsampled(&functions, report)
         {
             screen.paragraph(out, "", &note)?;
@@ -143,8 +145,11 @@ fn is_of_nvprof(report: &Report) -> bool {
 
 fn legend(report: &Report, shown: &[Row]) -> String {
     if shown.is_empty() {
-        return match (&report.filter, report.by) {
+        return match (&report.filter.function, report.by) {
             _ if report.top == Some(0) => "No row is shown, because of --top 0.".to_owned(),
+            _ if report.filter.file.is_some() => {
+                "No row is in a file that matches --file; --by file lists the files.".to_owned()
+            }
             (Some(filter), _) => format!("Nothing matches --filter {filter}."),
             (None, Some(By::Loop)) => "No loop was found in the code that ran.".to_owned(),
             (None, _) if is_of_nvprof(report) => {
@@ -170,7 +175,12 @@ fn legend(report: &Report, shown: &[Row]) -> String {
             "“Each” is per call or execution, callees left out; CPI is cycles per instruction.",
         ),
         (
-            any(|row| row.function.device == Device::Gpu),
+            any(|row| row.function.device == Device::Gpu)
+                && !any(|row| row.costs.spent_ns().is_some()),
+            "On the GPU, an execution is one warp's.",
+        ),
+        (
+            any(|row| row.function.device == Device::Gpu && row.costs.spent_ns().is_some()),
             "On the GPU, an execution is one warp's: latency is how long it holds up that warp, \
              and throughput what it adds to the kernel's time.",
         ),
@@ -179,7 +189,9 @@ fn legend(report: &Report, shown: &[Row]) -> String {
             "Shares are of all kernels' durations, which lines divide by their samples.",
         ),
         (
-            any(|row| row.costs.executions.is_some() && !row.costs.exact),
+            any(|row| {
+                row.costs.executions.or(row.costs.instructions).is_some() && !row.costs.exact
+            }),
             "~ marks an estimated count.",
         ),
         (any(|row| row.widened), &widened),
