@@ -26,13 +26,34 @@ impl Within {
         self.0.as_str()
     }
 
-    /// The copies and parts that a compiler makes, such as `f.constprop.0`, go by their origin's
-    /// name too. A PLT stub only leads to the function.
+    /// A function also goes by its name without parameters, and a copy such as `f.constprop.0` or
+    /// `__strlen_avx2` by its origin's. A PLT stub only leads to the function.
     pub(crate) fn matches_name(&self, name: &str) -> bool {
         const SUFFIXES: &str = " [clone .|.cold|.constprop.|.isra.|.llvm.|.lto_priv.|.part.";
-        let origin = || SUFFIXES.split('|').filter_map(|it| name.find(it)).min();
-        let matches = |end| self.0.is_match(&name[..end]);
-        !name.ends_with("@plt") && (matches(name.len()) || origin().is_some_and(matches))
+        const PROCESSORS: &str = "_sse|_ssse3|_avx|_evex|_erms|_fma";
+        let before = |marks: &str| {
+            marks
+                .split('|')
+                .filter_map(|it| name.find(it))
+                .min()
+                .map(|end| &name[..end])
+        };
+        let generic = || {
+            before(PROCESSORS)?
+                .strip_prefix("__")
+                .map(|it| it.trim_start_matches("ieee754_"))
+        };
+        // glibc has one body for both.
+        let twin = || match generic()? {
+            "memcpy" => Some("memmove"),
+            "memmove" => Some("memcpy"),
+            _ => None,
+        };
+        let matches = |it: Option<&str>| it.is_some_and(|it| !it.is_empty() && self.0.is_match(it));
+        !name.ends_with("@plt")
+            && [Some(name), before(SUFFIXES), before("("), generic(), twin()]
+                .into_iter()
+                .any(matches)
     }
 
     /// Only code from a file can be found in the counting run, and the vDSO has none.
@@ -73,5 +94,20 @@ impl Profile {
                 ..CpuCounts::default()
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_goes_by_the_name_that_its_callers_wrote() {
+        let matches = |pattern: &str, name| pattern.parse::<Within>().unwrap().matches_name(name);
+        assert!(matches("^f$", "f.constprop.0") && matches("^Solver::step$", "Solver::step(int)"));
+        assert!(
+            matches("^strlen$", "__strlen_avx2") && matches("^memcpy$", "__memmove_evex_unaligned")
+        );
+        assert!(!matches("^dot$", "dot_avx2") && !matches("strlen", "strlen@plt"));
     }
 }

@@ -127,7 +127,8 @@ fn ignored_signals_let_a_timeout_expire() {
 }
 
 #[test]
-fn ignored_signals_cut_no_write_short() {
+fn ignored_signals_cut_no_transfer_short() {
+    check_hazard("long_read", 2);
     check_hazard("long_write", 5);
 }
 

@@ -89,6 +89,27 @@ fn waiting_is_set_apart_and_shown() {
 }
 
 #[test]
+fn code_that_is_set_apart_on_one_side_only_is_no_saving() {
+    let sandbox = Sandbox::default();
+    let count_with = |file, flags: &[&str]| {
+        let program = sandbox.compile(
+            "cc",
+            "tests/workflow/programs/clocked.c",
+            &[&["-O2"], flags].concat(),
+        );
+        count(&sandbox, file, &program, "x");
+    };
+    count_with("old", &["-DREST=2000000"]);
+    for (rest, status) in [("-DREST=2000000", 0), ("-DREST=2040000", 3)] {
+        count_with("new", &["-DCLOCKED", rest]);
+        assert_eq!(gate(&sandbox, &[]).0, status, "{rest}");
+    }
+    count_with("old", &["-DREST=1"]);
+    count_with("new", &["-DCLOCKED", "-DREST=1"]);
+    assert_eq!(gate(&sandbox, &[]).0, 1);
+}
+
+#[test]
 fn a_program_that_ends_otherwise_is_not_judged() {
     let sandbox = Sandbox::default();
     let program = waiting(&sandbox, "-O2");

@@ -35,7 +35,7 @@ const RUNTIMES: [&str; 6] = [
 
 /// How the names of threading functions start, after any underscores. They find glibc's locks,
 /// and the runtimes above when those are linked statically.
-const THREADING: [&str; 17] = [
+const THREADING: [&str; 23] = [
     "pthread_mutex_",
     "pthread_cond_",
     "pthread_rwlock_",
@@ -45,10 +45,16 @@ const THREADING: [&str; 17] = [
     "pthread_join",
     "sem_wait",
     "sem_post",
-    "new_sem_",
-    "lll_",
-    "futex_",
-    "condvar_",
+    "new_sem_wait",
+    "new_sem_post",
+    "lll_lock_",
+    "futex_abstimed_wait",
+    "condvar_quiesce",
+    "condvar_cancel_waiting",
+    "condvar_confirm_wakeup",
+    "condvar_dec_grefs",
+    "condvar_acquire_lock",
+    "condvar_release_lock",
     "GOMP_",
     "gomp_",
     "kmp_flag",

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{Change, Comparison, MIN_RUNS};
-use crate::estimate::{Basis, InstructionTotal, Job};
+use crate::estimate::within::AGAINST_INLINING;
+use crate::estimate::{Basis, CostModel, InstructionTotal, Job};
 use crate::profile::{Device, Exit};
 
 const SIDES: [&str; 2] = ["old", "new"];
@@ -29,6 +30,9 @@ pub(crate) struct InstructionChange {
     pub change: Option<Change>,
     /// Of those that do not depend on speed, when both sides were counted.
     pub steady_change: Option<f64>,
+    /// Whether most of a side's steady instructions depend on speed on the other.
+    #[serde(skip)]
+    is_reclassified: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -47,8 +51,19 @@ pub(crate) enum Status {
 }
 
 impl InstructionChange {
-    pub(super) fn new(device: Device, [old, new]: [InstructionTotal; 2]) -> Option<Self> {
+    /// `reclassified` is what each function moves between the sides' steady instructions.
+    pub(super) fn new(
+        device: Device,
+        [mut old, mut new]: [InstructionTotal; 2],
+        reclassified: impl Iterator<Item = i128>,
+    ) -> Option<Self> {
         old.instructions.or(new.instructions)?;
+        let before = [old.steady(), new.steady()];
+        for moved in reclassified.filter(|&it| it != 0 && before.iter().all(Option::is_some)) {
+            let side = if moved > 0 { &mut old } else { &mut new };
+            *side.speed_dependent_instructions.get_or_insert(0) += moved.unsigned_abs() as u64;
+        }
+        let after = [old.steady(), new.steady()];
         let ratio = |old: Option<u64>, new: Option<u64>| {
             Some(new? as f64 / old.filter(|&count| count > 0)? as f64)
         };
@@ -68,6 +83,8 @@ impl InstructionChange {
             new,
             change: change(),
             steady_change: ratio(old.steady(), new.steady()).map(|ratio| ratio - 1.0),
+            is_reclassified: (before.iter().zip(after))
+                .any(|(before, after)| after < before.map(|it| it / 2)),
         })
     }
 
@@ -93,6 +110,9 @@ impl InstructionChange {
                 }
             };
             return Err(format!("the {side} profile {fault} {noun}. {advice}"));
+        }
+        if self.is_reclassified {
+            return Err("most of the work waits or reads the clock in one profile, and not in the other. Compare their times".to_owned());
         }
         let reason = "all of the old profile's instructions depend on speed. Count other code";
         self.steady_change.ok_or(reason.to_owned())
@@ -142,6 +162,17 @@ impl Comparison<'_> {
         let none = "neither profile has counts. Make both with `cyclemap count`";
         let (change, noun) = worst.ok_or_else(|| refusal(none.to_owned()))?;
         same_endings(self.analyses.each_ref().map(|it| &it.jobs[..])).map_err(refusal)?;
+        let [old, new] = (self.analyses.each_ref()).map(|it| {
+            it.cpu
+                .warnings()
+                .iter()
+                .any(|it| it.code == "within-inlined")
+        });
+        if old != new {
+            return Err(refusal(format!(
+                "a function that --within matches is inlined on one side only. {AGAINST_INLINING}"
+            )));
+        }
         let percent = 100.0 * change;
         // With as many digits as it takes to show that it is above.
         let is_clear = |&digits: &usize| percent - limit >= 10f64.powi(-(digits as i32));

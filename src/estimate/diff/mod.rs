@@ -67,9 +67,12 @@ impl<'p> Comparison<'p> {
             Total::new(measure, series)
         };
         let sampled = |device| [0, 1].map(|side| totals::sampled(&functions[side], device));
+        let by_function = matching::match_rows(profiles, functions.clone(), By::Function);
+        let by_function = Vec::from_iter(by_function.into_iter().filter_map(RowChange::new));
         let instructions = |device| {
             let totals = [0, 1].map(|side| analyses[side].instructions(device, &functions[side]));
-            InstructionChange::new(device, totals)
+            let own = by_function.iter().filter(|it| it.device() == device);
+            InstructionChange::new(device, totals, own.map(RowChange::reclassified))
         };
         let devices = [Device::Cpu, Device::Gpu];
         Comparison {

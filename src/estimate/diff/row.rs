@@ -226,9 +226,27 @@ impl<'p> RowChange<'p> {
                 .filter(|_| counted || side.figures.exact),
             None => counted.then_some(0),
         };
-        (i128::from(of(&self.new)?) - i128::from(of(&self.old)?))
-            .try_into()
-            .ok()
+        let added = i128::from(of(&self.new)?) - i128::from(of(&self.old)?);
+        (added + self.reclassified()).try_into().ok()
+    }
+
+    /// Code that is set apart on one side only, as when a loop gains a reading of the clock, has not
+    /// gone. It is set apart on both, as far as the whole counts agree. This is how many more steady
+    /// instructions that takes from the old side than from the new.
+    pub(super) fn reclassified(&self) -> i128 {
+        let [(old, old_apart), (new, new_apart)] = [&self.old, &self.new].map(|side| {
+            let figures = side.as_ref().map(|it| &it.figures);
+            let of = |count: fn(&Figures) -> _| figures.and_then(count).map_or(0, i128::from);
+            (
+                of(|it| it.instructions),
+                of(|it| it.speed_dependent_instructions),
+            )
+        });
+        let (all, steady) = (new - old, new - new_apart - (old - old_apart));
+        match old_apart.min(new_apart) {
+            0 => steady.clamp(all.min(0), all.max(0)) - steady,
+            _ => 0,
+        }
     }
 
     /// The most instructions that a side has.

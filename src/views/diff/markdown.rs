@@ -8,6 +8,7 @@ use crate::estimate::diff::Status;
 use crate::views::format::{cut, plural};
 use crate::views::markdown::{code, escaped};
 use crate::views::table::Screen;
+use crate::warning::Warning;
 
 /// Names are shortened as on a terminal of this width.
 const SCREEN: Screen = Screen { width: Some(150) };
@@ -44,7 +45,14 @@ pub(crate) fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     let warnings = diff.warnings();
     if !warnings.is_empty() {
         let summary = plural(warnings.len(), "warning");
-        writeln!(out, "\n<details><summary>{summary}</summary>\n")?;
+        let narrows =
+            |it: &Warning| it.code.starts_with("within-") || it.code == "mostly-speed-dependent";
+        let state = if warnings.iter().any(narrows) {
+            " open"
+        } else {
+            ""
+        };
+        writeln!(out, "\n<details{state}><summary>{summary}</summary>\n")?;
         for warning in warnings.iter().take(MOST_WARNINGS) {
             writeln!(out, "- {}", code(&cut(&warning.message, LONGEST_WARNING)))?;
         }

@@ -128,7 +128,7 @@ pub(crate) fn within(analysis: &Analysis) -> Option<String> {
     let mut text = printable(&format!("`{pattern}`")).into_owned();
     text.extend((!names.is_empty()).then(|| format!(": only calls of {}", printable(&names))));
     let is_timed = analysis.runs().any(|run| run.cpu_timing.is_some());
-    text.extend(is_timed.then_some("; the next line is of the whole program"));
+    text.extend(is_timed.then_some("; wall, user and system time are the whole program's"));
     Some(text)
 }
 

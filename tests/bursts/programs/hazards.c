@@ -155,6 +155,17 @@ static void long_write(void) {
     }
 }
 
+static void long_read(void) {
+    static char bytes[4 << 20];
+    int zero = open("/dev/zero", O_RDONLY);
+    FOR_MS(budget) in_main();
+    signal(SIGALRM, SIG_IGN);
+    for (int round = 0; round < 10; round++) {
+        CHECK(setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 100}, NULL) == 0);
+        CHECK((round % 2 ? read(zero, bytes, sizeof bytes) : syscall(SYS_getrandom, bytes, sizeof bytes, 0)) == sizeof bytes);
+    }
+}
+
 static void setuid_exec(void) {
     FOR_MS(budget) in_main();
     CHECK(execl("./setuid", "other name", "has_rights", "0", NULL) == 0);
@@ -294,7 +305,7 @@ int main(int count, char **arguments) {
         void (*run)(void);
     } modes[] = {MODE(family), MODE(shared_memory), MODE(patching), MODE(ignored_signals), MODE(job_control),
                  MODE(execs),  MODE(exec_chain),    MODE(filtered), MODE(debugged),        MODE(odd_instructions),
-                 MODE(tracing), MODE(timeout_under_ignored_signals), MODE(long_write), MODE(setuid_exec), MODE(has_rights)};
+                 MODE(tracing), MODE(timeout_under_ignored_signals), MODE(long_write), MODE(long_read), MODE(setuid_exec), MODE(has_rights)};
     CHECK(count == 3);
     command = arguments, budget = atol(arguments[2]);
     for (size_t i = 0; i < sizeof modes / sizeof *modes; i++)

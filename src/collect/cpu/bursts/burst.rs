@@ -7,6 +7,7 @@
 use libc::user_regs_struct as Registers;
 
 use super::process::Process;
+use super::remainder::is_cut_short;
 use super::strides::Sighting;
 use crate::collect::cpu::procfs;
 use crate::collect::cpu::ptrace::Tracee;
@@ -150,7 +151,11 @@ impl Burst {
                 self.resume(position);
                 return Some(());
             }
-            Position::SystemCall if is_interrupted(&registers) => return None,
+            Position::SystemCall
+                if is_interrupted(&registers) || is_cut_short(self.task, &registers) =>
+            {
+                return None;
+            }
             // It may have waited for a thread that was unloading a library.
             Position::SystemCall
                 if registers.orig_rax == libc::SYS_futex as u64

@@ -38,8 +38,8 @@ pub struct Process {
     pub remainders: Remainders,
     /// Set once it is to be left alone. Each thread is let go at its next stop.
     pub is_released: bool,
-    /// How often a signal that it ignores has made a timeout start over.
-    pub prolonged_waits: u32,
+    /// How often a signal that it ignores has made a timeout start over, or could have done worse.
+    pub disturbances: u32,
 }
 
 /// What speaks against putting anything into a thread. `filters` is how many seccomp filters are
@@ -95,7 +95,7 @@ impl Process {
             strides: Strides::default(),
             remainders: Remainders::default(),
             is_released: is_contested,
-            prolonged_waits: 0,
+            disturbances: 0,
         })
     }
 

@@ -6,7 +6,7 @@ use crate::collect::cpu::bursts::anchor::disarm_inherited;
 use crate::collect::cpu::bursts::code::Code;
 use crate::collect::cpu::bursts::process::obstacle;
 use crate::collect::cpu::bursts::stub::Failure;
-use crate::collect::cpu::bursts::{remainder, setuid};
+use crate::collect::cpu::bursts::{Message, remainder, setuid};
 use crate::collect::cpu::procfs::Status;
 use crate::collect::cpu::ptrace::{Stop, Tracee};
 use crate::collect::cpu::records::Task;
@@ -17,8 +17,8 @@ use crate::units::Nanos;
 /// Each signal is a stop, and so are a thread's start and end. A process with more of them than this is let go.
 const MOST_STOPS: u32 = 2000;
 const STOPS_INTERVAL: Nanos = Nanos(400_000_000);
-/// So is one whose timeouts start over this often, or a steady signal would keep it waiting for ever.
-const MOST_PROLONGED_WAITS: u32 = 16;
+/// So is one that ignored signals disturb this often, or a steady one would keep it waiting for ever.
+const MOST_DISTURBANCES: u32 = 16;
 
 impl Helper {
     pub(super) fn handle(&mut self, tracee: Tracee, stop: Stop) {
@@ -56,9 +56,9 @@ impl Helper {
         }
         let registers = process.bring_home(tracee);
         let signal = own_signal(tracee, stop);
-        if registers.is_some_and(|it| prolongs_wait(tracee, signal, &it)) {
-            process.prolonged_waits += 1;
-            if process.prolonged_waits == MOST_PROLONGED_WAITS {
+        if registers.is_some_and(|it| is_disturbed(Task { pid, tid }, signal, &it)) {
+            process.disturbances += 1;
+            if process.disturbances == MOST_DISTURBANCES {
                 self.give_up(pid, Obstacle::ManyStops);
             }
         }
@@ -108,6 +108,10 @@ impl Helper {
                 .is_some_and(|it| is_ignored(&it, signal) && obstacle(&it, self.filters).is_none());
         let process = self.processes.get_mut(&task.pid).filter(|_| is_due);
         let begun = process.map(|it| it.remainders.begin(&it.code, task, call));
+        if let Some(Ok(Some(page))) = &begun {
+            self.outbox
+                .send(&Message::Detour(task.pid, page.clone(), None));
+        }
         !matches!(begun, Some(Err(Failure::Interrupted)))
     }
 
@@ -190,14 +194,17 @@ fn is_ignored(status: &Status, signal: libc::c_int) -> bool {
         || (by_default.contains(&signal) && !alarm::has(status, "SigCgt", signal))
 }
 
-/// Only a traced thread is woken by a signal that it ignores. Its call is then made again in full.
-fn prolongs_wait(tracee: Tracee, signal: libc::c_int, call: &libc::user_regs_struct) -> bool {
+/// Only a traced thread is woken by a signal that it ignores. Its timeout then starts over. And if
+/// another thread takes the signal first, the one that was woken never stops, so nothing is mended.
+fn is_disturbed(task: Task, signal: libc::c_int, call: &libc::user_regs_struct) -> bool {
     let number = call.orig_rax as i64;
     let is_endless =
         [libc::SYS_epoll_wait, libc::SYS_epoll_pwait].contains(&number) && (call.r10 as i32) < 0;
     let has_failed = number >= 0 && call.rax as i64 == -i64::from(libc::EINTR);
-    (signal != 0 && has_failed && !is_endless)
-        && Status::of(tracee.0).is_some_and(|it| is_ignored(&it, signal))
+    let has_company = |it: &Status| it.number("Threads") > Some(1);
+    let disturbs =
+        |it: Status| is_ignored(&it, signal) && ((has_failed && !is_endless) || has_company(&it));
+    signal != 0 && Status::of(task.tid).is_some_and(disturbs)
 }
 
 /// The signal that a stopped thread is due, or 0. An alarm's is taken from it.
