@@ -5,6 +5,7 @@
 
 #[allow(unsafe_code)]
 pub mod cupti;
+pub mod python;
 pub mod recording;
 pub mod units;
 pub mod warning;

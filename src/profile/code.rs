@@ -64,6 +64,8 @@ pub enum CodeKind {
     System,
     /// Code that could not be identified.
     Unknown,
+    /// Code that an interpreter ran. It has no instructions, and a frame for each line on a stack.
+    Interpreted,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -223,6 +225,13 @@ impl Function {
             frames: Vec::new(),
             landmarks: Landmarks::default(),
         }
+    }
+
+    /// For interpreted code, whose frames are in order of line.
+    pub(crate) fn add_lines(&mut self, frames: impl IntoIterator<Item = SourceFrame>) {
+        self.frames.extend(frames);
+        self.frames.sort_by_key(|frame| frame.line);
+        self.frames.dedup_by_key(|frame| frame.line);
     }
 
     pub fn index_of(&self, address: Address) -> Option<usize> {

@@ -2,24 +2,31 @@
 //!
 //! The result is the same in any order and grouping: everything is keyed by content or by a run's
 //! id, and where two profiles hold the same key, the fuller value wins, with the encoded bytes
-//! breaking ties. A run that is in both counts once.
+//! breaking ties. A run that is in both counts once, and an interpreted function has the lines of both.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use serde::Serialize;
 
-use super::{Function, Profile, Run};
+use super::{CodeKind, Function, Profile, Run};
 
 impl Profile {
     /// Adds another profile to this one, and returns how many of its runs were already here.
-    pub fn merge(&mut self, other: Profile) -> usize {
+    pub fn merge(&mut self, mut other: Profile) -> usize {
         let repeated = other
             .runs
             .keys()
             .filter(|id| self.runs.contains_key(id))
             .count();
         unite(&mut self.runs, other.runs, |run: &Run| run.end.is_some());
+        other.functions.retain(|id, theirs| {
+            let kind = CodeKind::Interpreted;
+            let ours = self.functions.get_mut(id);
+            let ours = ours.filter(|ours| ours.kind == kind && theirs.kind == kind);
+            ours.map(|ours| ours.add_lines(theirs.frames.drain(..)))
+                .is_none()
+        });
         unite(
             &mut self.functions,
             other.functions,

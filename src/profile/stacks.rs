@@ -95,6 +95,11 @@ impl StackTable {
         names
     }
 
+    /// The frames that are on any stack.
+    pub(crate) fn distinct_frames(&self) -> impl Iterator<Item = &StackFrame> {
+        self.frames.iter()
+    }
+
     /// The calls that are on any stack.
     pub(crate) fn sites(&self) -> impl Iterator<Item = Site> {
         self.frames.iter().filter_map(StackFrame::site)

@@ -3,6 +3,8 @@
 //! Addresses are turned into file offsets and stacks are unwound while recording, so neither
 //! mappings nor stack memory are stored.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::binary::Binary;
@@ -65,6 +67,16 @@ pub enum CpuFrame {
         hits: Vec<Hits<Place>>,
     },
     Obstacle(Obstacle),
+    /// To be appended to the list that [`Place::Interpreted`] points into.
+    Lines(Vec<Line>),
+}
+
+/// A line that an interpreter ran.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Line {
+    pub function: Arc<str>,
+    pub file: Arc<str>,
+    pub line: u32,
 }
 
 impl Stream for CpuFrame {
@@ -147,6 +159,12 @@ pub enum Place {
     Kernel,
     #[serde(rename = "u")]
     Unknown,
+    /// A caller that is a [`Line`], by its index.
+    #[serde(rename = "i")]
+    Interpreted(u32),
+    /// Stands for any number of interpreted callers that are not known.
+    #[serde(rename = "o")]
+    Omitted,
 }
 
 /// The samples of one event that share a thread and a stack.

@@ -7,6 +7,7 @@ pub mod cpu_timing;
 pub mod gpu_code;
 pub mod gpu_counters;
 pub(crate) mod gpu_run;
+mod interpreted;
 pub mod names;
 pub mod sources;
 pub mod watch;
@@ -67,6 +68,7 @@ impl Resolver {
         gpu_run::resolve(folder, &mut self.gpu_code, &mut run)?;
         gpu_counters::resolve(folder, &mut run)?;
         watch::resolve(folder, &mut run)?;
+        interpreted::describe(&run.stacks, &mut self.profile.functions);
         Ok(self.profile.runs.insert(run.start.id, run).is_none())
     }
 

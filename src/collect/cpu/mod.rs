@@ -9,6 +9,7 @@ mod options;
 mod perf;
 pub(super) mod procfs;
 mod ptrace;
+mod python;
 pub(super) mod recorder;
 pub(super) mod records;
 mod refusal;

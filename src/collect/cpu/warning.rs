@@ -1,5 +1,6 @@
 //! What can go wrong with sampling short of failure.
 
+use crate::common::python::MINOR_VERSIONS;
 use crate::recording::cpu::CpuFrame;
 use crate::units::Nanos;
 use crate::warning::Warning;
@@ -15,6 +16,13 @@ pub(crate) enum SamplingWarning {
         pause_ns: Option<f64>,
     },
     NotWritten(std::io::Error),
+    PythonUnsupported {
+        interpreter: String,
+        path: std::path::PathBuf,
+    },
+    PythonUnreadable,
+    /// This share of the samples under the interpreter has no Python frame.
+    PythonLinesMissing(f64),
 }
 
 impl SamplingWarning {
@@ -62,6 +70,31 @@ impl From<SamplingWarning> for Warning {
                     ),
                 )
             }
+            SamplingWarning::PythonUnsupported { interpreter, path } => Warning::new(
+                "python-unsupported",
+                format!(
+                    "{} is {interpreter}, so stacks have its native frames but no Python lines. \
+                     Use CPython 3.{} to 3.{}, built with the GIL.",
+                    path.display(),
+                    MINOR_VERSIONS.start(),
+                    MINOR_VERSIONS.end(),
+                ),
+            ),
+            SamplingWarning::PythonUnreadable => Warning::new(
+                "python-unreadable",
+                "Linux does not let cyclemap read a Python process's memory, so its stacks have no \
+                 Python lines. Start the program with `cyclemap run`, set kernel.yama.ptrace_scope \
+                 to 0, or profile as root.",
+            ),
+            SamplingWarning::PythonLinesMissing(share) => Warning::new(
+                "python-lines-missing",
+                format!(
+                    "{:.0}% of the samples in Python have no Python line, so lines' times read low. \
+                     Either processes ended before their code was read, which a less busy machine \
+                     helps with, or the interpreter was built with tail calls or a JIT.",
+                    100.0 * share
+                ),
+            ),
             SamplingWarning::NotWritten(error) => Warning::new(
                 "samples-not-written",
                 format!(

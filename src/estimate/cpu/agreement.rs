@@ -64,7 +64,7 @@ impl Agreement {
                 }
                 CodeKind::Jit if job.counts.origin == Origin::Measured => Withheld::Jit,
                 _ if !job.counts.are_counted() || job.runs.is_empty() => return None,
-                CodeKind::System | CodeKind::Unknown => return None,
+                CodeKind::System | CodeKind::Unknown | CodeKind::Interpreted => return None,
                 _ if is_profiler(function) => return None,
                 CodeKind::Jit => Withheld::Jit,
                 _ if job.counts.origin == Origin::Incomplete => Withheld::CountsIncomplete,

@@ -1,6 +1,7 @@
 //! The second pass over the frames: gives each sample its site, stack, thread and window.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
@@ -11,9 +12,12 @@ use crate::profile::cpu_timing::Retired;
 use crate::profile::{CodeKind, Site, StackFrame, StackId};
 use crate::recording::cpu::{Batch, CpuFrame, Node, Place, Tally};
 use crate::resolve::cpu_code::{BinaryId, CpuCode, JIT_MODULE, KERNEL_MODULE, UNKNOWN_MODULE};
+use crate::resolve::names::tidy;
 use crate::units::Nanos;
 use crate::warning::Warning;
 
+/// The range that stands in a stack for [`Place::Omitted`].
+const OMITTED: &str = "[unseen Python calls]";
 const MAX_WINDOWS: u64 = 16;
 /// Shorter windows would hold too few samples to tell anything.
 const SHORTEST_WINDOW: Nanos = Nanos(2_000_000);
@@ -111,6 +115,7 @@ pub(crate) struct Placer<'a> {
     pub scaler: Scaler,
     wanted: &'a Wanted,
     nodes: Vec<Node>,
+    lines: Vec<StackFrame>,
     /// For the nodes that have been seen as callers, their stack.
     callers: FxHashMap<u32, StackId>,
     pub stacks: Stacks,
@@ -124,6 +129,7 @@ impl<'a> Placer<'a> {
             scaler,
             wanted,
             nodes: Vec::new(),
+            lines: Vec::new(),
             callers: FxHashMap::default(),
             stacks: Stacks::default(),
             retired: BTreeMap::new(),
@@ -142,6 +148,14 @@ impl<'a> Placer<'a> {
                         .insert(thread.index, (thread.pid, thread.tid))
                 }
             },
+            CpuFrame::Lines(lines) => {
+                self.lines
+                    .extend(lines.into_iter().map(|it| StackFrame::Interpreted {
+                        function: it.function,
+                        file: tidy(Path::new(&*it.file)).to_string_lossy().into(),
+                        line: it.line,
+                    }))
+            }
             CpuFrame::ForgetNodes => {
                 self.nodes.clear();
                 self.callers.clear();
@@ -205,8 +219,13 @@ impl<'a> Placer<'a> {
         }
         let mut caller = next.map(|node| self.callers[&node]);
         for node in new.into_iter().rev() {
-            let site = self.sites.of(self.nodes[node as usize].place);
-            let stack = self.stacks.callers.push(caller, StackFrame::Native(site));
+            let frame = match self.nodes[node as usize].place {
+                Place::Interpreted(index) => self.lines.get(index as usize).cloned(),
+                Place::Omitted => None,
+                place => Some(StackFrame::Native(self.sites.of(place))),
+            };
+            let frame = frame.unwrap_or_else(|| StackFrame::Range(OMITTED.into()));
+            let stack = self.stacks.callers.push(caller, frame);
             self.callers.insert(node, stack);
             caller = Some(stack);
         }

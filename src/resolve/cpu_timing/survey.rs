@@ -87,7 +87,7 @@ impl Survey {
                     self.census.sampled(tally.thread, samples);
                 }
             }
-            CpuFrame::ForgetNodes => {}
+            CpuFrame::ForgetNodes | CpuFrame::Lines(_) => {}
             CpuFrame::Counting(is_counting) => self.is_counting = is_counting,
             CpuFrame::Burst { weight, pieces } => self.bursts.add_burst(weight, &pieces),
             CpuFrame::Anchors {

@@ -14,8 +14,10 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, ReadCache, ReadRef, elf};
 use rustc_hash::FxHashMap;
 
+use crate::collect::cpu::python::Image;
 use crate::collect::cpu::records::{Identity, Map};
 use crate::collect::cpu::unwind::{Rule, Table};
+use crate::collect::cpu::warning::SamplingWarning;
 use crate::collect::cpu::{descriptors, procfs};
 use crate::recording::binary::{Binary, Stamp};
 use crate::recording::cpu::CpuFrame;
@@ -52,6 +54,8 @@ struct Entry {
     announced: bool,
     /// `Some(None)` when it was looked for in vain.
     table: Option<Option<Box<Table>>>,
+    /// Likewise. The error names an interpreter that is not supported.
+    python: Option<Option<Result<Box<Image>, String>>>,
 }
 
 impl Binaries {
@@ -128,6 +132,7 @@ impl Binaries {
             file: file.map(|(file, _)| file),
             announced: false,
             table: None,
+            python: None,
         }
     }
 
@@ -169,11 +174,26 @@ impl Binaries {
     }
 
     pub(crate) fn rule(&mut self, binary: u32, offset: FileOffset) -> Option<&Rule> {
+        self.entries[binary as usize].table()?.rule(offset)
+    }
+
+    /// The Python interpreter in a binary.
+    pub(crate) fn python(&mut self, binary: u32) -> Option<&mut Image> {
         let entry = &mut self.entries[binary as usize];
-        if entry.table.is_none() {
-            entry.table = Some(entry.read_table().map(Box::new));
+        if entry.python.is_none() {
+            entry.python = Some(entry.read_python().map(|it| it.map(Box::new)));
         }
-        entry.table.as_mut()?.as_mut()?.rule(offset)
+        entry.python.as_mut()?.as_mut()?.as_deref_mut().ok()
+    }
+
+    /// Warnings about the interpreters that were sampled, and are not supported.
+    pub(crate) fn unsupported(&self) -> impl Iterator<Item = SamplingWarning> {
+        self.entries.iter().filter_map(|entry| {
+            Some(SamplingWarning::PythonUnsupported {
+                interpreter: entry.python.as_ref()?.as_ref()?.as_ref().err()?.clone(),
+                path: entry.binary.path().to_owned(),
+            })
+        })
     }
 
     /// The frame that describes a binary, the first time that it is asked for.
@@ -213,6 +233,25 @@ impl Entry {
     fn held(&self) -> Option<&File> {
         let file = self.file.as_ref()?;
         self.is_unchanged(&file.metadata().ok()?).then_some(file)
+    }
+
+    fn table(&mut self) -> Option<&mut Table> {
+        if self.table.is_none() {
+            self.table = Some(self.read_table().map(Box::new));
+        }
+        self.table.as_mut()?.as_deref_mut()
+    }
+
+    /// Symbols are read only where the name or a section suggests it.
+    fn read_python(&mut self) -> Option<Result<Image, String>> {
+        let name = self.binary.path().file_name()?.as_bytes();
+        let is_named = name.starts_with(b"python") || name.starts_with(b"libpython");
+        (self.table()?.has_python_runtime || is_named).then_some(())?;
+        let table = self.table.as_ref()?.as_ref()?;
+        match self.held() {
+            Some(file) => Image::read(&ReadCache::new(file), table),
+            None => Image::read(&ReadCache::new(self.at_path()?), table),
+        }
     }
 
     fn read_table(&self) -> Option<Table> {

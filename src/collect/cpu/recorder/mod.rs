@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::python::Python;
 use super::records::{Change, Map, Sample, Task};
 use crate::recording::RunFolder;
 use crate::recording::cpu::{CpuFrame, Place};
@@ -26,7 +27,7 @@ use address_space::{AddressSpace, Mapping};
 use batcher::{Batcher, Label};
 use binaries::Binaries;
 pub(crate) use binaries::{Origin, open_regular};
-use stacks::Unwinder;
+use stacks::{Stack, Unwinder};
 use threads::Threads;
 
 const MAX_NAME_BYTES: usize = 64;
@@ -51,6 +52,7 @@ pub(crate) struct Recorder {
     observed: Option<Range<Nanos>>,
     flushed: Nanos,
     unwinder: Unwinder,
+    python: Python,
     /// The weight of the samples since the last burst.
     unrepresented: u64,
 }
@@ -99,6 +101,7 @@ impl Recorder {
             observed: None,
             flushed: Nanos(0),
             unwinder: Unwinder::new(origin),
+            python: Python::default(),
             unrepresented: 0,
         })
     }
@@ -176,6 +179,7 @@ impl Recorder {
     }
 
     fn set_space(&mut self, pid: u32, space: Option<Arc<AddressSpace>>) {
+        self.python.forget_process(pid);
         self.mappings -= self.spaces.remove(&pid).map_or(0, |old| old.mappings());
         if let Some(space) = space {
             self.mappings += space.mappings();
@@ -211,7 +215,8 @@ impl Recorder {
         }
         self.unrepresented = self.unrepresented.saturating_add(sample.period);
         let space = self.spaces.get(&sample.task.pid).map(Arc::as_ref);
-        let stack = self.unwinder.stack(time, sample, space, &mut self.binaries);
+        let mut stack = self.unwinder.stack(time, sample, space, &mut self.binaries);
+        self.interpret(sample.task, time, &mut stack);
         for &place in &stack.places {
             match place {
                 Place::File { binary, .. } => {
@@ -220,7 +225,7 @@ impl Recorder {
                     }
                 }
                 Place::Generated { pid, .. } => _ = self.generating.insert(pid),
-                Place::Kernel | Place::Unknown => {}
+                _ => {}
             }
         }
         let state = self.threads.get_or_add(sample.task);
@@ -233,6 +238,22 @@ impl Recorder {
             complete: stack.complete,
         };
         self.batcher.add(time, label, &stack.places, sample.period);
+    }
+
+    fn interpret(&mut self, task: Task, time: Nanos, stack: &mut Stack) {
+        let Some(binary) = stack.evaluations.last().map(|it| it.binary) else {
+            return;
+        };
+        stack.evaluations.retain(|it| it.binary == binary);
+        if let Some(image) = self.binaries.python(binary) {
+            let evaluations = (&stack.evaluations[..], stack.complete);
+            stack.complete &=
+                self.python
+                    .interpret((task, time), image, evaluations, &mut stack.places);
+        }
+        if let Some(lines) = self.python.announce() {
+            self.output.push(&lines);
+        }
     }
 
     fn end_batch(&mut self) {
@@ -265,6 +286,7 @@ impl Recorder {
             return;
         };
         let pid = state.thread.pid;
+        self.python.forget_thread(pid, tid);
         if state.sampled {
             self.end_batch();
         }
@@ -284,6 +306,9 @@ impl Recorder {
     pub(crate) fn finish(mut self) -> io::Result<()> {
         for tid in Vec::from_iter(self.threads.iter().map(|state| state.thread.tid)) {
             self.retire(tid);
+        }
+        for warning in self.binaries.unsupported().chain(self.python.warning()) {
+            self.output.push(&warning.frame());
         }
         for frame in self.binaries.vanished() {
             self.output.push(&frame);

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::address_space::AddressSpace;
 use super::binaries::{Binaries, Origin};
 use crate::collect::cpu::procfs;
+use crate::collect::cpu::python::Evaluation;
 use crate::collect::cpu::records::{Fields, Sample, Task};
 use crate::collect::cpu::unwind::epilogue::{self, LONGEST_INSTRUCTION};
 use crate::collect::cpu::unwind::{Rule, Snapshots, Step, Walk};
@@ -30,6 +31,8 @@ pub(crate) struct Stack {
     /// How many places were found before the first step without frame information. That the
     /// entry point is reached is what confirms the rest.
     certain: Option<usize>,
+    /// Those of the frames that run Python code.
+    pub evaluations: Vec<Evaluation>,
 }
 
 /// What was read from code, by process and address.
@@ -128,6 +131,7 @@ impl Unwinder {
         }
         if let Some(certain) = stack.certain.filter(|_| !stack.complete) {
             stack.places.truncate(certain);
+            stack.evaluations.retain(|it| it.index < certain);
         }
         stack
     }
@@ -194,6 +198,7 @@ impl Code<'_> {
     fn unwind(&mut self, walk: &mut Walk, stack: &mut Stack) -> Step {
         let mut here = self.place(walk.address().0);
         while here != Place::Unknown && stack.places.len() < MAX_DEPTH {
+            let (evaluation, sp) = (self.evaluation(here, walk, stack), walk.stack_pointer());
             let step = match self.stated_rule(here) {
                 Some(rule) => walk.step(rule),
                 None => {
@@ -201,6 +206,10 @@ impl Code<'_> {
                     self.step_without_information(here, walk)
                 }
             };
+            stack.evaluations.extend(evaluation.map(|it| Evaluation {
+                slots: walk.words_from(sp),
+                ..it
+            }));
             if !matches!(step, Step::Caller) {
                 stack.complete = matches!(step, Step::Complete);
                 return step;
@@ -211,6 +220,21 @@ impl Code<'_> {
                 .extend(Some(here).filter(|&it| it != Place::Unknown));
         }
         Step::Stuck
+    }
+
+    /// The walk's frame, which is the stack's last, if it runs Python code.
+    fn evaluation(&mut self, here: Place, walk: &Walk, stack: &Stack) -> Option<Evaluation> {
+        let (Place::File { binary, offset }, Some(_)) = (here, &self.inferred) else {
+            return None;
+        };
+        let address = self.binaries.python(binary)?.in_evaluation(offset)?;
+        Some(Evaluation {
+            index: stack.places.len() - 1,
+            binary,
+            bias: walk.address().0.wrapping_sub(address),
+            registers: walk.registers(),
+            slots: Vec::new(),
+        })
     }
 
     fn step_without_information(&mut self, here: Place, walk: &mut Walk) -> Step {

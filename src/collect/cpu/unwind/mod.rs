@@ -56,7 +56,15 @@ impl Registers {
         self
     }
 
-    fn get(&self, number: u16) -> Option<u64> {
+    pub(crate) fn stack_pointer(&self) -> Option<u64> {
+        self.0[SP]
+    }
+
+    pub(crate) fn next_instruction(&self) -> Option<u64> {
+        self.0[IP]
+    }
+
+    pub(crate) fn get(&self, number: u16) -> Option<u64> {
         *self.0.get(usize::from(number))?
     }
 }
@@ -189,6 +197,26 @@ impl<'a> Walk<'a> {
     /// The instruction that the current frame executes next.
     pub(crate) fn next_instruction(&self) -> u64 {
         self.registers.0[IP].unwrap_or_default()
+    }
+
+    /// Those of the current frame.
+    pub(crate) fn registers(&self) -> Registers {
+        self.registers
+    }
+
+    /// The words from an inner frame's stack pointer up to the current frame's.
+    pub(crate) fn words_from(&self, sp: u64) -> Vec<u64> {
+        let end = self
+            .stack_pointer()
+            .min(sp.saturating_add(LARGEST_SEARCHED_FRAME));
+        (sp..end).step_by(8).map_while(|it| self.firm(it)).collect()
+    }
+
+    /// A word as it was at the sample, or 0 if it has changed since.
+    fn firm(&self, address: u64) -> Option<u64> {
+        let around = || self.bracket?.words(address);
+        let unchanged = |(before, after)| if before == after { after } else { 0 };
+        self.copied(address).or_else(|| around().map(unchanged))
     }
 
     pub(crate) fn top_of_frame(&self) -> Option<u64> {

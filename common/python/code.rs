@@ -1,0 +1,206 @@
+//! Reads code objects, and remembers them for as long as they stay what they were.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::layout::{Frames, Layout};
+use super::lines::Lines;
+use super::{Head, Read, word};
+
+/// In every object, every object of varying size, a `bytes` and a `str`.
+const TYPE: u64 = 8;
+const SIZE: u64 = 16;
+const BYTES: u64 = 32;
+const STRING_STATE: u64 = 32;
+
+const MOST_CHARACTERS: u64 = 4096;
+const MOST_TABLE_BYTES: u64 = 16 << 20;
+const MOST_CODES: usize = 100_000;
+const SEARCH_BLOCK: u64 = 4096;
+const SEARCHED_BLOCKS: usize = 8;
+/// Once the process has gone, what was in use this few rounds ago is still believed.
+const ROUNDS_BELIEVED: u64 = 64;
+
+#[derive(Debug)]
+pub struct Code {
+    /// Unlike its address, this is never reused in one [`Interpreter`](super::Interpreter).
+    pub id: u64,
+    /// Qualified, from 3.11.
+    pub function: Arc<str>,
+    /// As the program named it.
+    pub file: Arc<str>,
+    /// Whether the interpreter made it up, as it does to check what `__init__` returns.
+    pub is_hidden: bool,
+    pub(super) bytecode: Range<u64>,
+    lines: Lines,
+}
+
+impl Code {
+    /// The line of the instruction at an address.
+    pub fn line(&self, instruction: u64) -> u32 {
+        self.lines
+            .at(instruction.saturating_sub(self.bytecode.start))
+    }
+}
+
+/// The fields that tell a code object from another that took its place.
+type Identity = [u64; 5];
+
+struct Known {
+    code: Arc<Code>,
+    identity: Identity,
+    checked: u64,
+}
+
+pub(super) struct Codes {
+    layout: Layout,
+    code_type: u64,
+    known: HashMap<u64, Known>,
+    /// The addresses of those, by the start of their bytecode.
+    by_bytecode: BTreeMap<u64, u64>,
+    count: u64,
+    /// Each is checked once in a round.
+    pub round: u64,
+}
+
+impl Codes {
+    pub(super) fn new(layout: Layout, code_type: u64) -> Self {
+        Codes {
+            layout,
+            code_type,
+            known: HashMap::new(),
+            by_bytecode: BTreeMap::new(),
+            count: 0,
+            round: 0,
+        }
+    }
+
+    /// The code object at an address, if there is one.
+    pub(super) fn at(&mut self, address: u64, read: Read) -> Option<Arc<Code>> {
+        let known = self.known.get(&address);
+        if let Some(known) = known.filter(|it| it.checked == self.round) {
+            return Some(known.code.clone());
+        }
+        let Some(head) = Head::at(address, read) else {
+            let recent = known.filter(|it| it.checked + ROUNDS_BELIEVED > self.round);
+            return recent.map(|it| it.code.clone());
+        };
+        let identity = self.identity(&head);
+        if let Some(known) = self.known.get_mut(&address) {
+            if Some(known.identity) == identity {
+                known.checked = self.round;
+                return Some(known.code.clone());
+            }
+            self.by_bytecode.remove(&known.code.bytecode.start);
+            self.known.remove(&address);
+        }
+        let code = Arc::new(self.read(address, identity?, read)?);
+        // It may have been freed meanwhile, with its strings.
+        let identity = identity.filter(|&it| {
+            Head::at(address, read).and_then(|head| self.identity(&head)) == Some(it)
+        })?;
+        if self.known.len() >= MOST_CODES {
+            self.known.clear();
+            self.by_bytecode.clear();
+        }
+        let freed = self.by_bytecode.range(code.bytecode.clone());
+        for (start, address) in Vec::from_iter(freed.map(|(&start, &it)| (start, it))) {
+            self.by_bytecode.remove(&start);
+            self.known.remove(&address);
+        }
+        self.by_bytecode.insert(code.bytecode.start, address);
+        let known = Known {
+            code: code.clone(),
+            identity,
+            checked: self.round,
+        };
+        self.known.insert(address, known);
+        Some(code)
+    }
+
+    /// The code, among those met so far, that an instruction is in.
+    pub(super) fn known_around(&mut self, instruction: u64, read: Read) -> Option<Arc<Code>> {
+        let holds = |code: &Arc<Code>| code.bytecode.contains(&instruction);
+        let (_, &address) = self.by_bytecode.range(..=instruction).next_back()?;
+        holds(&self.known.get(&address)?.code).then_some(())?;
+        self.at(address, read).filter(holds)
+    }
+
+    /// Looks for the start of the code object that an instruction is in.
+    pub(super) fn search_before(&mut self, instruction: u64, read: Read) -> Option<Arc<Code>> {
+        let (mut end, mut block) = (instruction & !7, [0; SEARCH_BLOCK as usize]);
+        for _ in 0..SEARCHED_BLOCKS {
+            let start = end.checked_sub(1)? / SEARCH_BLOCK * SEARCH_BLOCK;
+            let block = &mut block[..(end - start) as usize];
+            (read(start, block) == block.len()).then_some(())?;
+            let mut words = block.chunks_exact(8);
+            if let Some(index) = words.rposition(|it| it == self.code_type.to_le_bytes()) {
+                let code = self.at((start + 8 * index as u64).wrapping_sub(TYPE), read);
+                return code.filter(|it| it.bytecode.contains(&instruction));
+            }
+            end = start;
+        }
+        None
+    }
+
+    fn identity(&self, head: &Head) -> Option<Identity> {
+        let layout = &self.layout;
+        // An allocator puts a pointer or zero in place of a freed object's count of references.
+        let references = head.word(0)?;
+        let is_alive = references as u32 != 0 && (references >> 32) as u16 == 0;
+        (is_alive && head.word(TYPE)? == self.code_type).then_some([
+            head.word(layout.name)?,
+            head.word(layout.file)?,
+            head.word(layout.line_table)?,
+            head.int(layout.first_line)? as u64,
+            head.word(match layout.frames {
+                Frames::Objects { .. } => layout.bytecode,
+                Frames::Inlined { .. } => SIZE,
+            })?,
+        ])
+    }
+
+    fn read(&mut self, address: u64, identity: Identity, read: Read) -> Option<Code> {
+        let [name, file, table, first_line, bytecode] = identity;
+        let size = |object: u64| word(read, object.checked_add(SIZE)?);
+        let (start, length) = match self.layout.frames {
+            Frames::Objects { .. } => (bytecode.checked_add(BYTES)?, size(bytecode)?),
+            Frames::Inlined { .. } => (address + self.layout.bytecode, bytecode.checked_mul(2)?),
+        };
+        let table_bytes = size(table).filter(|&it| it <= MOST_TABLE_BYTES)?;
+        let table = bytes(table + BYTES, table_bytes, read)?;
+        self.count += 1;
+        Some(Code {
+            id: self.count,
+            function: self.string(name, read)?.into(),
+            file: self.string(file, read)?.into(),
+            is_hidden: first_line == 0 && name == file,
+            bytecode: start..start.checked_add(length)?,
+            lines: Lines::parse(self.layout.line_format, &table, first_line as u32)?,
+        })
+    }
+
+    fn string(&self, address: u64, read: Read) -> Option<String> {
+        const COMPACT: i32 = 1 << 5;
+        const ASCII: i32 = 1 << 6;
+        let head = Head::at(address, read)?;
+        let (length, state) = (head.word(SIZE)?, head.int(STRING_STATE)?);
+        let width = (state >> 2 & 7) as usize;
+        let is_sound = length <= MOST_CHARACTERS && state & COMPACT != 0 && width.is_power_of_two();
+        is_sound.then_some(())?;
+        let (ascii, other) = self.layout.characters;
+        let start = address + if state & ASCII != 0 { ascii } else { other };
+        let units = bytes(start, length * width as u64, read)?;
+        let characters = units.chunks(width).map(|unit| {
+            let number = unit.iter().rfold(0, |all, &it| all << 8 | u32::from(it));
+            char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER)
+        });
+        Some(characters.collect())
+    }
+}
+
+fn bytes(address: u64, length: u64, read: Read) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; length as usize];
+    (read(address, &mut bytes) == bytes.len()).then_some(bytes)
+}

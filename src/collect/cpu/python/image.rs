@@ -1,0 +1,119 @@
+//! Recognises CPython in a binary by its dynamic symbols, which stripping leaves.
+
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSegment, ObjectSymbol, ReadRef};
+use rustc_hash::FxHashMap;
+
+use super::dispatch::{self, Location, Value};
+use crate::collect::cpu::unwind::Table;
+use crate::common::python::MINOR_VERSIONS;
+use crate::units::FileOffset;
+
+const EVALUATE: &str = "_PyEval_EvalFrameDefault";
+/// Versions without `Py_Version`, by a function that each was the first to export.
+const FIRST_EXPORTS: [(&str, u8); 2] = [("Py_NewRef", 10), ("PyFrame_GetCode", 9)];
+const ONLY_FREE_THREADED: &str = "_Py_DecRefShared";
+
+/// An interpreter's binary. Addresses are the file's own.
+pub(crate) struct Image {
+    pub minor: u8,
+    pub runtime: u64,
+    pub code_type: u64,
+    /// What to add to a file offset in the evaluation function to get its address.
+    to_address: u64,
+    /// That function, and the part of it that the compiler moved away as rarely run.
+    parts: Vec<(Range<u64>, Vec<u8>)>,
+    sources: FxHashMap<u64, Vec<Value>>,
+    /// How often each location was found to hold the pointer into the bytecode.
+    votes: FxHashMap<Location, u64>,
+    /// The one with the most.
+    pub(super) usual: Option<Location>,
+}
+
+impl Image {
+    /// `None` for any other binary. The error names an interpreter that cannot be read.
+    pub(crate) fn read<'d>(data: impl ReadRef<'d>, table: &Table) -> Option<Result<Image, String>> {
+        let elf = ElfFile64::<LittleEndian, _>::parse(data).ok()?;
+        let defined = elf.dynamic_symbols().filter(|it| it.is_definition());
+        let named = defined.filter_map(|it| Some((it.name().ok()?, (it.address(), it.size()))));
+        let symbols = FxHashMap::from_iter(named);
+        let bytes = |address, size| {
+            let mut segments = elf.segments();
+            segments.find_map(|it| {
+                let (offset, length) = it.file_range();
+                let within = u64::checked_sub(address, it.address()).filter(|&it| it < length)?;
+                let offset = offset.checked_add(within)?;
+                Some((offset, data.read_bytes_at(offset, size).ok()?))
+            })
+        };
+        let &(code_type, _) = symbols.get("PyCode_Type")?;
+        let minor = match symbols.get("Py_Version") {
+            Some(&(address, _)) => Some(bytes(address, 4)?.1[2]),
+            None => (FIRST_EXPORTS.iter().find(|it| symbols.contains_key(it.0))).map(|it| it.1),
+        };
+        let minor = match minor {
+            None => return Some(Err("a Python from before 3.9".to_owned())),
+            Some(minor) if symbols.contains_key(ONLY_FREE_THREADED) => {
+                return Some(Err(format!("a free-threaded Python 3.{minor}")));
+            }
+            Some(minor) if MINOR_VERSIONS.contains(&minor) => minor,
+            Some(minor) => return Some(Err(format!("Python 3.{minor}"))),
+        };
+        let &(start, size) = symbols.get(EVALUATE)?;
+        let (offset, code) = bytes(start, size)?;
+        let (main, to_address) = (start..start.checked_add(size)?, start.wrapping_sub(offset));
+        let cold = branch_out(code, &main).and_then(|target| {
+            let offset = FileOffset(target.wrapping_sub(to_address));
+            let (before, after) = table.distances_in_function(offset)?;
+            let code = bytes(target - before, before + after)?.1;
+            Some((target - before..target + after, code.to_vec()))
+        });
+        Some(Ok(Image {
+            minor,
+            runtime: symbols.get("_PyRuntime")?.0,
+            code_type,
+            to_address,
+            parts: [(main, code.to_vec())].into_iter().chain(cold).collect(),
+            sources: FxHashMap::default(),
+            votes: FxHashMap::default(),
+            usual: None,
+        }))
+    }
+
+    /// The address of an offset, if that is in the evaluation function.
+    pub(crate) fn in_evaluation(&self, offset: FileOffset) -> Option<u64> {
+        let address = offset.0.wrapping_add(self.to_address);
+        let mut parts = self.parts.iter();
+        parts.any(|it| it.0.contains(&address)).then_some(address)
+    }
+
+    /// Where to look for the running bytecode when the instruction at `next` is due.
+    pub(super) fn sources(&mut self, next: u64, field: u64) -> &[Value] {
+        let code = |address| {
+            let (range, bytes) = self.parts.iter().find(|it| it.0.contains(&address))?;
+            bytes.get((address - range.start) as usize..)
+        };
+        let entry = self.sources.entry(next);
+        entry.or_insert_with(|| dispatch::sources(next, field, code))
+    }
+
+    pub(super) fn vote(&mut self, location: Location) {
+        let most = self.usual.map_or(0, |usual| self.votes[&usual]);
+        let votes = self.votes.entry(location).or_default();
+        *votes += 1;
+        if *votes > most {
+            self.usual = Some(location);
+        }
+    }
+}
+
+/// The target of a function's first conditional branch that leaves it.
+fn branch_out(code: &[u8], function: &Range<u64>) -> Option<u64> {
+    let instructions = Decoder::with_ip(64, code, function.start, DecoderOptions::NONE).into_iter();
+    let branches = instructions.filter(|it| it.flow_control() == FlowControl::ConditionalBranch);
+    let mut targets = branches.map(|it| it.near_branch_target());
+    targets.find(|target| !function.contains(target))
+}

@@ -1,0 +1,167 @@
+//! Puts Python's frames among the native ones of a sample.
+//!
+//! A sample is seen some milliseconds late, when the thread is elsewhere or asleep. Its frames of
+//! that moment would belong to another native stack, and favour the lines that block. So the line
+//! comes from the sample itself: each native frame of the evaluation function holds a pointer into
+//! the bytecode (`dispatch`), and the code object that it points into does not change. Only callers
+//! without a native frame come from readings of the running thread (`callers`).
+
+mod callers;
+mod dispatch;
+mod image;
+mod process;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::records::Task;
+use super::unwind::Registers;
+use super::warning::SamplingWarning;
+use crate::common::python::Code;
+use crate::recording::cpu::{CpuFrame, Line, Place};
+use crate::units::Nanos;
+use dispatch::Location;
+pub(crate) use image::Image;
+use process::Process;
+
+/// Samples without a line are worth a warning from this share and number on.
+const NOTABLE_SHARE: f64 = 0.05;
+const NOTABLE_SAMPLES: u64 = 50;
+/// DWARF's numbers for the registers that a callee preserves.
+const PRESERVED: [u16; 6] = [3, 6, 12, 13, 14, 15];
+
+/// A native frame of the evaluation function, as it was at a sample.
+#[derive(Clone)]
+pub(crate) struct Evaluation {
+    /// Its place in the stack.
+    pub index: usize,
+    pub binary: u32,
+    /// What to add to an address in that binary to get the one in the process.
+    pub bias: u64,
+    pub registers: Registers,
+    /// From its stack pointer up.
+    pub slots: Vec<u64>,
+}
+
+impl Evaluation {
+    fn value(&self, location: Location) -> Option<u64> {
+        let register = self.registers.get(location.register.into())?;
+        let Some(offset) = location.slot else {
+            return Some(register);
+        };
+        let address = register.wrapping_add_signed(offset);
+        let above = address.checked_sub(self.registers.stack_pointer()?)?;
+        self.slots.get(above as usize / 8).copied()
+    }
+
+    /// All that it holds. Those that are least likely to be left over come first.
+    fn words(&self) -> Vec<u64> {
+        let others = (0..16).filter(|it| self.index == 0 && !PRESERVED.contains(it));
+        let registers = PRESERVED.into_iter().chain(others);
+        let registers = registers.filter_map(|it| self.registers.get(it));
+        registers.chain(self.slots.iter().copied()).collect()
+    }
+}
+
+/// The lines that [`Place::Interpreted`] counts.
+#[derive(Default)]
+struct Lines {
+    all: IndexSet<Line, FxBuildHasher>,
+    announced: usize,
+}
+
+impl Lines {
+    fn index(&mut self, pid: u32, code: &Code, line: u32) -> u32 {
+        let line = Line {
+            function: code.function.clone(),
+            file: absolute(pid, &code.file).unwrap_or_else(|| code.file.clone()),
+            line,
+        };
+        self.all.insert_full(line).0 as u32
+    }
+}
+
+/// The file that a relative name stands for in a process.
+fn absolute(pid: u32, name: &str) -> Option<Arc<str>> {
+    (!name.starts_with(['/', '<'])).then_some(())?;
+    let path = Path::new(&format!("/proc/{pid}/cwd")).read_link().ok()?;
+    let path = Some(path.join(name)).filter(|it| it.is_file())?;
+    Some(path.to_string_lossy().into())
+}
+
+#[derive(Default)]
+pub(crate) struct Python {
+    processes: FxHashMap<u32, Process>,
+    lines: Lines,
+    samples: u64,
+    without_line: u64,
+    is_refused: bool,
+}
+
+impl Python {
+    /// Adds Python's frames to a stack, and tells whether no caller among them is missing.
+    /// `evaluations` are innermost first, and all of the thread's if `is_whole`.
+    pub(crate) fn interpret(
+        &mut self,
+        (task, time): (Task, Nanos),
+        image: &mut Image,
+        (evaluations, is_whole): (&[Evaluation], bool),
+        places: &mut Vec<Place>,
+    ) -> bool {
+        self.samples += 1;
+        if !self.processes.contains_key(&task.pid) {
+            match Process::open(task, image, evaluations[0].bias) {
+                Ok(process) => _ = self.processes.insert(task.pid, process),
+                Err(error) => {
+                    self.is_refused |= error.kind() == std::io::ErrorKind::PermissionDenied;
+                    self.without_line += 1;
+                    return true;
+                }
+            }
+        }
+        let Some(process) = self.processes.get_mut(&task.pid) else {
+            return true;
+        };
+        let mut sample = process.sample(task, time, &mut self.lines);
+        let (mut has_line, mut has_callers) = (false, true);
+        for (depth, evaluation) in evaluations.iter().rev().enumerate() {
+            let frames = sample.frames(image, evaluation, is_whole.then_some(depth));
+            has_line |= frames.iter().any(|&it| it != Place::Omitted);
+            has_callers &= !frames.contains(&Place::Omitted);
+            // A stack starts with the sampled instruction, even where that is the interpreter's.
+            let at = evaluation.index.max(1);
+            places.splice(at..at, frames);
+        }
+        self.without_line += u64::from(!has_line);
+        has_callers
+    }
+
+    /// The frame that describes the lines met since the last.
+    pub(crate) fn announce(&mut self) -> Option<CpuFrame> {
+        let Lines { all, announced } = &mut self.lines;
+        let new = &all[std::mem::replace(announced, all.len())..];
+        (!new.is_empty()).then(|| CpuFrame::Lines(new.iter().cloned().collect()))
+    }
+
+    /// For a process that has ended, or runs another program.
+    pub(crate) fn forget_process(&mut self, pid: u32) {
+        self.processes.remove(&pid);
+    }
+
+    pub(crate) fn forget_thread(&mut self, pid: u32, tid: u32) {
+        let process = self.processes.get_mut(&pid);
+        process.into_iter().for_each(|it| it.forget(tid));
+    }
+
+    pub(crate) fn warning(&self) -> Option<SamplingWarning> {
+        let share = self.without_line as f64 / self.samples as f64;
+        let is_notable = self.without_line >= NOTABLE_SAMPLES && share >= NOTABLE_SHARE;
+        match self.is_refused {
+            true => Some(SamplingWarning::PythonUnreadable),
+            false => is_notable.then_some(SamplingWarning::PythonLinesMissing(share)),
+        }
+    }
+}
