@@ -20,7 +20,7 @@ const MOST_CODES: usize = 100_000;
 const SEARCH_BLOCK: u64 = 4096;
 const SEARCHED_BLOCKS: usize = 8;
 /// Once the process has gone, what was in use this few rounds ago is still believed.
-const ROUNDS_BELIEVED: u64 = 64;
+const ROUNDS_BELIEVED: u64 = 256;
 
 #[derive(Debug)]
 pub struct Code {
@@ -127,6 +127,10 @@ impl Codes {
         self.at(address, read).filter(holds)
     }
 
+    pub(super) fn is_known(&self, address: u64) -> bool {
+        self.known.contains_key(&address)
+    }
+
     /// Looks for the start of the code object that an instruction is in.
     pub(super) fn search_before(&mut self, instruction: u64, read: Read) -> Option<Arc<Code>> {
         let (mut end, mut block) = (instruction & !7, [0; SEARCH_BLOCK as usize]);
@@ -170,12 +174,14 @@ impl Codes {
         };
         let table_bytes = size(table).filter(|&it| it <= MOST_TABLE_BYTES)?;
         let table = bytes(table + BYTES, table_bytes, read)?;
+        let function = self.string(name, read)?;
+        let is_hidden = name == file && (first_line == 0 || function == "<interpreter trampoline>");
         self.count += 1;
         Some(Code {
             id: self.count,
-            function: self.string(name, read)?.into(),
+            function: function.into(),
             file: self.string(file, read)?.into(),
-            is_hidden: first_line == 0 && name == file,
+            is_hidden,
             bytecode: start..start.checked_add(length)?,
             lines: Lines::parse(self.layout.line_format, &table, first_line as u32)?,
         })

@@ -82,14 +82,17 @@ impl Interpreter {
         threads.take(MOST_LINKS).collect()
     }
 
-    /// The code that has an instruction at this address, among those that were met before.
-    pub fn known_code(&mut self, instruction: u64, read: Read) -> Option<Arc<Code>> {
-        self.codes.known_around(instruction, read)
+    /// Among the code met before, that whose object or one of whose instructions is at an address.
+    pub fn known_code(&mut self, address: u64, read: Read) -> Option<Arc<Code>> {
+        match self.codes.is_known(address) {
+            true => self.codes.at(address, read),
+            false => self.codes.known_around(address, read),
+        }
     }
 
-    /// The same among all. Before 3.11, the code object's address must be one of `hints`.
+    /// The code that has an instruction. Before 3.11, its object's address must be one of `hints`.
     pub fn code(&mut self, instruction: u64, hints: &[u64], read: Read) -> Option<Arc<Code>> {
-        let known = self.known_code(instruction, read);
+        let known = self.codes.known_around(instruction, read);
         known.or_else(|| match self.layout.frames {
             Frames::Inlined { .. } => self.codes.search_before(instruction, read),
             Frames::Objects { .. } => {

@@ -5,6 +5,7 @@ mod import;
 mod live;
 mod machines;
 mod pmu;
+mod python;
 mod rig;
 mod stacks;
 #[path = "../support/mod.rs"]

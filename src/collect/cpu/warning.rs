@@ -23,6 +23,8 @@ pub(crate) enum SamplingWarning {
     PythonUnreadable,
     /// This share of the samples under the interpreter has no Python frame.
     PythonLinesMissing(f64),
+    /// This share has a line, but not all its callers.
+    PythonCallersMissing(f64),
 }
 
 impl SamplingWarning {
@@ -92,6 +94,15 @@ impl From<SamplingWarning> for Warning {
                     "{:.0}% of the samples in Python have no Python line, so lines' times read low. \
                      Either processes ended before their code was read, which a less busy machine \
                      helps with, or the interpreter was built with tail calls or a JIT.",
+                    100.0 * share
+                ),
+            ),
+            SamplingWarning::PythonCallersMissing(share) => Warning::new(
+                "python-callers-missing",
+                format!(
+                    "{:.0}% of the samples in Python have their own line but lack some of its \
+                     callers, so Python functions' times with callees read low by up to that. \
+                     Stacks show them as [unseen Python calls]. A longer run has fewer.",
                     100.0 * share
                 ),
             ),

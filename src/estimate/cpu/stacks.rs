@@ -46,6 +46,22 @@ impl Stack<'_> {
             .flat_map(|&(table, id)| table.frames(Some(id)));
         std::iter::once(StackFrame::Native(self.site)).chain(callers.cloned())
     }
+
+    /// The same, but an interpreter that was itself sampled goes outside the lines that it ran,
+    /// where it is in the stacks of its callees.
+    pub(crate) fn nested(&self, profile: &Profile) -> Vec<StackFrame> {
+        let mut frames = Vec::from_iter(self.frames());
+        let function = profile.functions.get(&self.site.function);
+        let name = function.and_then(|it| it.name.as_deref());
+        if name.is_some_and(|it| it.starts_with("_PyEval_EvalFrameDefault")) {
+            let lines = frames[1..]
+                .iter()
+                .take_while(|it| it.site().is_none())
+                .count();
+            frames[..=lines].rotate_left(1);
+        }
+        frames
+    }
 }
 
 impl<'p> Frame<'p> {

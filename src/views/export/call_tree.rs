@@ -43,7 +43,7 @@ impl<'p> CallTree<'p> {
         let mut leaves = Vec::new();
         for stack in stacks {
             if let Some(time_ns) = stack.time_ns.filter(|&time| time > 0.0) {
-                let frames = Vec::from_iter(stack.frames());
+                let frames = stack.nested(profile);
                 let leaf = frames.into_iter().rfold(0, |parent, frame| {
                     *paths
                         .entry((parent, frame))

@@ -1,23 +1,23 @@
 //! Finds the Python callers of a sampled frame, where they have no native frames of their own.
 //!
-//! From 3.11 they are only in the program's heap, which is read some milliseconds after the sample.
-//! So a sample takes the callers from the last reading before it that had the same code at the same
-//! frame address, and if possible on the same line. Looking back and not ahead keeps shares
-//! unbiased: each reading then stands for the CPU time until the next, whether or not the thread
-//! sleeps in between.
+//! From 3.11 they are only in the program's heap, of which a sample has no copy. So a sample takes
+//! the callers from the last reading before it that had the same code at the same frame address,
+//! and if possible on the same line. Looking back and not ahead keeps shares unbiased: each reading
+//! then stands for the CPU time until the next, whether or not the thread sleeps in between.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::common::python::Frame;
+use super::poller::Reading;
 use crate::units::Nanos;
 
-/// A line that so many readings in a row have found is not one that comes and goes between them.
-const STEADY_READINGS: u32 = 5;
-/// Closer readings count as one.
-const DISTINCT_READINGS: Nanos = Nanos(500_000);
+/// A line that stayed while its callees changed so often is not one that comes and goes unseen.
+const STEADY_READINGS: u32 = 6;
 const MOST_VISITS: usize = 500_000;
+/// Enough to go back as far as the recorder can be behind.
+const MOST_REMEMBERED: usize = 512;
 /// Stands for the address of a generator's frame, which says nothing about its callers.
 const ANYWHERE: u64 = 0;
 
@@ -25,8 +25,8 @@ const ANYWHERE: u64 = 0;
 struct Visit {
     address: u64,
     line: u32,
-    /// `None` if native code called it.
-    caller: Option<usize>,
+    outer: Option<u32>,
+    is_entry: bool,
     readings: u32,
     /// From the first reading that found it to the last.
     seen: Range<Nanos>,
@@ -34,102 +34,101 @@ struct Visit {
     possible: Range<Nanos>,
 }
 
-/// The id of some code, a frame's address, and a line or any.
-type Key = (u64, u64, Option<u32>);
-
-#[derive(Clone, Copy)]
-struct Sightings {
-    earlier: usize,
-    latest: usize,
-    latest_time: Nanos,
-}
-
+/// Visits, each with a time from which on it was seen, in order.
 #[derive(Default)]
-struct Thread {
-    /// Outermost first.
-    visits: Vec<usize>,
-    time: Nanos,
+struct History(VecDeque<(Nanos, u32)>);
+
+impl History {
+    fn push(&mut self, time: Nanos, visit: u32) {
+        if self.0.len() == MOST_REMEMBERED {
+            self.0.pop_front();
+        }
+        self.0.push_back((time, visit));
+    }
+
+    /// The last before a time, and then the first after it.
+    fn around(&self, time: Nanos) -> impl Iterator<Item = u32> {
+        let after = self.0.partition_point(|it| it.0 <= time);
+        let indices = [after.wrapping_sub(1), after].into_iter();
+        indices.filter_map(|index| Some(self.0.get(index)?.1))
+    }
 }
 
 /// The readings of one process. Lines are indices, as in `Place::Interpreted`.
 #[derive(Default)]
 pub(super) struct Readings {
     visits: Vec<Visit>,
-    sightings: FxHashMap<Key, Sightings>,
-    threads: FxHashMap<u32, Thread>,
+    /// By the id of some code, a frame's address, and a line or any.
+    frames: FxHashMap<(u64, u64, Option<u32>), History>,
+    /// Each thread's current visits, outermost first, and the innermost of each reading.
+    threads: FxHashMap<u32, (Vec<u32>, History)>,
 }
 
 impl Readings {
-    /// Adds a thread's frames, outermost first and each with its line. They were read at `now`,
-    /// for the samples from `sampled` on. Tells whether anything has changed.
-    pub(super) fn add<'f>(
-        &mut self,
-        tid: u32,
-        frames: impl Iterator<Item = (&'f Frame, u32)>,
-        sampled: Nanos,
-        now: Nanos,
-    ) -> bool {
+    /// `lines` has one for each of the reading's frames.
+    pub(super) fn add(&mut self, reading: &Reading, lines: &[u32]) {
         if self.visits.len() > MOST_VISITS {
             *self = Readings::default();
         }
-        let thread = self.threads.entry(tid).or_default();
-        let is_distinct = now.since(thread.time) > DISTINCT_READINGS;
-        let (mut current, mut kept) = (Vec::<usize>::new(), 0);
-        for (depth, (frame, line)) in frames.enumerate() {
-            let old = thread.visits.get(depth).filter(|_| kept == depth);
-            let is_same = |it: &Visit| (it.address, it.line) == (frame.address, line);
-            let latest = match old.filter(|&&old| is_same(&self.visits[old])) {
-                Some(&old) => {
-                    kept += 1;
-                    self.visits[old].readings += u32::from(is_distinct);
-                    self.visits[old].seen.end = now;
-                    old
-                }
-                None => {
-                    self.visits.push(Visit {
-                        address: frame.address,
-                        line,
-                        caller: current.last().copied().filter(|_| !frame.is_entry),
-                        readings: 1,
-                        seen: now..now,
-                        possible: thread.time..Nanos(u64::MAX),
-                    });
-                    self.visits.len() - 1
-                }
-            };
-            current.push(latest);
+        let (before, now) = (reading.time_before, reading.time);
+        let (current, history) = self.threads.entry(reading.tid).or_default();
+        let frames = reading.frames.iter().zip(lines).rev();
+        let pairs = frames
+            .clone()
+            .zip(current.iter().map(|&it| &self.visits[it as usize]));
+        let kept = pairs
+            .take_while(|((frame, line), old)| (frame.address, **line) == (old.address, old.line));
+        let kept = kept.count();
+        for ended in current.drain(kept..) {
+            let visit = &mut self.visits[ended as usize];
+            (visit.seen.end, visit.possible.end) = (before, now);
+        }
+        for &visit in current.iter() {
+            self.visits[visit as usize].readings += 1;
+        }
+        for (frame, &line) in frames.skip(kept) {
+            let visit = self.visits.len() as u32;
+            self.visits.push(Visit {
+                address: frame.address,
+                line,
+                outer: current.last().copied(),
+                is_entry: frame.is_entry,
+                readings: 1,
+                seen: now..Nanos(u64::MAX),
+                possible: before..Nanos(u64::MAX),
+            });
+            current.push(visit);
             let address = if frame.is_generator {
                 ANYWHERE
             } else {
                 frame.address
             };
             for line in [Some(line), None] {
-                let new = Sightings {
-                    earlier: latest,
-                    latest,
-                    latest_time: now,
-                };
-                let known = self.sightings.entry((frame.code.id, address, line));
-                let known = known.or_insert(new);
-                let is_before = known.latest_time <= sampled;
-                let earlier = if is_before {
-                    known.latest
-                } else {
-                    known.earlier
-                };
-                *known = Sightings { earlier, ..new };
+                let history = self.frames.entry((frame.code.id, address, line));
+                history.or_default().push(now, visit);
             }
         }
-        for &ended in &thread.visits[kept..] {
-            self.visits[ended].possible.end = now;
-        }
-        let has_changed = current != thread.visits;
-        (thread.visits, thread.time) = (current, now);
-        has_changed
+        current
+            .last()
+            .into_iter()
+            .for_each(|&it| history.push(now, it));
     }
 
     pub(super) fn forget(&mut self, tid: u32) {
         self.threads.remove(&tid);
+    }
+
+    /// A visit and those outside it.
+    fn outward(&self, visit: u32) -> impl Iterator<Item = &Visit> + Clone {
+        let outer = |it: &&Visit| self.visits.get(it.outer? as usize);
+        std::iter::successors(self.visits.get(visit as usize), outer)
+    }
+
+    /// The first of `words` at which a frame of `code` was seen.
+    pub(super) fn address(&self, code: u64, words: &[u64]) -> Option<u64> {
+        let addresses = words.iter().copied().filter(|&it| it != ANYWHERE);
+        let mut addresses = addresses.chain([ANYWHERE]);
+        addresses.find(|&it| self.frames.contains_key(&(code, it, None)))
     }
 
     /// The callers, innermost first, of a frame that ran `line` of `code` at `time`, and whose
@@ -141,32 +140,31 @@ impl Readings {
         words: &[u64],
         time: Nanos,
     ) -> Option<Vec<u32>> {
-        let addresses = words.iter().copied().filter(|&it| it != ANYWHERE);
-        let mut addresses = addresses.chain([ANYWHERE]);
-        let address = addresses.find(|&it| self.sightings.contains_key(&(code, it, None)))?;
-        let sightings = [Some(line), None].into_iter();
-        let sightings = sightings.filter_map(|line| self.sightings.get(&(code, address, line)));
-        let visits = sightings.flat_map(|it| match it.latest_time <= time {
-            true => [it.latest, it.earlier],
-            false => [it.earlier, it.latest],
+        let address = self.address(code, words)?;
+        let histories = [Some(line), None].into_iter();
+        let histories = histories.filter_map(|line| self.frames.get(&(code, address, line)));
+        let mut chains = histories.flat_map(|it| it.around(time)).map(|visit| {
+            let pairs = self.outward(visit).zip(self.outward(visit).skip(1));
+            pairs
+                .take_while(|(callee, _)| !callee.is_entry)
+                .map(|it| it.1)
         });
-        let callers = |visit: usize| {
-            let caller = |visit: &Visit| Some(&self.visits[visit.caller?]);
-            std::iter::successors(caller(&self.visits[visit]), move |it| caller(it))
-        };
         let fits = |it: &Visit| it.readings < STEADY_READINGS || it.possible.contains(&time);
-        let visit = { visits }.find(|&visit| callers(visit).all(fits))?;
-        Some(callers(visit).map(|it| it.line).collect())
+        let chain = chains.find(|chain| chain.clone().all(fits))?;
+        Some(chain.map(|it| it.line).collect())
     }
 
     /// The lines, innermost first, that a thread stayed on from before `time` until after it, in the
     /// evaluation that has `depth` others outside it.
     pub(super) fn steady(&self, tid: u32, depth: usize, time: Nanos) -> Vec<u32> {
-        let visits = self.threads.get(&tid).map_or(&[][..], |it| &it.visits);
-        let mut evaluations = visits.chunk_by(|_, &inner| self.visits[inner].caller.is_some());
-        let visits = evaluations.nth(depth).unwrap_or_default().iter();
-        let is_steady = |it: &&Visit| it.readings >= STEADY_READINGS && it.seen.contains(&time);
-        let steady = visits.map(|&it| &self.visits[it]).filter(is_steady);
-        steady.rev().map(|it| it.line).collect()
+        let innermost = self
+            .threads
+            .get(&tid)
+            .and_then(|it| it.1.around(time).next());
+        let visits = Vec::from_iter(innermost.into_iter().flat_map(|it| self.outward(it)));
+        let mut evaluations = visits.split_inclusive(|it| it.is_entry);
+        let visits = evaluations.nth_back(depth).unwrap_or_default().iter();
+        let steady = visits.filter(|it| it.readings >= STEADY_READINGS && it.seen.contains(&time));
+        steady.map(|it| it.line).collect()
     }
 }

@@ -74,15 +74,41 @@ struct Path {
     fetch: Option<Value>,
     /// Whether anything was done besides going to the next handler.
     has_worked: bool,
+    has_called: bool,
+    /// Whether an address was computed from something unknown.
+    has_blurred: bool,
 }
 
-/// Values that may point into the bytecode instruction that is running, the likeliest first.
+#[derive(Default)]
+pub(super) struct Sources {
+    /// Values that may point into the bytecode instruction that is running, the likeliest first.
+    pub running: Vec<Value>,
+    /// The registers at the jump, where the next opcode has been loaded already.
+    at_jump: Option<Box<[Option<Value>; 16]>>,
+}
+
+impl Sources {
+    /// For where no load of an opcode lies ahead. `usual` is where the pointer is as a rule, and
+    /// `past` how far beyond an instruction it points when that one's handler starts. A handler
+    /// that leaves its frame has no more use for the pointer, but seldom overwrites it.
+    pub(super) fn without_fetch(&self, usual: Location, past: i64) -> Value {
+        let number = DWARF_NUMBERS.iter().position(|&it| it == usual.register);
+        let number = number.filter(|_| usual.slot.is_none());
+        let at_jump = self
+            .at_jump
+            .as_ref()
+            .zip(number)
+            .and_then(|(all, it)| all[it]);
+        at_jump.map_or(Value::of(usual).add(-UNIT), |it| it.add(-past))
+    }
+}
+
 /// `code` gives the bytes from an address, and `field` is where a frame notes its instruction.
 pub(super) fn sources<'c>(
     start: u64,
     field: u64,
     code: impl Fn(u64) -> Option<&'c [u8]>,
-) -> Vec<Value> {
+) -> Sources {
     let slot = None;
     let mut paths = VecDeque::from([Path {
         next: start,
@@ -90,12 +116,15 @@ pub(super) fn sources<'c>(
         written: Vec::new(),
         fetch: None,
         has_worked: false,
+        has_called: false,
+        has_blurred: false,
     }]);
     let (mut found, mut visited) = (Vec::new(), FxHashSet::default());
+    let (mut ends, mut sources) = (Vec::new(), Sources::default());
     let mut factory = InstructionInfoFactory::new();
     while let Some(mut path) = paths.pop_front() {
         while visited.len() < MOST_STEPS
-            && visited.insert(path.next)
+            && visited.insert((path.next, path.has_blurred))
             && let Some(bytes) = code(path.next)
         {
             let it = Decoder::with_ip(64, bytes, path.next, DecoderOptions::NONE).decode();
@@ -103,7 +132,7 @@ pub(super) fn sources<'c>(
             match it.flow_control() {
                 FlowControl::Next => found.extend(path.execute(&it, field, &mut factory)),
                 FlowControl::Call | FlowControl::IndirectCall => {
-                    (path.registers[0], path.fetch, path.has_worked) = (None, None, true);
+                    (path.registers[0], path.fetch, path.has_called) = (None, None, true);
                 }
                 FlowControl::UnconditionalBranch => path.next = it.near_branch_target(),
                 FlowControl::ConditionalBranch => paths.push_back(Path {
@@ -111,27 +140,36 @@ pub(super) fn sources<'c>(
                     ..path.clone()
                 }),
                 FlowControl::IndirectBranch => {
-                    found.extend(path.running());
+                    ends.push(path);
                     break;
                 }
                 _ => break,
             }
         }
     }
+    let mut direct = ends.iter().filter(|it| !it.has_called);
+    let may_jump = direct
+        .clone()
+        .any(|it| it.fetch.is_some_and(|it| !it.is_exact));
+    sources.at_jump =
+        (direct.find(|it| it.fetch.is_none() && !it.has_worked)).map(|it| Box::new(it.registers));
+    found.splice(..0, ends.iter().filter_map(|it| it.running(may_jump)));
     found.sort_by_key(|it| !it.is_exact);
     let mut origins = FxHashSet::default();
     found.retain(|it| origins.insert(it.origin));
     found.truncate(MOST_SOURCES);
-    found
+    sources.running = found;
+    sources
 }
 
 impl Path {
     /// At the jump to the next handler. The running instruction ends where the next is fetched,
     /// unless nothing is left of it: after a jump, what lies before that place did not run.
-    fn running(&self) -> Option<Value> {
+    fn running(&self, may_jump: bool) -> Option<Value> {
         let fetch = self.fetch?;
+        let is_over = !(may_jump || self.has_worked || self.has_called);
         Some(match fetch.is_exact {
-            true if fetch.plus < UNIT && !self.has_worked => fetch,
+            true if fetch.plus < UNIT && is_over => fetch,
             true => fetch.add(-UNIT),
             false => Value {
                 plus: -UNIT,
@@ -158,6 +196,7 @@ impl Path {
             (Mnemonic::Add | Mnemonic::Sub, None) => first.map(Value::blurred),
             _ => None,
         };
+        self.has_blurred |= it.mnemonic() == Mnemonic::Lea && result.is_some_and(|it| !it.is_exact);
         let is_load = it.op_count() == 2 && it.op1_kind() == OpKind::Memory;
         if is_load && it.mnemonic() == Mnemonic::Movzx && !it.is_ip_rel_memory_operand() {
             let is_on_stack = it.memory_base() == Register::RSP;

@@ -7,7 +7,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSegment, ObjectSymbol, ReadRef};
 use rustc_hash::FxHashMap;
 
-use super::dispatch::{self, Location, Value};
+use super::dispatch::{self, Location, Sources};
 use crate::collect::cpu::unwind::Table;
 use crate::common::python::MINOR_VERSIONS;
 use crate::units::FileOffset;
@@ -26,7 +26,7 @@ pub(crate) struct Image {
     to_address: u64,
     /// That function, and the part of it that the compiler moved away as rarely run.
     parts: Vec<(Range<u64>, Vec<u8>)>,
-    sources: FxHashMap<u64, Vec<Value>>,
+    sources: FxHashMap<u64, Sources>,
     /// How often each location was found to hold the pointer into the bytecode.
     votes: FxHashMap<Location, u64>,
     /// The one with the most.
@@ -91,7 +91,7 @@ impl Image {
     }
 
     /// Where to look for the running bytecode when the instruction at `next` is due.
-    pub(super) fn sources(&mut self, next: u64, field: u64) -> &[Value] {
+    pub(super) fn sources(&mut self, next: u64, field: u64) -> &Sources {
         let code = |address| {
             let (range, bytes) = self.parts.iter().find(|it| it.0.contains(&address))?;
             bytes.get((address - range.start) as usize..)

@@ -4,13 +4,15 @@
 //! that moment would belong to another native stack, and favour the lines that block. So the line
 //! comes from the sample itself: each native frame of the evaluation function holds a pointer into
 //! the bytecode (`dispatch`), and the code object that it points into does not change. Only callers
-//! without a native frame come from readings of the running thread (`callers`).
+//! without a native frame come from readings of the running thread (`poller`, `callers`).
 
 mod callers;
 mod dispatch;
 mod image;
+mod poller;
 mod process;
 
+use std::collections::hash_map::Entry;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -23,11 +25,12 @@ use super::warning::SamplingWarning;
 use crate::common::python::Code;
 use crate::recording::cpu::{CpuFrame, Line, Place};
 use crate::units::Nanos;
-use dispatch::Location;
+use dispatch::{Location, Value};
 pub(crate) use image::Image;
+use poller::Poller;
 use process::Process;
 
-/// Samples without a line are worth a warning from this share and number on.
+/// Samples without a line or its callers are worth a warning from this share and number on.
 const NOTABLE_SHARE: f64 = 0.05;
 const NOTABLE_SAMPLES: u64 = 50;
 /// DWARF's numbers for the registers that a callee preserves.
@@ -47,7 +50,11 @@ pub(crate) struct Evaluation {
 }
 
 impl Evaluation {
-    fn value(&self, location: Location) -> Option<u64> {
+    fn value(&self, value: Value) -> Option<u64> {
+        Some(self.at(value.origin)?.wrapping_add_signed(value.plus))
+    }
+
+    fn at(&self, location: Location) -> Option<u64> {
         let register = self.registers.get(location.register.into())?;
         let Some(offset) = location.slot else {
             return Some(register);
@@ -96,47 +103,50 @@ fn absolute(pid: u32, name: &str) -> Option<Arc<str>> {
 pub(crate) struct Python {
     processes: FxHashMap<u32, Process>,
     lines: Lines,
+    poller: Poller,
     samples: u64,
     without_line: u64,
+    without_callers: u64,
     is_refused: bool,
 }
 
 impl Python {
-    /// Adds Python's frames to a stack, and tells whether no caller among them is missing.
-    /// `evaluations` are innermost first, and all of the thread's if `is_whole`.
+    /// Adds Python's frames to the stack of a thread at some time. `evaluations` are innermost
+    /// first, and all of the thread's if `is_whole`.
     pub(crate) fn interpret(
         &mut self,
-        (task, time): (Task, Nanos),
+        moment: (Task, Nanos),
         image: &mut Image,
         (evaluations, is_whole): (&[Evaluation], bool),
         places: &mut Vec<Place>,
-    ) -> bool {
+    ) {
+        let Some(outermost) = evaluations.last() else {
+            return;
+        };
         self.samples += 1;
-        if !self.processes.contains_key(&task.pid) {
-            match Process::open(task, image, evaluations[0].bias) {
-                Ok(process) => _ = self.processes.insert(task.pid, process),
+        let process = match self.processes.entry(moment.0.pid) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => match Process::open(moment.0, image, outermost.bias) {
+                Ok(process) => new.insert(process),
                 Err(error) => {
                     self.is_refused |= error.kind() == std::io::ErrorKind::PermissionDenied;
-                    self.without_line += 1;
-                    return true;
+                    return self.without_line += 1;
                 }
-            }
-        }
-        let Some(process) = self.processes.get_mut(&task.pid) else {
-            return true;
+            },
         };
-        let mut sample = process.sample(task, time, &mut self.lines);
+        process.watch(moment, outermost, &mut self.poller);
+        let mut sample = process.sample(moment, &mut self.lines);
         let (mut has_line, mut has_callers) = (false, true);
         for (depth, evaluation) in evaluations.iter().rev().enumerate() {
             let frames = sample.frames(image, evaluation, is_whole.then_some(depth));
-            has_line |= frames.iter().any(|&it| it != Place::Omitted);
+            has_line |= matches!(frames.first(), Some(Place::Interpreted(_)));
             has_callers &= !frames.contains(&Place::Omitted);
             // A stack starts with the sampled instruction, even where that is the interpreter's.
             let at = evaluation.index.max(1);
             places.splice(at..at, frames);
         }
         self.without_line += u64::from(!has_line);
-        has_callers
+        self.without_callers += u64::from(has_line && !has_callers);
     }
 
     /// The frame that describes the lines met since the last.
@@ -156,12 +166,20 @@ impl Python {
         process.into_iter().for_each(|it| it.forget(tid));
     }
 
-    pub(crate) fn warning(&self) -> Option<SamplingWarning> {
-        let share = self.without_line as f64 / self.samples as f64;
-        let is_notable = self.without_line >= NOTABLE_SAMPLES && share >= NOTABLE_SHARE;
-        match self.is_refused {
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = SamplingWarning> + use<> {
+        let notable = |samples: u64| {
+            let share = samples as f64 / self.samples as f64;
+            (samples >= NOTABLE_SAMPLES && share >= NOTABLE_SHARE).then_some(share)
+        };
+        let lines = match self.is_refused {
             true => Some(SamplingWarning::PythonUnreadable),
-            false => is_notable.then_some(SamplingWarning::PythonLinesMissing(share)),
-        }
+            false => notable(self.without_line).map(SamplingWarning::PythonLinesMissing),
+        };
+        let callers = notable(self.without_callers).map(SamplingWarning::PythonCallersMissing);
+        lines.into_iter().chain(callers)
     }
+}
+
+fn reader(task: Task) -> impl Fn(u64, &mut [u8]) -> usize {
+    move |address, buffer| super::procfs::memory(task, address, buffer).len()
 }

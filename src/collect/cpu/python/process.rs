@@ -1,88 +1,127 @@
 //! Finds the Python frames of one evaluation in one process.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
 use super::callers::Readings;
 use super::dispatch::UNIT;
-use super::{Evaluation, Image, Lines};
-use crate::collect::cpu::procfs;
+use super::poller::{Poller, Reading, Request};
+use super::{Evaluation, Image, Lines, reader};
 use crate::collect::cpu::records::Task;
 use crate::collect::host::monotonic_now;
+use crate::common::lock;
 use crate::common::python::{Code, Interpreter};
 use crate::recording::cpu::Place;
 use crate::units::Nanos;
 
-/// How often a reading is tried while it is torn.
-const ATTEMPTS: usize = 3;
 const MOST_INDICES: usize = 1_000_000;
+const MOST_WAITING_READINGS: usize = 1024;
+/// How often the poller is reminded of a thread that is still being sampled.
+const REMINDER: Nanos = Nanos(100_000_000);
 
 pub(super) struct Process {
-    interpreter: Interpreter,
+    interpreter: Arc<Mutex<Interpreter>>,
+    inlines_calls: bool,
+    instruction_field: u64,
     refreshed: Nanos,
-    /// The addresses of all threads' states, and when they were listed.
+    /// The addresses of all threads' states, in order, and when they were listed.
     states: (Vec<u64>, Nanos),
-    threads: FxHashMap<u32, Thread>,
+    /// For each thread, the state that the poller was last asked to read, and when.
+    asked: FxHashMap<u32, (u64, Nanos)>,
+    channel: (SyncSender<Reading>, Receiver<Reading>),
     readings: Readings,
     /// Of [`Lines`], by the id of some code and a line in it.
     indices: FxHashMap<(u64, u32), u32>,
 }
 
-#[derive(Default)]
-struct Thread {
-    read: Nanos,
-    /// Whether the last reading found what the one before did, so that another would too.
-    is_still: bool,
-}
-
-fn reader(task: Task) -> impl Fn(u64, &mut [u8]) -> usize {
-    move |address, buffer| procfs::memory(task, address, buffer).len()
-}
-
 impl Process {
     pub(super) fn open(task: Task, image: &Image, bias: u64) -> io::Result<Process> {
         let [runtime, code_type] = [image.runtime, image.code_type].map(|it| it.wrapping_add(bias));
-        if procfs::memory(task, runtime, &mut [0]).is_empty() {
+        if reader(task)(runtime, &mut [0]) == 0 {
             return Err(io::Error::last_os_error());
         }
         let interpreter = Interpreter::new(image.minor, runtime, code_type, &reader(task));
+        let interpreter = interpreter.ok_or(io::ErrorKind::InvalidData)?;
         Ok(Process {
-            interpreter: interpreter.ok_or(io::ErrorKind::InvalidData)?,
+            inlines_calls: interpreter.inlines_calls(),
+            instruction_field: interpreter.instruction_field(),
+            interpreter: Arc::new(Mutex::new(interpreter)),
             refreshed: Nanos(0),
             states: Default::default(),
-            threads: FxHashMap::default(),
+            asked: FxHashMap::default(),
+            channel: mpsc::sync_channel(MOST_WAITING_READINGS),
             readings: Readings::default(),
             indices: FxHashMap::default(),
         })
     }
 
     pub(super) fn forget(&mut self, tid: u32) {
-        self.threads.remove(&tid);
+        self.asked.remove(&tid);
         self.readings.forget(tid);
+    }
+
+    /// Has the thread read from now on, if callers are needed. `evaluation` points at its state.
+    pub(super) fn watch(
+        &mut self,
+        (task, time): (Task, Nanos),
+        evaluation: &Evaluation,
+        poller: &mut Poller,
+    ) {
+        let words = evaluation.words();
+        let is_current =
+            |(state, asked): &_| time.since(*asked) < REMINDER && words.contains(state);
+        if !self.inlines_calls || self.asked.get(&task.tid).is_some_and(is_current) {
+            return;
+        }
+        let find = |states: &[u64]| words.iter().find(|it| states.binary_search(it).is_ok());
+        let (states, listed) = &mut self.states;
+        if find(states).is_none() && *listed < time {
+            *listed = monotonic_now();
+            *states = lock(&self.interpreter).threads(&reader(task));
+            states.sort_unstable();
+        }
+        if let Some(&state) = find(states) {
+            self.asked.insert(task.tid, (state, time));
+            poller.ask(Request {
+                task,
+                state,
+                interpreter: self.interpreter.clone(),
+                readings: self.channel.0.clone(),
+            });
+        }
     }
 
     pub(super) fn sample<'a>(
         &'a mut self,
-        task: Task,
-        time: Nanos,
+        (task, time): (Task, Nanos),
         lines: &'a mut Lines,
     ) -> Sample<'a> {
         if time > self.refreshed {
             self.refreshed = monotonic_now();
-            self.interpreter.refresh();
+            lock(&self.interpreter).refresh();
         }
         if self.indices.len() > MOST_INDICES {
             self.indices.clear();
         }
-        Sample {
+        let mut sample = Sample {
             process: self,
             lines,
             task,
             time,
             outer: None,
+        };
+        while let Ok(reading) = sample.process.channel.1.try_recv() {
+            let lines = reading
+                .frames
+                .iter()
+                .map(|it| sample.index(&it.code, it.line));
+            let lines = Vec::from_iter(lines);
+            sample.process.readings.add(&reading, &lines);
         }
+        sample
     }
 }
 
@@ -106,29 +145,20 @@ impl Sample<'_> {
     ) -> Vec<Place> {
         let words = evaluation.words();
         let running = self.running(image, evaluation, &words);
+        let running = running.or_else(|| self.entered_or_left(&words));
         let running = running.filter(|(code, _)| !code.is_hidden);
         let running = running.map(|(code, at)| (code.id, self.index(&code, code.line(at))));
         let mut frames = Vec::from_iter(running.map(|(_, line)| Place::Interpreted(line)));
-        if !self.process.interpreter.inlines_calls() {
-            return frames;
+        if self.process.inlines_calls {
+            let (readings, time) = (&self.process.readings, self.time);
+            let callers = running.and_then(|(code, at)| readings.callers(code, at, &words, time));
+            let callers = callers.unwrap_or_else(|| {
+                frames.push(Place::Omitted);
+                let steady = depth.map(|depth| readings.steady(self.task.tid, depth, time));
+                steady.unwrap_or_default()
+            });
+            frames.extend(callers.into_iter().map(Place::Interpreted));
         }
-        let (tid, time) = (self.task.tid, self.time);
-        if self.process.threads.entry(tid).or_default().read < time {
-            self.read(&words);
-        }
-        let callers = running.and_then(|(code, line)| {
-            let find = |this: &Self| this.process.readings.callers(code, line, &words, time);
-            find(self).or_else(|| {
-                (!self.process.threads[&tid].is_still).then(|| self.read(&words))?;
-                find(self)
-            })
-        });
-        let callers = callers.unwrap_or_else(|| {
-            frames.push(Place::Omitted);
-            let steady = |depth| self.process.readings.steady(tid, depth, time);
-            depth.map(steady).unwrap_or_default()
-        });
-        frames.extend(callers.into_iter().map(Place::Interpreted));
         frames
     }
 
@@ -139,57 +169,46 @@ impl Sample<'_> {
         evaluation: &Evaluation,
         words: &[u64],
     ) -> Option<(Arc<Code>, u64)> {
-        let (interpreter, read) = (&mut self.process.interpreter, &reader(self.task));
+        let (process, read, usual) = (&*self.process, &reader(self.task), image.usual);
+        let code = |at| Some((lock(&process.interpreter).code(at, words, read)?, at));
         let next = evaluation.registers.next_instruction()?;
-        let field = interpreter.instruction_field();
-        let sources = image.sources(next.wrapping_sub(evaluation.bias), field);
-        let found = sources.iter().find_map(|source| {
-            let at = evaluation.value(source.origin)?;
-            let at = at.wrapping_add_signed(source.plus);
-            Some((source.origin, (interpreter.code(at, words, read)?, at)))
-        });
+        let sources = image.sources(
+            next.wrapping_sub(evaluation.bias),
+            process.instruction_field,
+        );
+        let mut values = sources.running.iter();
+        let found = values.find_map(|&it| Some((it.origin, code(evaluation.value(it)?)?)));
         let running = match found {
             Some((origin, running)) => {
                 image.vote(origin);
                 running
             }
-            // A handler that leaves the frame has no more use for the pointer, but seldom
-            // overwrites it. On the way in, the caller's is still there.
             None => {
-                let at = evaluation.value(image.usual?)?.wrapping_sub(UNIT as u64);
-                (self.outer != Some(at)).then_some(())?;
-                (interpreter.code(at, words, read)?, at)
+                // Before 3.11, the pointer is past an instruction by the time its handler starts.
+                let past = if process.inlines_calls { 0 } else { UNIT };
+                let at = evaluation.value(sources.without_fetch(usual?, past))?;
+                // On the way into the evaluation function, its caller's pointer is still there.
+                code(at).filter(|_| self.outer.is_none_or(|it| it.abs_diff(at) > 32))?
             }
         };
         self.outer = Some(running.1);
         Some(running)
     }
 
+    /// Between two frames there may be no pointer to an instruction, but one to the code and one to
+    /// a frame in which that code has been seen. Such time goes to the function's first line.
+    fn entered_or_left(&self, words: &[u64]) -> Option<(Arc<Code>, u64)> {
+        let (process, read) = (&*self.process, &reader(self.task));
+        let mut interpreter = lock(&process.interpreter);
+        let mut codes = words
+            .iter()
+            .filter_map(|&it| interpreter.known_code(it, read));
+        let code = codes.find(|code| process.readings.address(code.id, words).is_some())?;
+        Some((code, 0))
+    }
+
     fn index(&mut self, code: &Code, line: u32) -> u32 {
         let index = self.process.indices.entry((code.id, line));
         *index.or_insert_with(|| self.lines.index(self.task.pid, code, line))
-    }
-
-    /// Reads the thread's frames as they are now. Its state is the one that `words` point at.
-    fn read(&mut self, words: &[u64]) {
-        let (process, read, now) = (&mut *self.process, &reader(self.task), monotonic_now());
-        let find = |states: &[u64]| words.iter().find(|it| states.binary_search(it).is_ok());
-        let (states, listed) = &mut process.states;
-        if find(states).is_none() && *listed < self.time {
-            (*states, *listed) = (process.interpreter.threads(read), now);
-            states.sort_unstable();
-        }
-        let frames = find(states)
-            .and_then(|&state| (0..ATTEMPTS).find_map(|_| process.interpreter.frames(state, read)));
-        let has_changed = frames.is_some_and(|frames| {
-            let lines = Vec::from_iter(frames.iter().map(|it| self.index(&it.code, it.line)));
-            let (frames, readings) = (frames.iter().zip(lines), &mut self.process.readings);
-            readings.add(self.task.tid, frames.rev(), self.time, now)
-        });
-        let thread = Thread {
-            read: now,
-            is_still: !has_changed,
-        };
-        self.process.threads.insert(self.task.tid, thread);
     }
 }

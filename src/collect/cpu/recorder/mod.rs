@@ -247,9 +247,9 @@ impl Recorder {
         stack.evaluations.retain(|it| it.binary == binary);
         if let Some(image) = self.binaries.python(binary) {
             let evaluations = (&stack.evaluations[..], stack.complete);
-            stack.complete &=
-                self.python
-                    .interpret((task, time), image, evaluations, &mut stack.places);
+
+            self.python
+                .interpret((task, time), image, evaluations, &mut stack.places);
         }
         if let Some(lines) = self.python.announce() {
             self.output.push(&lines);
@@ -307,7 +307,7 @@ impl Recorder {
         for tid in Vec::from_iter(self.threads.iter().map(|state| state.thread.tid)) {
             self.retire(tid);
         }
-        for warning in self.binaries.unsupported().chain(self.python.warning()) {
+        for warning in self.binaries.unsupported().chain(self.python.warnings()) {
             self.output.push(&warning.frame());
         }
         for frame in self.binaries.vanished() {
