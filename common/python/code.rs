@@ -19,7 +19,8 @@ const MOST_TABLE_BYTES: u64 = 16 << 20;
 const MOST_CODES: usize = 100_000;
 const SEARCH_BLOCK: u64 = 4096;
 const SEARCHED_BLOCKS: usize = 8;
-/// Once the process has gone, what was in use this few rounds ago is still believed.
+/// Samples are seen late, so code that was alive this few rounds ago is still believed once it is
+/// freed or its process has gone, unless something has taken its place.
 const ROUNDS_BELIEVED: u64 = 256;
 
 #[derive(Debug)]
@@ -82,24 +83,25 @@ impl Codes {
         if let Some(known) = known.filter(|it| it.checked == self.round) {
             return Some(known.code.clone());
         }
-        let Some(head) = Head::at(address, read) else {
-            let recent = known.filter(|it| it.checked + ROUNDS_BELIEVED > self.round);
-            return recent.map(|it| it.code.clone());
-        };
-        let identity = self.identity(&head);
+        let head = Head::at(address, read);
+        let identity = head.as_ref().and_then(|it| self.identity(it));
+        let is_alive = head.as_ref().is_some_and(|it| self.is_alive(it));
         if let Some(known) = self.known.get_mut(&address) {
-            if Some(known.identity) == identity {
+            let is_same = head.is_none() || Some(known.identity) == identity;
+            if is_same && is_alive {
                 known.checked = self.round;
+            }
+            if is_same && known.checked + ROUNDS_BELIEVED > self.round {
                 return Some(known.code.clone());
             }
             self.by_bytecode.remove(&known.code.bytecode.start);
             self.known.remove(&address);
         }
-        let code = Arc::new(self.read(address, identity?, read)?);
+        let identity = identity.filter(|_| is_alive)?;
+        let code = Arc::new(self.read(address, identity, read)?);
         // It may have been freed meanwhile, with its strings.
-        let identity = identity.filter(|&it| {
-            Head::at(address, read).and_then(|head| self.identity(&head)) == Some(it)
-        })?;
+        let head = Head::at(address, read)?;
+        (self.is_alive(&head) && self.identity(&head)? == identity).then_some(())?;
         if self.known.len() >= MOST_CODES {
             self.known.clear();
             self.by_bytecode.clear();
@@ -148,12 +150,15 @@ impl Codes {
         None
     }
 
+    /// An allocator puts a pointer or zero in place of a freed object's count of references.
+    fn is_alive(&self, head: &Head) -> bool {
+        let is_count = |word: u64| word as u32 != 0 && (word >> 32) as u16 == 0;
+        head.word(0).is_some_and(is_count) && head.word(TYPE) == Some(self.code_type)
+    }
+
     fn identity(&self, head: &Head) -> Option<Identity> {
         let layout = &self.layout;
-        // An allocator puts a pointer or zero in place of a freed object's count of references.
-        let references = head.word(0)?;
-        let is_alive = references as u32 != 0 && (references >> 32) as u16 == 0;
-        (is_alive && head.word(TYPE)? == self.code_type).then_some([
+        Some([
             head.word(layout.name)?,
             head.word(layout.file)?,
             head.word(layout.line_table)?,
@@ -175,16 +180,38 @@ impl Codes {
         let table_bytes = size(table).filter(|&it| it <= MOST_TABLE_BYTES)?;
         let table = bytes(table + BYTES, table_bytes, read)?;
         let function = self.string(name, read)?;
-        let is_hidden = name == file && (first_line == 0 || function == "<interpreter trampoline>");
+        let file = self.string(file, read)?;
+        let is_hidden = file == "<shim>" || (first_line == 0 && function == file);
+        let target = |range| self.loop_head(start, range, read);
+        let lines = Lines::parse(self.layout.line_format, &table, first_line as u32, target)?;
         self.count += 1;
         Some(Code {
             id: self.count,
             function: function.into(),
-            file: self.string(file, read)?.into(),
+            file: file.into(),
             is_hidden,
             bytecode: start..start.checked_add(length)?,
-            lines: Lines::parse(self.layout.line_format, &table, first_line as u32)?,
+            lines,
         })
+    }
+
+    /// Where these offsets of the bytecode at `start` lead, if they are a jump back.
+    fn loop_head(&self, start: u64, range: Range<u64>, read: Read) -> Option<u64> {
+        let jumps = Some(self.layout.loop_jumps).filter(|it| !it.is_empty())?;
+        let units = bytes(
+            start.checked_add(range.start)?,
+            range.end - range.start,
+            read,
+        )?;
+        jumps.contains(units.iter().nth_back(1)?).then_some(())?;
+        // Those before the jump hold the higher bytes of its argument.
+        let arguments = units.iter().skip(1).step_by(2);
+        let distance = 2 * arguments.fold(0u32, |all, &it| all << 8 | u32::from(it)) as u64;
+        let target = match self.layout.frames {
+            Frames::Objects { .. } => distance,
+            Frames::Inlined { .. } => range.end.checked_sub(distance)?,
+        };
+        (target < range.start).then_some(target)
     }
 
     fn string(&self, address: u64, read: Read) -> Option<String> {

@@ -26,6 +26,8 @@ pub(super) struct Layout {
     pub line_table: u64,
     pub bytecode: u64,
     pub line_format: Format,
+    /// The opcodes that go back to the head of a loop, in the versions that can leave them without a line.
+    pub loop_jumps: &'static [u8],
     /// Where the characters start in a string that is ASCII, and in any other.
     pub characters: (u64, u64),
 }
@@ -83,6 +85,7 @@ const V9: Layout = Layout {
     line_table: 120,
     bytecode: 48,
     line_format: Format::Steps,
+    loop_jumps: &[],
     characters: (48, 72),
 };
 
@@ -90,6 +93,7 @@ const V10: Layout = Layout {
     instruction: 96,
     frames: Frames::Objects { unit: 2 },
     line_format: Format::Ranges,
+    loop_jumps: &[113],
     ..V9
 };
 
@@ -111,6 +115,7 @@ const V11: Layout = Layout {
     line_table: 136,
     bytecode: 184,
     line_format: Format::Locations,
+    loop_jumps: &[38, 140],
     ..V10
 };
 
@@ -126,6 +131,7 @@ const V12: Layout = Layout {
     },
     first_line: 68,
     bytecode: 192,
+    loop_jumps: &[140],
     characters: (40, 56),
     ..V11
 };
@@ -181,6 +187,7 @@ fn published(runtime: u64, parts: [u64; 3], calling: Calling, read: Read) -> Opt
         line_table: near(code + 32)?,
         first_line: near(code + 40)?,
         bytecode: near(code + 72)?,
+        loop_jumps: &[],
         ..V12
     })
 }

@@ -2,6 +2,11 @@
 //!
 //! CPython describes them in `Objects/lnotab_notes.txt` and `InternalDocs/code_objects.md`.
 
+use std::ops::Range;
+
+/// The first bytes of entries from this on say that there is no line.
+const NO_LOCATION: u8 = 0xf8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     /// 3.9: pairs of steps, in bytes and in lines, to where the next line starts.
@@ -17,33 +22,41 @@ pub enum Format {
 pub struct Lines(Vec<(u64, u32)>);
 
 impl Lines {
-    /// Instructions that have no line, such as those that clean up after an exception, continue
-    /// the one before. `None` if the table is malformed.
-    pub fn parse(format: Format, table: &[u8], first_line: u32) -> Option<Lines> {
-        const NO_LINE: i64 = -128;
-        let mut starts = vec![(0, first_line.max(1))];
+    /// `None` if the table is malformed. Some instructions have no line. If they end in a jump, to
+    /// the offset that `target` gives, they take the line there, and otherwise the one before.
+    pub fn parse(
+        format: Format,
+        table: &[u8],
+        first_line: u32,
+        target: impl Fn(Range<u64>) -> Option<u64>,
+    ) -> Option<Lines> {
+        let mut lines = Lines(vec![(0, first_line.max(1))]);
         let (mut offset, mut line) = (0, i64::from(first_line));
         let mut bytes = table.iter().copied();
         while let Some(head) = bytes.next() {
             let (length, step) = match format {
-                Format::Locations => (2 * (head & 7) + 2, location(head, &mut bytes)?),
-                _ => (head, i64::from(bytes.next()? as i8)),
+                Format::Steps => (head, Some(i64::from(bytes.next()? as i8))),
+                Format::Ranges => match bytes.next()? as i8 {
+                    i8::MIN => (head, None),
+                    step => (head, Some(i64::from(step))),
+                },
+                Format::Locations if head >= NO_LOCATION => (2 * (head & 7) + 2, None),
+                Format::Locations => (2 * (head & 7) + 2, Some(location(head, &mut bytes)?)),
             };
             let end = offset + u64::from(length);
-            if format != Format::Ranges || step != NO_LINE {
-                line += step;
-            }
+            line += step.unwrap_or(0);
+            let shown = match step {
+                Some(_) => u32::try_from(line).ok().filter(|&it| it > 0),
+                None => target(offset..end).map(|it| lines.at(it)),
+            };
             let start = if format == Format::Steps { end } else { offset };
-            let is_real = format != Format::Ranges || length > 0;
-            if let Ok(line @ 1..) = u32::try_from(line)
-                && is_real
-                && starts.last()?.1 != line
-            {
-                starts.push((start, line));
+            if format != Format::Ranges || length > 0 {
+                let new = shown.filter(|&it| it != lines.at(start));
+                lines.0.extend(new.map(|line| (start, line)));
             }
             offset = end;
         }
-        Some(Lines(starts))
+        Some(lines)
     }
 
     pub fn at(&self, offset: u64) -> u32 {
@@ -57,7 +70,7 @@ fn location(head: u8, bytes: &mut impl Iterator<Item = u8>) -> Option<i64> {
     match head.checked_sub(0x80)? >> 3 {
         0..=9 => bytes.next().map(|_| 0),
         kind @ 10..=12 => bytes.nth(1).map(|_| i64::from(kind) - 10),
-        kind @ (13 | 14) => {
+        kind => {
             let step = varint(bytes)?;
             for _end_line_and_columns in 0..if kind == 14 { 3 } else { 0 } {
                 varint(bytes)?;
@@ -68,7 +81,6 @@ fn location(head: u8, bytes: &mut impl Iterator<Item = u8>) -> Option<i64> {
                 -(step >> 1)
             })
         }
-        _ => Some(0),
     }
 }
 

@@ -85,6 +85,14 @@ impl StackTable {
         }
     }
 
+    /// A stack less that frame. Interpreted lines that it was running stay.
+    pub(crate) fn without_innermost_call(&mut self, stack: Option<StackId>) -> Option<StackId> {
+        let (_, outer) = self.innermost_call(stack)?;
+        let inside = self.frames(stack).take_while(|it| it.site().is_none());
+        let inside = Vec::from_iter(inside.cloned()).into_iter();
+        inside.rfold(outer, |caller, frame| Some(self.push(caller, frame)))
+    }
+
     /// The names of a stack's ranges, outermost first.
     pub fn ranges(&self, stack: Option<StackId>) -> Vec<&str> {
         let mut names = Vec::from_iter(self.frames(stack).filter_map(|frame| match frame {

@@ -250,6 +250,14 @@ fn encoded(format: Format, runs: &[(u8, u32)], mut line: u32) -> Vec<u8> {
     table
 }
 
+#[test]
+fn a_jump_without_a_line_takes_that_of_its_target() {
+    // Lines 5 and 6, two instructions without a line, and line 6 again.
+    let table = [2, 0, 2, 1, 2, 128, 2, 128, 2, 0];
+    let lines = Lines::parse(Format::Ranges, &table, 5, |it| (it == (6..8)).then_some(0)).unwrap();
+    assert_eq!([0, 2, 4, 6, 8].map(|it| lines.at(it)), [5, 6, 6, 5, 6]);
+}
+
 fn formats() -> impl Strategy<Value = Format> {
     prop::sample::select(&[Format::Steps, Format::Ranges, Format::Locations])
 }
@@ -263,7 +271,7 @@ proptest! {
         first in 1..900u32,
         runs in vec((1..=8u8, prop_oneof![1..4u32, 1..900u32]), 1..40),
     ) {
-        let lines = Lines::parse(format, &encoded(format, &runs, first), first).unwrap();
+        let lines = Lines::parse(format, &encoded(format, &runs, first), first, |_| None).unwrap();
         let by_unit = runs.iter().flat_map(|&(units, line)| vec![line; units.into()]);
         for (unit, line) in (0..).zip(by_unit) {
             prop_assert_eq!(lines.at(2 * unit), line);
@@ -272,7 +280,7 @@ proptest! {
 
     #[test]
     fn no_bytes_make_a_line_zero(format in formats(), first: u32, table in vec(any::<u8>(), 0..12), offset: u8) {
-        let lines = Lines::parse(format, &table, first);
+        let lines = Lines::parse(format, &table, first, |it| Some(it.start / 2));
         prop_assert!(lines.is_none_or(|it| it.at(offset.into()) > 0));
     }
 }

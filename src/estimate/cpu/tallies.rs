@@ -174,10 +174,7 @@ impl Tallies {
         let caller = match cause.step {
             _ if !self.has_stacks => None,
             Step::Same => node,
-            Step::Out => self
-                .callers
-                .innermost_call(node)
-                .and_then(|(_, outer)| outer),
+            Step::Out => self.callers.without_innermost_call(node),
             Step::Into(call) => self.node(call, node),
         };
         StackKey {

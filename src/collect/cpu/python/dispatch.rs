@@ -88,6 +88,10 @@ pub(super) struct Sources {
 }
 
 impl Sources {
+    pub(super) fn is_dispatching(&self) -> bool {
+        self.at_jump.is_some()
+    }
+
     /// For where no load of an opcode lies ahead. `usual` is where the pointer is as a rule, and
     /// `past` how far beyond an instruction it points when that one's handler starts. A handler
     /// that leaves its frame has no more use for the pointer, but seldom overwrites it.

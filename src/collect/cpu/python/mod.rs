@@ -19,6 +19,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::procfs;
 use super::records::Task;
 use super::unwind::Registers;
 use super::warning::SamplingWarning;
@@ -180,6 +181,15 @@ impl Python {
     }
 }
 
+/// Reads through the process's first thread once the given one has ended.
 fn reader(task: Task) -> impl Fn(u64, &mut [u8]) -> usize {
-    move |address, buffer| super::procfs::memory(task, address, buffer).len()
+    let first = Task {
+        tid: task.pid,
+        ..task
+    };
+    let has_ended = || std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH);
+    move |address, buffer| match procfs::memory(task, address, buffer).len() {
+        0 if has_ended() => procfs::memory(first, address, buffer).len(),
+        length => length,
+    }
 }

@@ -12,6 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::reader;
 use crate::collect::cpu::options::unround;
+use crate::collect::cpu::procfs;
 use crate::collect::cpu::records::Task;
 use crate::collect::host::monotonic_now;
 use crate::common::lock;
@@ -107,7 +108,7 @@ impl Watched {
     fn read(&mut self) -> bool {
         let (task, state, time) = (self.request.task, self.request.state, monotonic_now());
         let read = &reader(task);
-        if time.since(self.asked) > LIFE || read(state, &mut [0]) == 0 {
+        if time.since(self.asked) > LIFE || procfs::memory(task, state, &mut [0]).is_empty() {
             return false;
         }
         let mut interpreter = lock(&self.request.interpreter);

@@ -145,7 +145,6 @@ impl Sample<'_> {
     ) -> Vec<Place> {
         let words = evaluation.words();
         let running = self.running(image, evaluation, &words);
-        let running = running.or_else(|| self.entered_or_left(&words));
         let running = running.filter(|(code, _)| !code.is_hidden);
         let running = running.map(|(code, at)| (code.id, self.index(&code, code.line(at))));
         let mut frames = Vec::from_iter(running.map(|(_, line)| Place::Interpreted(line)));
@@ -178,17 +177,22 @@ impl Sample<'_> {
         );
         let mut values = sources.running.iter();
         let found = values.find_map(|&it| Some((it.origin, code(evaluation.value(it)?)?)));
+        // Before 3.11, the pointer is past an instruction by the time its handler starts.
+        let past = if process.inlines_calls { 0 } else { UNIT };
+        let at = usual.and_then(|it| evaluation.value(sources.without_fetch(it, past)));
+        // Where the pointer is at hand and its code is gone, other words would only mislead.
+        let is_at_hand = sources.is_dispatching()
+            || (sources.running.iter()).any(|it| it.is_exact && Some(it.origin) == usual);
         let running = match found {
             Some((origin, running)) => {
                 image.vote(origin);
                 running
             }
             None => {
-                // Before 3.11, the pointer is past an instruction by the time its handler starts.
-                let past = if process.inlines_calls { 0 } else { UNIT };
-                let at = evaluation.value(sources.without_fetch(usual?, past))?;
                 // On the way into the evaluation function, its caller's pointer is still there.
-                code(at).filter(|_| self.outer.is_none_or(|it| it.abs_diff(at) > 32))?
+                let at = at.filter(|&at| self.outer.is_none_or(|it| it.abs_diff(at) > 32));
+                at.and_then(code)
+                    .or_else(|| (!is_at_hand).then(|| self.entered_or_left(words))?)?
             }
         };
         self.outer = Some(running.1);
