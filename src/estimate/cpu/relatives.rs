@@ -223,7 +223,22 @@ impl Census<'_, '_> {
                 keys.extend((caller.is_none() && !complete).then_some((name, Part::Orphaned)));
                 self.sums.entry((name, Part::Whole)).or_default().inlined |= inlined;
             }
-            if let Some(&(caller, outer)) = caller
+            // The relatives of interpreted code are the nearest that are not native, if any is.
+            let is_native = |depth: usize| stack[depth].site().is_some();
+            let is_line = |it: &&(Name, usize)| !is_native(it.1);
+            let beyond = match self.direction {
+                Direction::Callers if !is_native(depth) => {
+                    let caller = frames[position + 1..].iter().find(is_line);
+                    caller.map(|&caller| (caller, (name, depth)))
+                }
+                Direction::Callees if caller.is_some_and(|it| is_line(&it)) => {
+                    let callee = frames[..=position].iter().rfind(is_line);
+                    caller.copied().zip(callee.copied())
+                }
+                _ => None,
+            };
+            let adjacent = caller.map(|&caller| (caller, (name, depth)));
+            if let Some(((caller, outer), (name, depth))) = beyond.or(adjacent)
                 && let Some(key) = self.edge(caller, name)
             {
                 let sum = self.sums.entry(key).or_default();
