@@ -50,7 +50,7 @@ class Message:
         self.parts: dict[int, list[bytes]] = defaultdict(list)
         data = iter(encoded)
         numbers = varints(data)
-        for key, value in zip(numbers, numbers):
+        for key, value in zip(numbers, numbers, strict=True):
             if key & 7 == 2:
                 self.parts[key >> 3].append(bytes(next(data) for _ in range(value)))
             else:
@@ -98,7 +98,9 @@ def spied(py_spy: str, command: Command) -> Stacks:
         stacks: Stacks = Counter()
         for line in (folder / "raw").read_text().splitlines():
             frames = re.findall(r"([^; ]+) \(([^;]+):(\d+)\)", line)[::-1]
-            stacks[tuple((name, file, int(at)) for name, file, at in frames)] += int(line.split()[-1])
+            stacks[tuple((name, file, int(at)) for name, file, at in frames)] += int(
+                line.split()[-1]
+            )
         return stacks
 
 
@@ -110,7 +112,7 @@ def innermost_lines(stacks: Stacks) -> Counter[tuple[str, int]]:
     return lines
 
 
-def points_apart(ours: Mapping[object, float], theirs: Mapping[object, float]) -> float:
+def points_apart(ours: Mapping[str, float], theirs: Mapping[str, float]) -> float:
     """The largest difference between two shares of one line."""
     totals = sum(ours.values()), sum(theirs.values())
     gaps = (ours.get(it, 0) / totals[0] - theirs.get(it, 0) / totals[1] for it in {*ours, *theirs})
@@ -123,17 +125,19 @@ def agreement(name: str, points: float) -> None:
 
 def against_clock(python: str) -> None:
     stacks, output = sampled([python, *PROGRAMS["python_shares.py"]])
-    lines: Counter[object] = Counter()
+    lines: Counter[str] = Counter()
     for stack, samples in stacks.items():
         lines.update({str(at): samples for name, _, at in stack if name == "main"})
-    agreement(f"{python}: calling lines, against the clock", points_apart(lines, json.loads(output)))
+    agreement(
+        f"{python}: calling lines, against the clock", points_apart(lines, json.loads(output))
+    )
 
 
 def against_py_spy(python: str, py_spy: str) -> None:
     for name, program in PROGRAMS.items():
         both = sampled([python, *program])[0], spied(py_spy, [python, *program])
         ours, theirs = ({str(line): n for line, n in innermost_lines(it).items()} for it in both)
-        agreement(f"{python} {name}: lines, against py-spy", points_apart({**ours}, {**theirs}))
+        agreement(f"{python} {name}: lines, against py-spy", points_apart(ours, theirs))
 
 
 def native_s(command: Command) -> float:

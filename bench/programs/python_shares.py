@@ -4,10 +4,10 @@ import asyncio
 import json
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
-spent: Counter[int] = Counter()
+spent: dict[int, float] = defaultdict(float)
 last = [time.thread_time()]
 
 

@@ -45,6 +45,11 @@ impl Value {
         }
     }
 
+    fn in_register(register: u8) -> Value {
+        let slot = None;
+        Value::of(Location { register, slot })
+    }
+
     fn add(self, constant: i64) -> Value {
         let plus = self.plus.wrapping_add(constant);
         Value { plus, ..self }
@@ -83,6 +88,8 @@ struct Path {
 pub(super) struct Sources {
     /// Values that may point into the bytecode instruction that is running, the likeliest first.
     pub running: Vec<Value>,
+    /// The registers that hold the pointer at the jump, by the processor's numbers.
+    pub holders: Vec<usize>,
     /// The registers at the jump, where the next opcode has been loaded already.
     at_jump: Option<Box<[Option<Value>; 16]>>,
 }
@@ -92,18 +99,13 @@ impl Sources {
         self.at_jump.is_some()
     }
 
-    /// For where no load of an opcode lies ahead. `usual` is where the pointer is as a rule, and
+    /// For where no load of an opcode lies ahead. `usual` is the commonest of the holders, and
     /// `past` how far beyond an instruction it points when that one's handler starts. A handler
     /// that leaves its frame has no more use for the pointer, but seldom overwrites it.
-    pub(super) fn without_fetch(&self, usual: Location, past: i64) -> Value {
-        let number = DWARF_NUMBERS.iter().position(|&it| it == usual.register);
-        let number = number.filter(|_| usual.slot.is_none());
-        let at_jump = self
-            .at_jump
-            .as_ref()
-            .zip(number)
-            .and_then(|(all, it)| all[it]);
-        at_jump.map_or(Value::of(usual).add(-UNIT), |it| it.add(-past))
+    pub(super) fn without_fetch(&self, usual: usize, past: i64) -> Value {
+        let at_jump = self.at_jump.as_ref().and_then(|all| all[usual]);
+        let now = Value::in_register(DWARF_NUMBERS[usual]);
+        at_jump.map_or(now.add(-UNIT), |it| it.add(-past))
     }
 }
 
@@ -113,10 +115,9 @@ pub(super) fn sources<'c>(
     field: u64,
     code: impl Fn(u64) -> Option<&'c [u8]>,
 ) -> Sources {
-    let slot = None;
     let mut paths = VecDeque::from([Path {
         next: start,
-        registers: DWARF_NUMBERS.map(|register| Some(Value::of(Location { register, slot }))),
+        registers: DWARF_NUMBERS.map(|it| Some(Value::in_register(it))),
         written: Vec::new(),
         fetch: None,
         has_worked: false,
@@ -157,6 +158,7 @@ pub(super) fn sources<'c>(
         .any(|it| it.fetch.is_some_and(|it| !it.is_exact));
     sources.at_jump =
         (direct.find(|it| it.fetch.is_none() && !it.has_worked)).map(|it| Box::new(it.registers));
+    sources.holders = ends.iter().find_map(Path::holders).unwrap_or_default();
     found.splice(..0, ends.iter().filter_map(|it| it.running(may_jump)));
     found.sort_by_key(|it| !it.is_exact);
     let mut origins = FxHashSet::default();
@@ -180,6 +182,14 @@ impl Path {
                 ..fetch
             },
         })
+    }
+
+    fn holders(&self) -> Option<Vec<usize>> {
+        let fetch = self.fetch.filter(|it| it.is_exact)?;
+        let holds = |it: Value| it == fetch || it == fetch.add(UNIT);
+        Some(Vec::from_iter(
+            (0..16).filter(|&it| self.registers[it].is_some_and(holds)),
+        ))
     }
 
     /// Gives the value that the instruction stores as a frame's current one, if it does.
@@ -263,5 +273,56 @@ impl Path {
             }
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The likeliest source at each instruction: its register, slot and constant.
+    fn followed(code: &[u8], starts: &[u64]) -> Vec<Option<(u8, Option<i64>, i64)>> {
+        let first = |&start| {
+            let found = sources(start, 56, |at| code.get(at as usize..)).running;
+            found
+                .first()
+                .map(|it| (it.origin.register, it.origin.slot, it.plus))
+        };
+        starts.iter().map(first).collect()
+    }
+
+    #[test]
+    fn the_pointer_is_followed_through_a_spill_and_a_call() {
+        #[rustfmt::skip]
+        let handler = [
+            0x4d, 0x8d, 0x57, 0x04,       //  0: lea   r10, [r15+4]
+            0x4c, 0x89, 0x54, 0x24, 0x28, //  4: mov   [rsp+40], r10
+            0xff, 0xd3,                   //  9: call  rbx
+            0x4c, 0x8b, 0x7c, 0x24, 0x28, // 11: mov   r15, [rsp+40]
+            0x41, 0x0f, 0xb7, 0x07,       // 16: movzx eax, word [r15]
+            0xff, 0xe0,                   // 20: jmp   rax
+        ];
+        let expected = [
+            Some((15, None, 2)),
+            Some((7, Some(40), -2)),
+            Some((15, None, 0)),
+            None,
+        ];
+        assert_eq!(followed(&handler, &[0, 9, 16, 20]), expected);
+        let at = |start| sources(start, 56, |at| handler.get(at as usize..));
+        assert!(at(20).is_dispatching() && at(11).holders == [15]);
+    }
+
+    #[test]
+    fn a_branch_that_is_not_decided_is_not_the_instruction_after_it() {
+        #[rustfmt::skip]
+        let handler = [
+            0x74, 0x04,             //  0: je    6
+            0x4d, 0x8d, 0x3c, 0x47, //  2: lea   r15, [r15+2*rax]
+            0x41, 0x0f, 0xb7, 0x07, //  6: movzx eax, word [r15]
+            0xff, 0xe0,             // 10: jmp   rax
+        ];
+        let expected = [-2, -2, 0].map(|plus| Some((15, None, plus)));
+        assert_eq!(followed(&handler, &[0, 2, 6]), expected);
     }
 }

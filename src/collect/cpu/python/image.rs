@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use itertools::Itertools;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSegment, ObjectSymbol, ReadRef};
 use rustc_hash::FxHashMap;
 
-use super::dispatch::{self, Location, Sources};
+use super::dispatch::{self, Sources};
 use crate::collect::cpu::unwind::Table;
 use crate::common::python::MINOR_VERSIONS;
 use crate::units::FileOffset;
@@ -16,6 +17,7 @@ const EVALUATE: &str = "_PyEval_EvalFrameDefault";
 /// Versions without `Py_Version`, by a function that each was the first to export.
 const FIRST_EXPORTS: [(&str, u8); 2] = [("Py_NewRef", 10), ("PyFrame_GetCode", 9)];
 const ONLY_FREE_THREADED: &str = "_Py_DecRefShared";
+const LEAST_VOTES: u32 = 8;
 
 /// An interpreter's binary. Addresses are the file's own.
 pub(crate) struct Image {
@@ -27,10 +29,8 @@ pub(crate) struct Image {
     /// That function, and the part of it that the compiler moved away as rarely run.
     parts: Vec<(Range<u64>, Vec<u8>)>,
     sources: FxHashMap<u64, Sources>,
-    /// How often each location was found to hold the pointer into the bytecode.
-    votes: FxHashMap<Location, u64>,
-    /// The one with the most.
-    pub(super) usual: Option<Location>,
+    /// For each register, how many of those have it among their holders.
+    votes: [u32; 16],
 }
 
 impl Image {
@@ -78,8 +78,7 @@ impl Image {
             to_address,
             parts: [(main, code.to_vec())].into_iter().chain(cold).collect(),
             sources: FxHashMap::default(),
-            votes: FxHashMap::default(),
-            usual: None,
+            votes: [0; 16],
         }))
     }
 
@@ -90,23 +89,20 @@ impl Image {
         parts.any(|it| it.0.contains(&address)).then_some(address)
     }
 
-    /// Where to look for the running bytecode when the instruction at `next` is due.
-    pub(super) fn sources(&mut self, next: u64, field: u64) -> &Sources {
+    /// Where to look for the running bytecode when the instruction at `next` is due, and the
+    /// register in which handlers pass the pointer on, once that is known.
+    pub(super) fn sources(&mut self, next: u64, field: u64) -> (&Sources, Option<usize>) {
         let code = |address| {
             let (range, bytes) = self.parts.iter().find(|it| it.0.contains(&address))?;
             bytes.get((address - range.start) as usize..)
         };
-        let entry = self.sources.entry(next);
-        entry.or_insert_with(|| dispatch::sources(next, field, code))
-    }
-
-    pub(super) fn vote(&mut self, location: Location) {
-        let most = self.usual.map_or(0, |usual| self.votes[&usual]);
-        let votes = self.votes.entry(location).or_default();
-        *votes += 1;
-        if *votes > most {
-            self.usual = Some(location);
-        }
+        let sources = self.sources.entry(next).or_insert_with(|| {
+            let sources = dispatch::sources(next, field, code);
+            sources.holders.iter().for_each(|&it| self.votes[it] += 1);
+            sources
+        });
+        let usual = self.votes.iter().position_max();
+        (sources, usual.filter(|&it| self.votes[it] >= LEAST_VOTES))
     }
 }
 

@@ -17,6 +17,8 @@ use crate::common::python::{Code, Interpreter};
 use crate::recording::cpu::Place;
 use crate::units::Nanos;
 
+/// In bytes of bytecode, with its caches.
+const LONGEST_INSTRUCTION: u64 = 32;
 const MOST_INDICES: usize = 1_000_000;
 const MOST_WAITING_READINGS: usize = 1024;
 /// How often the poller is reminded of a thread that is still being sampled.
@@ -168,33 +170,36 @@ impl Sample<'_> {
         evaluation: &Evaluation,
         words: &[u64],
     ) -> Option<(Arc<Code>, u64)> {
-        let (process, read, usual) = (&*self.process, &reader(self.task), image.usual);
+        let (process, read) = (&*self.process, &reader(self.task));
         let code = |at| Some((lock(&process.interpreter).code(at, words, read)?, at));
-        let next = evaluation.registers.next_instruction()?;
-        let sources = image.sources(
-            next.wrapping_sub(evaluation.bias),
-            process.instruction_field,
-        );
-        let mut values = sources.running.iter();
-        let found = values.find_map(|&it| Some((it.origin, code(evaluation.value(it)?)?)));
-        // Before 3.11, the pointer is past an instruction by the time its handler starts.
-        let past = if process.inlines_calls { 0 } else { UNIT };
-        let at = usual.and_then(|it| evaluation.value(sources.without_fetch(it, past)));
+        let next = evaluation
+            .registers
+            .next_instruction()?
+            .wrapping_sub(evaluation.bias);
+        let (sources, usual) = image.sources(next, process.instruction_field);
+        let mut values = sources
+            .running
+            .iter()
+            .filter_map(|&it| evaluation.value(it));
+        let in_usual_register = || {
+            // Before 3.11, the pointer is past an instruction by the time its handler starts.
+            let past = if process.inlines_calls { 0 } else { UNIT };
+            let at = evaluation.value(sources.without_fetch(usual?, past))?;
+            // On the way into the evaluation function, its caller's pointer is still there.
+            self.outer
+                .is_none_or(|it| it.abs_diff(at) > LONGEST_INSTRUCTION)
+                .then(|| code(at))?
+        };
         // Where the pointer is at hand and its code is gone, other words would only mislead.
         let is_at_hand = sources.is_dispatching()
-            || (sources.running.iter()).any(|it| it.is_exact && Some(it.origin) == usual);
-        let running = match found {
-            Some((origin, running)) => {
-                image.vote(origin);
-                running
-            }
-            None => {
-                // On the way into the evaluation function, its caller's pointer is still there.
-                let at = at.filter(|&at| self.outer.is_none_or(|it| it.abs_diff(at) > 32));
-                at.and_then(code)
-                    .or_else(|| (!is_at_hand).then(|| self.entered_or_left(words))?)?
-            }
-        };
+            || (sources.running.iter()).any(|&it| it.is_exact && evaluation.value(it).is_some());
+        let first = values.find_map(code).or_else(in_usual_register);
+        // A call knows its callee's first instruction before there is a frame for that.
+        let has_frame = |it: &(Arc<Code>, u64)| process.readings.address(it.0.id, words).is_some();
+        let known = |at| Some((lock(&process.interpreter).known_code(at, read)?, at));
+        let mut all = first.clone().into_iter().chain(values.filter_map(known));
+        let running = all.find(has_frame).or(first);
+        let running = running.or_else(|| (!is_at_hand).then(|| self.entered_or_left(words))?)?;
         self.outer = Some(running.1);
         Some(running)
     }
