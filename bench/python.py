@@ -19,12 +19,13 @@ from pathlib import Path
 
 from harness import CYCLEMAP, REPOSITORY, Command, geomean, result, run, scratch, side_by_side
 
-SHARES = REPOSITORY / "bench/programs/python_shares.py"
+SHARES: Command = [REPOSITORY / "bench/programs/python_shares.py", "600"]
+# They make few system calls, in which py-spy would count the time that they wait for a core.
 PROGRAMS: dict[str, Command] = {
-    "python_shares.py": [SHARES, "200"],
-    "python_text.py": [REPOSITORY / "bench/programs/python_text.py", "6"],
+    "objects.py": [REPOSITORY / "bench/programs/counting/objects.py"],
+    "python_text.py": [REPOSITORY / "bench/programs/python_text.py", "20"],
 }
-ROUNDS = 7
+ROUNDS = 5
 MOST_SLOWDOWN = 1.08
 MOST_POINTS = 3.0
 
@@ -124,7 +125,7 @@ def agreement(name: str, points: float) -> None:
 
 
 def against_clock(python: str) -> None:
-    stacks, output = sampled([python, *PROGRAMS["python_shares.py"]])
+    stacks, output = sampled([python, *SHARES])
     lines: Counter[str] = Counter()
     for stack, samples in stacks.items():
         lines.update({str(at): samples for name, _, at in stack if name == "main"})

@@ -38,6 +38,19 @@ pub struct Code {
 }
 
 impl Code {
+    /// One that has only an id.
+    #[cfg(test)]
+    pub fn numbered(id: u64) -> Code {
+        Code {
+            id,
+            function: "".into(),
+            file: "".into(),
+            is_hidden: false,
+            bytecode: 0..0,
+            lines: Lines::parse(super::lines::Format::Steps, &[], 1, |_| None).unwrap(),
+        }
+    }
+
     /// The line of the instruction at an address.
     pub fn line(&self, instruction: u64) -> u32 {
         self.lines

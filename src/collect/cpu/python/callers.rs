@@ -8,6 +8,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use itertools::{chain, iproduct};
 use rustc_hash::FxHashMap;
 
 use super::poller::Reading;
@@ -20,6 +21,8 @@ const MOST_VISITS: usize = 500_000;
 const MOST_REMEMBERED: usize = 512;
 /// Stands for the address of a generator's frame, which says nothing about its callers.
 const ANYWHERE: u64 = 0;
+/// Marks an address as that of the frame's caller.
+const UNDER: u64 = 1;
 
 /// A frame's stay on one line.
 struct Visit {
@@ -97,13 +100,15 @@ impl Readings {
                 seen: now..Nanos(u64::MAX),
                 possible: before..Nanos(u64::MAX),
             });
+            let caller = current.last().filter(|_| !frame.is_entry);
+            let under = caller.map(|&it| self.visits[it as usize].address | UNDER);
             current.push(visit);
-            let address = if frame.is_generator {
+            let own = if frame.is_generator {
                 ANYWHERE
             } else {
                 frame.address
             };
-            for line in [Some(line), None] {
+            for (address, line) in iproduct!(chain([own], under), [Some(line), None]) {
                 let history = self.frames.entry((frame.code.id, address, line));
                 history.or_default().push(now, visit);
             }
@@ -124,10 +129,14 @@ impl Readings {
         std::iter::successors(self.visits.get(visit as usize), outer)
     }
 
-    /// The first of `words` at which a frame of `code` was seen.
+    /// The first of `words` at which a frame of `code` was seen, or else its caller: while a frame
+    /// is made or taken down, only that one may be at hand.
     pub(super) fn address(&self, code: u64, words: &[u64]) -> Option<u64> {
-        let addresses = words.iter().copied().filter(|&it| it != ANYWHERE);
-        let mut addresses = addresses.chain([ANYWHERE]);
+        let own = words
+            .iter()
+            .copied()
+            .filter(|&it| it != ANYWHERE && it & UNDER == 0);
+        let mut addresses = chain!(own.clone(), own.map(|it| it | UNDER), [ANYWHERE]);
         addresses.find(|&it| self.frames.contains_key(&(code, it, None)))
     }
 
@@ -166,5 +175,74 @@ impl Readings {
         let visits = evaluations.nth_back(depth).unwrap_or_default().iter();
         let steady = visits.filter(|it| it.readings >= STEADY_READINGS && it.seen.contains(&time));
         steady.map(|it| it.line).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::common::python::{Code, Frame};
+
+    const MAIN: u64 = 0x1000;
+    const CALLEE: u64 = 0x1100;
+    const WORK: u64 = 2;
+
+    /// Readings, 10 ns apart, of `main` on a line and of a callee's code and line.
+    fn read(stacks: &[(u32, Option<(u64, u32)>)]) -> Readings {
+        let mut readings = Readings::default();
+        for (time, &(line, callee)) in (10..).step_by(10).zip(stacks) {
+            let frame = |address, (code, line)| Frame {
+                address,
+                code: Arc::new(Code::numbered(code)),
+                line,
+                is_entry: address == MAIN,
+                is_generator: false,
+            };
+            let callee = callee.map(|it| frame(CALLEE, it));
+            let reading = Reading {
+                tid: 1,
+                frames: chain(callee, [frame(MAIN, (1, line))]).collect(),
+                time: Nanos(time),
+                time_before: Nanos(time - 10),
+            };
+            readings.add(
+                &reading,
+                &Vec::from_iter(reading.frames.iter().map(|it| it.line)),
+            );
+        }
+        readings
+    }
+
+    #[test]
+    fn a_sample_takes_the_callers_before_it_and_never_those_of_a_sleep() {
+        let readings = read(&[
+            (5, Some((WORK, 20))),
+            (6, None),
+            (7, Some((WORK, 20))),
+            (8, None),
+        ]);
+        let at = |time| readings.callers(WORK, 20, &[CALLEE], Nanos(time)).unwrap()[0];
+        assert_eq!([5, 15, 29, 35, 45].map(at), [5, 5, 5, 7, 7]);
+        assert_eq!(
+            readings.callers(WORK, 21, &[MAIN], Nanos(15)),
+            Some(vec![5])
+        );
+        assert_eq!(readings.callers(WORK, 20, &[0x2000], Nanos(15)), None);
+    }
+
+    #[test]
+    fn callers_from_a_phase_that_is_over_give_way_to_the_steady_ones() {
+        let first = (0..8).map(|turn| (5, Some((WORK, 20 + turn))));
+        let second = (0..8).map(|turn| (6, Some((3, 30 + turn))));
+        let readings = read(&Vec::from_iter(first.chain(second)));
+        assert_eq!(
+            readings.callers(WORK, 20, &[CALLEE], Nanos(55)),
+            Some(vec![5])
+        );
+        assert_eq!(readings.callers(WORK, 20, &[CALLEE], Nanos(125)), None);
+        assert_eq!(readings.steady(1, 0, Nanos(125)), [6]);
+        assert_eq!(readings.steady(1, 0, Nanos(85)), [0; 0]);
     }
 }

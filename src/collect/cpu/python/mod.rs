@@ -34,6 +34,8 @@ use process::Process;
 /// Samples without a line or its callers are worth a warning from this share and number on.
 const NOTABLE_SHARE: f64 = 0.05;
 const NOTABLE_SAMPLES: u64 = 50;
+/// Those that a program's objects can have.
+const ADDRESSES: std::ops::Range<u64> = 1 << 16..1 << 56;
 /// DWARF's numbers for the registers that a callee preserves.
 const PRESERVED: [u16; 6] = [3, 6, 12, 13, 14, 15];
 
@@ -65,12 +67,15 @@ impl Evaluation {
         self.slots.get(above as usize / 8).copied()
     }
 
-    /// All that it holds. Those that are least likely to be left over come first.
+    /// All that it holds and that may be pointers. Those that are least likely to be left over come first.
     fn words(&self) -> Vec<u64> {
         let others = (0..16).filter(|it| self.index == 0 && !PRESERVED.contains(it));
         let registers = PRESERVED.into_iter().chain(others);
         let registers = registers.filter_map(|it| self.registers.get(it));
-        registers.chain(self.slots.iter().copied()).collect()
+        let words = registers.chain(self.slots.iter().copied());
+        words
+            .filter(|&it| ADDRESSES.contains(&it) && it % 2 == 0)
+            .collect()
     }
 }
 
