@@ -22,7 +22,7 @@ from harness import CYCLEMAP, REPOSITORY, Command, geomean, result, run, scratch
 SHARES: Command = [REPOSITORY / "bench/programs/python_shares.py", "600"]
 # They make few system calls, in which py-spy would count the time that they wait for a core.
 PROGRAMS: dict[str, Command] = {
-    "objects.py": [REPOSITORY / "bench/programs/counting/objects.py"],
+    "objects.py": [REPOSITORY / "bench/programs/counting/objects.py", "2"],
     "python_text.py": [REPOSITORY / "bench/programs/python_text.py", "20"],
 }
 ROUNDS = 5
