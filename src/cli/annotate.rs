@@ -3,7 +3,7 @@
 use anyhow::Result;
 use regex_lite::Regex;
 
-use super::flags::InputFlags;
+use super::flags::{InputFlags, OwnFlags};
 use super::output::to_stdout;
 use crate::estimate::Analysis;
 use crate::views::annotate::{Annotation, choose};
@@ -23,12 +23,14 @@ pub(crate) struct Args {
     #[arg(long)]
     source: bool,
     #[command(flatten)]
+    code: OwnFlags,
+    #[command(flatten)]
     input: InputFlags,
 }
 
 pub fn run(args: Args) -> Result<u8> {
     let (profile, selection) = args.input.open()?;
-    let analysis = Analysis::new(&profile, &selection);
+    let analysis = Analysis::new(&profile, &selection).owning(&args.code.own);
     let annotation = Annotation {
         analysis: &analysis,
         functions: choose(&analysis, args.filter.as_ref(), args.top)?,

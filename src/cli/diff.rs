@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use regex_lite::Regex;
 
+use super::flags::OwnFlags;
 use super::output::{Terminal, say, to_stdout};
 use crate::estimate::diff::{Comparison, Metric, Status};
 use crate::estimate::{Analysis, By, Filter, Selection};
@@ -57,6 +58,8 @@ pub(crate) struct Args {
     /// Only this rank of two parallel jobs
     #[arg(long, value_name = "N")]
     rank: Option<u32>,
+    #[command(flatten)]
+    code: OwnFlags,
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
@@ -83,7 +86,7 @@ pub fn run(args: Args) -> Result<u8> {
     crate::runner::within::check_comparison(&old, &new)?;
     let compare = |analyse: fn(_, _) -> _| {
         let (old, new) = rayon::join(|| analyse(&old, &selection), || analyse(&new, &selection));
-        Comparison::new([old, new])
+        Comparison::new([old, new].map(|it: Analysis| it.owning(&args.code.own)))
     };
     let counts = compare(Analysis::of_counts);
     let mut runs = old.runs.values().chain(new.runs.values());

@@ -39,6 +39,14 @@ impl InputFlags {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct OwnFlags {
+    /// Take the sources or binaries at or under PATH for your own code too. May be repeated
+    #[arg(long, value_name = "PATH")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(|it| std::fs::canonicalize(&it).or_else(|_| std::path::absolute(it))))]
+    pub own: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
 pub(crate) struct OutputFlags {
     /// The profile to write. The previous one is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = store::DEFAULT_PATH)]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use regex_lite::Regex;
 
-use super::flags::InputFlags;
+use super::flags::{InputFlags, OwnFlags};
 use crate::estimate::Analysis;
 use crate::runner::stored::ExportFile;
 use crate::views::html;
@@ -20,12 +20,14 @@ pub(crate) struct Args {
     #[arg(long, value_name = "REGEX")]
     filter: Option<Regex>,
     #[command(flatten)]
+    code: OwnFlags,
+    #[command(flatten)]
     input: InputFlags,
 }
 
 pub fn run(args: Args) -> Result<u8> {
     let (profile, selection) = args.input.open()?;
-    let analysis = Analysis::new(&profile, &selection);
+    let analysis = Analysis::new(&profile, &selection).owning(&args.code.own);
     let mut out = ExportFile::new(args.output, &profile)?;
     let page = html::page(&analysis, args.filter.as_ref())?;
     out.write_all(page.as_bytes())?;

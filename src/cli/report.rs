@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use regex_lite::Regex;
 
-use super::flags::InputFlags;
+use super::flags::{InputFlags, OwnFlags};
 use super::output::{Format, Terminal, to_stdout};
 use crate::estimate::cpu::Direction;
 use crate::estimate::{Analysis, By, Filter, Selection};
@@ -51,6 +51,8 @@ pub(crate) struct Args {
     #[arg(long)]
     threads: bool,
     #[command(flatten)]
+    code: OwnFlags,
+    #[command(flatten)]
     input: InputFlags,
     /// Only this process's time; --threads lists the ids
     #[arg(long, value_name = "PID")]
@@ -67,7 +69,7 @@ pub fn run(args: Args) -> Result<u8> {
         thread: args.thread,
     };
     let profile = stored::open_within(&args.input.file, &selection, args.input.within.as_ref())?;
-    let analysis = Analysis::new(&profile, &selection);
+    let analysis = Analysis::new(&profile, &selection).owning(&args.code.own);
     let relatives = [
         (Direction::Callers, &args.callers),
         (Direction::Callees, &args.callees),

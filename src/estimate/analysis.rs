@@ -1,7 +1,8 @@
 //! The one way from a profile to costs, which every view takes.
 
 use std::borrow::Borrow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use indexmap::IndexSet;
@@ -12,7 +13,10 @@ use super::cpu::CpuModel;
 use super::diff::Measure;
 use super::gpu::GpuModel;
 use super::grouping::Grouping;
-use super::{By, CostModel, Estimate, Filter, Inlined, Job, Row, Selection, coverage, loops};
+use super::{
+    By, CostModel, Estimate, Filter, Inlined, Job, OwnCode, Row, Selection, coverage, loops,
+    own_lines,
+};
 use crate::common::lock;
 use crate::profile::flow::FlowGraph;
 use crate::profile::{Device, Function, FunctionId, Pass, Profile, Run};
@@ -60,6 +64,19 @@ impl<'p> Analysis<'p> {
             gpu: GpuModel::new(profile, &jobs, selection),
             jobs,
         }
+    }
+
+    /// Takes the source files and binaries at or under some paths for the user's own too.
+    pub(crate) fn owning(mut self, paths: &[PathBuf]) -> Self {
+        self.cpu.own_paths = paths.to_vec();
+        self
+    }
+
+    /// If rows of this kind are made from it. Without own code, own lines are all lines.
+    fn own_code(&self, by: By) -> Option<&OwnCode> {
+        (by == By::OwnLine)
+            .then(|| self.cpu.own())
+            .filter(|it| !it.is_empty())
     }
 
     /// Every row of both devices, the most time first.
@@ -117,23 +134,57 @@ impl<'p> Analysis<'p> {
             rows.truncate(top);
             rows
         };
+        let own = self.own_code(by);
+        let is_joined = by.spans_functions() || own.is_some();
         let join = |(mut rows, count): (Vec<_>, usize), (more, more_count)| {
             rows.extend::<Vec<_>>(more);
-            let has_many = rows.len() / 4 > top && !by.spans_functions();
+            let has_many = rows.len() / 4 > top && !is_joined;
             (
                 if has_many { first(rows) } else { rows },
                 count + more_count,
             )
         };
-        let ids = [self.cpu.functions(), self.gpu.functions()].concat();
-        let all = ids.into_par_iter().filter_map(rows_of);
+        let mut ids = BTreeSet::from_iter([self.cpu.functions(), self.gpu.functions()].concat());
+        ids.extend(own.iter().flat_map(|it| it.interpreted()));
+        let all = Vec::from_iter(ids).into_par_iter().filter_map(rows_of);
         let (rows, count) = all.reduce(Default::default, join);
-        if !by.spans_functions() {
-            return (first(rows), count);
-        }
-        let rows = self.joined_rows(by, &rows);
+        let rows = match own {
+            _ if !is_joined => return (first(rows), count),
+            None => self.joined_rows(by, &rows),
+            Some(_) => {
+                let unowned = self
+                    .unowned_rows()
+                    .filter(|it| keep(it.function) && !filter.is_set());
+                own_lines::joined(rows).into_iter().chain(unowned).collect()
+            }
+        };
         let count = rows.len();
         (first(rows), count)
+    }
+
+    /// The user's own interpreted functions, the most time first. Native functions have that time too.
+    pub(crate) fn interpreted_functions(&self) -> Vec<Row<'p>> {
+        let ids = self.cpu.own().interpreted();
+        sorted(
+            ids.flat_map(|id| self.unsorted_rows(id, By::Function, None))
+                .collect(),
+        )
+    }
+
+    /// With these, own lines add up to all of the CPU's time.
+    fn unowned_rows(&self) -> impl Iterator<Item = Row<'p>> {
+        self.cpu.unowned().into_iter().map(|(id, costs)| Row {
+            by: By::OwnLine,
+            id,
+            function: &self.profile.functions[&id],
+            inlined: None,
+            frame: None,
+            addresses: Vec::new(),
+            instruction: None,
+            shape: None,
+            widened: false,
+            costs,
+        })
     }
 
     /// A row for each module, or for each file of each module.
@@ -207,6 +258,7 @@ impl<'p> Analysis<'p> {
             model: self.model(function.device),
             id,
             function,
+            own: self.own_code(by).filter(|_| function.device == Device::Cpu),
         }
         .rows(by, part)
     }

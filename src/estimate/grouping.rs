@@ -7,9 +7,9 @@ use rayon::prelude::*;
 use super::loops::Loop;
 use super::subroutines::Subroutines;
 use super::widening::Widening;
-use super::{By, CostModel, Group, Inlined, LoopShape, Row};
+use super::{By, CostModel, Group, Inlined, LoopShape, OwnCode, Row};
 use crate::profile::sass::Op;
-use crate::profile::{Device, Flow, Function, FunctionId, Instruction, SourceFrame};
+use crate::profile::{CodeKind, Device, Flow, Function, FunctionId, Instruction, SourceFrame};
 use crate::units::Address;
 
 const ROWS_PER_TASK: usize = 200;
@@ -18,12 +18,17 @@ pub(crate) struct Grouping<'a, 'p> {
     pub model: &'a dyn CostModel,
     pub id: FunctionId,
     pub function: &'p Function,
+    /// Set where own lines are wanted, and there are some.
+    pub own: Option<&'a OwnCode>,
 }
 
 impl<'p> Grouping<'_, 'p> {
     /// With `part`, the rows of that inlined code alone. Of files and modules, it gives the
     /// function's parts, which are yet to be joined.
     pub(crate) fn rows(&self, by: By, part: Option<&Inlined<'p>>) -> Vec<Row<'p>> {
+        if self.function.kind == CodeKind::Interpreted {
+            return self.interpreted_rows(by);
+        }
         let ran = self.model.addresses(self.id);
         let is_inside = |address| part.is_none_or(|it| it.frame_at(address).is_some());
         let inside = || ran.iter().copied().filter(|&it| is_inside(it));
@@ -49,6 +54,10 @@ impl<'p> Grouping<'_, 'p> {
                     .collect()
             }
             (By::Line | By::CallingLine, _) => self.line_rows(by, inside(), part),
+            (By::OwnLine, _) => match self.own {
+                Some(own) => self.own_line_rows(own, inside()),
+                None => self.line_rows(By::Line, inside(), part),
+            },
             (By::File | By::Module, _) => self.file_parts(inside()),
             (By::Instruction, _) => Vec::from_iter(inside())
                 .into_par_iter()
@@ -94,7 +103,7 @@ impl<'p> Grouping<'_, 'p> {
         files.into_values().map(row).collect()
     }
 
-    fn row(
+    pub(super) fn row(
         &self,
         by: By,
         frame: Option<&'p SourceFrame>,
@@ -129,7 +138,7 @@ impl<'p> Grouping<'_, 'p> {
         Row { instruction, ..row }
     }
 
-    fn executions(&self, address: Address) -> Option<f64> {
+    pub(super) fn executions(&self, address: Address) -> Option<f64> {
         self.model.executions(self.id.at(address))
     }
 

@@ -10,7 +10,7 @@ use super::{Estimate, Inlined};
 use crate::profile::{CodeKind, Function, FunctionId, Instruction, SourceFrame};
 use crate::units::Address;
 
-/// How instructions are gathered into rows. Only those of files and modules span functions.
+/// How instructions are gathered into rows. Only those of files, modules and own lines span functions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum By {
@@ -21,6 +21,8 @@ pub enum By {
     Line,
     /// A line of the function itself, with all that was inlined into it
     CallingLine,
+    /// The innermost line of your own code, with all the other code that it calls
+    OwnLine,
     Instruction,
     /// A source file, with its lines wherever they were inlined
     File,
@@ -115,7 +117,12 @@ impl<'p> Row<'p> {
     /// The name of the function that the row is of, which may have been inlined.
     pub(crate) fn name(&self) -> Option<&str> {
         let name = self.inlined.or(self.function.name.as_deref());
-        name.filter(|_| !self.by.spans_functions())
+        name.filter(|_| !self.by.spans_functions() && !self.is_unowned())
+    }
+
+    /// Whether it holds a module's samples that no own line led to.
+    pub(crate) fn is_unowned(&self) -> bool {
+        self.by == By::OwnLine && self.frame.is_none()
     }
 
     pub(crate) fn file(&self) -> Option<&str> {

@@ -4,7 +4,7 @@ use super::fields::{COSTS, Field, Read};
 use super::format::{self, UNKNOWN, Unit, brief_count, count};
 use super::table::Align;
 use crate::estimate::{By, Estimate, Row};
-use crate::profile::Device;
+use crate::profile::{CodeKind, Device};
 use crate::units::Address;
 
 /// Marks a line of which one execution covers several source iterations.
@@ -16,6 +16,7 @@ pub(crate) enum Column {
     Time,
     Inclusive,
     InclusiveEach,
+    Callees,
     Executions,
     Trips,
     Cycles,
@@ -62,6 +63,7 @@ impl Column {
                 Cpi,
                 Inclusive,
                 InclusiveEach,
+                Callees,
             ],
             Device::Gpu => &[
                 Time, Executions, Trips, Cycles, Latency, Nanos, Cpi, Waited, Stall,
@@ -123,7 +125,9 @@ impl Column {
                 format!("<{}%", format::significant(percent, digits))
             }
             Column::Share => format::share(Some(figure.value), whole),
-            Column::Time | Column::Inclusive | Column::InclusiveEach => unit.time(Some(figure)),
+            Column::Time | Column::Inclusive | Column::InclusiveEach | Column::Callees => {
+                unit.time(Some(figure))
+            }
             Column::Executions => {
                 let mark = if row.widened { WIDENED } else { "" };
                 format!("{mark}{}", count(costs.executions, costs.exact))
@@ -149,6 +153,16 @@ pub fn weight(row: &Row) -> f64 {
     let instructions = costs.instructions.map(|count| count as f64);
     let time = costs.spent_ns().map(|time| time.value);
     time.or(instructions).unwrap_or(costs.samples as f64)
+}
+
+/// The same with the libraries that it calls, which own lines and interpreted code have anyway.
+pub(crate) fn weight_with_callees(row: &Row) -> f64 {
+    let callees = row
+        .costs
+        .cpu
+        .callees_ns
+        .filter(|_| row.by != By::OwnLine && row.function.kind != CodeKind::Interpreted);
+    weight(row) + callees.map_or(0.0, |it| it.value)
 }
 
 /// The [`weight`] of a function's lines together. Those of a kernel that has a duration and was not

@@ -90,6 +90,8 @@ pub(crate) const COSTS: &[Field] = &[
         .shown(Column::InclusiveEach, "per call", "The time of one call, with that of all that it calls"),
     field("speed_dependent_instructions", JSON | CSV, Integer(|row| row.costs.cpu.speed_dependent_instructions))
         .shown(Column::SpeedDependent, "set apart", "Its instructions whose number depends on speed"),
+    field("callees_ns", JSON | CSV, Time(|row| row.costs.cpu.callees_ns))
+        .shown(Column::Callees, "in libraries", "The time in other people's native code that it calls"),
     field("widened", JSON, Flag(|row| row.widened)),
     field("share", SHOWN_ONLY, Figure(|row| row.costs.spent_ns().or(Some(Estimate::exact(weight(row))))))
         .shown(Column::Share, "share", "Its share of the whole"),

@@ -16,6 +16,7 @@ mod intervals;
 mod invented;
 mod live;
 mod objdump;
+mod own_lines;
 mod replayed;
 mod skid;
 mod within;

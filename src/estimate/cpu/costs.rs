@@ -17,7 +17,13 @@ const NOTABLE: f64 = 0.25;
 pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
     let index = |&address| function.index_of(address);
     let indices = Vec::from_iter(group.addresses.iter().filter_map(index));
-    let part = |job| Part::new(job, function, group, &indices);
+    let part = |job| match Part::new(job, function, group, &indices) {
+        part if group.by == By::OwnLine => part.with_callees(model.beneath(job)),
+        part => part,
+    };
+    let sites = group.addresses.iter().map(|it| it.0);
+    // Callees' instructions are not counted by caller.
+    let has_cpi = group.by != By::OwnLine;
     let parts: Vec<_> = model.jobs_of(group.function).map(part).collect();
     let timed: Vec<_> = parts.iter().filter(|it| !it.job.runs.is_empty()).collect();
     let samples = Tally::sum(parts.iter().map(|part| &part.tally)).samples;
@@ -67,20 +73,24 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
     let has_steady_callees = |part: &Part| part.job.inclusive().is_steady(group.function);
     Costs {
         executions: executions.map(|count| count.round() as u64),
-        instructions: instructions.map(|count| count.round() as u64),
+        instructions: instructions
+            .filter(|_| has_cpi)
+            .map(|count| count.round() as u64),
         exact: exact && instructions.is_some(),
         samples,
         time_ns: time,
         inclusive_ns: inclusive,
         ns_per_execution: per(ns, of_executions),
         cycles_per_execution: per(cycles, of_executions),
-        cpi: per(cycles, of_instructions),
+        cpi: per(cycles, of_instructions).filter(|_| has_cpi),
         time_by_run_ns: time_by_run(model, &timed).unwrap_or_default(),
         cpu: CpuDetail {
             inclusive_ns_per_call: per(inclusive, of_executions)
                 .filter(|_| parts.iter().all(has_steady_callees)),
             taken_ratio: taken_ratio(model, function, group),
+            callees_ns: model.callees_ns(group.function, sites),
             speed_dependent_instructions: (instructions
+                .filter(|_| has_cpi)
                 .zip(parts.iter().map(Part::speed_dependent).sum::<Option<f64>>()))
             .map(|(all, paced)| paced.min(all).round() as u64),
             from_bursts: model.is_from_bursts(group.function),

@@ -10,6 +10,9 @@ pub struct CpuDetail {
     /// For a function: its time with its callees', divided by its calls.
     #[serde(skip)]
     pub inclusive_ns_per_call: Option<Estimate>,
+    /// For a line or a call in the user's own code: the time in other native code that it calls.
+    #[serde(skip)]
+    pub callees_ns: Option<Estimate>,
     /// For a conditional branch: the share of its executions in which it jumped.
     pub taken_ratio: Option<f64>,
     /// Whether some of its function's counts are from bursts.

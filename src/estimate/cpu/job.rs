@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::{Activities, Activity};
 use super::agreement::{Agreement, TOLERATED};
+use super::beneath::Beneath;
 use super::calls::{self, Targets};
 use super::counts::{Counted, Counts, Origin};
 use super::noise::{Calibration, Gauge, Tally};
@@ -58,6 +59,7 @@ pub(crate) struct JobModel<'p> {
     /// `None` without a counting run.
     pub pacing: Option<Pacing>,
     inclusive: OnceLock<Inclusive>,
+    pub beneath: OnceLock<Beneath>,
     calls: OnceLock<FxHashMap<(Site, FunctionId), f64>>,
 }
 
@@ -180,6 +182,7 @@ impl<'p> JobModel<'p> {
             narrowing,
             pacing: None,
             inclusive: OnceLock::new(),
+            beneath: OnceLock::new(),
             calls: OnceLock::new(),
         };
         model.calibrate();

@@ -10,6 +10,7 @@
 mod activity;
 mod agreement;
 mod ambiguity;
+mod beneath;
 mod calls;
 mod costs;
 mod counts;
@@ -32,6 +33,8 @@ mod within;
 mod work;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -47,8 +50,8 @@ pub use relatives::{Direction, Family};
 pub(crate) use stacks::{Frame, Stack};
 pub(crate) use summary::{Accounting, Summary, ThreadSummary, UserTime};
 
-use super::{CostModel, Costs, Group, Job, Joined, Row, Selection};
-use crate::profile::{Function, FunctionId, Profile, Site};
+use super::{CostModel, Costs, Group, Job, Joined, OwnCode, Row, Selection};
+use crate::profile::{CodeKind, Function, FunctionId, Profile, Site};
 use crate::units::Address;
 use crate::warning::Warning;
 use counts::{Counted, Origin};
@@ -60,6 +63,8 @@ pub struct CpuModel<'p> {
     /// The functions whose counts in some jobs stand in for those that bursts missed in others,
     /// with the others' share of their time.
     missed_shares: FxHashMap<FunctionId, f64>,
+    pub(super) own_paths: Vec<PathBuf>,
+    own: OnceLock<OwnCode>,
 }
 
 impl<'p> CpuModel<'p> {
@@ -69,6 +74,8 @@ impl<'p> CpuModel<'p> {
             profile,
             jobs: jobs.par_iter().filter_map(model).collect(),
             missed_shares: FxHashMap::default(),
+            own_paths: Vec::new(),
+            own: OnceLock::new(),
         };
         let missed = model
             .measured_jobs()
@@ -185,6 +192,7 @@ impl CostModel for CpuModel<'_> {
         let (mut addresses, mut ran) = (Vec::new(), vec![false; function.instructions.len()]);
         for job in self.jobs_of(id) {
             addresses.extend(job.tallies.cells_of(id).map(|(address, _)| address));
+            addresses.extend(self.beneath(job).calls_in(id).map(Address));
             if let Some(counted) = job.counts.of(id) {
                 counted.ran().for_each(|range| ran[range].fill(true));
                 // Code without addresses stands at the function's entry.
@@ -215,6 +223,7 @@ impl CostModel for CpuModel<'_> {
 
     fn costs(&self, group: &Group) -> Costs {
         match self.profile.functions.get(&group.function) {
+            Some(it) if it.kind == CodeKind::Interpreted => self.interpreted_costs(group),
             Some(function) => costs::of(self, function, group),
             None => Costs::default(),
         }

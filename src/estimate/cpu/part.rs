@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 
 use super::agreement::TOLERATED;
+use super::beneath::Beneath;
 use super::counts::{Counted, Origin};
 use super::job::{JobModel, USUAL_GHZ};
 use super::noise::{Gauge, Grain, Tally, Term};
+use super::stacks::is_mostly_steady;
 use super::work::mean_error;
 use super::{Activity, Withheld};
 use crate::estimate::allowances::cpu::{
@@ -34,6 +36,8 @@ pub(crate) struct Part<'a, 'p> {
     skid: (f64, f64),
     /// By how many samples it may be off, where several instructions could have caused them.
     ambiguous: f64,
+    /// Whether the code that it calls did other work in the counting run.
+    has_unsteady_callees: bool,
 }
 
 impl<'a, 'p> Part<'a, 'p> {
@@ -54,6 +58,7 @@ impl<'a, 'p> Part<'a, 'p> {
             cells: Vec::new(),
             skid: (0.0, 0.0),
             ambiguous: 0.0,
+            has_unsteady_callees: false,
         };
         // Most code ran and drew no sample.
         let is_sampled = job.tallies.is_sampled(group.function);
@@ -77,12 +82,30 @@ impl<'a, 'p> Part<'a, 'p> {
         });
         part.skid = match group.by {
             By::Function => [part.skid_at_entry(); 2].into(),
-            By::Line | By::CallingLine | By::Instruction if is_sampled => part.skid_at_edges(),
+            By::Line | By::CallingLine | By::OwnLine | By::Instruction if is_sampled => {
+                part.skid_at_edges()
+            }
             _ => (0.0, 0.0),
         };
         part.skid.1 = part.skid.1.max(part.overlap().unwrap_or(0.0));
         part.ambiguous = job.tallies.ambiguities.of(group.function, group.addresses);
         part
+    }
+
+    /// Adds the samples beneath its calls. Those whose stack stops short may be its own too.
+    pub(crate) fn with_callees(mut self, beneath: &Beneath) -> Self {
+        let addresses = self.group.addresses.iter().map(|it| it.0);
+        if let Some(callees) = beneath.at(self.group.function, addresses) {
+            self.tally += &callees.all;
+            // Counts from the timing runs are of the very work that was timed.
+            self.has_unsteady_callees = self.counted.is_some_and(|it| it.work.is_none())
+                && !self.job.counts.confirmed.contains(&self.group.function)
+                && !is_mostly_steady(callees.unsteady, self.tally.samples);
+        }
+        let calls =
+            |&index: &usize| matches!(self.function.instructions[index].flow, Flow::Call(_));
+        self.skid.1 += beneath.cut as f64 * f64::from(self.indices.iter().any(calls));
+        self
     }
 
     fn sites(&self) -> impl Iterator<Item = Site> {
@@ -141,6 +164,7 @@ impl<'a, 'p> Part<'a, 'p> {
             && self.has_much(|site| self.job.activity(site) == Some(Activity::Spin));
         (spins.then_some(Withheld::BusyWaiting))
             .or(self.job.agreement.withheld(self.group.function))
+            .or(self.has_unsteady_callees.then_some(Withheld::RunsDiffer))
     }
 
     fn has_much(&self, wanted: impl Fn(Site) -> bool) -> bool {
@@ -225,7 +249,10 @@ impl<'a, 'p> Part<'a, 'p> {
         let gauge = gauge.as_ref()?;
         let grain = match self.group.by {
             By::Function | By::Loop | By::File | By::Module => Grain::Coarse,
-            By::Line | By::CallingLine | By::Instruction => Grain::Fine,
+            By::OwnLine if self.samples_where(|_| true) < self.tally.samples as f64 / 2.0 => {
+                Grain::Coarse
+            }
+            By::Line | By::CallingLine | By::OwnLine | By::Instruction => Grain::Fine,
         };
         let [loss, gain] =
             [self.skid.0, self.skid.1].map(|it| it.hypot(self.ambiguous) * gauge.quantum());

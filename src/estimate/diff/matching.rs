@@ -122,6 +122,7 @@ impl<'p> Matcher<'p> {
         let module = new_name(&self.renamed_modules, module);
         match (by, row.shape, row.instruction) {
             (By::Module, ..) => Key::Module(module),
+            _ if row.is_unowned() => Key::Module(module),
             (By::File, ..) => {
                 let file = row.frame.and_then(|it| it.file.as_deref());
                 Key::File(file.map(|it| new_name(&self.renamed, it)).ok_or(module))

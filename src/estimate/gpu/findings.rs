@@ -244,6 +244,7 @@ impl Subject<'_, '_> {
         let has_lines = !function.frames.is_empty();
         let by = if has_lines { By::Line } else { By::Instruction };
         let rows = Grouping {
+            own: None,
             model,
             id,
             function,

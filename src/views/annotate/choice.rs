@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 use regex_lite::Regex;
 
 use crate::estimate::{Analysis, By, Filter, Row};
-use crate::profile::Device;
-use crate::views::columns::weight;
+use crate::profile::{Device, Function};
+use crate::views::columns::weight_with_callees;
 
 /// Without a filter, so many functions are shown, unless they have less than the next share of
 /// the hottest one's time.
@@ -27,6 +27,18 @@ pub(crate) fn choose<'p>(
         usize::MAX,
     );
     functions.retain(|row| filter.is_some() || !row.function.instructions.is_empty());
+    let is_wanted = |row: &Row| filter.is_none_or(|it| it.is_match(&row.function.label()));
+    functions.extend(
+        analysis
+            .interpreted_functions()
+            .into_iter()
+            .filter(is_wanted),
+    );
+    if let Some(own) = analysis.cpu.leading_own_code() {
+        functions.sort_by(|a, b| weight_with_callees(b).total_cmp(&weight_with_callees(a)));
+        let is_foreign = |it: &Function| it.device == Device::Cpu && !own.has_part_of(it);
+        functions.retain(|row| filter.is_some() || !is_foreign(row.function));
+    }
     // When a program uses the GPU, its kernels are the subject.
     functions.sort_by_key(|row| row.function.device != Device::Gpu);
     let Some(hottest) = functions.first() else {
@@ -38,7 +50,7 @@ pub(crate) fn choose<'p>(
     let matters = |row: &&Row| {
         row.function.device == hottest.function.device
             && !row.costs.gpu.has_lost()
-            && weight(row) >= WORTH_SHOWING * weight(hottest)
+            && weight_with_callees(row) >= WORTH_SHOWING * weight_with_callees(hottest)
     };
     let shown = match (top, filter) {
         (Some(top), _) => top,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::folding::{self, step_weight};
 use super::listing::{Listing, Position, SourceLines, Step, remark};
 use crate::estimate::Row;
-use crate::views::columns::{Column, awaited, weight};
+use crate::views::columns::{Column, awaited, weight_with_callees};
 use crate::views::format::{self, file_name, plural};
 
 /// Deeper loops get no more bars in the margin.
@@ -76,7 +76,10 @@ pub(crate) fn interleaved<'l, 'p>(
 fn hottest_of_lines<'l, 'p>(steps: &[(&'l Step<'p>, bool)]) -> HashMap<Position<'p>, &'l Step<'p>> {
     let heat = |step: &Step| {
         let executions = step.row.as_ref().and_then(|row| row.costs.executions);
-        (step_weight(step), executions)
+        (
+            step.row.as_ref().map_or(0.0, weight_with_callees),
+            executions,
+        )
     };
     let mut hottest = HashMap::<Position, &Step>::new();
     for &(step, _) in steps.iter().filter(|(_, shown)| *shown) {
@@ -155,8 +158,12 @@ pub(crate) fn source_only<'l, 'p>(
     sources: &SourceLines,
     all: bool,
 ) -> Vec<Entry<'l, 'p>> {
-    let total: f64 = listing.lines.values().map(weight).sum();
-    let hottest = listing.lines.values().map(weight).fold(0.0, f64::max);
+    let total: f64 = listing.lines.values().map(weight_with_callees).sum();
+    let hottest = listing
+        .lines
+        .values()
+        .map(weight_with_callees)
+        .fold(0.0, f64::max);
     let threshold = if all || listing.lines.len() <= SHORT_FUNCTION {
         0.0
     } else {
@@ -165,7 +172,7 @@ pub(crate) fn source_only<'l, 'p>(
     let mut entries = Vec::new();
     for file in listing.files() {
         let own = listing.lines.range((file, 0)..=(file, u32::MAX));
-        let hot = own.filter(|(_, row)| weight(row) >= threshold);
+        let hot = own.filter(|(_, row)| weight_with_callees(row) >= threshold);
         let mut previous = None;
         for line in sources.with_context(file, hot.map(|(&(_, line), _)| line)) {
             match previous.replace(line) {

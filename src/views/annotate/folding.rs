@@ -1,7 +1,7 @@
 //! Which instructions are worth a line on the screen.
 
 use super::listing::{Listing, Step};
-use crate::views::columns::weight;
+use crate::views::columns::{weight, weight_with_callees};
 
 /// An instruction with this share of its function is hot.
 pub(crate) const HOT: f64 = 0.01;
@@ -17,7 +17,10 @@ const MIN_SHOWN: usize = 12;
 /// For each step, whether it is shown. Of code that was given no time, all that ran is.
 pub(crate) fn shown(listing: &Listing) -> Vec<bool> {
     let steps = &listing.steps;
-    let weights: Vec<f64> = steps.iter().map(step_weight).collect();
+    let weights: Vec<f64> = steps
+        .iter()
+        .map(|it| it.row.as_ref().map_or(0.0, weight_with_callees))
+        .collect();
     let mut descending = weights.clone();
     descending.sort_by(|a, b| b.total_cmp(a));
     let flat = descending.get(MIN_SHOWN - 1).copied().unwrap_or(0.0);

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::estimate::{Analysis, By, Inlined, Row};
 use crate::profile::{Device, Flow, Function, Instruction, Profile};
 use crate::units::Address;
-use crate::views::columns::Column;
+use crate::views::columns::{Column, weight_of_parts, weight_with_callees};
 use crate::views::format::{self, MAX_LINE_WIDTH, Unit, cut};
 use crate::views::gpu_summary;
 
@@ -21,6 +21,8 @@ pub(crate) struct Listing<'p> {
     pub steps: Vec<Step<'p>>,
     /// The lines that ran or drew a sample.
     pub lines: BTreeMap<Position<'p>, Row<'p>>,
+    /// The weight of all of them, which shares are taken of.
+    pub whole: f64,
 }
 
 pub(crate) struct Step<'p> {
@@ -38,11 +40,15 @@ pub(crate) struct Step<'p> {
 impl<'p> Listing<'p> {
     pub(crate) fn new(analysis: &Analysis<'p>, of: &Row<'p>) -> Self {
         let (function, part) = (of.function, of.part());
-        let step = |(instruction, depth)| Step {
+        let own = analysis
+            .cpu
+            .leading_own_code()
+            .filter(|it| it.has_part_of(function));
+        let step = |(instruction, depth): (&'p Instruction, _)| Step {
             instruction,
             text: function.text(instruction).unwrap_or_default(),
-            position: function
-                .shown_frame(instruction)
+            position: (own.and_then(|it| it.line_at(function, instruction.address)))
+                .or_else(|| function.shown_frame(instruction))
                 .and_then(|it| it.position()),
             row: None,
             depth,
@@ -68,12 +74,15 @@ impl<'p> Listing<'p> {
         if let Some(part) = part {
             steps = own_steps(steps, &part);
         }
-        let lines = analysis.rows_in(of, By::Line).into_iter();
+        let lines = analysis
+            .rows_in(of, own.map_or(By::Line, |_| By::OwnLine))
+            .into_iter();
         let lines = lines.filter_map(|row| Some((row.position()?, row)));
         Listing {
             function,
             steps,
             lines: lines.collect(),
+            whole: own.map_or(weight_of_parts(of), |_| weight_with_callees(of)),
         }
     }
 
@@ -93,13 +102,19 @@ impl<'p> Listing<'p> {
         }
     }
 
+    /// Of all its lines, some of them often.
+    pub(crate) fn positions(&self) -> impl Iterator<Item = Position<'p>> {
+        let of_steps = self.steps.iter().filter_map(|step| step.position);
+        of_steps.chain(self.lines.keys().copied())
+    }
+
     /// The files of its lines: the one that defines the function, then those inlined into it.
     pub(crate) fn files(&self) -> Vec<&'p str> {
         let own = self
             .function
             .first_frame()
             .and_then(|it| it.file.as_deref());
-        let files = self.steps.iter().filter_map(|step| Some(step.position?.0));
+        let files = self.positions().map(|it| it.0);
         let files = files.sorted_by_key(|&file| (Some(file) != own, file));
         files.dedup().collect()
     }
@@ -149,6 +164,7 @@ pub fn summary(row: &Row) -> String {
         costs.executions.map(|_| format!("{count} {noun}{plural}")),
         known(Column::Trips).map(|trips| trips + " at a time"),
         each,
+        known(Column::Callees).map(|time| time + " in libraries"),
     ];
     parts.into_iter().flatten().join(", ")
 }

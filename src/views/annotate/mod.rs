@@ -14,7 +14,7 @@ use anstyle::{AnsiColor, Style};
 use self::entries::{Entry, Kind};
 use self::listing::{Listing, SourceLines, summary};
 use crate::estimate::{Analysis, By, Row};
-use crate::views::columns::{Column, Notation, WIDENED, weight, weight_of_parts};
+use crate::views::columns::{Column, Notation, WIDENED, weight, weight_with_callees};
 use crate::views::format::{self, printable};
 use crate::views::gpu_summary;
 use crate::views::table::{Align, BOLD, DIM, Screen, Table};
@@ -34,11 +34,12 @@ pub struct Annotation<'a, 'p> {
     pub source_only: bool,
 }
 
-const COLUMNS: [Column; 5] = [
+const COLUMNS: [Column; 6] = [
     Column::Share,
     Column::Executions,
     Column::Cycles,
     Column::Nanos,
+    Column::Callees,
     Column::Stall,
 ];
 /// The columns that give way on a narrow terminal, in that order.
@@ -83,58 +84,60 @@ impl<'p> Annotation<'_, 'p> {
             "",
             &format!("{}: {}", code.module.name, summary(function)),
         )?;
-        if code.instructions.is_empty() {
+        let listing = Listing::new(self.analysis, function);
+        if code.instructions.is_empty() && listing.lines.is_empty() {
             return writeln!(out, "Its code is not in the profile.");
         }
-        let listing = Listing::new(self.analysis, function);
         for file in listing.files() {
             if let Some(caveat) = sources.caveat(file) {
                 screen.paragraph(out, "", &format!("{}: {caveat}", format::file_name(file)))?;
             }
         }
-        let entries = if self.source_only && !listing.lines.is_empty() {
+        let entries = if (self.source_only || listing.steps.is_empty()) && !listing.lines.is_empty()
+        {
             entries::source_only(&listing, sources, self.all)
         } else {
             entries::interleaved(&listing, sources, self.all)
         };
-        self.table(function, &entries, screen).write(out, screen)
+        self.table(&listing, &entries, screen).write(out, screen)
     }
 
-    fn table(&self, function: &Row, entries: &[Entry], screen: Screen) -> Table {
+    fn table(&self, listing: &Listing, entries: &[Entry], screen: Screen) -> Table {
         let rows = || entries.iter().filter_map(|entry| entry.row);
         let mut columns = COLUMNS.to_vec();
         columns.retain(|column| rows().any(|row| column.figure(row).is_some()));
-        let build = |columns: &[Column]| self.table_of(columns, function, entries);
+        let build = |columns: &[Column]| self.table_of(columns, listing, entries);
         Table::fitted(columns, &EXPENDABLE, (screen, ROOM_FOR_CODE), build)
     }
 
-    fn table_of(&self, columns: &[Column], function: &Row, entries: &[Entry]) -> Table {
-        let device = function.function.device;
+    fn table_of(&self, columns: &[Column], listing: &Listing, entries: &[Entry]) -> Table {
+        let device = listing.function.device;
         let headings = columns
             .iter()
             .map(|it| (it.heading(device, By::Instruction), it.align()));
         let mut table = Table::new(&Vec::from_iter(headings.chain([("code", Align::Left)])));
         let notation = Notation {
-            whole: weight_of_parts(function),
+            whole: listing.whole,
             ..Notation::BRIEF
         };
         for entry in entries {
             // The upper bounds of code that was given no time would bury the costs that matter.
             let text = |&column: &Column| match entry.row {
+                Some(row) if column == Column::Callees => column.brief(row).unwrap_or_default(),
                 Some(row) if self.all || column == Column::Executions || weight(row) > 0.0 => {
                     column.text(row, notation)
                 }
                 _ => String::new(),
             };
             let texts = columns.iter().map(text).chain([entry.text.clone()]);
-            table.styled_row(style(entry, function), texts.collect());
+            table.styled_row(style(entry, listing.whole), texts.collect());
         }
         table
     }
 }
 
-fn style(entry: &Entry, function: &Row) -> Style {
-    let heat = match entry.row.map(|row| weight(row) / weight_of_parts(function)) {
+fn style(entry: &Entry, whole: f64) -> Style {
+    let heat = match entry.row.map(|row| weight_with_callees(row) / whole) {
         Some(0.2..) => AnsiColor::Red.on_default(),
         Some(0.05..) => AnsiColor::Yellow.on_default(),
         Some(folding::HOT..) => Style::new(),

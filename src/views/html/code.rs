@@ -10,7 +10,7 @@ use crate::estimate::gpu::Link;
 use crate::estimate::{Analysis, By, Row};
 use crate::profile::Function;
 use crate::views::annotate::listing::{Listing, SourceLines, Step, remark, summary};
-use crate::views::columns::{awaited, stalls, weight_of_parts};
+use crate::views::columns::{awaited, stalls};
 use crate::views::format::{short_name, short_position};
 
 #[derive(Serialize)]
@@ -85,12 +85,11 @@ pub(crate) fn listing(
     let listing = Listing::new(analysis, function);
     let device = function.function.device;
     let rows = listing.steps.iter().filter_map(|step| step.row.as_ref());
-    let columns = Columns::of(device, rows);
+    let columns = Columns::of(device, rows.chain(listing.lines.values()));
 
     let (paths, mut lines, mut indices) = (listing.files(), Vec::new(), HashMap::new());
     for (file, &path) in paths.iter().enumerate() {
-        let positions = listing.steps.iter().filter_map(|step| step.position);
-        let own = positions.filter(|position| position.0 == path);
+        let own = listing.positions().filter(|position| position.0 == path);
         for number in sources.with_context(path, own.map(|position| position.1)) {
             let text = sources.text((path, number)).unwrap_or_default();
             indices.insert((path, number), lines.len());
@@ -128,7 +127,7 @@ pub(crate) fn listing(
         device: page.devices.iter().position(|part| part.device == device),
         summary: summary(function),
         columns: columns.headings(device, By::Instruction),
-        time: weight_of_parts(function),
+        time: listing.whole,
         files: paths.iter().map(file).collect(),
         instructions: listing.steps.iter().map(instruction).collect(),
         lines,

@@ -99,7 +99,9 @@ impl FunctionIndex {
 
     pub(crate) fn target(&self, row: &Row) -> Target {
         let address = row.address_or_header();
-        let place = row.position().filter(|_| row.by == By::Line);
+        let place = row
+            .position()
+            .filter(|_| matches!(row.by, By::Line | By::OwnLine));
         Target {
             file: place.map(|(file, _)| file.to_owned()),
             line: place.map(|(_, line)| line),
@@ -124,9 +126,11 @@ pub(crate) fn hexadecimal(address: Address) -> String {
 }
 
 impl Page {
+    /// `functions` divide the time. `named` are those in the `index`, which has interpreted ones too.
     pub(crate) fn new(
         analysis: &Analysis,
         functions: &[Row],
+        named: &[Row],
         index: &FunctionIndex,
         sources: &SourceLines,
     ) -> Self {
@@ -158,7 +162,7 @@ impl Page {
                 )
                 .collect(),
             kernels: overview::kernels(analysis, index),
-            functions: functions.iter().map(name).collect(),
+            functions: named.iter().map(name).collect(),
             devices: [Device::Gpu, Device::Cpu]
                 .into_iter()
                 .filter_map(part)
@@ -253,7 +257,10 @@ impl DevicePart {
             return None;
         }
         let rows = |by| analysis.rows_on(device, by);
-        let mut lines = rows(By::Line);
+        let is_beneath = device == Device::Cpu && analysis.cpu.leading_own_code().is_some();
+        let by = if is_beneath { By::OwnLine } else { By::Line };
+        let mut lines = rows(by);
+        lines.retain(|row| !row.is_unowned());
         let mut total = Row::total_ns(&functions);
         match total > 0.0 {
             // A count is no part of a time.
@@ -274,7 +281,7 @@ impl DevicePart {
             hottest,
             functions: table_of_functions,
             loops: table(By::Loop, &rows(By::Loop)),
-            lines: table(By::Line, &lines),
+            lines: table(by, &lines),
             flame: Flame::new(analysis, device, index),
         })
     }

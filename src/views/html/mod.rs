@@ -20,9 +20,9 @@ use serde::Serialize;
 
 use self::data::{FunctionIndex, Page};
 use super::annotate::listing::SourceLines;
-use super::columns::weight;
+use super::columns::weight_with_callees;
 use crate::estimate::{Analysis, By, Inlined, Row};
-use crate::profile::Device;
+use crate::profile::{CodeKind, Device};
 
 const FRAME: &str = include_str!("assets/page.html");
 const SLOT: &str = "<!-- assets and data -->";
@@ -54,8 +54,10 @@ const MAX_PAGE: usize = 8_000_000;
 pub(crate) fn page(analysis: &Analysis, favoured: Option<&Regex>) -> io::Result<String> {
     let sources = SourceLines::new(analysis.profile);
     let mut functions = analysis.rows(By::Function);
+    let native = functions.len();
+    functions.extend(analysis.interpreted_functions());
     let index = FunctionIndex::new(&functions);
-    let mut overview = Page::new(analysis, &functions, &index, &sources);
+    let mut overview = Page::new(analysis, &functions[..native], &functions, &index, &sources);
     let mut blocks = overview.blocks()?;
     while blocks.len() > MAX_VIEWS && overview.halve() {
         blocks = overview.blocks()?;
@@ -65,11 +67,13 @@ pub(crate) fn page(analysis: &Analysis, favoured: Option<&Regex>) -> io::Result<
     let is_favoured = |row: &Row| {
         matches(&row.function.label()) || Inlined::find(row.function, matches).is_some()
     };
-    functions.retain(|row| !row.function.instructions.is_empty());
+    functions.retain(|row| {
+        !row.function.instructions.is_empty() || row.function.kind == CodeKind::Interpreted
+    });
     functions.sort_by_cached_key(|row| {
         (
             !is_favoured(row),
-            weight(row) == 0.0,
+            weight_with_callees(row) == 0.0,
             row.function.device != Device::Gpu,
         )
     });

@@ -68,6 +68,7 @@ impl Columns {
             short: match column {
                 Column::Executions => Some("count"),
                 Column::Cycles => Some("cycles each"),
+                Column::Callees => Some("in libraries"),
                 _ => None,
             },
         }))
@@ -95,7 +96,7 @@ impl Table {
         // A function without lines would only repeat its row among the functions.
         let rows = rows
             .iter()
-            .filter(|row| by != By::Line || row.position().is_some());
+            .filter(|row| !matches!(by, By::Line | By::OwnLine) || row.position().is_some());
         let mut columns = Columns::of(device, rows.clone());
         let heat = columns.0.first().copied();
         columns

@@ -16,13 +16,14 @@ use crate::views::table::{Align, BOLD, Screen, Table};
 const ROOM_FOR_NAMES: usize = 34;
 
 /// The columns that give way on a narrow terminal, in that order.
-const EXPENDABLE: [Column; 7] = [
+const EXPENDABLE: [Column; 8] = [
     Column::Latency,
     Column::Waited,
     Column::Trips,
     Column::Stall,
     Column::InclusiveEach,
     Column::Inclusive,
+    Column::Callees,
     Column::Time,
 ];
 
@@ -97,6 +98,7 @@ impl CostTable<'_, '_> {
             (Inclusive | InclusiveEach | Latency | Waited, None) => false,
             _ if self.sorted_by == Some(column) => true,
             (Cpi, Some(By::Instruction)) => false,
+            (Callees, by) if by != Some(By::OwnLine) => false,
             _ => self.rows.iter().any(|row| column.figure(row).is_some()),
         });
         columns

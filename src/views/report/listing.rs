@@ -22,28 +22,46 @@ pub fn write<'p>(
     out: &mut dyn Write,
     screen: Screen,
 ) -> io::Result<Vec<Row<'p>>> {
-    let (by, profile) = (report.grouping(), report.analysis.profile);
+    let by = report.grouping();
     let (rows, count) = report.rows_on(device, by, report.top.unwrap_or(SCREENFUL));
     let hidden = count - rows.len();
-    if !rows.is_empty() {
-        writeln!(out)?;
-        let table = CostTable {
-            device,
-            by: Some(by),
-            unit: report.unit,
-            functions,
-            sorted_by: report.order.and_then(|it| it.column()),
-            rows: &rows,
-            kernels: &report.analysis.gpu.kernels(),
-        };
-        table.write(out, screen, heading(by), |row, room| {
-            name(row, profile, room)
-        })?;
-    }
+    // Without own code, and on a GPU, own lines are plain lines.
+    let by = if rows.iter().all(|it| it.by == By::Line) && by == By::OwnLine {
+        By::Line
+    } else {
+        by
+    };
+    write_rows(report, by, functions, &rows, out, screen)?;
     if hidden > 0 {
         writeln!(out, "{DIM}{}; see --top{DIM:#}", plural(hidden, "more row"))?;
     }
     Ok(rows)
+}
+
+pub(super) fn write_rows<'p>(
+    report: &Report<'_, 'p>,
+    by: By,
+    functions: &[Row<'p>],
+    rows: &[Row<'p>],
+    out: &mut dyn Write,
+    screen: Screen,
+) -> io::Result<()> {
+    let Some(first) = rows.first() else {
+        return Ok(());
+    };
+    writeln!(out)?;
+    let table = CostTable {
+        device: first.function.device,
+        by: Some(by),
+        unit: report.unit,
+        functions,
+        sorted_by: report.order.and_then(|it| it.column()),
+        rows,
+        kernels: &report.analysis.gpu.kernels(),
+    };
+    table.write(out, screen, heading(by), |row, room| {
+        name(row, report.analysis.profile, room)
+    })
 }
 
 pub fn heading(by: By) -> &'static str {
@@ -51,6 +69,7 @@ pub fn heading(by: By) -> &'static str {
         By::Function => "function",
         By::Loop => "loop",
         By::Line | By::CallingLine => "line",
+        By::OwnLine => "own line, with what it calls",
         By::Instruction => "instruction",
         By::File => "file",
         By::Module => "module",
@@ -62,6 +81,7 @@ pub fn name(row: &Row, profile: &Profile, room: usize) -> String {
     let module = &row.function.module.name;
     let own = match row.by {
         By::Function => return function_name(row, room),
+        By::OwnLine if row.is_unowned() => return format!("under no own line  ({module})"),
         By::Module => return module.to_string(),
         By::File => {
             let room = room.saturating_sub(module.width() + 4);
@@ -76,7 +96,11 @@ pub fn name(row: &Row, profile: &Profile, room: usize) -> String {
     let place = row.position().filter(|_| row.by == By::Instruction);
     let place = place.map_or(String::new(), |it| format!(", {}", short_position(it)));
     let left = room.saturating_sub(own.width() + place.width() + 4).max(12);
-    format!("{own}  ({}{place})", gpu_summary::label(row, left))
+    let function = row.inlined.map(|it| short_name(it, left).into_owned());
+    format!(
+        "{own}  ({}{place})",
+        function.unwrap_or_else(|| gpu_summary::label(row, left))
+    )
 }
 
 /// Folders give way from the front.

@@ -54,6 +54,7 @@ pub fn write<'p>(
 
     let device = hottest.function.device;
     let heading = match device {
+        Device::Cpu if limits.lines == 0 => "function",
         Device::Cpu => "function, and its hottest lines",
         Device::Gpu => "kernel, and its hottest lines",
     };
@@ -80,6 +81,21 @@ pub fn write<'p>(
         );
         screen.paragraph(out, "", &note)?;
     }
+    Ok(rows)
+}
+
+/// Writes the `most` hottest own lines, and returns them. `functions` are all of the CPU's.
+pub(super) fn write_own_lines<'p>(
+    report: &Report<'_, 'p>,
+    functions: &[Row<'p>],
+    most: usize,
+    out: &mut dyn Write,
+    screen: Screen,
+) -> io::Result<Vec<Row<'p>>> {
+    let (mut rows, _) = report.rows_on(Device::Cpu, By::OwnLine, report.top.unwrap_or(most));
+    let least = Row::total_ns(functions) / 200.0;
+    rows.retain(|row| report.top.is_some() || row.spent_ns() >= least);
+    listing::write_rows(report, By::OwnLine, functions, &rows, out, screen)?;
     Ok(rows)
 }
 

@@ -21,6 +21,12 @@ const KERNELS: Limits = Limits {
     functions: 4,
     lines: 12,
 };
+/// Under the own lines, when those lead.
+const OWN_LINES: usize = 8;
+const BENEATH: Limits = Limits {
+    functions: 4,
+    lines: 0,
+};
 /// For the CPU beside a GPU.
 const SIDE: Limits = Limits {
     functions: 4,
@@ -47,8 +53,14 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
         watch::summary(out, screen, watch)?;
     }
     let cpu_is_aside = !gpu.is_empty();
-    let cpu_limits = if cpu_is_aside { SIDE } else { MAIN };
+    let mut cpu_limits = if cpu_is_aside { SIDE } else { MAIN };
     let mut shown = Vec::new();
+    let is_first_screen = report.by.is_none() && !report.filter.is_set() && !cpu_is_aside;
+    let own_lines_lead = is_first_screen && report.analysis.cpu.leading_own_code().is_some();
+    if own_lines_lead {
+        shown = overview::write_own_lines(report, &cpu, OWN_LINES, out, screen)?;
+        cpu_limits = BENEATH;
+    }
     for (functions, limits) in [(gpu, KERNELS), (cpu, cpu_limits)] {
         let Some(device) = functions.first().map(|it| it.function.device) else {
             continue;
@@ -68,8 +80,12 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
         screen.paragraph(out, "", &legend(report, &shown))?;
     }
     let mut warnings = report.analysis.warnings();
-    if cpu_is_aside && report.by.is_none() {
-        // None of the CPU's lines is shown, so none is missed.
+    if own_lines_lead
+        || report.by.map_or(cpu_is_aside, |it| {
+            it == By::OwnLine && !report.analysis.cpu.own().is_empty()
+        })
+    {
+        // No library's lines are shown, so none is missed.
         let of_cpu = report.analysis.cpu.warnings();
         warnings.retain(|it| it.code != "no-line-info" || !of_cpu.contains(it));
     }
@@ -169,6 +185,10 @@ fn legend(report: &Report, shown: &[Row]) -> String {
         (
             any(|row| row.costs.spent_ns().is_some()),
             "± is a 95% interval, and < an upper bound.",
+        ),
+        (
+            any(|row| row.by == By::OwnLine),
+            "An own line has the time of the libraries that it calls, and --own adds to your code.",
         ),
         (
             any(|row| row.function.device == Device::Cpu && row.costs.cpi.is_some()),

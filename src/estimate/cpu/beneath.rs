@@ -1,0 +1,217 @@
+//! Gives each sample outside the user's own code to the innermost own line on its stack.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::job::JobModel;
+use super::noise::{Grain, JobSum, Tally};
+use super::stacks::is_unsteady;
+use super::tallies::StackKey;
+use super::{CpuDetail, CpuModel};
+use crate::estimate::spread::add_to;
+use crate::estimate::{Costs, Estimate, Group, OwnCode};
+use crate::profile::{FunctionId, Site, StackFrame, StackId};
+
+/// What an interpreter and its extensions both call.
+const RUNTIMES: [&str; 5] = ["libc.", "libm.", "libpthread.", "ld-linux", "[vdso]"];
+
+/// One job's samples that are not on an own line.
+#[derive(Default)]
+pub(crate) struct Beneath {
+    /// By the own line's call, or the interpreted line.
+    calls: FxHashMap<FunctionId, BTreeMap<u64, Callees>>,
+    /// Those without an own line, by the name of their module, with one of its functions.
+    unowned: BTreeMap<String, (FunctionId, Tally)>,
+    /// How many of those have a stack that stops short, and so may be any call's.
+    pub cut: u64,
+    /// How many have an own line, and are shown on another by `By::Line`.
+    hidden: u64,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Callees {
+    pub all: Tally,
+    /// Under an interpreted line, without the interpreter's own.
+    native: Tally,
+    /// The samples in code that does other work in a counting run.
+    pub unsteady: u64,
+}
+
+impl Beneath {
+    pub(crate) fn of(job: &JobModel, own: &OwnCode) -> Self {
+        let mut beneath = Beneath::default();
+        if own.is_empty() {
+            return beneath;
+        }
+        let (table, mut owners) = (&job.tallies.callers, Vec::<Option<(Site, StackId)>>::new());
+        for id in table.ids() {
+            let outer = |caller: Option<StackId>| owners[caller?.0 as usize];
+            let owner = |(frame, caller)| {
+                own.site_of(job.profile, frame)
+                    .map(|it| (it, id))
+                    .or(outer(caller))
+            };
+            owners.push(table.get(id).and_then(owner));
+        }
+        for (key, tally) in &job.tallies.stacks {
+            let Some(function) = job.profile.functions.get(&key.site.function) else {
+                continue;
+            };
+            if own.line_at(function, key.site.address).is_some() {
+                let is_shown = function
+                    .shown_at(key.site.address)
+                    .is_some_and(|it| own.has(it));
+                beneath.hidden += tally.samples * u64::from(!is_shown);
+            } else if let Some((call, node)) = key.caller.and_then(|it| owners[it.0 as usize]) {
+                let calls = beneath.calls.entry(call.function).or_default();
+                let callees = calls.entry(call.address.0).or_default();
+                callees.all += tally;
+                if !is_interpreting(job, key, node) {
+                    callees.native += tally;
+                }
+                callees.unsteady += tally.samples * u64::from(is_unsteady(job, key.site));
+                beneath.hidden += tally.samples;
+            } else {
+                let module = beneath.unowned.entry(function.module.name.to_string());
+                module.or_insert((key.site.function, Tally::default())).1 += tally;
+                beneath.cut += tally.samples * u64::from(!key.complete);
+            }
+        }
+        beneath
+    }
+
+    /// A function's calls that have samples beneath them.
+    pub(crate) fn calls_in(&self, function: FunctionId) -> impl Iterator<Item = u64> {
+        self.calls
+            .get(&function)
+            .into_iter()
+            .flat_map(|it| it.keys().copied())
+    }
+
+    /// `None` if no sample is beneath any of these addresses.
+    pub(crate) fn at(
+        &self,
+        function: FunctionId,
+        addresses: impl Iterator<Item = u64>,
+    ) -> Option<Callees> {
+        let calls = self.calls.get(&function)?;
+        addresses
+            .filter_map(|it| calls.get(&it).cloned())
+            .reduce(|mut sum, more| {
+                sum.all += &more.all;
+                sum.native += &more.native;
+                sum.unsteady += more.unsteady;
+                sum
+            })
+    }
+}
+
+/// Whether a sample is in the binary that interprets the line at `owner`, or in a runtime for it.
+fn is_interpreting(job: &JobModel, key: &StackKey, owner: StackId) -> bool {
+    let table = &job.tallies.callers;
+    let module = |site: Site| Some(&job.profile.functions.get(&site.function)?.module.name);
+    let Some((StackFrame::Interpreted { .. }, outer)) = table.get(owner) else {
+        return false;
+    };
+    let modules = std::iter::once(key.site).chain(table.calls(key.caller));
+    let mut modules = modules.filter_map(module);
+    let working = modules.find(|name| !RUNTIMES.iter().any(|it| name.starts_with(it)));
+    table
+        .calls(outer)
+        .next()
+        .and_then(module)
+        .is_none_or(|it| Some(it) == working)
+}
+
+impl CpuModel<'_> {
+    pub(crate) fn own(&self) -> &OwnCode {
+        self.own
+            .get_or_init(|| OwnCode::of(self.profile, &self.own_paths))
+    }
+
+    pub(super) fn beneath<'j>(&self, job: &'j JobModel) -> &'j Beneath {
+        job.beneath.get_or_init(|| Beneath::of(job, self.own()))
+    }
+
+    /// The own code, if most of the time is in other code that it calls or inlines. Views then lead with it.
+    pub(crate) fn leading_own_code(&self) -> Option<&OwnCode> {
+        let (hidden, all) = (self.timed_jobs()).fold((0, 0), |sum, job| {
+            (sum.0 + self.beneath(job).hidden, sum.1 + job.total.samples)
+        });
+        (2 * hidden > all).then(|| self.own())
+    }
+
+    /// The time in the native code that some sites of a function call, outside the user's own.
+    pub(super) fn callees_ns(
+        &self,
+        function: FunctionId,
+        sites: impl Iterator<Item = u64> + Clone,
+    ) -> Option<Estimate> {
+        let of_job = |job: &JobModel| self.beneath(job).at(function, sites.clone());
+        self.timed_jobs().find_map(of_job)?;
+        self.costs_of(|job| (of_job(job).unwrap_or_default().native, 0))
+            .time_ns
+    }
+
+    /// Those of some lines that an interpreter ran.
+    pub(super) fn interpreted_costs(&self, lines: &Group) -> Costs {
+        let at = lines.addresses.iter().map(|it| it.0);
+        let of_job = |job: &JobModel| {
+            let beneath = self.beneath(job);
+            (
+                beneath
+                    .at(lines.function, at.clone())
+                    .unwrap_or_default()
+                    .all,
+                beneath.cut,
+            )
+        };
+        let callees_ns = self.callees_ns(lines.function, at.clone());
+        Costs {
+            cpu: CpuDetail {
+                callees_ns,
+                ..CpuDetail::default()
+            },
+            ..self.costs_of(of_job)
+        }
+    }
+
+    /// For each module with samples that have no own line: one of its functions, and their costs.
+    pub(crate) fn unowned(&self) -> Vec<(FunctionId, Costs)> {
+        let modules = self.timed_jobs().flat_map(|job| &self.beneath(job).unowned);
+        let modules = BTreeMap::from_iter(modules.map(|(name, it)| (name, it.0)));
+        let costs = |name| {
+            let of_job =
+                |job: &JobModel| self.beneath(job).unowned.get(name).map(|it| it.1.clone());
+            self.costs_of(|job| (of_job(job).unwrap_or_default(), 0))
+        };
+        modules
+            .into_iter()
+            .map(|(name, id)| (id, costs(name)))
+            .collect()
+    }
+
+    /// Those of some samples in each job, given with how many more there may be.
+    fn costs_of(&self, of_job: impl Fn(&JobModel) -> (Tally, u64)) -> Costs {
+        let (mut costs, mut time) = (Costs::default(), JobSum::default());
+        let runs = self.timed_jobs().map(|job| job.runs.len()).min();
+        costs.time_by_run_ns = vec![0.0; runs.unwrap_or(0)];
+        for job in self.timed_jobs() {
+            let (tally, more) = of_job(job);
+            costs.samples += tally.samples;
+            if let Some(gauge) = &job.nanoseconds {
+                let more = (more as f64 + job.missed_samples()) * gauge.quantum();
+                time.add(Some((
+                    gauge,
+                    gauge.measure(&tally, Grain::Coarse).allowing(0.0, more),
+                )));
+                add_to(&mut costs.time_by_run_ns, gauge.by_run(&tally));
+            }
+        }
+        Costs {
+            time_ns: time.estimate(),
+            ..costs
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Which source files are the user's own: the ones that they can change.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::profile::{
+    CodeKind, Device, Function, FunctionId, Profile, Site, SourceFrame, StackFrame,
+};
+use crate::units::Address;
+
+/// Where package managers and toolchains keep what they install.
+const PREFIXES: [&str; 9] = [
+    "<",
+    "/lib",
+    "/usr/lib",
+    "/usr/share/",
+    "/usr/local/include/",
+    "/usr/local/lib",
+    "/usr/local/go/",
+    "/usr/src/debug/",
+    "/nix/store/",
+];
+const PARTS: [&str; 16] = [
+    "/.cargo/registry/",
+    "/.cargo/git/",
+    "/cargo/registry/",
+    "/.rustup/",
+    "/pkg/mod/",
+    "/.conan",
+    "/vcpkg_installed/",
+    "/_deps/",
+    "/node_modules/",
+    "/site-packages/",
+    "/dist-packages/",
+    "/lib/python3",
+    "/libpython3",
+    "/bin/python",
+    "/conda-bld/",
+    "/sysroot/",
+];
+
+pub(crate) struct OwnCode {
+    files: FxHashSet<Arc<str>>,
+    /// The interpreted functions in those, by file and name.
+    interpreted: FxHashMap<(Arc<str>, Arc<str>), FunctionId>,
+}
+
+fn is_packaged(path: &str) -> bool {
+    PREFIXES.iter().any(|it| path.starts_with(it)) || PARTS.iter().any(|it| path.contains(it))
+}
+
+impl OwnCode {
+    /// Every source file or binary at or under one of the paths in `added` counts too.
+    pub(crate) fn of(profile: &Profile, added: &[PathBuf]) -> Self {
+        let is_added = |path: &str| added.iter().any(|it| Path::new(path).starts_with(it));
+        let (mut files, mut built) = (FxHashSet::default(), FxHashSet::default());
+        let functions = profile.functions.iter();
+        let functions =
+            functions.filter(|it| it.1.device == Device::Cpu && !it.1.frames.is_empty());
+        for (_, function) in functions.clone() {
+            let binary = function.module.path.as_deref().unwrap_or_default();
+            let is_built = function.kind == CodeKind::Interpreted
+                || !(function.module.is_installed() || is_packaged(binary));
+            let is_whole = is_added(binary);
+            for frame in &function.frames {
+                let Some((file, _)) = frame.position() else {
+                    continue;
+                };
+                if is_added(file) || (is_whole && !frame.system) {
+                    files.insert(file);
+                } else if is_built && !frame.system {
+                    built.insert(file);
+                }
+            }
+        }
+        built.retain(|it| !is_packaged(it));
+        // A binary from elsewhere names files that nobody here has. Under --no-source, all do.
+        if built.iter().any(|&it| profile.sources.contains_key(it)) {
+            built.retain(|&it| profile.sources.contains_key(it));
+        }
+        let files = FxHashSet::from_iter(files.into_iter().chain(built).map(Arc::<str>::from));
+        let interpreted = functions.filter(|it| it.1.kind == CodeKind::Interpreted);
+        let interpreted = interpreted.filter_map(|(&id, function)| {
+            let SourceFrame {
+                file,
+                function: name,
+                ..
+            } = function.frames[0].clone();
+            Some(((file.filter(|it| files.contains(it))?, name?), id))
+        });
+        OwnCode {
+            interpreted: interpreted.collect(),
+            files,
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    pub(crate) fn has(&self, frame: &SourceFrame) -> bool {
+        frame.position().is_some_and(|it| self.files.contains(it.0))
+    }
+
+    pub(crate) fn has_part_of(&self, function: &Function) -> bool {
+        function.device == Device::Cpu && function.frames.iter().any(|it| self.has(it))
+    }
+
+    pub(crate) fn interpreted(&self) -> impl Iterator<Item = FunctionId> {
+        self.interpreted.values().copied()
+    }
+
+    /// The innermost own line that an instruction was inlined into. A closure that is written on the
+    /// line that it is passed on gives way to that.
+    pub(crate) fn line_at<'f>(
+        &self,
+        function: &'f Function,
+        address: Address,
+    ) -> Option<&'f SourceFrame> {
+        let mut chain = function.chain(function.instruction(address)?);
+        let innermost = chain.find(|it| self.has(it))?;
+        Some(
+            chain
+                .filter(|it| it.position() == innermost.position())
+                .last()
+                .unwrap_or(innermost),
+        )
+    }
+
+    /// The site of a stack's frame, if that is on an own line. An interpreted line's address is its number.
+    pub(crate) fn site_of(&self, profile: &Profile, frame: &StackFrame) -> Option<Site> {
+        match frame {
+            StackFrame::Native(site) => {
+                let function = profile.functions.get(&site.function)?;
+                self.line_at(function, site.address).map(|_| *site)
+            }
+            StackFrame::Interpreted {
+                function,
+                file,
+                line,
+            } => {
+                let id = self.interpreted.get(&(file.clone(), function.clone()))?;
+                Some(id.at(Address((*line).into())))
+            }
+            StackFrame::Range(_) => None,
+        }
+    }
+}
