@@ -37,6 +37,8 @@ pub(crate) mod cpu {
     /// chain of `imul` after a loop of indirect calls lacked 12 to 15 cycles, in its first six.
     pub(crate) const OVERLAP_REACH: usize = 8;
     pub(crate) const OVERLAP_CYCLES: f64 = 4.0;
+    /// Python's callers are read 1,000 times a second, so this many samples share each reading's error.
+    pub(crate) const SAMPLES_PER_READING: f64 = 4.0;
     /// User time that drew no samples raises the upper ends once it passes this share, and this
     /// much in a run. The kernel tells user from system time only by ticks. Judgement.
     pub(crate) const UNSAMPLED_SHARE: f64 = 0.15;

@@ -67,6 +67,14 @@ impl StackTable {
         std::iter::successors(innermost, |&(_, caller)| self.get(caller?)).map(|it| it.0)
     }
 
+    /// A stack, and each that it is inside.
+    pub(crate) fn ancestors(
+        &self,
+        stack: Option<StackId>,
+    ) -> impl Iterator<Item = StackId> + Clone {
+        std::iter::successors(stack, |&id| self.get(id)?.1)
+    }
+
     /// A stack's native frames, innermost first.
     pub fn calls(&self, stack: Option<StackId>) -> impl Iterator<Item = Site> {
         self.frames(stack).filter_map(StackFrame::site)

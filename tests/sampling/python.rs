@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use cyclemap::common::python::Interpreter;
 use cyclemap::common::python::lines::{Format, Lines};
+use cyclemap::estimate::{Analysis, By, Selection};
 use cyclemap::profile::{CodeKind, Profile, StackFrame};
 use cyclemap::recording::RunFolder;
 use cyclemap::recording::cpu::{CpuFrame, Place};
@@ -172,6 +173,17 @@ fn lines_lie_among_native_frames_in_threads_and_children(rig: Rig) {
             }
         }
         assert!(in_zlib > 0, "{python:?}");
+        let analysis = Analysis::new(&timed.0, &Selection::default());
+        let rows = analysis.rows(By::OwnLine);
+        assert_eq!(
+            rows.iter().map(|it| it.costs.samples).sum::<u64>(),
+            timed.count()
+        );
+        let own = rows
+            .iter()
+            .find(|it| it.line() == Some(compresses))
+            .unwrap();
+        assert!(own.costs.samples >= in_zlib, "{python:?}");
         merging_unites_lines(timed.0);
     }
 }

@@ -9,6 +9,8 @@ use super::noise::{Grain, JobSum, Tally};
 use super::stacks::is_unsteady;
 use super::tallies::StackKey;
 use super::{CpuDetail, CpuModel};
+use crate::estimate::allowances::cpu::SAMPLES_PER_READING;
+use crate::estimate::interval::Z95;
 use crate::estimate::spread::add_to;
 use crate::estimate::{Costs, Estimate, Group, OwnCode};
 use crate::profile::{FunctionId, Site, StackFrame, StackId};
@@ -23,7 +25,7 @@ pub(crate) struct Beneath {
     calls: FxHashMap<FunctionId, BTreeMap<u64, Callees>>,
     /// Those without an own line, by the name of their module, with one of its functions.
     unowned: BTreeMap<String, (FunctionId, Tally)>,
-    /// How many of those have a stack that stops short, and so may be any call's.
+    /// How many have a stack that stops short or lacks frames, and so may be any call's.
     pub cut: u64,
     /// How many have an own line, and are shown on another by `By::Line`.
     hidden: u64,
@@ -36,6 +38,9 @@ pub(crate) struct Callees {
     native: Tally,
     /// The samples in code that does other work in a counting run.
     pub unsteady: u64,
+    /// Those under other interpreted frames, and of them those that may have another own line between.
+    indirect: u64,
+    unsure: u64,
 }
 
 impl Beneath {
@@ -72,6 +77,13 @@ impl Beneath {
                 }
                 callees.unsteady += tally.samples * u64::from(is_unsteady(job, key.site));
                 beneath.hidden += tally.samples;
+                let mut between = (table.ancestors(key.caller).take_while(|&it| it != node))
+                    .filter_map(|it| Some(table.get(it)?.0).filter(|it| it.site().is_none()));
+                callees.indirect += tally.samples * u64::from(between.clone().next().is_some());
+                if between.any(|it| matches!(it, StackFrame::Range(_))) {
+                    callees.unsure += tally.samples;
+                    beneath.cut += tally.samples;
+                }
             } else {
                 let module = beneath.unowned.entry(function.module.name.to_string());
                 module.or_insert((key.site.function, Tally::default())).1 += tally;
@@ -102,6 +114,8 @@ impl Beneath {
                 sum.all += &more.all;
                 sum.native += &more.native;
                 sum.unsteady += more.unsteady;
+                sum.indirect += more.indirect;
+                sum.unsure += more.unsure;
                 sum
             })
     }
@@ -150,7 +164,7 @@ impl CpuModel<'_> {
     ) -> Option<Estimate> {
         let of_job = |job: &JobModel| self.beneath(job).at(function, sites.clone());
         self.timed_jobs().find_map(of_job)?;
-        self.costs_of(|job| (of_job(job).unwrap_or_default().native, 0))
+        self.costs_of(|job| (of_job(job).unwrap_or_default().native, [0.0; 2]))
             .time_ns
     }
 
@@ -159,12 +173,12 @@ impl CpuModel<'_> {
         let at = lines.addresses.iter().map(|it| it.0);
         let of_job = |job: &JobModel| {
             let beneath = self.beneath(job);
+            let callees = beneath.at(lines.function, at.clone()).unwrap_or_default();
+            let scatter = Z95 * ((SAMPLES_PER_READING - 1.0) * callees.indirect as f64).sqrt();
+            let others = beneath.cut - callees.unsure;
             (
-                beneath
-                    .at(lines.function, at.clone())
-                    .unwrap_or_default()
-                    .all,
-                beneath.cut,
+                callees.all,
+                [callees.unsure, others].map(|it| it as f64 + scatter),
             )
         };
         let callees_ns = self.callees_ns(lines.function, at.clone());
@@ -184,7 +198,7 @@ impl CpuModel<'_> {
         let costs = |name| {
             let of_job =
                 |job: &JobModel| self.beneath(job).unowned.get(name).map(|it| it.1.clone());
-            self.costs_of(|job| (of_job(job).unwrap_or_default(), 0))
+            self.costs_of(|job| (of_job(job).unwrap_or_default(), [0.0; 2]))
         };
         modules
             .into_iter()
@@ -192,19 +206,21 @@ impl CpuModel<'_> {
             .collect()
     }
 
-    /// Those of some samples in each job, given with how many more there may be.
-    fn costs_of(&self, of_job: impl Fn(&JobModel) -> (Tally, u64)) -> Costs {
+    /// Those of some samples in each job, given with how many fewer and more there may be.
+    fn costs_of(&self, of_job: impl Fn(&JobModel) -> (Tally, [f64; 2])) -> Costs {
         let (mut costs, mut time) = (Costs::default(), JobSum::default());
         let runs = self.timed_jobs().map(|job| job.runs.len()).min();
         costs.time_by_run_ns = vec![0.0; runs.unwrap_or(0)];
         for job in self.timed_jobs() {
-            let (tally, more) = of_job(job);
+            let (tally, [fewer, more]) = of_job(job);
             costs.samples += tally.samples;
             if let Some(gauge) = &job.nanoseconds {
-                let more = (more as f64 + job.missed_samples()) * gauge.quantum();
+                let more = (more + job.missed_samples()) * gauge.quantum();
                 time.add(Some((
                     gauge,
-                    gauge.measure(&tally, Grain::Coarse).allowing(0.0, more),
+                    gauge
+                        .measure(&tally, Grain::Coarse)
+                        .allowing(fewer * gauge.quantum(), more),
                 )));
                 add_to(&mut costs.time_by_run_ns, gauge.by_run(&tally));
             }

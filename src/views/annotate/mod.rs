@@ -105,6 +105,8 @@ impl<'p> Annotation<'_, 'p> {
     fn table(&self, listing: &Listing, entries: &[Entry], screen: Screen) -> Table {
         let rows = || entries.iter().filter_map(|entry| entry.row);
         let mut columns = COLUMNS.to_vec();
+        // An interpreted line has no cost per execution to show.
+        columns.splice(1..1, listing.steps.is_empty().then_some(Column::Time));
         columns.retain(|column| rows().any(|row| column.figure(row).is_some()));
         let build = |columns: &[Column]| self.table_of(columns, listing, entries);
         Table::fitted(columns, &EXPENDABLE, (screen, ROOM_FOR_CODE), build)
