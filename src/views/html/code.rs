@@ -126,7 +126,10 @@ pub(crate) fn listing(
     Code {
         device: page.devices.iter().position(|part| part.device == device),
         summary: summary(function),
-        columns: columns.headings(device, By::Instruction),
+        columns: columns.headings(
+            device,
+            listing.lines.values().next().map_or(By::Line, |it| it.by),
+        ),
         time: listing.whole,
         files: paths.iter().map(file).collect(),
         instructions: listing.steps.iter().map(instruction).collect(),

@@ -68,7 +68,7 @@ impl Columns {
             short: match column {
                 Column::Executions => Some("count"),
                 Column::Cycles => Some("cycles each"),
-                Column::Callees => Some("in libraries"),
+                Column::Callees if by != By::OwnLine => Some("in libraries"),
                 _ => None,
             },
         }))

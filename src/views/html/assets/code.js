@@ -45,7 +45,7 @@ export class CodeView {
     const title = titled(element("h1", "", short), name);
     const summary = element("span", "faint", `${module} · ${listing.summary}`);
     const panes = element("div", "panes", listing.lines.length > 0 && this.source.node);
-    panes.append(this.assembly.node);
+    if (listing.instructions.length > 0) panes.append(this.assembly.node);
     this.detail.ariaLive = "polite";
     const toolbar = element("div", "toolbar", title, summary);
     this.node = element("section", "fill", toolbar, panes, this.detail);
