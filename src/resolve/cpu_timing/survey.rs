@@ -157,6 +157,8 @@ impl Survey {
     /// The events whose samples are the profile's. Cycles win if there are instructions to
     /// divide them by, else the measure of time with more samples, else any event.
     pub(crate) fn main_events(&self) -> Vec<u16> {
+        /// A brief program can draw so many samples of instructions, and none of cycles.
+        const BY_CHANCE: u64 = 20;
         let cycles = self.family(self.events_of(|source| matches!(source, Source::Cycles { .. })));
         let timer =
             self.family(self.events_of(|source| matches!(source, Source::Timer | Source::Tracer)));
@@ -166,6 +168,7 @@ impl Survey {
             return cycles;
         }
         match samples(&timer) {
+            0 if !cycles.is_empty() && (1..BY_CHANCE).contains(&retired) => cycles,
             0 => self.family(self.events_of(|_| true)),
             _ => timer,
         }
