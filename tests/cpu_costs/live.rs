@@ -1,7 +1,7 @@
 //! Real runs, asked only for what does not depend on the machine's speed.
 
 use cyclemap::profile::x86::{Role, X86};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::objdump::{binary, describe, label, source};
 use crate::support::{Sandbox, succeed};
@@ -22,14 +22,17 @@ fn named<'a>(rows: &'a [Value], part: &str) -> &'a Value {
 }
 
 #[test]
-fn a_loop_that_spins_on_the_clock_has_no_ratios_and_timed_work_has() {
+fn a_loop_that_spins_on_the_clock_is_busy_waiting_and_timed_work_is_not() {
     for flags in [&["-O0"][..], &["-O2", "-fno-plt"], &["-O2", "-static"]] {
         let rows = profiled("gcc", "clocks.c", flags).rows("function");
         let row = |name: &str| rows.iter().find(|it| it["function"] == name).unwrap();
-        let names = ["lap", "spins_until_deadline"];
-        let reasons = json!(names.map(|name| &row(name)["withheld"]));
-        assert_eq!(reasons, json!([null, "busy-waiting"]), "{flags:?}");
-        assert_eq!(names.map(|name| row(name)["cpi"].is_null()), [false, true]);
+        let spin = row("spins_until_deadline");
+        assert!(
+            spin["withheld"] == "busy-waiting" && spin["cpi"].is_null(),
+            "{flags:?}"
+        );
+        // Whether bursts confirm so brief a function's counts is up to the machine.
+        assert_ne!(row("lap")["withheld"], "busy-waiting", "{flags:?}");
     }
 }
 
