@@ -3,6 +3,8 @@
 //! Samples are added up before they get an interval, since the rows' own intervals share errors,
 //! and thousands of rows have nothing but an upper bound.
 
+use itertools::Itertools;
+
 use super::activity::is_profiler;
 use super::costs::time_by_run;
 use super::counts::Origin;
@@ -87,10 +89,10 @@ impl CpuModel<'_> {
             sum(|it| it.instructions).filter(|_| exact || uncounted <= MOST_UNDIVIDED);
         let error = count_error(&own);
         let measure = |parts: &[&Part], gauge: for<'j> fn(&'j JobModel) -> &'j Option<Gauge>| {
+            let by_job = (parts.iter()).into_group_map_by(|part| std::ptr::from_ref(part.job));
             JobSum::of(self.timed_jobs().filter_map(|job| {
-                let of_job = parts.iter().filter(|part| std::ptr::eq(part.job, job));
+                let of_job = by_job.get(&std::ptr::from_ref(job))?.iter();
                 let tally = Tally::sum(of_job.clone().map(|part| &part.tally));
-                of_job.clone().next()?;
                 // Samples that slip between two of the rows stay in the sum.
                 let slips = of_job.map(|part| part.slipping()).fold(0.0, f64::hypot);
                 let others = job.total.samples.saturating_sub(tally.samples);
