@@ -1,6 +1,6 @@
 """Each kernel's limit against ncu's, and predicted speed-ups against those of real fixes.
 
-The programs are public ones that you have built with -lineinfo; docs/gpu-limits.md lists them.
+The programs are public ones that you have built with -lineinfo; docs/benchmarks.md lists them.
 Where a fix keeps a kernel's name, build it with -DNAME=NAME_fixed. Profiling needs a GPU and ncu.
 Whatever the folder already holds is not run again, so a changed estimator is judged with neither.
 """

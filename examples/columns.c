@@ -1,4 +1,4 @@
-// Finds the column of a table that has the largest sum. It is slow: see docs/tutorial.md.
+// Finds the column of a table that has the largest sum. It is slow: see docs/native.md.
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-// Adds up each row of a matrix. The kernel is slow: see docs/tutorial.md.
+// Adds up each row of a matrix. The kernel is slow: see docs/kernel.md.
 #include <cstdio>
 
 constexpr int ROWS = 65536, COLUMNS = 2048, THREADS = 256, ROUNDS = 5;

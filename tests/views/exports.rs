@@ -215,7 +215,7 @@ fn a_trace_gives_its_copies_and_kernels_as_spans() {
 }
 
 fn manual() -> String {
-    std::fs::read_to_string(repository("docs/exports.md")).unwrap()
+    std::fs::read_to_string(repository("docs/reference/exports.md")).unwrap()
 }
 
 #[test]

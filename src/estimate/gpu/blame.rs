@@ -3,7 +3,7 @@
 //! A sample names the address that a warp will fetch next, and the reason why it is not issuing.
 //! That address moves on as soon as an instruction issues, so an instruction's own cycles show 16
 //! bytes further on, even if it is a taken branch. Waiting for a result shows at the first use,
-//! which the scoreboard bits tie to the producers. `docs/gpu-costs.md` tabulates the rules.
+//! which the scoreboard bits tie to the producers. `docs/method/gpu-costs.md` has the rules.
 //!
 //! Where several instructions may be the cause, each gets a share in proportion to how often the
 //! busiest path from it to the victim was taken. The shares add up to one, so time is conserved.

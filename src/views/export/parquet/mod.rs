@@ -1,5 +1,5 @@
-//! Parquet tables, with the schema in `docs/exports.md`. Each job has rows of its own, so that
-//! ranks can be compared, and the tables of many profiles can be read as one.
+//! Parquet tables, with the schema in `docs/reference/exports.md`. Each job has rows of its own, so
+//! that ranks can be compared, and the tables of many profiles can be read as one.
 
 mod batch;
 
