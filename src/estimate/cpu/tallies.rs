@@ -143,7 +143,7 @@ impl Tallies {
     }
 
     fn served(&mut self, profile: &Profile, node: Node) -> Option<Site> {
-        for id in self.callers.ids().skip(self.errands.len()) {
+        for id in (self.errands.len()..self.callers.ids().len()).map(|it| StackId(it as u32)) {
             let call = self.callers.innermost_call(Some(id));
             let errand = call.and_then(|(site, caller)| {
                 let outer = caller.and_then(|caller| self.errands[caller.0 as usize]);
