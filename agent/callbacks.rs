@@ -32,7 +32,9 @@ bindings! {
     functions { cuptiGetDeviceId(context: Handle, device: *mut u32); }
 }
 
-const RESOURCE_EVENTS: [u32; 3] = [
+const RESOURCE_EVENTS: [u32; 5] = [
+    stacks::CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED,
+    stacks::CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED,
     CUPTI_CBID_RESOURCE_CONTEXT_CREATED,
     CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
     CUPTI_CBID_RESOURCE_MODULE_LOADED,
@@ -122,7 +124,8 @@ unsafe extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *const
     }
     // The agent's questions about a kernel can make the driver load its module.
     let loaded = (domain, id) == (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED);
-    if data.is_null() || (process::inside_agent() && !loaded) {
+    let is_unwanted = domain == CUPTI_CB_DOMAIN_RESOURCE && !RESOURCE_EVENTS.contains(&id);
+    if data.is_null() || is_unwanted || (process::inside_agent() && !loaded) {
         return;
     }
     process::shielded(|| {
@@ -191,9 +194,6 @@ impl Dispatcher {
             // SAFETY: these events' descriptor is a graph's.
             let graph = unsafe { data.resourceDescriptor.cast::<CUpti_GraphData>().as_ref() };
             return stacks::node_made(graph?, is_copy);
-        }
-        if !RESOURCE_EVENTS.contains(&id) {
-            return None;
         }
         let context = self.context(data.context)?;
         match id {

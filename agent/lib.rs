@@ -19,6 +19,7 @@ mod nvtx;
 mod pm_sampling;
 mod process;
 mod ranges;
+mod recent;
 mod recorder;
 mod rivals;
 mod session;

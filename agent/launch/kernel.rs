@@ -1,9 +1,10 @@
 //! The kernels behind the handles that a program launches.
 
-use std::collections::HashMap;
 use std::ffi::c_char;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, OnceLock};
+
+use rustc_hash::FxHashMap;
 
 use super::calls::KernelRequest;
 use super::cubins::{self, Cubin};
@@ -155,7 +156,7 @@ fn resources(function: Handle) -> Result<Resources, cupti::Error> {
 
 #[derive(Default)]
 pub struct Kernels {
-    by_handle: Mutex<HashMap<Handle, Arc<Kernel>>>,
+    by_handle: Mutex<FxHashMap<Handle, Arc<Kernel>>>,
 }
 
 impl Kernels {

@@ -1,9 +1,10 @@
 //! Which streams are being captured, and whether a context has work in flight.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
+
+use rustc_hash::FxHashMap;
 
 use super::calls::PER_THREAD_STREAM;
 use crate::cupti::{self, bindings};
@@ -28,7 +29,7 @@ pub const PATIENCE: Duration = Duration::from_secs(2);
 static CAPTURES: AtomicU32 = AtomicU32::new(0);
 
 /// The streams of each context that have had a launch since they were last seen idle.
-static USED: LazyLock<Mutex<HashMap<Context, Vec<Handle>>>> = LazyLock::new(Mutex::default);
+static USED: LazyLock<Mutex<FxHashMap<Context, Vec<Handle>>>> = LazyLock::new(Mutex::default);
 
 /// Whether any thread is capturing a graph. Waiting for a context then breaks the capture.
 pub fn capturing() -> bool {

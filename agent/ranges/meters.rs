@@ -26,11 +26,17 @@ pub struct Meters {
     contexts: HashMap<Context, Option<Meter>>,
     /// The launch that the profiler was started for.
     open: Option<Chosen>,
-    /// The earlier ones that it has seen since it was started, in one context, and the most of them.
-    batch: (Option<Context>, Vec<Chosen>),
-    capacity: usize,
+    /// Set while the profiler runs.
+    batch: Option<Batch>,
     /// The warp instructions of the launches that have been written.
     pub instructions: f64,
+}
+
+/// The launches that the profiler has seen since it was started.
+struct Batch {
+    context: Context,
+    launches: Vec<Chosen>,
+    capacity: usize,
 }
 
 struct Output {
@@ -61,37 +67,34 @@ impl Meters {
             output,
             contexts: HashMap::new(),
             open: None,
-            batch: Default::default(),
-            capacity: 1,
+            batch: None,
             instructions: 0.0,
         })
     }
 
     /// Starts the profiler for a launch, if it can be measured. No other may come until it is left.
-    /// Starting takes far longer than measuring, so it can run on over a `batch` of launches. All
+    /// Starting takes far longer than measuring, so it can run on over `capacity` launches. All
     /// of those must come here, with the same counters, until [`Self::release`].
     pub fn launch_entered(
         &mut self,
         launch: &LaunchCall,
         chosen: Chosen,
         counters: &[&str],
-        batch: usize,
+        capacity: usize,
     ) {
-        if self.batch.0.is_some() {
+        if self.batch.is_some() {
             return self.open = Some(chosen);
         }
-        self.capacity = batch;
-        match (launch.context).enter(|| self.begin(launch, chosen, counters)) {
+        match (launch.context).enter(|| self.begin(launch, chosen, counters, capacity)) {
             Ok(open) => self.open = open,
             Err(warning) => self.fail(launch.context, warning),
         }
     }
 
-    pub fn launch_exited(&mut self, context: Context, succeeded: bool) {
-        if let Some(open) = self.open.take() {
-            self.batch.0 = Some(context);
-            self.batch.1.extend(succeeded.then_some(open));
-            if !succeeded || self.batch.1.len() >= self.capacity {
+    pub fn launch_exited(&mut self, succeeded: bool) {
+        if let Some((open, batch)) = self.open.take().zip(self.batch.as_mut()) {
+            batch.launches.extend(succeeded.then_some(open));
+            if !succeeded || batch.launches.len() >= batch.capacity {
                 self.flush();
             }
         }
@@ -99,8 +102,10 @@ impl Meters {
 
     /// Stops the profiler, and writes what it has seen.
     fn flush(&mut self) {
-        if let (Some(context), batch) = std::mem::take(&mut self.batch)
-            && let Err(warning) = context.enter(|| self.end(context, batch))
+        if let Some(Batch {
+            context, launches, ..
+        }) = self.batch.take()
+            && let Err(warning) = context.enter(|| self.end(context, launches))
         {
             self.fail(context, warning);
         }
@@ -128,6 +133,7 @@ impl Meters {
         launch: &LaunchCall,
         open: Chosen,
         counters: &[&str],
+        capacity: usize,
     ) -> Result<Option<Chosen>, Warning> {
         if let Some(warning) = obstacle(launch, &open.function.symbol) {
             self.output.session.warn(warning);
@@ -156,12 +162,17 @@ impl Meters {
         // In the user's only run nothing may be replayed, and such a profiler serves once.
         let replays = self.output.session.settings.pass != Pass::Time;
         (meter.profiler).take_if(|profiler| !replays || !profiler.collects(set));
-        let enable = || RangeProfiler::enable(launch.context, set, self.capacity, replays);
+        let enable = || RangeProfiler::enable(launch.context, set, capacity, replays);
         let profiler = match &mut meter.profiler {
             Some(profiler) => profiler,
             none => none.insert(enable().map_err(failure)?),
         };
         profiler.start().map_err(failure)?;
+        self.batch = Some(Batch {
+            context: launch.context,
+            launches: Vec::new(),
+            capacity,
+        });
         Ok(Some(open))
     }
 

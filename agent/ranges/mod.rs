@@ -67,9 +67,9 @@ impl Mode for Ranges {
         }
     }
 
-    fn launch_exited(&self, launch: &LaunchCall, succeeded: bool) {
+    fn launch_exited(&self, _: &LaunchCall, succeeded: bool) {
         let mut state = lock(&self.state);
-        state.meters.launch_exited(launch.context, succeeded);
+        state.meters.launch_exited(succeeded);
         state.launching = false;
         self.launched.notify_one();
     }

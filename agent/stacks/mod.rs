@@ -7,15 +7,16 @@
 pub mod meanwhile;
 mod native;
 mod python;
-mod recent;
 mod schedule;
 mod torch;
 mod tree;
 mod xla;
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, OnceLock};
+
+use rustc_hash::FxBuildHasher;
 
 pub use tree::unwritten;
 
@@ -24,8 +25,8 @@ use crate::driver::Handle;
 use crate::launch::{self, KernelLaunch};
 use crate::nvtx;
 use crate::process::{self, lock};
+use crate::recent::Recent;
 use crate::recording::gpu::{Launch, Origin, Period};
-use recent::Recent;
 use schedule::Schedule;
 use tree::Step;
 
@@ -44,8 +45,8 @@ static SCHEDULE: OnceLock<Mutex<Schedule>> = OnceLock::new();
 static LAUNCHES: AtomicU64 = AtomicU64::new(0);
 /// The stacks of graphs' nodes, by CUPTI's ids. Records come after their graph has gone, so
 /// nothing says when one can be forgotten.
-static NODES: LazyLock<Mutex<Recent<u64, Option<Node>>>> =
-    LazyLock::new(|| Mutex::new(Recent::new(1 << 18)));
+static NODES: LazyLock<Mutex<Recent<u64, Option<Node>, { 1 << 18 }>>> =
+    LazyLock::new(Mutex::default);
 
 #[derive(Clone)]
 enum Node {
@@ -97,7 +98,7 @@ pub fn at_launch(
     let schedule = SCHEDULE.get()?;
     let lines = python::lines().and_then(|it| it.number());
     let first = kernels.first().map(|it| (&it.kernel, it.geometry));
-    let kind = BuildHasherDefault::<DefaultHasher>::new().hash_one((first, lines));
+    let kind = FxBuildHasher.hash_one((first, lines));
     let launch = schedule::Launch {
         number: LAUNCHES.fetch_add(1, Relaxed),
         time: process::now(),

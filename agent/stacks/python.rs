@@ -2,9 +2,10 @@
 //! a thread's frames change only when that thread runs Python.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
 use std::sync::{Arc, Mutex, OnceLock};
+
+use rustc_hash::FxHashMap;
 
 use super::tree::{self, ByIdentity, Step};
 use crate::common::python::{Interpreter, Read};
@@ -26,7 +27,7 @@ struct Python {
 struct Reader {
     interpreter: Interpreter,
     pages: Pages,
-    by_signature: HashMap<u64, Arc<Lines>>,
+    by_signature: FxHashMap<u64, Arc<Lines>>,
     since: Nanos,
 }
 
@@ -70,7 +71,7 @@ pub fn look() -> Option<()> {
     let reader = Mutex::new(Reader {
         interpreter,
         pages: Pages(vec![Cell::new(u64::MAX); KNOWN_PAGES]),
-        by_signature: HashMap::new(),
+        by_signature: FxHashMap::default(),
         since: Nanos(0),
     });
     PYTHON.get_or_init(|| Python {

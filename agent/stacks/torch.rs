@@ -7,16 +7,17 @@
 mod library;
 
 use std::cell::RefCell;
-use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
+use rustc_hash::FxHashSet;
+
 use super::python::Lines;
-use super::recent::Recent;
 use super::schedule::Autograd;
 use super::tree::{self, Step};
 use super::{LAUNCHES, python};
 use crate::process::{self, lock};
+use crate::recent::Recent;
 use crate::session::Session;
 use crate::warning::Warning;
 use library::{Library, Record};
@@ -38,17 +39,12 @@ static REACH: AtomicU64 = AtomicU64::new(0);
 static PASSES: AtomicU64 = AtomicU64::new(0);
 /// Whether a node has run since the last was made.
 static WENT_BACKWARD: AtomicBool = AtomicBool::new(false);
-static FORWARD: LazyLock<Mutex<Forward>> = LazyLock::new(|| {
-    Mutex::new(Forward {
-        nodes: Recent::new(1 << 15),
-        thread: None,
-        caller: None,
-    })
-});
+static FORWARD: LazyLock<Mutex<Forward>> = LazyLock::new(Mutex::default);
 
+#[derive(Default)]
 struct Forward {
     /// By PyTorch's thread and sequence number: the stack, and the launches before it.
-    nodes: Recent<(u64, u64), (Path, u64)>,
+    nodes: Recent<(u64, u64), (Path, u64), { 1 << 15 }>,
     /// The Python thread that made the last node, and its lines when it waited for the engine.
     thread: Option<u64>,
     caller: Option<Path>,
@@ -72,7 +68,7 @@ struct Backward {
 #[derive(Default)]
 struct Thread {
     open: Vec<Open>,
-    names: HashSet<Arc<str>>,
+    names: FxHashSet<Arc<str>>,
     /// The observer that it was last seen by, and the sequence number that was next after that.
     seen: (u64, u64),
     /// The launches at its last operator, and its operators since they changed.

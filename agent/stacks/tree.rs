@@ -1,9 +1,10 @@
 //! Numbers the stacks, and keeps the new ones until they are written.
 
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex};
+
+use rustc_hash::FxHashMap;
 
 use crate::common::python::Code;
 use crate::process::lock;
@@ -42,7 +43,7 @@ impl Hash for ByIdentity {
 
 #[derive(Default)]
 struct Tree {
-    stacks: HashMap<(Option<u32>, Step), u32>,
+    stacks: FxHashMap<(Option<u32>, Step), u32>,
     binaries: u32,
     new: NewStacks,
 }

@@ -1,17 +1,15 @@
 //! Adds up the durations of launches, from CUPTI's kernel records.
 
-use std::collections::{HashMap, HashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bodies::Conditionals;
 use super::excerpts::Excerpts;
 use super::stretches::Stretches;
 use crate::launch::{Kernel, KernelLaunch, LaunchCall};
+use crate::recent::Recent;
 use crate::recorder::{KindKey, Recorder};
 use crate::recording::gpu::{GpuFrame, Launch, Launches, Origin, Origins, Starts, Stretch};
 use crate::units::Nanos;
-
-/// Launches in a generation of [`Pending`].
-const GENERATION: usize = 1 << 15;
 
 /// The launches whose records are still to come, by correlation id.
 ///
@@ -19,8 +17,7 @@ const GENERATION: usize = 1 << 15;
 /// forgotten after two generations in any case, far more than the driver lets a program queue.
 #[derive(Default)]
 pub struct Pending {
-    young: HashMap<u32, LaunchCall>,
-    old: HashMap<u32, LaunchCall>,
+    calls: Recent<u32, LaunchCall, { 1 << 15 }>,
     conditionals: Conditionals,
     /// Launches of single kernels whose record has not come.
     pub unanswered: u64,
@@ -39,11 +36,8 @@ impl Pending {
             self.is_partial = true;
             return;
         }
-        if self.young.len() >= GENERATION {
-            self.old = std::mem::take(&mut self.young);
-        }
         self.unanswered += u64::from(!call.is_graph);
-        self.young.insert(call.correlation_id, call.clone());
+        self.calls.insert(call.correlation_id, call.clone());
     }
 
     /// The chosen call that a record comes from.
@@ -57,16 +51,12 @@ impl Pending {
     }
 
     pub fn take(&mut self, id: u32) -> Option<LaunchCall> {
-        let generation = if self.young.contains_key(&id) {
-            &mut self.young
-        } else {
-            &mut self.old
-        };
-        if generation.get(&id)?.is_graph {
-            return generation.get(&id).cloned();
+        let call = self.calls.remove(id)?;
+        match call.is_graph {
+            true => self.calls.insert(id, call.clone()),
+            false => self.unanswered -= 1,
         }
-        self.unanswered -= 1;
-        generation.remove(&id)
+        Some(call)
     }
 
     pub fn end_warm_up(&mut self) {
@@ -92,12 +82,12 @@ struct Sum {
 /// What has been added up since it was last written.
 #[derive(Default)]
 pub struct KernelTrace {
-    sums: HashMap<KindKey, Sum>,
+    sums: FxHashMap<KindKey, Sum>,
     pub excerpts: Excerpts,
     /// Kernels that no launch announced, such as those that do a graph's copies.
-    unannounced: HashMap<String, std::sync::Arc<Kernel>>,
+    unannounced: FxHashMap<String, std::sync::Arc<Kernel>>,
     /// The kernels that the host has launched. The sampler knows no others in a body.
-    known: HashSet<String>,
+    known: FxHashSet<String>,
     /// Where in its graph the last kernel was. The next is most likely just after it.
     graph_position: usize,
     /// Records without times.

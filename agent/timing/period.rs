@@ -3,7 +3,8 @@
 //! Short kernels need a short period, but CUPTI decodes only some 20 million samples a second, and
 //! fewer of a program with much code. A first run knows nothing of the work, and its first kernel
 //! may run for minutes, so it takes the shortest period at which CUPTI keeps up with one kernel.
-//! Later runs take the one that suits the work seen. Any run relaxes once it has samples enough.
+//! Later runs take the one that suits the work seen. Any run relaxes once it has samples enough,
+//! or has had a window over a long step.
 
 use crate::recording::gpu::GpuDevice;
 use crate::units::Nanos;

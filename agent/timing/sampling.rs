@@ -337,6 +337,11 @@ impl Sampling {
         });
     }
 
+    /// Has a suspended sampler go on at the period of a long job.
+    pub fn coarsen(&mut self) {
+        self.exponent = self.exponent.max(period::COARSEST);
+    }
+
     pub fn end(&mut self) {
         self.suspend();
         self.failed = true;

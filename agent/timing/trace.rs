@@ -111,7 +111,7 @@ impl Shared {
         for (device, pause) in pauses {
             trace.load.pause(device, pause);
             trace.listed_pauses += 1;
-            if trace.listed_pauses <= LISTED_PAUSES || pause.kernel_time > Nanos(0) {
+            if trace.listed_pauses <= LISTED_PAUSES || pause.is_window() {
                 trace.pauses.push(pause);
             }
             trace.has_news = true;

@@ -1,9 +1,10 @@
 //! The samples that one context has given since they were last written.
 
-use std::collections::HashMap;
+use std::ffi::{CStr, CString};
+
+use rustc_hash::FxHashMap;
 
 use super::pc_sampling::PcRecord;
-use crate::cupti;
 use crate::recorder::Recorder;
 use crate::recording::gpu::Pc;
 
@@ -11,7 +12,7 @@ use crate::recording::gpu::Pc;
 pub struct Window {
     /// By the cubin's CRC and the function's index in it. Cubins that differ only in their names
     /// share those.
-    functions: HashMap<(u64, u32), Vec<Function>>,
+    functions: FxHashMap<(u64, u32), Vec<Function>>,
     /// Samples that no clock reading has been given to yet.
     unclocked: u64,
     /// The other samples, and their sum of nanoseconds per cycle.
@@ -19,22 +20,22 @@ pub struct Window {
 }
 
 struct Function {
-    symbol: String,
+    symbol: CString,
     /// By offset and reason.
-    samples: HashMap<(u32, u32), u64>,
+    samples: FxHashMap<(u32, u32), u64>,
 }
 
 impl Window {
     pub fn add(&mut self, record: PcRecord) {
         // SAFETY: the name lives as long as the record.
-        let symbol = unsafe { cupti::text(record.symbol) };
+        let symbol = unsafe { record.symbol.as_ref().map_or(c"", |it| CStr::from_ptr(it)) };
         let key = (record.cubin_crc, record.function_index);
         let alike = self.functions.entry(key).or_default();
-        let known = alike.iter().position(|it| it.symbol == symbol);
+        let known = alike.iter().position(|it| *it.symbol == *symbol);
         let index = known.unwrap_or_else(|| {
             alike.push(Function {
-                symbol: symbol.into_owned(),
-                samples: HashMap::new(),
+                symbol: symbol.into(),
+                samples: FxHashMap::default(),
             });
             alike.len() - 1
         });
@@ -70,7 +71,7 @@ impl Window {
         let all = self.functions.into_iter();
         let all = all.flat_map(|((crc, _), alike)| alike.into_iter().map(move |it| (crc, it)));
         for (crc, Function { symbol, samples }) in all {
-            if let Some(function) = recorder.observed_function(crc, &symbol) {
+            if let Some(function) = recorder.observed_function(crc, &symbol.to_string_lossy()) {
                 let count = |((offset, reason), count)| (Pc { function, offset }, reason, count);
                 counts.extend(samples.into_iter().map(count));
             }

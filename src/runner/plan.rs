@@ -78,7 +78,7 @@ impl Situation {
     pub(crate) fn after(first: &Recorded, profile: &Profile, options: &Options) -> Self {
         let timings = profile.runs.values().flat_map(|run| &run.gpu_timing);
         let pauses = timings.clone().flat_map(|it| &it.pauses);
-        let windows = pauses.filter(|it| it.kernel_time > Nanos(0));
+        let windows = pauses.filter(|it| it.is_window());
         let windows_ns = windows
             .map(|it| it.to.since(it.from).since(it.kernel_time).0)
             .sum();

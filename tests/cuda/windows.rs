@@ -46,6 +46,18 @@ fn a_window_takes_whole_steps_and_loses_no_launch() {
 }
 
 #[test]
+fn a_long_step_is_sampled_less_often_after_its_window() {
+    for (length, is_long) in [(3, false), (70, true)] {
+        let Some(observed) = time("", &steady(&("wanted ".repeat(length) + "other"))) else {
+            return;
+        };
+        let mut periods = observed.timing().windows.iter().map(|it| it.period_cycles);
+        assert!(periods.next().unwrap() < 1 << 17);
+        assert_eq!(periods.any(|it| it == 1 << 17), is_long);
+    }
+}
+
+#[test]
 fn a_kernel_that_comes_later_gets_a_window_too() {
     let script = steady("wanted") + &steady("wanted other");
     let Some(observed) = time("", &script) else {

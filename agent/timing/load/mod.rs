@@ -147,7 +147,7 @@ impl Load {
 
     pub fn pause(&mut self, device: u32, pause: Pause) {
         self.host.pauses.add(pause.from, pause.to);
-        if pause.kernel_time > Nanos(0) {
+        if pause.is_window() {
             let sums = &mut self.sweeps.entry(device).or_default().sums;
             sums.untraced.0 += pause.kernel_time.0;
             sums.last = sums.last.max(pause.to);

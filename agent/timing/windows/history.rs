@@ -3,7 +3,7 @@
 //! One kernel with one geometry can do very different work, as a persistent matrix product does.
 //! Only a window over a whole period, such as a training step, holds the job's own mixture.
 
-use std::collections::HashSet;
+use rustc_hash::FxHashSet;
 
 use crate::units::Nanos;
 
@@ -20,7 +20,7 @@ const LONGEST_WAIT: usize = 4096;
 pub struct History {
     /// Each launch's signature, and when it was made.
     launches: Vec<(u64, Nanos)>,
-    known: HashSet<u64>,
+    known: FxHashSet<u64>,
     /// Launches since the last one of a new signature.
     since_new: usize,
     /// Launches since that, or since the last one that broke the period.

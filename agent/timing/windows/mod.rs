@@ -24,7 +24,7 @@ use crate::units::Nanos;
 use crate::warning::{NO_WINDOW, Warning};
 pub use rehearsal::Durations;
 use rehearsal::{Rehearsal, settles};
-use schedule::{GRAPHS, Schedule};
+use schedule::{GRAPHS, SHORT, Schedule};
 use window::{Tools, Window};
 
 pub const CONTEXTS: &str = "the process uses several CUDA contexts";
@@ -257,6 +257,10 @@ impl State {
         if self.tools.is_some() {
             let window = Window::new(self.shared, &rehearsal, durations, self.schedule.budget());
             sampled.suspend();
+            if rehearsal.length > SHORT.0 {
+                // Such steps tend to be bound by the host, which decoding many samples slows.
+                lock(&sampled.sampling).coarsen();
+            }
             session.check(self.shared.switch_trace(false), window::UNCOUNTED);
             self.phase = Phase::Open(Box::new(window), sampled.clone());
         }

@@ -4,10 +4,11 @@
 //! later kernel or for the host. The rehearsal waits likewise, but only for a while, so it shows
 //! without harm which kernels end by themselves. It also tells what the window's launches take.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::schedule::New;
 use crate::driver::Context;
@@ -27,13 +28,9 @@ pub fn settles(context: Context, patience: Duration) -> bool {
     streams::settles(context, patience) && !launch::capturing()
 }
 
-pub fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
-}
-
 /// What launches have in common that are taken to be alike.
 pub fn signature(launch: &KernelLaunch) -> u64 {
-    hash((&launch.kernel, launch.geometry))
+    FxBuildHasher.hash_one((&launch.kernel, launch.geometry))
 }
 
 /// A sum of launches and of their nanoseconds.
@@ -57,8 +54,8 @@ impl Sum {
 /// What the trace says of a rehearsal, by signature and by kernel.
 #[derive(Default)]
 pub struct Durations {
-    signatures: HashMap<u64, Sum>,
-    kernels: HashMap<Arc<Kernel>, Sum>,
+    signatures: FxHashMap<u64, Sum>,
+    kernels: FxHashMap<Arc<Kernel>, Sum>,
 }
 
 impl Durations {

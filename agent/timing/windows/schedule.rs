@@ -1,8 +1,9 @@
 //! When a window is due: once the launches have been steady for longer than an autotuner's trial,
 //! if some of them have not had one, and while there is time for it.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
 
 use super::history::{History, Pattern};
 use super::rehearsal::{Rehearsal, settles, signature};
@@ -18,7 +19,7 @@ const IRREGULAR: (usize, Nanos) = (300, Nanos(2_000_000_000));
 /// turn. These numbers have many divisors.
 const ROUNDS: [usize; 4] = [60, 12, 4, 2];
 /// The most launches, and time, for that.
-const SHORT: (usize, u64) = (64, 2_000_000);
+pub const SHORT: (usize, u64) = (64, 2_000_000);
 /// The time for all windows is this, and a hundredth of the run.
 const BUDGET_NS: u64 = 5_500_000_000;
 /// A window needs so much of that, and leaves some for later ones.
@@ -37,10 +38,10 @@ pub const GRAPHS: &str = "they ran among CUDA graphs, which might not survive on
 pub struct Schedule {
     history: History,
     /// The signatures and kernels that have had their chance.
-    signatures: HashSet<u64>,
-    kernels: HashSet<Arc<Kernel>>,
+    signatures: FxHashSet<u64>,
+    kernels: FxHashSet<Arc<Kernel>>,
     /// The other kernels, and the launches and the time since the last of them was new.
-    waiting: HashSet<Arc<Kernel>>,
+    waiting: FxHashSet<Arc<Kernel>>,
     quiet: (usize, Nanos),
     began: Option<Nanos>,
     pub spent_ns: u64,
@@ -147,8 +148,8 @@ impl Schedule {
 
 /// What no earlier window had. Without a period, geometries seldom come again.
 pub enum New {
-    Signatures(HashSet<u64>),
-    Kernels(HashSet<Arc<Kernel>>),
+    Signatures(FxHashSet<u64>),
+    Kernels(FxHashSet<Arc<Kernel>>),
 }
 
 impl New {

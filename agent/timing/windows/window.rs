@@ -156,7 +156,7 @@ impl Window {
 
     /// Waits for the launch that was admitted, so that its time falls in the window.
     pub fn launched(&mut self, launch: &LaunchCall, succeeded: bool, tools: &mut Tools) {
-        tools.meters.launch_exited(launch.context, succeeded);
+        tools.meters.launch_exited(succeeded);
         // Not for ever, since it may have begun to wait for the host.
         settles(launch.context, streams::PATIENCE * 5);
         (self.launches, self.last_exit) = (self.launches + 1, process::now());

@@ -106,6 +106,12 @@ pub struct Pause {
     pub kernel_time: Nanos,
 }
 
+impl Pause {
+    pub fn is_window(&self) -> bool {
+        self.kernel_time > Nanos(0)
+    }
+}
+
 /// What the agent knows of a process so far. Each replaces the one before.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Load {

@@ -51,7 +51,7 @@ impl Agents {
     /// When windows were open, on `CLOCK_MONOTONIC`.
     pub fn windows(&self) -> Vec<Range<Nanos>> {
         let pauses = self.processes.values().flat_map(|it| &it.observed.pauses);
-        let windows = pauses.filter(|it| it.kernel_time > Nanos(0));
+        let windows = pauses.filter(|it| it.is_window());
         windows.map(|it| it.from..it.to).collect()
     }
 }
