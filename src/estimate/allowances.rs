@@ -115,6 +115,10 @@ pub mod gpu {
     /// fitting kernels have read 0.54 times the hardware's CPI.
     pub(crate) const EXTREME_BIAS: f64 = 0.65;
 
+    /// Warps that have not begun draw at most this many times a kernel's `not_selected` samples. Three
+    /// kernels of `limits.cu` lack 2.4 to 3.2 times as many, on an H100.
+    pub(crate) const UNSTARTED: f64 = 4.0;
+
     /// A calibrating launch runs on a drained GPU, with caches in another state. The H100's counter
     /// itself agrees with `clock64` to 0.6%. Raised from 3% for the fitting kernels.
     pub const COUNTER: f64 = 0.04;

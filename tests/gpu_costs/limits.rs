@@ -80,6 +80,25 @@ fn a_kernel_at_its_limit_is_told_so_and_gets_no_advice() {
     }
 }
 
+/// A third of its samples reach it. The hardware's counter has its SMs 96% active.
+#[test]
+fn warps_that_wait_for_their_first_instruction_are_no_idle_sms() {
+    for (passes, is_measured) in [(&ALL[..], true), (&["time"], false)] {
+        let report = merged_from("limits", passes).json(&["report"]);
+        let it = kernel(&report, "fp32_peak");
+        let idle = |end: &str| number(&it["idle_ns"][end]) / duration(it);
+        assert!(idle("low") <= 0.04, "{it}");
+        assert_eq!(idle("value") < 0.06, is_measured, "{it}");
+        let all = [
+            findings(&report, "fp32_peak"),
+            findings(&report, "division"),
+        ];
+        assert!(all.concat().iter().all(|it| it["kind"] != "idle_sms"));
+        let small = kernel(&report, "few_blocks");
+        assert!(number(&small["idle_ns"]["low"]) > 0.8 * duration(small));
+    }
+}
+
 #[test]
 fn the_first_finding_names_the_fault_and_its_gain_holds_that_of_the_fix() {
     let report = merged_from("limits", &ALL).json(&["report"]);
@@ -126,18 +145,6 @@ fn findings_rank_by_a_gain_that_cannot_pass_the_next_limit() {
             "{name}"
         );
     }
-}
-
-/// In this recording, the samples of `division` come to two thirds of its duration.
-#[test]
-fn sms_that_the_counter_saw_busy_are_not_called_idle() {
-    let is_idle = |passes| {
-        let report = merged_from("limits", passes).json(&["report"]);
-        findings(&report, "division")
-            .iter()
-            .any(|it| it["kind"] == "idle_sms")
-    };
-    assert_eq!((is_idle(&ALL[..2]), is_idle(&ALL[..])), (true, false));
 }
 
 #[test]

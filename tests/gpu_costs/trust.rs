@@ -89,6 +89,28 @@ fn a_window_gives_marked_counts_which_follow_the_jobs_time() {
 }
 
 #[test]
+fn a_kernel_that_starts_early_and_waits_for_another_has_done_no_more_work() {
+    let Some(replay) = replay() else { return };
+    let run = with_timing(replay.long_launch(1), |timing| {
+        let mut window = replay.counts().gpu_counts.unwrap();
+        window.kernels = timing.kernels.clone();
+        timing.counted.push(window);
+        for it in &mut timing.kernels {
+            it.duration = it.duration.map(|it| Nanos(it.0 * 3 / 2));
+        }
+        let first = timing.timeline[0].start;
+        timing.timeline.iter_mut().for_each(|it| it.start = first);
+    });
+    let profiles = [vec![run], vec![replay.long_launch(1), replay.counts()]];
+    let [scaled, counted] = profiles.map(|runs| {
+        let profile = replay.profile(runs);
+        let row = timed_loop(&analyse(&profile), replay.kernel("ffma", 4));
+        row.costs.executions.unwrap() as f64
+    });
+    assert_near(scaled, counted, 1e-6);
+}
+
+#[test]
 fn code_outside_loops_is_not_estimated_to_run_more_often_than_warps_were_launched() {
     let Some(replay) = replay() else { return };
     let kernel = replay.kernel("ffma", 32);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::observed::{Launches, duration_ns};
+use super::observed::{Observed, duration_ns};
 use super::scaling::drift;
 use crate::estimate::Job;
 use crate::estimate::allowances::gpu::{
@@ -25,6 +25,8 @@ pub(crate) struct Calibration {
     pub cpi: f64,
     /// Warp instructions in one run.
     pub instructions: f64,
+    /// The share of the duration in which an SM holds a warp.
+    pub active: Option<f64>,
     /// The relative half-width that comes of launches unlike the measured ones.
     pub unseen: f64,
     /// The relative half-width of `cpi`.
@@ -81,17 +83,17 @@ impl<'p> Measurements<'p> {
     pub(crate) fn calibration(
         &self,
         kernel: FunctionId,
-        timed: &[Launches],
+        observed: &Observed,
         runs: usize,
     ) -> Option<Calibration> {
         let mut geometries = BTreeMap::<Geometry, (f64, f64)>::new();
-        for launches in timed {
+        for launches in &observed.launches {
             let (count, ns) = geometries.entry(launches.of.geometry).or_default();
             *count += launches.of.launches as f64 / runs as f64;
             *ns += duration_ns(launches.of).max(1.0) / runs as f64;
         }
         let (mut cycles, mut instructions, mut half_width, mut covered) = (0.0, 0.0, 0.0, 0.0);
-        let mut drifted = 0.0;
+        let (mut drifted, mut active_ns) = (0.0, Some(0.0));
         for (&geometry, &(count, ns)) in &geometries {
             let (measured, in_windows) = self.launches(kernel, geometry);
             let measured = Vec::from_iter(measured.into_iter().filter_map(Reading::of));
@@ -107,10 +109,14 @@ impl<'p> Measurements<'p> {
                 (count - own).max(0.0) * warm.iter().map(figure).sum::<f64>() / warm.len() as f64
             };
             // A window is a moment of the job. If its launches took other times, they did other work.
-            let drift = match in_windows {
-                true => drift(ns, rest(|it| it.ns), count, MEASURING_NS),
-                false => 0.0,
-            };
+            let each_ns = self.mean(kernel, geometry, counter::DURATION);
+            let drift = (each_ns.filter(|_| in_windows)).map_or(0.0, |each_ns| {
+                drift(observed, ns, count * each_ns, count * MEASURING_NS)
+            });
+            let percent = self.mean(kernel, geometry, counter::SM_ACTIVE_PERCENT);
+            active_ns = active_ns
+                .zip(percent)
+                .map(|(sum, it)| sum + ns * it / 100.0);
             cycles += own * first.cycles + rest(|it| it.cycles) * drift.exp();
             instructions += own * first.instructions + rest(|it| it.instructions) * drift.exp();
             drifted += ns * drift.abs();
@@ -124,6 +130,7 @@ impl<'p> Measurements<'p> {
         (coverage >= LEAST_COVERAGE).then(|| Calibration {
             cpi: cycles / instructions,
             instructions: instructions / coverage,
+            active: active_ns.map(|ns| ns / covered),
             unseen,
             half_width: COUNTER.hypot(half_width / cycles).hypot(unseen),
         })
@@ -134,8 +141,6 @@ impl<'p> Measurements<'p> {
 struct Reading {
     cycles: f64,
     instructions: f64,
-    /// Zero if it is not known.
-    ns: f64,
 }
 
 impl Reading {
@@ -144,7 +149,6 @@ impl Reading {
         Some(Reading {
             cycles: positive(counter::WARP_CYCLES)?,
             instructions: positive(counter::WARP_INSTRUCTIONS)?,
-            ns: positive(counter::DURATION).unwrap_or(0.0),
         })
     }
 }

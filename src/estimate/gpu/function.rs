@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::blame::Blame;
 use super::calibration::Calibration;
+use super::clock::Clock;
 use super::counts::{self, MeanCounts, Trust};
-use super::observed::{
-    JobData, Observed, Sample, duration_ns, ns_per_sm_cycle, sampled_duration_ns,
-};
+use super::observed::{JobData, Observed, Sample};
 use super::occupancy::Residency;
 use super::pools::{Evidence, Factor, Pool, Pools, seems_lonely};
 use super::queues::Queues;
@@ -22,8 +21,6 @@ use crate::units::Address;
 
 /// If the samples contradict the counts of this share of what issued, no count is trusted.
 const MOST_CONTRADICTED: f64 = 0.5;
-/// An SM clock that wanders can make samples seem to take this many times the duration.
-const MOST_OVERSAMPLED: f64 = 1.15;
 
 /// SM cycles in the mean run.
 #[derive(Clone, Default)]
@@ -48,29 +45,6 @@ impl Charge<'_> {
         let reasons = ["selected", "wait", "branch_resolving", "no_instructions"];
         reasons.iter().filter_map(|it| self.by_reason.get(it)).sum()
     }
-}
-
-/// How a function's samples convert to time.
-pub(crate) struct Clock {
-    /// The SM cycles that one sample stands for.
-    pub quantum: f64,
-    pub ghz: f64,
-    /// By slice, the kernel time of one SM cycle.
-    pub ns_per_cycle: Vec<f64>,
-    /// Empty unless the slices are runs.
-    pub runs: Vec<RunCoverage>,
-    /// The longest that the kernel took in any run.
-    pub most_ns: Option<f64>,
-    /// Whether the samples come to more than the kernel's duration, beyond chance.
-    pub is_oversampled: bool,
-}
-
-/// How much of a function one of several runs saw.
-pub(crate) struct RunCoverage {
-    /// The share of its duration during which it was sampled.
-    pub sampled: f64,
-    /// The rest, as a share of its duration in the mean run.
-    pub missed: f64,
 }
 
 /// What a function takes from the rest of its job.
@@ -133,7 +107,7 @@ impl<'p> FunctionModel<'p> {
                 .half_width
                 .map_or(Trust::Untypical, |_| Trust::Scaled);
         }
-        let clock = Clock::of(observed, job);
+        let clock = Clock::of(observed, job, context.calibration.and_then(|it| it.active));
         // With no clock there are no samples, and none are expected.
         let quantum = clock.as_ref().map_or(f64::INFINITY, |clock| clock.quantum);
         let mut issues = vec![0.0; graph.code.len()];
@@ -352,64 +326,4 @@ fn code<'p>(function: Option<&'p Function>, observed: &Observed) -> Cow<'p, [Ins
         code.to_mut().sort_by_key(|it| it.address);
     }
     code
-}
-
-impl Clock {
-    fn of(observed: &Observed, job: &JobData) -> Option<Self> {
-        let (device, coarsest) = job.coarsest_sampling()?;
-        let own = observed.launches.iter().find_map(|it| it.device);
-        let device = own.unwrap_or(device);
-        let duration = observed.over_launches(duration_ns);
-        let all_lost = duration > 0.0 && observed.over_launches(sampled_duration_ns) == 0.0;
-        if all_lost && observed.samples.is_empty() {
-            return None;
-        }
-        let mut cycles = vec![0.0; job.slices];
-        let mut squares = 0.0;
-        for sample in &observed.samples {
-            cycles[sample.slice] += sample.cycles;
-            squares += sample.cycles * sample.cycles / sample.count as f64;
-        }
-        let [all_cycles, all_ns] = [&cycles, &observed.sampled_ns].map(|it| it.iter().sum::<f64>());
-        // By chance the samples can come to more than the kernel took, which the trace knows.
-        let runs = job.timings.len();
-        let cap = if duration > 0.0 {
-            (duration / runs as f64 / all_ns).min(1.0)
-        } else {
-            1.0
-        };
-        let usual = if all_cycles > 0.0 {
-            all_ns / all_cycles
-        } else {
-            ns_per_sm_cycle(device)
-        };
-        let rate =
-            |(ns, &cycles): (&f64, &f64)| cap * if cycles > 0.0 { ns / cycles } else { usual };
-        let launches_in = |run| observed.launches.iter().filter(move |it| it.run == run);
-        let in_run = |run| -> f64 { launches_in(run).map(|it| duration_ns(it.of)).sum() };
-        let coverage = |run: usize| RunCoverage {
-            sampled: observed.coverage[run],
-            missed: (1.0 - observed.coverage[run]) * in_run(run) * runs as f64 / duration.max(1.0),
-        };
-        // All SMs are sampled at once, so each launch can gain up to a whole period.
-        let launches = observed.over_launches(|it| it.launches as f64) / runs as f64;
-        let period_ns = coarsest * runs as f64 / device.clock_ghz;
-        let possible_ns =
-            MOST_OVERSAMPLED * duration / runs as f64 + 3.0 * period_ns * launches.sqrt();
-        Some(Clock {
-            is_oversampled: duration > 0.0 && all_ns > possible_ns,
-            quantum: if all_cycles > 0.0 {
-                squares / all_cycles
-            } else {
-                coarsest
-            },
-            ghz: 1.0 / (usual * f64::from(device.sm_count)),
-            ns_per_cycle: observed.sampled_ns.iter().zip(&cycles).map(rate).collect(),
-            runs: (0..runs).filter(|_| runs > 1).map(coverage).collect(),
-            most_ns: (0..runs)
-                .map(in_run)
-                .reduce(f64::max)
-                .filter(|&ns| ns > 0.0),
-        })
-    }
 }

@@ -14,8 +14,9 @@
 
 use std::collections::BTreeMap;
 
+use super::clock::Clock;
 use super::concurrency::Concurrency;
-use super::function::{Charge, Clock, FunctionModel};
+use super::function::{Charge, FunctionModel};
 use crate::estimate::Estimate;
 use crate::estimate::allowances::gpu::*;
 use crate::estimate::interval::{HalfWidth, Z95, allowance, between_runs, sampling};
@@ -99,6 +100,7 @@ impl<'a> Portion<'a> {
         let between = unexplained(pairs, self.poisson_variance() + aliasing);
         let error = sampling(Z95 * aliasing.sqrt()) + between_runs(between) + allowance(CLOCK);
         let time = self.sampled(self.cycles).scaled(rate).with_factor(error);
+        let time = time.extended(0.0, time.high * self.clock.unstarted);
         let most = self.clock.most_ns.unwrap_or(f64::INFINITY);
         time.at_most(most * (1.0 + CLOCK + between))
     }
@@ -284,6 +286,7 @@ impl FunctionModel<'_> {
             .min(WORST_BIAS.max(EXTREME_BIAS * residency.edges().min(1.0)))
             // The warps that fit may have been there after all, as in a separable convolution.
             .max(gap.min(EXTREME_BIAS))
+            .hypot(self.clock.as_ref().map_or(0.0, |it| it.unstarted.ln_1p()))
     }
 }
 

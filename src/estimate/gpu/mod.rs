@@ -9,6 +9,7 @@
 mod autotuning;
 mod blame;
 mod calibration;
+mod clock;
 mod concurrency;
 mod costs;
 mod counts;
@@ -182,7 +183,7 @@ impl<'p> JobModel<'p> {
             let mut context = Context {
                 job: &data,
                 residency: Residency::of(&observed.launches, observed.concurrency),
-                calibration: measurements.calibration(id, &observed.launches, runs),
+                calibration: measurements.calibration(id, observed, runs),
                 callers: Trust::Exact,
             };
             let mut model = FunctionModel::new(function, observed, &context);

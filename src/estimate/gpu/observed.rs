@@ -226,6 +226,12 @@ impl Observed<'_> {
         some.map(|it| it.cycles / all).sum()
     }
 
+    /// The share of its duration that its samples come to.
+    pub(crate) fn sampled_share(&self) -> f64 {
+        let runs = self.coverage.len() as f64;
+        self.sampled_ns.iter().sum::<f64>() * runs / self.over_launches(duration_ns)
+    }
+
     /// Sums a figure over the launches of the timing runs.
     pub(crate) fn over_launches(&self, figure: impl Fn(&KernelLaunches) -> f64) -> f64 {
         self.launches

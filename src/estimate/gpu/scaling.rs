@@ -15,6 +15,7 @@
 
 use std::collections::BTreeMap;
 
+use super::concurrency::Concurrency;
 use super::counts::MeanCounts;
 use super::observed::{Counted, Observed, duration_ns, launched_warps};
 use crate::estimate::allowances::gpu::{
@@ -71,7 +72,7 @@ pub(crate) fn scale(
         misfit_ns += ns * (fitted.0 / count - 1.0).abs();
         (fitted_ns, launches) = (fitted_ns + fitted.1, launches + count);
     }
-    let drift = drift(covered_ns, fitted_ns, launches, REHEARSAL_NS);
+    let drift = drift(observed, covered_ns, fitted_ns, launches * REHEARSAL_NS);
     let warps = observed.over_launches(launched_warps) / runs as f64;
     let weighted = || windows.iter().zip(&weights);
     let fitted_warps: f64 = weighted().map(|(it, weight)| weight * it.entered()).sum();
@@ -102,10 +103,17 @@ pub(crate) fn scale(
 }
 
 /// The logarithm of the ratio of some launches' duration to what a window led one to expect. It is
-/// zero if the same work could differ so, when each launch may be off by `slack_ns`.
-pub(super) fn drift(ns: f64, expected_ns: f64, launches: f64, slack_ns: f64) -> f64 {
+/// zero if the same work could differ so, when they may be off by `slack_ns` in all.
+///
+/// A window runs kernels alone. One that overlaps others in the job, as a programmatic dependent
+/// launch does, may have waited for them in all the time that its samples do not fill.
+pub(super) fn drift(observed: &Observed, ns: f64, expected_ns: f64, slack_ns: f64) -> f64 {
+    let ns = match observed.concurrency {
+        Concurrency::Concurrent => expected_ns.max(ns * observed.sampled_share()).min(ns),
+        _ => ns,
+    };
     let drift = (ns / expected_ns).ln();
-    let noise = REHEARSAL_SPREAD + slack_ns * launches / ns.min(expected_ns);
+    let noise = REHEARSAL_SPREAD + slack_ns / ns.min(expected_ns);
     if drift.abs() > noise { drift } else { 0.0 }
 }
 

@@ -1,39 +1,26 @@
-// Opens a headless browser, and notes all that a page must not do.
+// Opens a page in headless Chromium, and notes all that it must not do.
 
 import { execFileSync } from "node:child_process";
+import { pathToFileURL } from "node:url";
 import puppeteer from "puppeteer-core";
 
-/** @import { LaunchOptions, Page } from "puppeteer-core" */
-
-/** @type {Record<string, LaunchOptions>} By command. Neither can look up a host. */
-const BROWSERS = {
-  chromium: {
-    args: ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND"].concat(
-      process.getuid?.() === 0 ? ["--no-sandbox"] : [],
-    ),
-    pipe: true,
-  },
-  "firefox-esr": {
-    browser: "firefox",
-    extraPrefsFirefox: { "network.dns.disabled": true, "network.trr.mode": 5 },
-  },
-};
+/** @import { Page } from "puppeteer-core" */
 
 /**
- * @param {string} command
- * @param {(page: Page) => Promise<void>} use
- * @returns {Promise<string[]>} The page's errors, dialogs and requests for anything but a page.
+ * @param {string} path
+ * @param {(page: Page, url: string) => Promise<void>} use
+ * @returns {Promise<string[]>} The page's errors, dialogs and requests.
  */
-export async function withPage(command, use) {
-  const path = execFileSync("sh", ["-c", 'command -v "$0"', command], { encoding: "utf8" });
+export async function withPage(path, use) {
   const browser = await puppeteer.launch({
-    ...BROWSERS[command],
-    executablePath: path.trim(),
-    defaultViewport: { width: 1280, height: 720 },
+    executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
+    args: ["--no-sandbox", "--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND"],
+    defaultViewport: { width: 1360, height: 720 },
+    pipe: true,
     timeout: 120_000,
   });
   try {
-    const page = await browser.newPage();
+    const [page, url] = [await browser.newPage(), pathToFileURL(path).href];
     /** @type {string[]} */
     const faults = [];
     page.setDefaultTimeout(120_000);
@@ -41,10 +28,9 @@ export async function withPage(command, use) {
     page.on("console", (message) => faults.push(`console: ${message.text()}`));
     page.on("dialog", (dialog) => faults.push("dialog") && dialog.dismiss());
     page.on("request", (request) => {
-      if (!/^(file:[^#]*\.html(#|$)|data:)/.test(request.url()))
-        faults.push(`request: ${request.url()}`);
+      if (!request.url().startsWith(url)) faults.push(`request: ${request.url()}`);
     });
-    await use(page);
+    await use(page, url);
     return faults;
   } finally {
     await browser.close();
