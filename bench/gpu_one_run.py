@@ -85,11 +85,15 @@ def totals(scaled: Path, command: Command, folder: Path) -> None:
             result(f"`{name[:70]}`", f"{error:.1%}")
 
 
-def judge(name: str, pairs: Sequence[Pair]) -> None:
+def judge(name: str, by_kernel: Mapping[str, Pair]) -> None:
+    pairs = list(by_kernel.values())
     error = statistics.median(abs(it["value"] / truth - 1) for it, truth in pairs)
     held, width = coverage(pairs), half_width(pairs)
     figure = f"median error {error:.1%}, half-width {width:.1%}, {held:.0%} of {len(pairs)} held"
     result(name, figure, "3%, 10%, 90%", error < 0.03 and width < 0.1 and held >= 0.9)
+    for kernel, (it, truth) in by_kernel.items():
+        if not it["low"] <= truth <= it["high"]:
+            result(f"`{kernel[:70]}`", f"{it['low']:.1f} to {it['high']:.1f}, for {truth:.1f}")
 
 
 def clocked(folder: Path) -> None:
@@ -99,20 +103,24 @@ def clocked(folder: Path) -> None:
     run(["nvcc", "-arch=native", "-O2", "-lineinfo", source, "-o", program])
     printed = run([CYCLEMAP, "run", "-o", profile, "--", program], folder).stdout.decode()
     loops = [it for it in rows(profile, "loop") if it["device"] == "gpu"]
-    pairs = [
-        (next(it for it in loops if name in it["function"])["cycles_per_execution"], float(cycles))
+    pairs = {
+        name: (
+            next(it for it in loops if name in it["function"])["cycles_per_execution"],
+            float(cycles),
+        )
         for name, cycles in re.findall(r"truth (.*) (\S+)", printed)
-    ]
+    }
     judge("Crowded, uneven and brief loops against `clock64()`", pairs)
 
 
 def public(commands: Sequence[str], folder: Path) -> None:
     """Against ncu's reading of some later launches, in a run of its own."""
-    pairs = []
+    pairs: dict[str, Pair] = {}
     for number, command in enumerate(map(shlex.split, commands)):
         profile = folder / f"public{number}.cyclemap"
         run([CYCLEMAP, "run", "-o", profile, "--", *command], folder)
         tool = ["ncu", "--metrics", f"{CYCLES},{INSTRUCTIONS}", "--kernel-id", ":::2|3|5"]
+        tool += ["--kernel-name-base", "mangled"]
         steady = ["--cache-control", "none", "--clock-control", "none"]
         printing = ["--csv", "--print-kernel-base", "mangled", "--print-units", "base"]
         printed = run([*tool, *steady, *printing, *command], folder).stdout.decode()
@@ -120,12 +128,12 @@ def public(commands: Sequence[str], folder: Path) -> None:
         for row in csv.DictReader(it for it in printed.splitlines() if it.startswith('"')):
             value = float(row["Metric Value"].replace(",", ""))
             sums[row["Kernel Name"]][row["Metric Name"]] += value
-        pairs += [
-            (it["cpi"], sums[symbol][CYCLES] / sums[symbol][INSTRUCTIONS])
+        pairs |= {
+            it["function"]: (it["cpi"], sums[symbol][CYCLES] / sums[symbol][INSTRUCTIONS])
             for symbol, it in by_symbol(profile).items()
             if symbol in sums and it["cpi"]
             if it["duration_ns"]["value"] >= SHORTEST_NS * it["launches"]
-        ]
+        }
     judge("Public kernels' CPI against ncu", pairs)
 
 
