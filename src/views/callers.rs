@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 
-use itertools::chain;
 use regex_lite::Regex;
 use serde::Serialize;
 
@@ -55,7 +54,7 @@ impl Callers<'_, '_> {
         } else {
             self.table(&families, screen).write(out, screen)?;
             writeln!(out)?;
-            screen.paragraph(out, "", &self.legend())?;
+            screen.paragraph(out, "", &legend(self.analysis, &[self.direction]))?;
         }
         for warning in self.warnings() {
             let text = format!("{} [{}]", warning.message, warning.code);
@@ -111,13 +110,7 @@ impl Callers<'_, '_> {
 
     fn warnings(&self) -> Vec<Warning> {
         let mut warnings = self.analysis.warnings();
-        if !self.analysis.cpu.has_stacks() {
-            warnings.push(Warning::new(
-                "no-stacks",
-                "This profile has no call stacks, so only the counts of direct calls are known. \
-                 Time the program with `cyclemap run`, without --no-stacks.",
-            ));
-        }
+        warnings.extend(no_stacks(self.analysis));
         warnings
     }
 
@@ -126,30 +119,15 @@ impl Callers<'_, '_> {
             Direction::Callers => "function, ← its callers",
             Direction::Callees => "function, → its callees",
         };
-        let figures = ["share", "inclusive", "calls", "per call"].map(|it| (it, Align::Right));
-        let stacks = self.analysis.cpu.stacks();
-        let total_ns = stacks.iter().filter_map(|stack| stack.time_ns).sum();
+        let total_ns = total_ns(self.analysis);
         let lines: Vec<_> = families.iter().flat_map(|it| self.lines(it)).collect();
-        let stays_of = |it: &Relative| [it.system_ns, it.waiting_ns];
-        let all = lines.iter().filter_map(|it| it.relative).flat_map(stays_of);
-        let most_ns = all.map(value).fold(0.0, f64::max);
-        let stays = if is_notable(most_ns, total_ns) { 2 } else { 0 };
-        let outside = ["system", "waiting"].map(|it| (it, Align::Right));
-        let columns = [&figures[..], &outside[..stays], &[(heading, Align::Left)]];
-        let mut table = Table::new(&columns.concat());
+        let headings = headings(lines.iter().filter_map(|it| it.relative), total_ns);
+        let columns = headings.iter().map(|&it| (it, Align::Right));
+        let mut table = Table::new(&Vec::from_iter(columns.chain([(heading, Align::Left)])));
         for line in &lines {
-            let (calls, per_call) = line.relative.map(|it| (it.calls, it.ns_per_call)).unzip();
-            let cells = [
-                line.time
-                    .map(|time| share(time.map(|it| it.value), total_ns)),
-                line.time.map(|time| self.unit.time(time)),
-                calls.map(|calls| count(calls, true)),
-                per_call.map(|time| self.unit.time(time)),
-            ];
-            let outside = line.relative.map(stays_of).unwrap_or_default();
-            let outside = outside.map(|time| time.map(|it| self.unit.time(Some(it))));
-            let cells = chain!(cells, outside.into_iter().take(stays), [None]);
-            table.styled_row(line.style, cells.map(Option::unwrap_or_default).collect());
+            let cells = (line.time).map(|time| cells(time, line.relative, total_ns, self.unit));
+            let cells = cells.unwrap_or_default().into_iter().take(headings.len());
+            table.styled_row(line.style, cells.chain([String::new()]).collect());
         }
         let room = table.room_for_last(screen);
         table.set_last(lines.iter().map(|line| line.label(room)));
@@ -157,9 +135,9 @@ impl Callers<'_, '_> {
     }
 
     fn lines<'f>(&self, family: &'f Family) -> Vec<Line<'f>> {
-        let (arrow, remainder, name) = match self.direction {
-            Direction::Callers => ("  ← ", family.unknown_caller_ns, "(stack incomplete)"),
-            Direction::Callees => ("  → ", family.self_ns, "(its own code)"),
+        let arrow = match self.direction {
+            Direction::Callers => "  ← ",
+            Direction::Callees => "  → ",
         };
         let line = |prefix: &str, style, relative: &'f Relative| Line {
             prefix: prefix.to_owned(),
@@ -180,24 +158,83 @@ impl Callers<'_, '_> {
         if let more @ 1.. = family.relatives.len().saturating_sub(room) {
             lines.push(note(format!("{arrow}{more} more"), None));
         }
-        lines.extend(remainder.map(|time| note(format!("    {name}"), Some(Some(time)))));
+        let rest = remainder(family, self.direction);
+        lines.extend(rest.map(|(name, time)| note(format!("    {name}"), Some(Some(time)))));
         lines
     }
+}
 
-    fn legend(&self) -> String {
-        let relation = match self.direction {
-            Direction::Callers => "A caller's line is the function's time when called from there.",
-            Direction::Callees => "A callee's line is its time when called from the function.",
-        };
-        let uncounted = match self.analysis.cpu.relies_on_bursts() {
-            true => "Calls are not known here without a counting run.",
-            false => "Inlined calls are not counted, nor are most indirect ones.",
-        };
-        format!(
-            "Figures are for one run and include callees, with recursion counted once. {relation} \
-             ± is a 95% interval. {uncounted}"
-        )
+pub(super) fn no_stacks(analysis: &Analysis) -> Option<Warning> {
+    let text = "This profile has no call stacks, so only the counts of direct calls are known. \
+                Time the program with `cyclemap run`, without --no-stacks.";
+    (!analysis.cpu.has_stacks()).then(|| Warning::new("no-stacks", text))
+}
+
+/// The time that shares are of.
+pub(super) fn total_ns(analysis: &Analysis) -> f64 {
+    let stacks = analysis.cpu.stacks();
+    stacks.iter().filter_map(|stack| stack.time_ns).sum()
+}
+
+/// Those of the [`cells`] that are worth showing.
+pub(super) fn headings<'f>(
+    relatives: impl Iterator<Item = &'f Relative>,
+    total_ns: f64,
+) -> &'static [&'static str] {
+    const ALL: &[&str] = &[
+        "share",
+        "inclusive",
+        "calls",
+        "per call",
+        "system",
+        "waiting",
+    ];
+    let stays = relatives.flat_map(|it| [it.system_ns, it.waiting_ns]);
+    match is_notable(stays.map(value).fold(0.0, f64::max), total_ns) {
+        true => ALL,
+        false => &ALL[..4],
     }
+}
+
+pub(super) fn cells(
+    time: Option<Estimate>,
+    relative: Option<&Relative>,
+    total_ns: f64,
+    unit: Unit,
+) -> [String; 6] {
+    [
+        Some(share(time.map(|it| it.value), total_ns)),
+        Some(unit.time(time)),
+        relative.map(|it| count(it.calls, true)),
+        relative.map(|it| unit.time(it.ns_per_call)),
+        relative.and_then(|it| Some(unit.time(Some(it.system_ns?)))),
+        relative.and_then(|it| Some(unit.time(Some(it.waiting_ns?)))),
+    ]
+    .map(Option::unwrap_or_default)
+}
+
+/// The time of a function that none of its relatives has.
+pub(super) fn remainder(family: &Family, direction: Direction) -> Option<(&'static str, Estimate)> {
+    Some(match direction {
+        Direction::Callers => ("(stack incomplete)", family.unknown_caller_ns?),
+        Direction::Callees => ("(its own code)", family.self_ns?),
+    })
+}
+
+pub(super) fn legend(analysis: &Analysis, directions: &[Direction]) -> String {
+    let relations = directions.iter().map(|direction| match direction {
+        Direction::Callers => "A caller's line is the function's time when called from there.",
+        Direction::Callees => "A callee's line is its time when called from the function.",
+    });
+    let relation = Vec::from_iter(relations).join(" ");
+    let uncounted = match analysis.cpu.relies_on_bursts() {
+        true => "Calls are not known here without a counting run.",
+        false => "Inlined calls are not counted, nor are most indirect ones.",
+    };
+    format!(
+        "Figures are for one run and include callees, with recursion counted once. {relation} \
+         ± is a 95% interval. {uncounted}"
+    )
 }
 
 /// A line of the table.

@@ -32,11 +32,15 @@ pub fn cause(finding: &Finding) -> String {
         (_, Some(address)) => format!("{:#06x} in {function}", address.0),
         _ => function,
     };
-    let cause = match &finding.cause {
+    format!("{place}: {}", evidence(finding))
+}
+
+/// The [`cause`] without its place.
+pub(crate) fn evidence(finding: &Finding) -> String {
+    match &finding.cause {
         Cause::Gpu(cause) => gpu_findings::cause(finding, cause),
         Cause::Stay(cause) => stays::cause(finding, cause),
-    };
-    format!("{place}: {cause}")
+    }
 }
 
 /// The advice, and what it is worth.

@@ -3,9 +3,6 @@
 //! In the fixture, `fill` has a tenth of the duration and of the samples. Here it is made to take
 //! four times as long as `add_rows`, as if it had the same work and fewer SMs.
 
-use std::io::Read;
-
-use base64::prelude::{BASE64_STANDARD, Engine};
 use cyclemap::profile::Profile;
 use serde_json::Value;
 
@@ -143,25 +140,14 @@ fn annotate_starts_with_the_longest_kernel_and_its_shares_add_up() {
 #[test]
 fn the_page_ranks_and_draws_durations() {
     for_each_kind(|sandbox, file, _, ns| {
-        succeed(&mut sandbox.cyclemap(&["html", file, "-o", "page.html"]));
-        let page = std::fs::read_to_string(sandbox.path("page.html")).unwrap();
-        let block = |id: &str| -> Value {
-            let rest = page.split_once(&format!("id=\"{id}\">")).unwrap().1;
-            let packed = BASE64_STANDARD
-                .decode(rest.split_once('<').unwrap().0)
-                .unwrap();
-            let mut json = String::new();
-            flate2::read::GzDecoder::new(&packed[..])
-                .read_to_string(&mut json)
-                .unwrap();
-            serde_json::from_str(&json).unwrap()
-        };
+        let block = profiles::page_blocks(sandbox, file);
         let (overview, flame) = (block("profile"), block("flame0"));
         let gpu = &overview["devices"][0];
         assert_eq!(overview["functions"][0]["name"], FILL);
         assert_eq!(gpu["hottest"][0]["target"]["function"], 0);
-        assert_close(gpu["total"].as_f64().unwrap(), ns / SHARE);
-        assert_eq!(flame["names"][1], FILL);
+        let share = format!("{:.0}%", 100.0 * SHARE);
+        assert_eq!(gpu["hottest"][0]["cells"][0][0], *share);
+        assert_eq!(flame["names"][1][0], FILL);
         assert_close(flame["nodes"][1][2].as_f64().unwrap(), ns);
     });
 }

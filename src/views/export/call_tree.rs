@@ -1,6 +1,7 @@
 //! Stacks merged into a tree, with inlined calls as levels of their own: a flame graph's data.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -17,6 +18,7 @@ pub(crate) struct Node<'p> {
     pub parent: usize,
     /// The function that holds its code. `None` for the root, and where it is not machine code.
     pub function: Option<FunctionId>,
+    pub module: Arc<str>,
     pub name: Cow<'p, str>,
     /// With that of its descendants.
     pub time_ns: f64,
@@ -24,18 +26,24 @@ pub(crate) struct Node<'p> {
 
 impl<'p> CallTree<'p> {
     pub(crate) fn new(profile: &'p Profile, stacks: Vec<Stack>) -> Self {
-        let node = |parent, function, name| Node {
+        let node = |parent, function, module, name| Node {
             parent,
             function,
+            module,
             name,
             time_ns: 0.0,
         };
-        let mut nodes = vec![node(0, None, "all".into())];
+        let mut nodes = vec![node(0, None, "".into(), "all".into())];
         let mut children = FxHashMap::default();
         let mut child = |parent: usize, frame: Frame<'p>| {
-            let key = (parent, frame.function, frame.module, frame.name.clone());
+            let key = (
+                parent,
+                frame.function,
+                frame.module.clone(),
+                frame.name.clone(),
+            );
             *children.entry(key).or_insert_with(|| {
-                nodes.push(node(parent, frame.function, frame.name));
+                nodes.push(node(parent, frame.function, frame.module, frame.name));
                 nodes.len() - 1
             })
         };

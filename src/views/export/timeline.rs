@@ -24,6 +24,9 @@ const BUSY_FUNCTIONS: usize = 4;
 pub(crate) struct Timeline {
     pub title: String,
     pub names: Vec<String>,
+    /// For each name, its kernel if the run says which it is.
+    #[serde(skip)]
+    pub kernels: Vec<Option<FunctionId>>,
     pub lanes: Vec<Lane>,
     pub counters: Vec<Counter>,
 }
@@ -75,7 +78,8 @@ impl Timeline {
         };
         Timeline {
             title: format!("{pass} run{}", rank.unwrap_or_default()),
-            names: builder.symbols.iter().map(|it| demangle(it)).collect(),
+            names: builder.symbols.iter().map(|it| demangle(&it.0)).collect(),
+            kernels: builder.symbols.iter().map(|it| it.1).collect(),
             lanes: builder.spans.into_iter().flat_map(lanes).collect(),
             counters: builder.counters,
         }
@@ -85,24 +89,29 @@ impl Timeline {
 #[derive(Default)]
 struct Builder {
     counters: Vec<Counter>,
-    symbols: IndexSet<String>,
+    symbols: IndexSet<(String, Option<FunctionId>)>,
     spans: BTreeMap<String, Vec<Span>>,
 }
 
 impl Builder {
     fn add(&mut self, lane: String, start: Nanos, duration: Nanos, name: &str) {
-        let known = self.symbols.get_index_of(name);
-        let index = known.unwrap_or_else(|| self.symbols.insert_full(name.to_owned()).0);
+        let index = self.symbols.insert_full((name.to_owned(), None)).0;
         let spans = self.spans.entry(lane).or_default();
         spans.push((start, duration, index));
     }
 
     fn add_timing(&mut self, timing: &GpuTiming) {
+        let mut indices = vec![None; timing.kernels.len()];
         for entry in &timing.timeline {
             if let Some(kernel) = timing.kernels.get(entry.kernel as usize) {
                 let mut queue = entry.queue;
                 queue.device = kernel.device;
-                self.add(stream(queue), entry.start, entry.duration, &kernel.name);
+                let index = *indices[entry.kernel as usize].get_or_insert_with(|| {
+                    let symbol = (kernel.name.clone(), kernel.function);
+                    self.symbols.insert_full(symbol).0
+                });
+                let spans = self.spans.entry(stream(queue)).or_default();
+                spans.push((entry.start, entry.duration, index));
             }
         }
         for it in &timing.transfers {

@@ -1,29 +1,45 @@
 //! One function's source and instructions, as the page's code view takes them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 
-use super::data::{Page, SHORT_NAME, hexadecimal};
+use super::data::{Material, SHORT_NAME, hexadecimal};
+use super::spots::Advice;
 use super::tables::{Cells, Columns, Heading};
+use crate::estimate::finding::Finding;
 use crate::estimate::gpu::Link;
-use crate::estimate::{Analysis, By, Row};
+use crate::estimate::{By, Row};
 use crate::profile::Function;
-use crate::views::annotate::listing::{Listing, SourceLines, Step, remark, summary};
-use crate::views::columns::{awaited, stalls};
+use crate::views::annotate::listing::{Listing, Step, summary};
+use crate::views::columns::{Column, awaited, stalls};
 use crate::views::format::{short_name, short_position};
+use crate::views::gpu_summary;
+use crate::views::report::notes::remarks;
+use crate::views::report::text::legend_of;
 
 #[derive(Serialize)]
 pub struct Code {
-    /// An index into the page's devices.
-    device: Option<usize>,
     summary: String,
+    /// A kernel's heading.
+    notes: Vec<String>,
+    findings: Vec<Found>,
     columns: Vec<Heading>,
-    /// The function's weight, which shares are taken of.
-    time: f64,
     files: Vec<File>,
     lines: Vec<Line>,
     instructions: Vec<Instruction>,
+    /// What each reason for a stall means.
+    reasons: BTreeMap<String, String>,
+    legend: String,
+}
+
+/// A finding, and where it is unless it is about the whole function.
+#[derive(Serialize)]
+struct Found {
+    #[serde(flatten)]
+    advice: Advice,
+    line: Option<usize>,
+    address: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -63,6 +79,9 @@ struct Costed {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     stalls: Vec<(String, f32)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    remarks: Vec<String>,
+    /// For the details only.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     notes: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     waits_for: Vec<Relative>,
@@ -76,16 +95,13 @@ struct Relative {
     share: f32,
 }
 
-pub(crate) fn listing(
-    analysis: &Analysis,
-    function: &Row,
-    page: &Page,
-    sources: &SourceLines,
-) -> Code {
-    let listing = Listing::new(analysis, function);
+pub(super) fn listing(material: &Material, function: &Row) -> Code {
+    let (listing, sources) = (Listing::new(material.analysis, function), &material.sources);
     let device = function.function.device;
     let rows = listing.steps.iter().filter_map(|step| step.row.as_ref());
-    let columns = Columns::of(device, rows.chain(listing.lines.values()));
+    let rows = rows.chain(listing.lines.values());
+    // The page draws all of a row's stalls.
+    let columns = Columns::of(device, rows.clone(), listing.whole).without(&[Column::Stall]);
 
     let (paths, mut lines, mut indices) = (listing.files(), Vec::new(), HashMap::new());
     for (file, &path) in paths.iter().enumerate() {
@@ -123,20 +139,34 @@ pub(crate) fn listing(
         path: path.to_owned(),
         note: sources.caveat(path),
     };
+    let instructions = Vec::from_iter(listing.steps.iter().map(instruction));
+    let found = |finding: &Finding| {
+        let step = finding.place.address.and_then(|it| listing.index_of(it));
+        let line = finding.place.position().and_then(|it| indices.get(&it));
+        Found {
+            advice: Advice::new(finding),
+            line: line.copied().or_else(|| instructions[step?].line),
+            address: step.map(|it| instructions[it].address.clone()),
+        }
+    };
+    let findings = material.findings.iter().filter(|it| it.id == function.id);
+    let kernel = (material.kernels.iter()).filter(|it| it.function == function.id);
+    let reasons = BTreeSet::from_iter(rows.flat_map(stalls).map(|it| it.0));
+    let meaning = |reason: &str| (reason.to_owned(), gpu_summary::stall(reason));
     Code {
-        device: (page.devices.iter().position(|part| part.device == device)).or(function
-            .costs
-            .gpu
-            .kernel_ns
-            .map(|_| 0)),
         summary: summary(function),
+        notes: kernel.flat_map(gpu_summary::heading).collect(),
+        findings: findings.map(found).collect(),
+        reasons: reasons.into_iter().map(meaning).collect(),
+        legend: legend_of(&Vec::from_iter(
+            listing.lines.values().chain([function]).cloned(),
+        )),
         columns: columns.headings(
             device,
             listing.lines.values().next().map_or(By::Line, |it| it.by),
         ),
-        time: listing.whole,
         files: paths.iter().map(file).collect(),
-        instructions: listing.steps.iter().map(instruction).collect(),
+        instructions,
         lines,
     }
 }
@@ -155,11 +185,8 @@ impl Costed {
         Costed {
             cells: Some(columns.cells(row)),
             stalls: stalls(row).into_iter().map(stall).collect(),
-            notes: Vec::from_iter(
-                remark(row)
-                    .into_iter()
-                    .chain(row.widened.then(|| widened.into())),
-            ),
+            remarks: remarks(row).collect(),
+            notes: Vec::from_iter(row.widened.then(|| widened.into())),
             waits_for: row.costs.gpu.waits_for.iter().map(relative).collect(),
             holds_up: row.costs.gpu.holds_up.iter().map(relative).collect(),
         }

@@ -6,26 +6,31 @@ use std::io;
 use serde::Serialize;
 
 use super::block;
+use super::calls::Calls;
 use super::flame::Flame;
-use super::overview::{self, Fact, Finding, KernelCard};
+use super::functions::{FunctionIndex, FunctionName};
+use super::overview::{self, Fact, KernelCard};
 use super::roofline::Roofline;
+use super::spots::{Spot, Spots};
 use super::tables::{Entry, Table};
 use crate::estimate::cpu::Kind;
+use crate::estimate::finding::Finding;
+use crate::estimate::gpu::Kernel;
 use crate::estimate::{Analysis, By, Row};
-use crate::profile::{Device, FunctionId};
+use crate::profile::Device;
 use crate::text::shell_line;
 use crate::units::Address;
 use crate::views::annotate::listing::SourceLines;
 use crate::views::columns::weight;
 use crate::views::export::stacks;
 use crate::views::export::timeline::{self, Timeline};
-use crate::views::format::{Unit, short_name};
+use crate::views::format::Unit;
 use crate::views::report::text::within;
+use crate::views::report::{Report, notes};
 use crate::views::{cpu_summary, gpu_summary, whole_job};
 
-/// The widths of a name in a list, and in the tooltip that searches also look at.
+/// The width of a name in a list.
 pub(crate) const SHORT_NAME: usize = 100;
-const LONG_NAME: usize = 1000;
 /// A job of many ranks has timelines for its first few. `--rank` gives any other's.
 const MAX_TIMELINES: usize = 8;
 /// Functions that the overview lists.
@@ -47,22 +52,32 @@ pub(crate) struct Page {
     functions: Vec<FunctionName>,
     pub devices: Vec<DevicePart>,
     #[serde(skip)]
-    timelines: Vec<Timeline>,
+    timelines: Vec<LinkedTimeline>,
+}
+
+/// What every part of the page is made from.
+pub(super) struct Material<'a, 'p> {
+    pub analysis: &'a Analysis<'p>,
+    pub index: FunctionIndex,
+    pub sources: SourceLines<'p>,
+    pub findings: Vec<Finding>,
+    pub kernels: Vec<Kernel>,
+    pub calls: Calls,
 }
 
 #[derive(Serialize)]
-struct FunctionName {
-    name: String,
-    short: String,
-    module: String,
+struct LinkedTimeline {
+    #[serde(flatten)]
+    timeline: Timeline,
+    /// For each name, the number of its kernel.
+    functions: Vec<Option<usize>>,
 }
 
 #[derive(Serialize)]
 pub(crate) struct DevicePart {
     pub device: Device,
-    /// The weight of all its functions, which shares are taken of.
-    total: f64,
-    findings: Vec<Finding>,
+    spots: Vec<Spot>,
+    legend: String,
     hottest: Vec<Entry>,
     #[serde(skip)]
     functions: Table,
@@ -81,90 +96,20 @@ pub(crate) struct DevicePart {
     waits: Flame,
 }
 
-/// Where a link leads: a function, and a line or an instruction in it.
-#[derive(Clone, Serialize)]
-pub(crate) struct Target {
-    pub function: usize,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub file: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub line: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub address: Option<String>,
-}
-
-/// Numbers the functions, the hottest first.
-pub(crate) struct FunctionIndex(HashMap<FunctionId, usize>);
-
-impl FunctionIndex {
-    pub(crate) fn new(functions: &[Row]) -> Self {
-        FunctionIndex(functions.iter().map(|row| row.id).zip(0..).collect())
-    }
-
-    pub(crate) fn get(&self, id: FunctionId) -> Option<usize> {
-        self.0.get(&id).copied()
-    }
-
-    /// For the function of a row, which always has a number.
-    pub(crate) fn of(&self, id: FunctionId) -> usize {
-        self.0[&id]
-    }
-
-    pub(crate) fn target(&self, row: &Row) -> Target {
-        let address = row.address_or_header();
-        let place = row
-            .position()
-            .filter(|_| matches!(row.by, By::Line | By::OwnLine | By::LaunchSite));
-        let host = row.costs.gpu.launcher.as_ref().and_then(|it| it.host);
-        Target {
-            file: place.map(|(file, _)| file.to_owned()),
-            line: place.map(|(_, line)| line),
-            ..Target::new(self.of(host.unwrap_or(row.id)), address)
-        }
-    }
-}
-
-impl Target {
-    pub(crate) fn new(function: usize, address: Option<Address>) -> Self {
-        Target {
-            function,
-            file: None,
-            line: None,
-            address: address.map(hexadecimal),
-        }
-    }
-}
-
 pub(crate) fn hexadecimal(address: Address) -> String {
     format!("{:#x}", address.0)
 }
 
 impl Page {
     /// `functions` divide the time. `named` are those in the `index`, which has interpreted ones too.
-    pub(crate) fn new(
-        analysis: &Analysis,
-        functions: &[Row],
-        named: &[Row],
-        index: &FunctionIndex,
-        sources: &SourceLines,
-    ) -> Self {
-        let name = |row: &Row| FunctionName {
-            name: gpu_summary::label(row, LONG_NAME),
-            short: gpu_summary::label(row, SHORT_NAME),
-            module: row.function.module.name.to_string(),
-        };
-        let part = |device| DevicePart::new(analysis, device, functions, index, sources);
+    pub(super) fn new(material: &Material, functions: &[Row], named: &[Row]) -> Self {
+        let (analysis, index) = (material.analysis, &material.index);
+        let part = |device| DevicePart::new(material, device, functions);
         let first_run = analysis.jobs.first().map(|job| &job.runs[0].start);
-        let mut timelines = timeline::all(analysis);
-        timelines.truncate(MAX_TIMELINES);
-        for timeline in &mut timelines {
-            shorten(timeline, MAX_TRACK);
-            for name in &mut timeline.names {
-                *name = short_name(name, SHORT_NAME).into_owned();
-            }
-        }
+        let timelines = timeline::all(analysis).into_iter().take(MAX_TIMELINES);
+        let timelines = timelines.map(|it| LinkedTimeline::new(it, material));
         let summary = analysis.cpu.summary();
-        let mut kernels = analysis.gpu.kernels();
+        let mut kernels = material.kernels.clone();
         kernels.retain(|kernel| !kernel.variant.as_ref().is_some_and(|it| it.has_lost()));
         Page {
             command: first_run.map_or(String::new(), |start| shell_line(&start.command)),
@@ -180,12 +125,12 @@ impl Page {
                 .collect(),
             kernels: overview::kernels(&kernels, index),
             roofline: Roofline::new(&kernels, index),
-            functions: named.iter().map(name).collect(),
+            functions: named.iter().map(FunctionName::new).collect(),
             devices: [Device::Gpu, Device::Cpu]
                 .into_iter()
                 .filter_map(part)
                 .collect(),
-            timelines,
+            timelines: timelines.collect(),
         }
     }
 
@@ -221,7 +166,10 @@ impl Page {
         let mut tables =
             Vec::from_iter(parts.flat_map(|it| [&mut it.functions, &mut it.loops, &mut it.lines]));
         // A span takes about a tenth of the bytes of a table's entry.
-        let tracks = self.timelines.iter().map(|it| longest_track(it) / 10);
+        let tracks = self
+            .timelines
+            .iter()
+            .map(|it| longest_track(&it.timeline) / 10);
         let lengths = tables.iter().map(|it| it.entries.len()).chain(tracks);
         let keep = lengths.max().unwrap_or(0) / 2;
         if keep < SHORT {
@@ -230,11 +178,31 @@ impl Page {
         tables.iter_mut().for_each(|table| table.truncate(keep));
         self.timelines
             .iter_mut()
-            .for_each(|timeline| shorten(timeline, 10 * keep));
+            .for_each(|it| shorten(&mut it.timeline, 10 * keep));
         for function in self.functions.iter_mut().skip(keep) {
             function.name.clone_from(&function.short);
         }
         true
+    }
+}
+
+impl LinkedTimeline {
+    fn new(mut timeline: Timeline, material: &Material) -> Self {
+        shorten(&mut timeline, MAX_TRACK);
+        // Where a run has only names, they lead to the longest kernel of that name.
+        let kernels = material.kernels.iter().rev();
+        let named = HashMap::<_, _>::from_iter(kernels.map(|it| (&it.name, it.function)));
+        let link = |(name, &kernel): (&mut String, &Option<_>)| {
+            let variant = kernel.and_then(|id| material.analysis.gpu.variant(id));
+            let kernel = kernel.or_else(|| named.get(name).copied());
+            *name = gpu_summary::name(name, variant, SHORT_NAME);
+            material.index.get(kernel?)
+        };
+        let names = timeline.names.iter_mut().zip(&timeline.kernels);
+        LinkedTimeline {
+            functions: names.map(link).collect(),
+            timeline,
+        }
     }
 }
 
@@ -265,13 +233,14 @@ fn shorten(timeline: &mut Timeline, most: usize) {
 }
 
 impl DevicePart {
-    fn new(
-        analysis: &Analysis,
-        device: Device,
-        functions: &[Row],
-        index: &FunctionIndex,
-        sources: &SourceLines,
-    ) -> Option<Self> {
+    fn new(material: &Material, device: Device, functions: &[Row]) -> Option<Self> {
+        let Material {
+            analysis,
+            index,
+            sources,
+            calls,
+            ..
+        } = material;
         let own = functions.iter().filter(|row| row.function.device == device);
         let functions: Vec<Row> = own.cloned().collect();
         if functions.is_empty() {
@@ -296,7 +265,33 @@ impl DevicePart {
                 .iter()
                 .any(|it| it.operator.is_some())
         });
-        let table = |by, rows: &[Row]| Table::new(device, by, rows, index, sources);
+        let is_outside = device == Device::Cpu && analysis.cpu.is_mostly_outside();
+        let with_stays = Some(analysis.cpu.whole_ns()).filter(|&it| it > 0.0);
+        let whole = |has_stays| with_stays.filter(|_| has_stays).unwrap_or(total);
+        let unsampled = notes::unsampled(&functions, &Report::overview(analysis));
+        let table = |by, rows: &[Row]| {
+            let mut table =
+                Table::new((device, by), rows, whole(by == By::OwnLine), index, sources);
+            let note = unsampled
+                .iter()
+                .filter(|_| matches!(by, By::Line | By::Loop));
+            table.legend.extend(note.map(|note| format!(" {note}.")));
+            table
+        };
+        let spots = Spots {
+            analysis,
+            device,
+            lines: &lines,
+            whole: whole(is_beneath || is_outside),
+            index,
+            sources,
+        };
+        let table_of_lines = table(by, &lines);
+        let mut legend = table_of_lines.legend.clone();
+        if is_outside && !is_beneath {
+            legend +=
+                " Shares under “Where to look” are of user time, system time and waiting together.";
+        }
         let table_of_functions = table(By::Function, &functions);
         let mut hottest = table_of_functions.entries.clone();
         let lost = functions.iter().filter(|row| row.costs.gpu.has_lost());
@@ -306,16 +301,21 @@ impl DevicePart {
         let is_shown = |kind| device == Device::Cpu && kind != Kind::Idle;
         Some(DevicePart {
             device,
-            total,
-            findings: overview::findings(analysis, device, &lines, total, index, sources),
+            spots: spots.list(&material.findings),
+            legend,
             hottest,
             functions: table_of_functions,
             loops: table(By::Loop, &rows(By::Loop)),
-            lines: table(by, &lines),
+            lines: table_of_lines,
             sites: table(By::LaunchSite, &rows(By::LaunchSite)),
             operators: table(By::Operator, &operators),
-            flame: Flame::new(analysis, stacks::by_duration(analysis, device), index),
-            waits: Flame::new(analysis, analysis.cpu.stay_stacks(is_shown), index),
+            flame: Flame::new(
+                analysis,
+                stacks::by_duration(analysis, device),
+                index,
+                calls,
+            ),
+            waits: Flame::new(analysis, analysis.cpu.stay_stacks(is_shown), index, calls),
         })
     }
 }

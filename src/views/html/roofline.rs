@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::data::{FunctionIndex, SHORT_NAME, Target};
+use super::data::SHORT_NAME;
+use super::functions::{FunctionIndex, Target};
 use crate::estimate::gpu::Kernel;
 use crate::views::{gpu_limits, gpu_summary};
 
@@ -42,7 +43,7 @@ struct Point {
 
 impl Roofline {
     /// `kernels` has the longest first.
-    pub(crate) fn new(kernels: &[Kernel], index: &FunctionIndex) -> Option<Self> {
+    pub(super) fn new(kernels: &[Kernel], index: &FunctionIndex) -> Option<Self> {
         let duration = |kernel: &Kernel| kernel.duration_ns.map_or(0.0, |it| it.value);
         let total = kernels.iter().map(duration).sum::<f64>().max(1.0);
         let dram = kernels.iter().filter_map(|it| it.utilisation.bytes);

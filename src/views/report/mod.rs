@@ -4,7 +4,7 @@ mod cells;
 pub(crate) mod csv;
 pub mod json;
 pub(crate) mod listing;
-mod notes;
+pub(crate) mod notes;
 mod order;
 mod overview;
 mod ranks;

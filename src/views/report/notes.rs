@@ -16,15 +16,15 @@ const NAME_WIDTH: usize = 60;
 
 /// What to append to a row's name. It is empty when there is nothing to say.
 pub(crate) fn beside(row: &Row) -> String {
+    remarks(row).map(|note| format!("  [{note}]")).collect()
+}
+
+pub(crate) fn remarks(row: &Row) -> impl Iterator<Item = String> + use<> {
     let notes = match row.function.device {
         Device::Cpu => [row.costs.cpu.note(), pacing(row)],
         Device::Gpu => [gpu_summary::remark(row), cause(row)],
     };
-    notes
-        .into_iter()
-        .flatten()
-        .map(|note| format!("  [{note}]"))
-        .collect()
+    notes.into_iter().flatten()
 }
 
 /// In a timed profile, other notes say more.

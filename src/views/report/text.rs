@@ -238,6 +238,11 @@ fn legend(report: &Report, shown: &[Row]) -> String {
             (None, _) => "No instruction was sampled or counted.".to_owned(),
         };
     }
+    legend_of(shown)
+}
+
+/// How to read the figures of some rows.
+pub(crate) fn legend_of(shown: &[Row]) -> String {
     let any = |has: fn(&Row) -> bool| shown.iter().any(has);
     let widened = format!(
         "{WIDENED} marks code that looks unrolled or vectorised: one execution may cover several \

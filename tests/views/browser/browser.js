@@ -1,26 +1,39 @@
-// Opens a page in headless Chromium, and notes all that it must not do.
+// Opens a headless browser, and notes all that a page must not do.
 
 import { execFileSync } from "node:child_process";
-import { pathToFileURL } from "node:url";
 import puppeteer from "puppeteer-core";
 
-/** @import { Page } from "puppeteer-core" */
+/** @import { LaunchOptions, Page } from "puppeteer-core" */
+
+/** @type {Record<string, LaunchOptions>} By command. Neither can look up a host. */
+const BROWSERS = {
+  chromium: {
+    args: ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND"].concat(
+      process.getuid?.() === 0 ? ["--no-sandbox"] : [],
+    ),
+    pipe: true,
+  },
+  "firefox-esr": {
+    browser: "firefox",
+    extraPrefsFirefox: { "network.dns.disabled": true, "network.trr.mode": 5 },
+  },
+};
 
 /**
- * @param {string} path
- * @param {(page: Page, url: string) => Promise<void>} use
- * @returns {Promise<string[]>} The page's errors, dialogs and requests.
+ * @param {string} command
+ * @param {(page: Page) => Promise<void>} use
+ * @returns {Promise<string[]>} The page's errors, dialogs and requests for anything but a page.
  */
-export async function withPage(path, use) {
+export async function withPage(command, use) {
+  const path = execFileSync("sh", ["-c", 'command -v "$0"', command], { encoding: "utf8" });
   const browser = await puppeteer.launch({
-    executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-    args: ["--no-sandbox", "--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND"],
-    defaultViewport: { width: 1360, height: 720 },
-    pipe: true,
+    ...BROWSERS[command],
+    executablePath: path.trim(),
+    defaultViewport: { width: 1280, height: 720 },
     timeout: 120_000,
   });
   try {
-    const [page, url] = [await browser.newPage(), pathToFileURL(path).href];
+    const page = await browser.newPage();
     /** @type {string[]} */
     const faults = [];
     page.setDefaultTimeout(120_000);
@@ -28,9 +41,10 @@ export async function withPage(path, use) {
     page.on("console", (message) => faults.push(`console: ${message.text()}`));
     page.on("dialog", (dialog) => faults.push("dialog") && dialog.dismiss());
     page.on("request", (request) => {
-      if (!request.url().startsWith(url)) faults.push(`request: ${request.url()}`);
+      if (!/^(file:[^#]*\.html(#|$)|data:)/.test(request.url()))
+        faults.push(`request: ${request.url()}`);
     });
-    await use(page, url);
+    await use(page);
     return faults;
   } finally {
     await browser.close();

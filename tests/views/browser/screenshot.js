@@ -1,10 +1,12 @@
 // Usage: node screenshot.js PAGE.html light|dark [VIEW OUT.png]...
 // Prints the milliseconds from asking for the page to its first view being drawn.
 
+import { pathToFileURL } from "node:url";
 import { navigate, withPage } from "./browser.js";
 
 const [path, scheme, ...shots] = process.argv.slice(2);
-const faults = await withPage(path, async (page, url) => {
+const url = pathToFileURL(path).href;
+const faults = await withPage("chromium", async (page) => {
   await page.emulateMediaFeatures([{ name: "prefers-color-scheme", value: scheme }]);
   await navigate(page, () => page.goto(url));
   console.log(Math.round(await page.evaluate(() => performance.now())));

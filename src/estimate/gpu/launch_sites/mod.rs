@@ -237,11 +237,15 @@ impl<'p> GpuModel<'p> {
         launched.rows(self, by, parts)
     }
 
+    /// One kernel's launches by launch site, the most time first.
+    pub(crate) fn launch_rows_of(&self, kernel: FunctionId) -> Vec<Row<'p>> {
+        let launched = self.launched();
+        launched.rows(self, By::LaunchSite, launched.of_kernel(kernel).iter())
+    }
+
     /// The main ones of which something is known.
     pub(super) fn launch_sites(&self, kernel: FunctionId) -> Vec<LaunchSite> {
-        let launched = self.launched();
-        let rows = launched.rows(self, By::LaunchSite, launched.of_kernel(kernel).iter());
-        let sites = rows.into_iter().filter_map(|row| {
+        let sites = self.launch_rows_of(kernel).into_iter().filter_map(|row| {
             let launcher = row.costs.gpu.launcher.as_ref()?;
             (row.inlined.is_some() || launcher.operator.is_some()).then(|| LaunchSite {
                 file: row.file().map(str::to_owned),

@@ -37,16 +37,26 @@ export function button(label, action) {
 }
 
 /**
- * @param {string} label
- * @param {(words: string[]) => void} onInput Gets the words, in lower case.
+ * How the reader likes pages to look. It is no part of an address, which others may be sent.
+ * @param {string} name
+ * @param {string} [choice] Is stored, if the browser allows that.
  */
-export function searchBox(label, onInput) {
-  const box = element("input");
-  box.type = "search";
-  box.placeholder = `${label}   /`;
-  box.ariaLabel = label;
-  box.addEventListener("input", () => onInput(box.value.toLowerCase().match(/\S+/g) ?? []));
-  return box;
+export function preference(name, choice) {
+  try {
+    if (choice) localStorage.setItem(`cyclemap.${name}`, choice);
+    return localStorage.getItem(`cyclemap.${name}`);
+  } catch {
+    return choice ?? null;
+  }
+}
+
+/**
+ * @param {number} value
+ * @param {number} least
+ * @param {number} most
+ */
+export function clamp(value, least, most) {
+  return Math.min(Math.max(value, least), most);
 }
 
 /** @param {string} selector */
@@ -54,19 +64,4 @@ export function required(selector) {
   const node = document.querySelector(selector);
   if (!(node instanceof HTMLElement)) throw new Error(`the page has no ${selector}`);
   return node;
-}
-
-/**
- * Reads one of the page's blocks of data: JSON, compressed with gzip, in Base64.
- * @param {string} id
- * @returns {Promise<any>} Null if there is no such block.
- */
-export async function unpack(id) {
-  const packed = document.getElementById(id)?.textContent;
-  if (!packed) return null;
-  const binary = atob(packed);
-  const bytes = new Uint8Array(binary.length);
-  for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
-  const json = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-  return new Response(json).json();
 }

@@ -2,7 +2,7 @@
 
 import { element, titled } from "./dom.js";
 
-/** @import { Figure } from "./types.js" */
+/** @import { Cells, Figure } from "./types.js" */
 
 /** The usual stall reasons have a colour each, which is the same everywhere on the page. */
 const STALL_HUES = new Map([
@@ -72,24 +72,59 @@ export function figureCell(figure) {
 }
 
 /**
- * A bar as long as the time, with whiskers over its 95% interval.
- * @param {Figure | null | undefined} time
+ * A share, and a bar as long as its time, with whiskers over the 95% interval.
+ * @param {Figure | null | undefined} share
  * @param {number} scale The time that fills the bar.
- * @param {number} total The time that the share is taken of.
  */
-export function heatBar(time, scale, total) {
+export function heatBar(share, scale) {
   const cell = element("span", "heat");
-  if (!time?.[1]) return cell;
-  const [text, value, low, high] = time;
+  if (!share) return cell;
+  const [text, value, low, high] = share;
+  cell.append(element("span", value ? "share" : "share faint", text));
+  if (!value) return cell;
   const at = (/** @type {number} */ ns) => `${Math.min(100, (100 * ns) / scale)}%`;
   const [bar, whiskers] = [element("i", "bar"), element("i", "whiskers")];
   bar.style.width = at(value);
   bar.style.setProperty("--heat", String(Math.sqrt(value / scale)));
   whiskers.style.left = at(low);
   whiskers.style.width = at(Math.min(high, scale) - low);
-  cell.append(element("span", "share", percent(value / total)));
   cell.append(element("span", "track", bar, whiskers));
-  return titled(cell, text);
+  return cell;
+}
+
+/**
+ * The time at which a bar is full: the largest upper bound.
+ * @param {{ cells: Cells | null }[]} rows
+ */
+export function barScale(rows) {
+  return rows.reduce((most, { cells }) => Math.max(most, cells?.[0]?.[1] ? cells[0][3] : 0), 0);
+}
+
+/**
+ * A CSS width for each column, which fits its longest text.
+ * @param {string[]} titles
+ * @param {(string | undefined)[][]} rows
+ */
+export function columnWidths(titles, rows) {
+  return titles.map((title, index) => {
+    const longest = rows.reduce((most, row) => Math.max(most, row[index]?.length ?? 0), 0);
+    return `${Math.max(longest, title.length) + 1}ch`;
+  });
+}
+
+/** @param {{ cells: Cells | null }} row */
+export function textsOf({ cells }) {
+  return (cells ?? []).map((cell) => cell?.[0]);
+}
+
+/**
+ * How to read a view's figures. A small screen has it folded.
+ * @param {string} text
+ */
+export function legendOf(text) {
+  const node = element("details", "key", element("summary", "", "Legend"), text);
+  node.open = innerWidth > 700;
+  return node;
 }
 
 /** @param {string} reason */

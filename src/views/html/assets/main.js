@@ -1,21 +1,26 @@
 // Shows the view that the address names.
 
+import { callsView } from "./calls.js";
 import { CodeView } from "./code.js";
-import { element, required, unpack } from "./dom.js";
+import { element, preference, required } from "./dom.js";
 import { flameView } from "./flame.js";
-import { addressOf, currentAddress, link } from "./links.js";
+import { absentCode } from "./heading.js";
+import {
+  addressOf,
+  amend,
+  currentAddress,
+  indexParameter,
+  link,
+  parseAddress,
+  settleAddress,
+  visit,
+} from "./links.js";
 import { overview } from "./overview.js";
+import { hasBlock, profile, unpack } from "./profile.js";
 import { tableView } from "./tables.js";
-import { TimelineView } from "./timeline.js";
+import { timelineView } from "./timeline.js";
 
-/** @import { Listing, Page, Timeline } from "./types.js" */
-
-/** @type {Page} */
-const profile = await unpack("profile");
-const stage = required("main");
-/** @type {CodeView | null} Kept, so that going back to it finds it as it was. */
-let openCode = null;
-let deviceIndex = 0;
+/** @import { View } from "./types.js" */
 
 const VIEWS = [
   ["overview", "Overview"],
@@ -26,109 +31,162 @@ const VIEWS = [
   ["operators", "Operators"],
   ["flame", "Flame graph"],
   ["code", "Code"],
+  ["calls", "Callers"],
   ["timeline", "Timeline"],
   ["waits", "System and waiting"],
 ];
+const OF_ONE_FUNCTION = ["code", "calls"];
+
+const stage = required("main");
+const darkness = matchMedia("(prefers-color-scheme: dark)");
+/** @type {{ view: View, key: string } | null} The key is a view's name and its device. */
+let shown = null;
+let deviceIndex = 0;
+/** @type {Map<string, { address: string, top: number }>} How each view was left, by its key. */
+const departures = new Map();
+/** @type {number[]} For each device, the function that was last looked at. */
+const subjects = profile.devices.map(({ hottest }) => hottest[0]?.target.function ?? 0);
+let wantsSearch = false;
 
 /**
  * The id of the block of data without which a view has nothing to show.
  * @param {string} view
  */
-function blockOf(view) {
+function blockOf(view, device = deviceIndex) {
   if (view === "overview") return "profile";
-  if (view === "timeline") return view;
-  return (view === "code" ? "functions" : view) + deviceIndex;
+  if (view === "timeline" || view === "calls") return view;
+  return (view === "code" ? "functions" : view) + device;
 }
 
-function availableViews() {
-  return VIEWS.filter(([view]) => document.getElementById(blockOf(view)));
+/**
+ * Leads to a view as it was left. Those of one function go on with the last function.
+ * @param {string} view
+ * @param {number} device
+ */
+function tabAddress(view, device) {
+  if (!hasBlock(blockOf(view, device))) view = "overview";
+  const isOfOne = OF_ONE_FUNCTION.includes(view);
+  const subject = isOfOne ? String(subjects[device]) : null;
+  const left = view + device === shown?.key ? null : departures.get(view + device)?.address;
+  if (left && parseAddress(left).parameters.get("function") === subject) return left;
+  const isNamed = device > 0 || (isOfOne && profile.devices.length > 1);
+  return addressOf(view, { function: subject, device: isNamed ? device : null });
 }
 
 /** @param {string} current */
 function drawTabs(current) {
-  const tab = (/** @type {string} */ address, /** @type {string} */ title, active = false) => {
-    const node = link(address, "", title);
-    node.ariaCurrent = active ? "page" : null;
-    return node;
-  };
-  const tabs = availableViews().map(([view, title]) =>
-    tab(addressOf(view, deviceIndex ? { device: deviceIndex } : {}), title, view === current),
+  const tab = (/** @type {string} */ address, /** @type {string} */ title, active = false) =>
+    Object.assign(link(address, "", title), { ariaCurrent: active ? "page" : null });
+  const available = VIEWS.filter(([view]) => hasBlock(blockOf(view)));
+  const tabs = available.map(([view, title]) =>
+    tab(tabAddress(view, deviceIndex), title, view === current),
   );
   const devices = profile.devices.map((part, device) =>
-    tab(addressOf(current, { device }), part.device.toUpperCase(), device === deviceIndex),
+    tab(tabAddress(current, device), part.device.toUpperCase(), device === deviceIndex),
   );
-  const switcher = devices.length > 1 ? [element("span", "devices", ...devices)] : [];
-  required("nav").replaceChildren(...tabs, ...switcher);
+  required("nav").replaceChildren(...tabs);
+  required(".devices").replaceChildren(...(devices.length > 1 ? devices : []));
+  required("nav [aria-current]").scrollIntoView({ block: "nearest", inline: "center" });
 }
 
-/** @param {URLSearchParams} parameters */
-async function showCode(parameters) {
-  const last = openCode?.listing.device === deviceIndex ? openCode.index : null;
-  const first = profile.devices[deviceIndex].hottest[0].target.function;
-  const index = Number(parameters.get("function") ?? last ?? first);
-  if (openCode?.index !== index) {
-    /** @type {Listing | null} */
-    const listing = await unpack(`listing${index}`);
-    if (!listing) {
-      const text =
-        `This page has no code for ${profile.functions[index]?.short ?? "that function"}. ` +
-        "Either its code is not known, or it was left out to keep the page small: " +
-        "`cyclemap html --filter REGEX` puts the functions that match first.";
-      return stage.replaceChildren(element("p", "absent", text));
-    }
-    openCode = new CodeView(profile, index, listing);
+/**
+ * @param {string} view
+ * @returns {Promise<View>}
+ */
+async function buildForFunction(view) {
+  const calls = view === "calls" && (await unpack("calls"));
+  const count = profile.functions.length + (calls ? calls.others.length : 0);
+  const isNamed = currentAddress().parameters.has("function");
+  const index = isNamed ? indexParameter("function", count) : subjects[deviceIndex];
+  if (index === null) {
+    const text = "This page has no such function. The address may be one of another page.";
+    return { node: element("p", "absent", text) };
   }
-  deviceIndex = openCode.listing.device;
-  if (!openCode.node.isConnected) stage.replaceChildren(openCode.node);
-  openCode.go(parameters);
+  amend({ function: index, device: profile.devices.length > 1 ? deviceIndex : null });
+  if (profile.functions[index]) subjects[deviceIndex] = index;
+  if (calls) return callsView(calls, index);
+  if (shown?.view instanceof CodeView && shown.view.index === index) return shown.view;
+  const listing = await unpack(`listing${index}`);
+  return listing ? new CodeView(index, listing) : absentCode(index);
 }
 
-/** @param {string} view */
+/**
+ * @param {string} view
+ * @returns {Promise<View>}
+ */
 async function build(view) {
-  const device = profile.devices[deviceIndex];
-  if (view === "overview") return overview(profile, device);
+  if (view === "overview") return overview(profile.devices[deviceIndex]);
+  if (OF_ONE_FUNCTION.includes(view)) return buildForFunction(view);
   const data = await unpack(blockOf(view));
-  if (view === "flame" || view === "waits") return flameView(profile, data);
-  if (view !== "timeline") return tableView(profile, view, data, device.total);
-  const timelines = /** @type {Timeline[]} */ (data);
-  return element("section", "", ...timelines.map((run) => new TimelineView(run).node));
+  if (view === "flame" || view === "waits") return flameView(data);
+  return view === "timeline" ? timelineView(data) : tableView(view, data);
 }
 
-async function route() {
-  const { view: asked, parameters } = currentAddress();
-  const device = Number(parameters.get("device"));
-  deviceIndex = profile.devices[device] ? device : 0;
-  const wanted = asked || (profile.devices.length > 0 ? "overview" : "timeline");
-  const view = availableViews().some(([name]) => name === wanted) ? wanted : "overview";
-  if (view === "code") await showCode(parameters);
-  else stage.replaceChildren(await build(view));
-  drawTabs(view);
-  stage.dataset.shown = location.hash;
+/** @param {string} from The address that was left. */
+async function route(from) {
+  if (shown && from.includes("#")) {
+    departures.set(shown.key, { address: from.slice(from.indexOf("#")), top: stage.scrollTop });
+  }
+  const asked = currentAddress().view || (profile.devices.length > 0 ? "overview" : "timeline");
+  // A link to a function leaves the tabs as they are, whichever device the function ran on.
+  const usual = OF_ONE_FUNCTION.includes(asked) ? deviceIndex : 0;
+  deviceIndex = indexParameter("device", profile.devices.length) ?? usual;
+  const name = VIEWS.some(([it]) => it === asked && hasBlock(blockOf(it))) ? asked : "overview";
+  if (currentAddress().view !== name) {
+    history.replaceState(null, "", addressOf(name, { device: deviceIndex || null }));
+  }
+  const address = location.hash;
+  // Unpack first: a view that is built while the address moves on would amend the wrong one.
+  await unpack(
+    name === "code"
+      ? `listing${indexParameter("function", Infinity) ?? subjects[deviceIndex]}`
+      : blockOf(name),
+  );
+  if (location.hash !== address) return;
+  const view = await build(name);
+  shown = { view, key: name + deviceIndex };
+  if (!view.node.isConnected) stage.replaceChildren(view.node);
+  stage.scrollTop = departures.get(shown.key)?.top ?? 0;
+  drawTabs(name);
+  view.arrive?.();
+  if (wantsSearch) stage.querySelector("input")?.focus();
+  wantsSearch = false;
+  stage.dataset.shown = name;
 }
 
 let routed = Promise.resolve();
-/** Views take time to unpack, so they take turns, or an earlier one might be shown last. */
-function routeInTurn() {
-  routed = routed.then(route, route);
+/**
+ * Views take time to unpack, so they take turns, or an earlier one might be shown last.
+ * @param {string} from
+ */
+function routeInTurn(from) {
+  const next = () => route(from);
+  routed = routed.then(next, next);
+}
+
+/** @param {string | null} theme Any but light and dark follows the system's. */
+function setTheme(theme) {
+  document.documentElement.style.colorScheme = theme === "light" || theme === "dark" ? theme : "";
+  shown?.view.repaint?.();
 }
 
 function switchTheme() {
-  const root = document.documentElement;
-  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  root.style.colorScheme = (root.style.colorScheme || preferred) === "dark" ? "light" : "dark";
-  if (stage.querySelector("canvas")) routeInTurn();
+  const preferred = darkness.matches ? "dark" : "light";
+  const next =
+    (document.documentElement.style.colorScheme || preferred) === "dark" ? "light" : "dark";
+  setTheme(preference("theme", next === preferred ? "system" : next));
 }
 
 /** @param {KeyboardEvent} event */
 function shortcut(event) {
   const typing = event.target instanceof HTMLInputElement;
-  if (typing && event.key === "Enter") {
-    return stage.querySelector(".grid") && required(".grid").focus();
-  }
+  if (typing && event.key === "Escape") return event.target.blur();
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "/") {
     event.preventDefault();
     stage.querySelector("input")?.focus();
+    wantsSearch = !stage.querySelector("input") && profile.devices.length > 0;
+    if (wantsSearch) visit(tabAddress("functions", deviceIndex));
   } else if (/^[1-9]$/.test(event.key)) {
     required("nav").querySelectorAll("a")[Number(event.key) - 1]?.click();
   }
@@ -136,7 +194,10 @@ function shortcut(event) {
 
 document.title = `${profile.command} · cyclemap`;
 Object.assign(required("#command"), { textContent: profile.command, title: profile.command });
+setTheme(preference("theme"));
 required("#theme").addEventListener("click", switchTheme);
+darkness.addEventListener("change", () => shown?.view.repaint?.());
 addEventListener("keydown", shortcut);
-addEventListener("hashchange", routeInTurn);
-routeInTurn();
+addEventListener("click", settleAddress, { capture: true });
+addEventListener("hashchange", (event) => routeInTurn(event.oldURL));
+routeInTurn("");

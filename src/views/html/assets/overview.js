@@ -1,35 +1,37 @@
 // The first view: the totals, what is doubtful, and where to look.
 
+import { adviceOf } from "./detail.js";
 import { element, titled } from "./dom.js";
-import { figureCell, heatBar, percent } from "./figures.js";
-import { codeLink } from "./links.js";
+import { barScale, figureCell, heatBar } from "./figures.js";
+import { absence, codeLink } from "./links.js";
+import { profile } from "./profile.js";
 import { roofline } from "./roofline.js";
-import { barScale } from "./tables.js";
 
-/** @import { DevicePart, Finding, Page } from "./types.js" */
+/** @import { DevicePart, Page, Spot, View } from "./types.js" */
 
 /**
- * @param {Page} page
  * @param {DevicePart | undefined} device
+ * @returns {View}
  */
-export function overview(page, device) {
-  const facts = page.facts.map(({ label, value, note }) =>
+export function overview(device) {
+  const facts = profile.facts.map(({ label, value, note }) =>
     element("div", "", element("dt", "", label), element("dd", "", value), element("dd", "", note)),
   );
-  const findings = (device?.findings ?? []).map(findingItem);
-  const warnings = page.warnings.map((text) => element("p", "warning", text));
-  return element(
+  const warnings = profile.warnings.map((text) => element("p", "warning", text));
+  const node = element(
     "section",
     "overview",
     element("dl", "facts card", ...facts),
-    card("The whole job", "wide", page.job.map(accountItem)),
-    card("Where to look", "", findings),
-    card("Functions", "ranking", device ? rankedFunctions(page, device) : []),
-    card("Roofline", "wide", page.roofline ? [roofline(page.roofline)] : []),
-    card("Kernels", "wide", page.kernels.map(kernelItem)),
-    card("On the CPU", "wide", page.accounts.map(accountItem)),
+    card("The whole job", "wide", profile.job.map(accountItem)),
+    card("Where to look", "spots", (device?.spots ?? []).map(spotItem)),
+    card("Functions", "ranking", device ? rankedFunctions(device) : []),
+    device && element("p", "wide faint", device.legend),
+    card("Roofline", "wide", profile.roofline ? [roofline(profile.roofline)] : []),
+    card("Kernels", "wide", profile.kernels.map(kernelItem)),
+    card("On the CPU", "wide", profile.accounts.map(accountItem)),
     card("Read with care", "wide", warnings),
   );
+  return { node };
 }
 
 /**
@@ -46,28 +48,31 @@ function accountItem([label, text]) {
   return element("p", "account", element("span", "faint", label), element("span", "", text));
 }
 
-/** @param {Finding} finding */
-function findingItem({ text, remedy, source, place, share, target }) {
-  const badge = element("b", "badge", percent(share));
-  badge.style.setProperty("--heat", String(Math.sqrt(share)));
-  const body = [source && element("code", "", source), element("span", "", text)];
-  const below = remedy ?? place;
-  const where = below && element("span", "faint", below);
-  return codeLink(target, "item", badge, element("span", "stack", ...body, where));
+/** @param {Spot} spot */
+function spotItem({ code, place, share, figures, findings, target }) {
+  const badge = element("b", "badge", share?.[0] ?? "–");
+  badge.style.setProperty("--heat", String(Math.sqrt((parseFloat(share?.[0] ?? "") || 0) / 100)));
+  const body = element(
+    "span",
+    "stack",
+    titled(element("code", "", code), code),
+    element("span", "faint", place.join(" "), absence(target?.function)),
+    element("span", "", figures.join(" · ")),
+    ...findings.map(adviceOf),
+  );
+  return codeLink(target, "item", badge, body);
 }
 
-/**
- * @param {Page} page
- * @param {DevicePart} device
- */
-function rankedFunctions(page, device) {
+/** @param {DevicePart} device */
+function rankedFunctions(device) {
   const top = device.hottest.filter(({ cells }) => cells[0]?.[1]);
   const scale = barScale(top);
-  return top.map(({ target, cells }) => {
-    const { name, short } = page.functions[target.function];
-    const bar = heatBar(cells[0], scale, device.total);
-    const label = titled(element("code", "", short), name);
-    return codeLink(target, "item", bar, label, figureCell(cells[0]));
+  return top.map(({ target, cells, remarks = [] }) => {
+    const { name, short } = profile.functions[target.function];
+    const notes = remarks.map((remark) => element("span", "faint", remark));
+    const label = element("span", "stack", titled(element("code", "", short), name), ...notes);
+    const figures = [absence(target.function), figureCell(cells[1])];
+    return codeLink(target, "item", heatBar(cells[0], scale), label, ...figures);
   });
 }
 
@@ -75,5 +80,5 @@ function rankedFunctions(page, device) {
 function kernelItem({ name, notes, target }) {
   const lines = notes.map((note) => element("span", "faint", note));
   const body = element("span", "stack", element("code", "", name), ...lines);
-  return codeLink(target, "item", body);
+  return codeLink(target, "item", body, absence(target?.function));
 }

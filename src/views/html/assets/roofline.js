@@ -2,7 +2,7 @@
 
 import { element, titled } from "./dom.js";
 import { percent } from "./figures.js";
-import { codeLink } from "./links.js";
+import { absence, codeLink } from "./links.js";
 
 /** @import { Roofline } from "./types.js" */
 
@@ -111,7 +111,13 @@ export function roofline(data) {
       element("b", "", String(index + 1)),
       titled(element("code", "", name), `${name}\n${note}`),
     ];
-    return codeLink(target, "item", ...label, element("span", "faint", percent(share)));
+    return codeLink(
+      target,
+      "item",
+      ...label,
+      absence(target?.function),
+      element("span", "faint", percent(share)),
+    );
   });
   return element("div", "roofline", plot(data), element("div", "", ...keys));
 }

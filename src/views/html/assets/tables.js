@@ -1,108 +1,156 @@
 // Functions, loops and lines, sortable and searchable.
 
-import { button, element, searchBox, titled } from "./dom.js";
-import { figureCell, heatBar } from "./figures.js";
+import { button, element, titled } from "./dom.js";
+import { barScale, columnWidths, figureCell, heatBar, legendOf, textsOf } from "./figures.js";
 import { Grid } from "./grid.js";
-import { addressOf, codeLink } from "./links.js";
+import {
+  absence,
+  addressOf,
+  amend,
+  callsLink,
+  codeLink,
+  currentAddress,
+  indexParameter,
+  visit,
+} from "./links.js";
+import { profile } from "./profile.js";
+import { Search } from "./search.js";
 
-/** @import { Entry, Page, Table } from "./types.js" */
-/** @typedef {(entry: Entry) => string | number} SortKey */
+/** @import { Entry, Table, View } from "./types.js" */
+/** @import { Child } from "./dom.js" */
+/** @typedef {(entry: Entry) => [tier: number, value: string | number]} SortKey */
 
 /**
- * The time at which a bar is full: the largest upper bound.
- * @param {{ cells: import("./types.js").Cells | null }[]} rows
+ * A row's name, over a line of smaller print.
+ * @param {Child[]} name
+ * @param {Child[]} below
  */
-export function barScale(rows) {
-  return rows.reduce((most, { cells }) => Math.max(most, cells?.[0]?.[1] ? cells[0][3] : 0), 0);
+export function namedCell(name, below) {
+  const lines = [element("span", "name", ...name), element("span", "faint below", ...below)];
+  return element("span", "named", ...lines);
 }
 
 /**
- * A CSS width for each column, which fits its longest text.
- * @param {import("./types.js").Column[]} columns
- * @param {{ cells: import("./types.js").Cells | null }[]} rows
+ * The width of a column of those cells.
+ * @param {string[]} files The starts of the lines below, which are never cut.
  */
-export function columnWidths(columns, rows) {
-  return columns.map(({ title }, index) => {
-    const longest = (/** @type {number} */ most, /** @type {(typeof rows)[0]} */ row) =>
-      Math.max(most, row.cells?.[index]?.[0].length ?? 0);
-    return `${rows.reduce(longest, title.length) + 1}ch`;
-  });
+export function namedWidth(files) {
+  const longest = files.reduce((most, file) => Math.max(most, file.length), 0);
+  return `minmax(max(${longest + 2}ch, min(48ch, 100cqw - 12ch)), 1fr)`;
 }
 
 /**
- * @param {Page} page
+ * Whichever way a column is sorted, measured figures come first, then upper bounds by their bound,
+ * and then what is not known.
+ * @param {number} column
+ * @returns {SortKey}
+ */
+function figureKey(column) {
+  return ({ cells }) => {
+    const cell = cells[column];
+    if (!cell) return [2, 0];
+    if (/^[a-z]/.test(cell[0])) return [0, cell[0]];
+    return cell[0].startsWith("<") ? [1, cell[3]] : [0, cell[1]];
+  };
+}
+
+/**
  * @param {string} noun
  * @param {Table} table
- * @param {number} total
+ * @returns {View}
  */
-export function tableView(page, noun, table, total) {
-  const owner = (/** @type {Entry} */ entry) => page.functions[entry.target.function];
+export function tableView(noun, table) {
+  const owner = (/** @type {Entry} */ entry) => profile.functions[entry.target.function];
   const nameOf = (/** @type {Entry} */ entry) => entry.text ?? owner(entry).short;
+  const titles = table.columns.map(({ title }) => title);
+  const keys = new Map(titles.map((title, column) => [title, figureKey(column)]));
+  keys.set("name", (entry) => [0, nameOf(entry).toLowerCase()]);
+  keys.set("where", (entry) => [0, entry.place.join(" ")]);
   const scale = barScale(table.entries);
-  const count = element("span", "faint");
-  /** @type {{ words: string[], key: SortKey | null, descending: boolean }} */
-  const state = { words: [], key: null, descending: true };
+  const listed = new Set(table.entries.map(({ target }) => target.function));
+  const { parameters } = currentAddress();
+  let [sort, rises] = [parameters.get("sort") ?? "", parameters.get("order") === "ascending"];
+  /** @type {Map<string, HTMLElement>} */
+  const sorters = new Map();
 
   function refresh() {
-    const { words, key, descending } = state;
-    const entries = table.entries.filter((entry) => {
-      if (words.length === 0) return true;
-      const text = `${entry.text ?? ""} ${owner(entry).name} ${entry.place}`.toLowerCase();
-      return words.every((word) => text.includes(word));
-    });
-    const sign = descending ? -1 : 1;
-    if (key) entries.sort((a, b) => sign * (Number(key(a) > key(b)) - Number(key(a) < key(b))));
+    const textOf = (/** @type {Entry} */ it) =>
+      [it.text, owner(it).name, ...it.place, ...(it.remarks ?? [])].join(" ");
+    const entries = table.entries.filter((it) => !search.words[0] || search.matches(textOf(it)));
+    const key = keys.get(sort);
+    if (key) {
+      entries.sort((a, b) => {
+        const [[tierA, valueA], [tierB, valueB]] = [key(a), key(b)];
+        const order = Number(valueA > valueB) - Number(valueA < valueB);
+        return tierA - tierB || (rises ? order : -order);
+      });
+    }
+    for (const [title, sorter] of sorters) {
+      sorter.dataset.order = title !== sort ? "" : rises ? "ascending" : "descending";
+    }
+    for (const cell of headings) {
+      const sorted = cell.querySelector('[data-order$="ing"]');
+      cell.ariaSort = sorted?.getAttribute("data-order") ?? null;
+    }
     grid.show(entries);
     const omitted = table.omitted ? `; the ${table.omitted} coldest are not in this page` : "";
-    count.textContent = `${entries.length} of ${table.entries.length} ${noun}${omitted}`;
+    search.count.textContent = `${entries.length} of ${table.entries.length} ${noun}${omitted}`;
+    search.suggest("code", (it) => (noun === "functions" ? !listed.has(it) : !entries[0]));
   }
 
-  /**
-   * @param {string} title
-   * @param {SortKey} key
-   * @param {boolean} numeric
-   */
-  function heading(title, key, numeric) {
-    const cell = element("span", numeric ? "figure" : "");
-    const sort = () => {
-      state.descending = state.key === key ? !state.descending : numeric;
-      state.key = key;
-      for (const other of headings) other.ariaSort = null;
-      cell.ariaSort = state.descending ? "descending" : "ascending";
+  /** @param {string} title */
+  function sorter(title) {
+    const node = button(title, () => {
+      rises = sort === title ? !rises : !titles.includes(title);
+      sort = title;
+      amend({ sort, order: rises ? "ascending" : null, row: null }, true);
       refresh();
-    };
-    cell.append(button(title, sort));
-    return cell;
+    });
+    sorters.set(title, node);
+    return node;
   }
 
-  const headings = [
-    element("span", "", "share"),
-    heading("name", (entry) => nameOf(entry).toLowerCase(), false),
-    heading("where", (entry) => entry.place, false),
-    ...table.columns.map(({ title, hint }, index) =>
-      titled(
-        heading(title, (entry) => entry.cells[index]?.[1] ?? -1, true),
-        hint,
-      ),
-    ),
-  ];
-  const widths = ["20ch", "minmax(24ch, 2fr)", "minmax(14ch, 1fr)"];
-  const template = [...widths, ...columnWidths(table.columns, table.entries)].join(" ");
-  const grid = new Grid(noun, template, headings, (/** @type {Entry} */ entry) =>
-    element(
-      "div",
-      "",
-      heatBar(entry.cells[0], scale, total),
-      titled(element("span", "", codeLink(entry.target, "", nameOf(entry))), owner(entry).name),
-      titled(element("span", "faint", entry.place), entry.place),
-      ...entry.cells.map(figureCell),
-    ),
+  /** @param {Entry} entry */
+  function drawRow(entry) {
+    const { target, cells, place, remarks = [] } = entry;
+    const name = titled(codeLink(target, "", nameOf(entry)), entry.text ?? owner(entry).name);
+    const below = [
+      place[0] && element("span", "file", place[0]),
+      ...remarks.map((remark) => titled(element("span", "remark", remark), remark)),
+      place[1] && titled(element("span", "", place[1]), owner(entry).name),
+    ];
+    const calls = noun === "functions" && callsLink(target.function, "callers");
+    const named = namedCell([name, absence(target.function)], [...below, calls]);
+    return element("div", "", heatBar(cells[0], scale), named, ...cells.slice(1).map(figureCell));
+  }
+
+  const headings = table.columns.map(({ title, hint }, column) =>
+    titled(element("span", column > 0 ? "figure" : "", sorter(title)), hint),
   );
-  grid.onOpen = (entry) => (location.hash = addressOf("code", entry.target));
-  const search = searchBox(`Search ${noun}`, (words) => {
-    state.words = words;
+  headings.splice(1, 0, element("span", "", sorter("name"), " · ", sorter("where")));
+  const [, ...widths] = columnWidths(titles, table.entries.map(textsOf));
+  const names = namedWidth(table.entries.map(({ place }) => place[0]));
+  const grid = new Grid(noun, `${names} ${widths.join(" ")}`, headings, drawRow, 2);
+  grid.onSelect = (entry) => amend({ row: table.entries.indexOf(entry) });
+  grid.onOpen = (entry) => visit(addressOf("code", entry.target));
+  const onSearch = () => {
+    amend({ row: null });
     refresh();
+  };
+  const search = new Search(`Search ${noun}`, onSearch, (step) => {
+    grid.select(grid.cursor + step);
+    grid.node.focus();
   });
   refresh();
-  return element("section", "fill", element("div", "toolbar", search, count), grid.node);
+  const toolbar = element("div", "toolbar", search.node, search.suggestions);
+  const legend = legendOf(`${table.legend} Whiskers on a bar span its interval.`);
+  return {
+    node: element("section", "fill", toolbar, grid.node, legend),
+    arrive() {
+      const row = indexParameter("row", table.entries.length);
+      if (row === null) return;
+      grid.reveal(grid.items.indexOf(table.entries[row]), true);
+      grid.node.focus();
+    },
+  };
 }

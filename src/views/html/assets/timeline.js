@@ -1,72 +1,196 @@
-// Kernels, copies and counters over the time of one run.
+// Kernels, copies and counters over the time of a run, by mouse, keyboard or touch.
 
-import { button, element } from "./dom.js";
-import { duration, hueOf, rounded } from "./figures.js";
+import { button, clamp, element } from "./dom.js";
+import { duration, legendOf, rounded } from "./figures.js";
+import { addressOf, amend, currentAddress, openCodeLink, visit } from "./links.js";
+import { Search } from "./search.js";
+import { SHORTEST_PERIOD, drawTracks, extent, nearestMark, tracksOf } from "./tracks.js";
 
-/** @import { Timeline } from "./types.js" */
+/** @import { Period } from "./tracks.js" */
+/** @import { Timeline, View } from "./types.js" */
+/** @typedef {{ track: number, mark: number }} Pick */
 
-const AXIS_HEIGHT = 28;
-const LANE_HEIGHT = 46;
-const COUNTER_HEIGHT = 76;
-/** The room above each track, for its title. */
-const TITLE_HEIGHT = 20;
+/** In pixels: how far a finger may miss, or move during a tap. */
+const SLACK = 8;
 
-export class TimelineView {
+/**
+ * @param {Timeline[]} timelines
+ * @returns {View}
+ */
+export function timelineView(timelines) {
+  /**
+   * @param {number} step
+   * @returns {number} The position among the matches of what was selected before, or -1.
+   */
+  function goToMatch(step) {
+    const found = runs.flatMap((run) => run.matches().map((pick) => ({ run, pick })));
+    const at = found.findIndex(({ run, pick }) => run.isSelected(pick));
+    const match = search.advance(found, at, step);
+    search.suggest("code", () => found.length === 0);
+    for (const run of runs) {
+      if (step !== 0 && match) run.select(run === match.run ? match.pick : null, true);
+      else run.draw();
+    }
+    if (step !== 0) match?.run.node.scrollIntoView({ block: "nearest" });
+    return at;
+  }
+  const showMatch = () => goToMatch(0) < 0 && goToMatch(1);
+  const search = new Search("Search kernels and calls", showMatch, goToMatch);
+  const runs = timelines.map((timeline, index) => new RunView(timeline, index, search));
+  const legend = legendOf(
+    "Drag to move. Scroll, pinch or press + and − to zoom. ↑ and ↓ pick a track, ← and → step " +
+      "along it, and Escape lets go. A click, a second tap or Enter opens a kernel's code.",
+  );
+  const toolbar = element("div", "toolbar", search.node, search.suggestions);
+  const list = element("div", "runs", ...runs.map((run) => run.node));
+  return {
+    node: element("section", "fill", toolbar, list, legend),
+    arrive() {
+      const selected = runs.find((run) => run.selected);
+      selected?.canvas.focus();
+      // A link from another view has words, and nothing else yet.
+      if (selected || runs.some((run) => run.period !== run.whole)) goToMatch(0);
+      else showMatch();
+    },
+    repaint: () => runs.forEach((run) => run.draw()),
+  };
+}
+
+class RunView {
   canvas = element("canvas");
-  status = element("span", "status", "Scroll or press + and − to zoom. Drag or press ← → to move.");
+  status = element("span", "status");
+  selected = /** @type {Pick | null} */ (null);
+  /** @type {Map<number, number>} Where each finger or button that is down was last. */
+  pointers = new Map();
+  /** How far they have moved since the first went down. */
+  travel = 0;
 
-  /** @param {Timeline} timeline */
-  constructor(timeline) {
+  /**
+   * @param {Timeline} timeline
+   * @param {number} index Tells its parameters in the address from those of other runs.
+   * @param {Search} search
+   */
+  constructor(timeline, index, search) {
     this.timeline = timeline;
-    this.whole = extent(timeline);
-    this.window = { ...this.whole };
-    const { lanes, counters } = timeline;
-    const height = AXIS_HEIGHT + lanes.length * LANE_HEIGHT + counters.length * COUNTER_HEIGHT;
-    this.canvas.style.height = `${height + 8}px`;
-    Object.assign(this.canvas, { tabIndex: 0, role: "img", ariaLabel: timeline.title });
+    this.index = index;
+    this.search = search;
+    this.tracks = tracksOf(timeline);
+    this.whole = extent(this.tracks);
+    const pair = (/** @type {string} */ name) =>
+      (currentAddress().parameters.get(name + index) ?? "").split("_").map(parseFloat);
+    const [[start, length], [track, mark]] = [pair("zoom"), pair("at")];
+    this.period = Number.isFinite(start + length) ? this.#within({ start, length }) : this.whole;
+    if (this.tracks[track]?.marks[mark]) this.selected = { track, mark };
+
+    const last = this.tracks[this.tracks.length - 1];
+    this.canvas.style.height = `${last.top + last.height + 8}px`;
+    Object.assign(this.canvas, { tabIndex: 0, role: "application", ariaLabel: timeline.title });
+    this.status.ariaLive = "polite";
     this.#listen();
-    const reset = button("Show all", () => this.#move(0, Infinity, 0.5));
-    const streams = lanes.filter(({ title }) => /GPU \d+, stream/.test(title));
-    const toGpu = () => {
-      this.window = extent({ lanes: streams, counters: [] });
-      this.#draw();
-    };
+    this.#explain(this.selected);
+    const streams = this.tracks.filter(({ title }) => /GPU \d+, stream/.test(title));
+    const zoom = (/** @type {string} */ sign, /** @type {string} */ ariaLabel, scale = 1) =>
+      Object.assign(
+        button(sign, () => this.#move(0, scale)),
+        { ariaLabel },
+      );
     const toolbar = element(
       "div",
       "toolbar",
       element("h2", "", timeline.title),
-      reset,
-      streams.length > 0 && button("Show GPU work", toGpu),
-      this.status,
+      element("span", "steps", zoom("+", "Zoom in", 0.5), zoom("−", "Zoom out", 2)),
+      button("Show all", () => this.#show(this.whole, true)),
+      streams.length > 0 && button("Show GPU work", () => this.#show(extent(streams), true)),
     );
-    this.node = element("div", "timeline", toolbar, this.canvas);
+    const foot = element("div", "toolbar foot", this.status);
+    this.node = element("div", "timeline", toolbar, this.canvas, foot);
   }
 
   #listen() {
-    const { canvas } = this;
-    new ResizeObserver(() => this.#draw()).observe(canvas);
+    const { canvas, pointers } = this;
+    new ResizeObserver(() => this.draw()).observe(canvas);
     canvas.addEventListener("wheel", (event) => {
       if (event.shiftKey) return;
       event.preventDefault();
       const width = canvas.clientWidth;
       this.#move(event.deltaX / width, 1.002 ** event.deltaY, event.offsetX / width);
     });
+    canvas.addEventListener("pointerdown", (event) => {
+      if (event.button !== 0) return;
+      this.travel = pointers.size > 0 ? Infinity : 0;
+      pointers.set(event.pointerId, event.offsetX);
+      canvas.setPointerCapture(event.pointerId);
+    });
     canvas.addEventListener("pointermove", (event) => {
-      if (event.buttons) this.#move(-event.movementX / canvas.clientWidth, 1, 0);
-      else this.status.textContent = this.#describe(event.offsetX, event.offsetY);
+      if (pointers.has(event.pointerId)) return this.#drag(event);
+      const pick = this.#pickAt(event);
+      canvas.style.cursor = this.#kernelOf(pick) === null ? "" : "pointer";
+      this.#explain(pick ?? this.selected);
     });
-    canvas.addEventListener("keydown", (event) => {
-      /** @type {Record<string, number[] | undefined>} */
-      const moves = {
-        ArrowLeft: [-0.2, 1],
-        ArrowRight: [0.2, 1],
-        "+": [0, 0.5],
-        "=": [0, 0.5],
-        "-": [0, 2],
-      };
-      const move = moves[event.key];
-      if (move && !event.ctrlKey && !event.metaKey) this.#move(move[0], move[1], 0.5);
+    canvas.addEventListener("pointerup", (event) => {
+      if (!pointers.delete(event.pointerId) || this.travel > SLACK) return;
+      const pick = this.#pickAt(event);
+      // A finger cannot hover, so its first tap only says what is there.
+      const opens = event.pointerType !== "touch" || this.isSelected(pick);
+      this.select(pick);
+      if (opens) this.#open();
     });
+    canvas.addEventListener("pointercancel", (event) => pointers.delete(event.pointerId));
+    canvas.addEventListener("keydown", (event) => this.#press(event));
+  }
+
+  /**
+   * What is under each pointer stays under it.
+   * @param {PointerEvent} event
+   */
+  #drag({ pointerId, offsetX: to }) {
+    const [from, width] = [this.pointers.get(pointerId) ?? to, this.canvas.clientWidth];
+    this.pointers.set(pointerId, to);
+    this.travel += Math.abs(to - from);
+    const other = [...this.pointers].find(([id]) => id !== pointerId)?.[1];
+    if (other === undefined) return this.#move((from - to) / width, 1);
+    const gap = (/** @type {number} */ x) => Math.max(Math.abs(x - other), SLACK);
+    this.#move(0, gap(from) / gap(to), other / width);
+  }
+
+  /** @param {KeyboardEvent} event */
+  #press(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const { selected, tracks } = this;
+    const along = (/** @type {number} */ step) => {
+      if (!selected || event.shiftKey) return this.#move(0.2 * step, 1);
+      const mark = clamp(selected.mark + step, 0, tracks[selected.track].marks.length - 1);
+      this.select({ ...selected, mark });
+    };
+    const across = (/** @type {number} */ step) => {
+      const filled = [...tracks.keys()].filter((track) => tracks[track].marks.length > 0);
+      const track = filled[selected ? filled.indexOf(selected.track) + step : 0];
+      if (track === undefined) return;
+      const time = this.period.start + this.#focus() * this.period.length;
+      this.select({ track, mark: nearestMark(tracks[track], time).index });
+    };
+    /** @type {Record<string, (() => void) | undefined>} */
+    const actions = {
+      ArrowLeft: () => along(-1),
+      ArrowRight: () => along(1),
+      ArrowUp: () => across(-1),
+      ArrowDown: () => across(1),
+      "+": () => this.#move(0, 0.5),
+      "=": () => this.#move(0, 0.5),
+      "-": () => this.#move(0, 2),
+      Home: () => this.#show(this.whole, true),
+      Escape: () => this.select(null),
+      Enter: () => this.#open(),
+    };
+    if (actions[event.key]) event.preventDefault();
+    actions[event.key]?.();
+  }
+
+  /** The share of the width at which the selection is, or else the middle. */
+  #focus() {
+    const [from, to] = this.selected ? this.#markOf(this.selected) : [NaN, NaN];
+    const share = ((from + to) / 2 - this.period.start) / this.period.length;
+    return share >= 0 && share <= 1 ? share : 0.5;
   }
 
   /**
@@ -74,119 +198,107 @@ export class TimelineView {
    * @param {number} scale
    * @param {number} anchor The share of the width that stays in place.
    */
-  #move(shift, scale, anchor) {
-    const { whole, window: before } = this;
-    const length = Math.min(Math.max(before.length * scale, 100), whole.length);
-    const start = before.start + before.length * (shift + anchor) - length * anchor;
-    const last = whole.start + whole.length - length;
-    this.window = { start: Math.min(Math.max(start, whole.start), last), length };
-    this.#draw();
+  #move(shift, scale, anchor = this.#focus()) {
+    const { start, length: before } = this.period;
+    const length = clamp(before * scale, SHORTEST_PERIOD, this.whole.length);
+    this.#show({ start: start + before * (shift + anchor) - length * anchor, length });
   }
 
-  /** @param {number} time */
-  #x(time) {
-    return ((time - this.window.start) / this.window.length) * this.canvas.clientWidth;
-  }
-
-  /**
-   * @param {number} x
-   * @param {number} y
-   */
-  #describe(x, y) {
-    const { lanes, counters, names } = this.timeline;
-    const covers = (/** @type {number} */ from, /** @type {number} */ to) =>
-      this.#x(from) - 1 <= x && x <= this.#x(to) + 1;
-    const lane = lanes[Math.floor((y - AXIS_HEIGHT) / LANE_HEIGHT)];
-    const span = lane?.spans.find(([start, length]) => covers(start, start + length));
-    if (span) return `${duration(span[1])} at ${duration(span[0], 6)} · ${names[span[2]]}`;
-    const below = y - AXIS_HEIGHT - lanes.length * LANE_HEIGHT;
-    const counter = counters[Math.floor(below / COUNTER_HEIGHT)];
-    const point = counter?.points.find(([start, end]) => covers(start, end));
-    return point ? `${rounded(point[2])} ${counter.unit} · ${counter.title}` : "";
-  }
-
-  #draw() {
-    const { canvas, timeline } = this;
-    canvas.width = canvas.clientWidth * devicePixelRatio;
-    canvas.height = canvas.clientHeight * devicePixelRatio;
-    const pen = canvas.getContext("2d");
-    if (!pen) return;
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    const { color: ink, font } = getComputedStyle(canvas);
-    pen.font = font;
-    this.#drawAxis(pen, ink);
-    pen.translate(0, AXIS_HEIGHT);
-    const title = (/** @type {string} */ text) => {
-      pen.fillStyle = ink;
-      pen.fillText(text, 8, TITLE_HEIGHT - 6);
-    };
-    for (const lane of timeline.lanes) {
-      title(lane.title);
-      this.#drawSpans(pen, lane.spans);
-      pen.translate(0, LANE_HEIGHT);
-    }
-    for (const counter of timeline.counters) {
-      const peak = counter.points.reduce((most, [, , value]) => Math.max(most, value), 0);
-      title(`${counter.title} · up to ${rounded(peak)} ${counter.unit}`);
-      pen.fillStyle = `oklch(0.68 0.12 ${hueOf(counter.title)})`;
-      const top = Math.max(peak, counter.unit === "%" ? 100 : 0) || 1;
-      for (const [start, end, value] of counter.points) {
-        const height = (value / top) * (COUNTER_HEIGHT - TITLE_HEIGHT - 4);
-        const left = Math.floor(this.#x(start));
-        pen.fillRect(left, COUNTER_HEIGHT - 4, Math.ceil(this.#x(end)) - left, -height);
-      }
-      pen.translate(0, COUNTER_HEIGHT);
-    }
+  /** @param {Period} period */
+  #within(period) {
+    const { whole } = this;
+    const length = clamp(period.length, SHORTEST_PERIOD, whole.length);
+    const start = clamp(period.start, whole.start, whole.start + whole.length - length);
+    return length === whole.length ? whole : { start, length };
   }
 
   /**
-   * @param {CanvasRenderingContext2D} pen
-   * @param {string} ink
+   * @param {Period} period
+   * @param {boolean} isStep Whether Back undoes it.
    */
-  #drawAxis(pen, ink) {
-    const { start, length } = this.window;
-    const least = (length * 120) / Math.max(this.canvas.clientWidth, 120);
-    const power = 10 ** Math.floor(Math.log10(least));
-    const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
-    const first = Math.ceil(start / step);
-    for (let tick = 0; tick <= length / step; tick++) {
-      const time = (first + tick) * step;
-      pen.fillStyle = "#8883";
-      pen.fillRect(Math.round(this.#x(time)), 0, 1, this.canvas.clientHeight);
-      pen.fillStyle = ink;
-      pen.fillText(duration(time, 12), this.#x(time) + 5, 16);
-    }
+  #show(period, isStep = false) {
+    this.period = this.#within(period);
+    const zoom = [this.period.start, this.period.length].map(Math.round).join("_");
+    amend({ [`zoom${this.index}`]: this.period === this.whole ? null : zoom }, isStep);
+    this.draw();
+  }
+
+  /** @param {Pick} pick */
+  #markOf({ track, mark }) {
+    return this.tracks[track].marks[mark];
+  }
+
+  /** @param {Pick | null} pick */
+  #kernelOf(pick) {
+    const isSpan = pick && this.tracks[pick.track].unit === null;
+    return isSpan ? this.timeline.functions[this.#markOf(pick)[2]] : null;
+  }
+
+  /** @param {PointerEvent} event */
+  #pickAt({ offsetX, offsetY, pointerType }) {
+    const track = this.tracks.findIndex((it) => it.top <= offsetY && offsetY < it.top + it.height);
+    if (track < 0) return null;
+    const pixel = this.period.length / this.canvas.clientWidth;
+    const nearest = nearestMark(this.tracks[track], this.period.start + offsetX * pixel);
+    const reach = pixel * (pointerType === "touch" ? SLACK : 2);
+    return nearest.distance <= reach ? { track, mark: nearest.index } : null;
+  }
+
+  /** @param {Pick | null} pick */
+  isSelected(pick) {
+    return pick?.track === this.selected?.track && pick?.mark === this.selected?.mark;
   }
 
   /**
-   * @param {CanvasRenderingContext2D} pen
-   * @param {Timeline["lanes"][0]["spans"]} spans
+   * @param {Pick | null} pick It is brought into sight.
+   * @param {boolean} closely Whether to zoom until it is wide enough to read.
    */
-  #drawSpans(pen, spans) {
-    let edge = -1;
-    for (const [start, length, index] of spans) {
-      const left = Math.max(0, this.#x(start));
-      const right = Math.min(this.canvas.clientWidth, this.#x(start + length));
-      if (right < left || right < edge) continue;
-      const [name, width] = [this.timeline.names[index], Math.max(1, right - left - 0.5)];
-      edge = left + width;
-      pen.fillStyle = `oklch(0.78 0.11 ${hueOf(name)})`;
-      pen.fillRect(left, TITLE_HEIGHT, width, LANE_HEIGHT - TITLE_HEIGHT - 4);
-      const room = Math.floor((width - 8) / pen.measureText("m").width);
-      pen.fillStyle = "#15181d";
-      if (room > 2) pen.fillText(name.slice(0, room), left + 4, TITLE_HEIGHT + 15);
-    }
+  select(pick, closely = false) {
+    this.selected = pick;
+    amend({ [`at${this.index}`]: pick && `${pick.track}_${pick.mark}` });
+    this.#explain(pick);
+    if (!pick) return this.draw();
+    const [[from, to], { start, length: before }] = [this.#markOf(pick), this.period];
+    const length = closely ? clamp(before, to - from, 8 * (to - from)) : before;
+    const isInSight = length === before && to > start && from < start + length;
+    this.#show(isInSight ? this.period : { start: (from + to - length) / 2, length });
   }
-}
 
-/** @param {Pick<Timeline, "lanes" | "counters">} tracks */
-function extent({ lanes, counters }) {
-  let [start, end] = [Infinity, 0];
-  for (const [from, length] of lanes.flatMap((lane) => lane.spans)) {
-    [start, end] = [Math.min(start, from), Math.max(end, from + length)];
+  #open() {
+    const kernel = this.#kernelOf(this.selected);
+    if (kernel !== null) visit(addressOf("code", { function: kernel }));
   }
-  for (const [from, to] of counters.flatMap((counter) => counter.points)) {
-    [start, end] = [Math.min(start, from), Math.max(end, to)];
+
+  /** @param {Pick | null} pick */
+  #explain(pick) {
+    if (!pick) return this.status.replaceChildren();
+    const [{ title, unit }, [from, to, value]] = [this.tracks[pick.track], this.#markOf(pick)];
+    const text =
+      unit === null
+        ? `${duration(to - from)} at ${duration(from, 6)} · ${this.timeline.names[value]}`
+        : `${rounded(value)} ${unit} · ${title}`;
+    const kernel = this.#kernelOf(pick);
+    const open = kernel === null ? "" : openCodeLink({ function: kernel });
+    this.status.replaceChildren(element("span", "", text), open);
   }
-  return { start, length: Math.max(end - start, 100) };
+
+  /** The spans whose names match, the earliest first. */
+  matches() {
+    const found = this.timeline.names.map((name) => this.search.matches(name));
+    if (!found.includes(true)) return [];
+    const picks = this.tracks.flatMap(({ unit, marks }, track) =>
+      unit === null ? marks.flatMap((it, mark) => (found[it[2]] ? { track, mark } : [])) : [],
+    );
+    return picks.sort((a, b) => this.#markOf(a)[0] - this.#markOf(b)[0]);
+  }
+
+  draw() {
+    const { timeline, search, selected } = this;
+    const dim = timeline.names.map((name) => search.words.length > 0 && !search.matches(name));
+    drawTracks(this.canvas, this.tracks, this.period, {
+      names: timeline.names,
+      isDim: (name) => dim[name],
+      selected: selected ? [this.tracks[selected.track], this.#markOf(selected)] : undefined,
+    });
+  }
 }

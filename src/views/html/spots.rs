@@ -1,0 +1,228 @@
+//! Where to look: the hottest places, each once, with all that was found there.
+
+use serde::Serialize;
+
+use super::data::{SHORT_NAME, hexadecimal};
+use super::functions::{FunctionIndex, Target};
+use super::tables::{Cell, MIN_SHARE, Place, cell, place, source_text};
+use crate::estimate::cpu::StayRow;
+use crate::estimate::finding::Finding;
+use crate::estimate::{Analysis, By, Row};
+use crate::profile::Device;
+use crate::views::annotate::listing::SourceLines;
+use crate::views::columns::{Column, weight};
+use crate::views::format::{self, short_position};
+use crate::views::report::notes::remarks;
+use crate::views::{findings, gpu_summary, stays};
+
+/// Places that are listed for their time alone.
+const HOTTEST: usize = 6;
+
+#[derive(Serialize)]
+pub(super) struct Spot {
+    /// Its line, instruction or function.
+    code: String,
+    place: Place,
+    share: Option<Cell>,
+    figures: Vec<String>,
+    findings: Vec<Advice>,
+    target: Option<Target>,
+    /// What it ranks by: its own weight, or that which a finding puts at stake.
+    #[serde(skip)]
+    weight: f64,
+    #[serde(skip)]
+    key: Key,
+}
+
+/// A finding in the report's words.
+#[derive(Serialize)]
+pub(super) struct Advice {
+    cause: String,
+    remedy: String,
+}
+
+/// What makes two places one: a line, or without one a function and an address in it.
+#[derive(PartialEq)]
+enum Key {
+    Line(String, u32),
+    Code(Option<Target>),
+}
+
+/// One device's places.
+pub(super) struct Spots<'a, 'p> {
+    pub analysis: &'a Analysis<'p>,
+    pub device: Device,
+    /// Its lines, or its own lines if those lead, the most time first.
+    pub lines: &'a [Row<'p>],
+    /// The weight that the lines' shares are taken of.
+    pub whole: f64,
+    pub index: &'a FunctionIndex,
+    pub sources: &'a SourceLines<'p>,
+}
+
+impl Advice {
+    pub(super) fn new(finding: &Finding) -> Self {
+        Advice {
+            cause: findings::evidence(finding),
+            remedy: findings::remedy(finding),
+        }
+    }
+}
+
+impl<'p> Spots<'_, 'p> {
+    /// `found` has the findings of both devices.
+    pub(super) fn list(&self, found: &[Finding]) -> Vec<Spot> {
+        let mut spots = Vec::from_iter(self.hottest().iter().map(|row| self.of_row(row)));
+        let model = &self.analysis.cpu;
+        if self.device == Device::Cpu && model.is_mostly_outside() {
+            for row in stays::notable(model.stay_rows(), model.user_ns(), HOTTEST) {
+                join(&mut spots, self.of_stay(&row))
+                    .figures
+                    .push(stays::phrase(&row));
+            }
+        }
+        spots.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+        spots.truncate(HOTTEST);
+
+        let is_shown = |it: &&Finding| it.device == self.device && it.is_notable();
+        for finding in found.iter().filter(is_shown).take(findings::SHOWN) {
+            let Some(row) = self.row_of(finding) else {
+                continue;
+            };
+            let spot = join(&mut spots, self.of_row(&row));
+            if spot.findings.is_empty() {
+                let target = |at| Target::new(at, finding.place.address);
+                spot.target = (self.index.get(finding.id).map(target))
+                    .map(|it| it.at(finding.place.position()));
+            }
+            spot.weight = spot.weight.max(finding.worth_ns());
+            let advice = Advice::new(finding);
+            (spot.figures).retain(|remark| !advice.cause.starts_with(remark));
+            spot.findings.push(advice);
+        }
+        spots.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+        spots
+    }
+
+    /// Lines, and for code without lines, its instructions.
+    fn hottest(&self) -> Vec<Row<'p>> {
+        let is_hot = |row: &Row| heat(row) > MIN_SHARE * self.whole && !row.costs.gpu.has_lost();
+        let parts = |line: &Row<'p>| {
+            if line.position().is_some() {
+                return vec![line.clone()];
+            }
+            let mut rows = self.analysis.rows_of(line.id, By::Instruction);
+            // By their counts alone, a block's instructions are all alike.
+            rows.retain(|row| row.position().is_none() && row.costs.samples > 0);
+            rows.retain(|row| row.text().is_some() && is_hot(row));
+            match rows.is_empty() {
+                true => vec![line.clone()],
+                false => rows,
+            }
+        };
+        let hot = self.lines.iter().filter(|row| is_hot(row));
+        let mut rows = Vec::from_iter(hot.flat_map(parts));
+        rows.sort_by(|a, b| heat(b).total_cmp(&heat(a)));
+        rows.truncate(HOTTEST);
+        rows
+    }
+
+    /// That of its line, or else of its instruction, or else of its function.
+    fn row_of(&self, finding: &Finding) -> Option<Row<'p>> {
+        let rows = |by| self.analysis.rows_of(finding.id, by).into_iter();
+        let line = finding.place.position().and_then(|position| {
+            let is_there = |row: &Row| row.position() == Some(position);
+            let listed = self.lines.iter().filter(|row| is_there(row));
+            let listed = listed.min_by_key(|row| row.id != finding.id).cloned();
+            listed.or_else(|| rows(By::Line).find(is_there))
+        });
+        let instruction = || {
+            let address = finding.place.address?;
+            rows(By::Instruction).find(|row| row.address() == Some(address))
+        };
+        line.or_else(instruction)
+            .or_else(|| rows(By::Function).next())
+    }
+
+    fn of_row(&self, row: &Row) -> Spot {
+        let target = Some(self.index.target(row));
+        let line = row.position().filter(|_| row.by != By::Function);
+        let (code, place) = match (line, row.address()) {
+            (Some(line), _) => (
+                source_text(line, self.sources).unwrap_or_else(|| short_position(line)),
+                place(row, By::Line),
+            ),
+            (None, Some(address)) => (
+                row.text().unwrap_or_default().to_owned(),
+                (hexadecimal(address), format!("in {}", place(row, row.by).1)),
+            ),
+            (None, None) => (
+                gpu_summary::label(row, SHORT_NAME),
+                place(row, By::Function),
+            ),
+        };
+        let figure = |column: Column| match column {
+            Column::Time => column.brief(row),
+            _ => (column.brief(row))
+                .map(|text| format!("{text} {}", column.heading(self.device, row.by))),
+        };
+        let columns = [Column::Time, Column::Executions, Column::Cycles].into_iter();
+        Spot {
+            code,
+            place,
+            share: cell(Column::Share, row, self.whole),
+            figures: columns.filter_map(figure).chain(remarks(row)).collect(),
+            findings: Vec::new(),
+            weight: heat(row),
+            key: Key::new(line, &target),
+            target,
+        }
+    }
+
+    fn of_stay(&self, row: &StayRow) -> Spot {
+        let function = row.site.and_then(|it| self.index.get(it.function));
+        let target = function.map(|it| Target::new(it, None).at(row.position()));
+        let source = row.position().and_then(|it| source_text(it, self.sources));
+        let (share, ns) = (
+            format::share(Some(row.weight_ns), self.whole),
+            row.weight_ns as f32,
+        );
+        Spot {
+            code: source.unwrap_or_else(|| format::short_name(&row.function, SHORT_NAME).into()),
+            place: (stays::place(row), String::new()),
+            share: Some((share, ns, ns, ns)),
+            figures: Vec::new(),
+            findings: Vec::new(),
+            weight: row.weight_ns,
+            key: Key::new(row.position(), &target),
+            target,
+        }
+    }
+}
+
+impl Key {
+    fn new(line: Option<(&str, u32)>, target: &Option<Target>) -> Self {
+        match line {
+            Some((file, line)) => Key::Line(file.to_owned(), line),
+            None => Key::Code(target.clone()),
+        }
+    }
+}
+
+fn heat(row: &Row) -> f64 {
+    weight(row) + row.stays_ns()
+}
+
+/// The spot at the same place as a new one, which is added if there is none. It gets the greater share.
+fn join(spots: &mut Vec<Spot>, new: Spot) -> &mut Spot {
+    let known = spots.iter().position(|it| it.key == new.key);
+    let at = known.unwrap_or(spots.len());
+    match spots.get_mut(at) {
+        Some(spot) if new.weight > spot.weight => {
+            (spot.weight, spot.share) = (new.weight, new.share);
+        }
+        Some(_) => {}
+        None => spots.push(new),
+    }
+    &mut spots[at]
+}
