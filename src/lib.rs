@@ -17,6 +17,7 @@ pub mod collect;
 #[path = "../common/mod.rs"]
 pub mod common;
 pub mod estimate;
+mod meter;
 pub mod profile;
 pub mod recording;
 pub mod resolve;

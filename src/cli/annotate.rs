@@ -7,6 +7,7 @@ use super::flags::{InputFlags, OwnFlags};
 use super::output::to_stdout;
 use crate::estimate::Analysis;
 use crate::views::annotate::{Annotation, choose};
+use crate::views::format::Unit;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -22,6 +23,9 @@ pub(crate) struct Args {
     /// Show the source alone, in its own order
     #[arg(long)]
     source: bool,
+    /// The unit of times. Any but auto adds a column with each row's time
+    #[arg(long, default_value = "auto")]
+    unit: Unit,
     #[command(flatten)]
     code: OwnFlags,
     #[command(flatten)]
@@ -36,6 +40,7 @@ pub fn run(args: Args) -> Result<u8> {
         functions: choose(&analysis, args.filter.as_ref(), args.top)?,
         all: args.all,
         source_only: args.source,
+        unit: args.unit,
     };
     to_stdout(|out, screen| annotation.write(out, screen))?;
     Ok(0)

@@ -1,8 +1,8 @@
 //! `cyclemap attach`.
 
-use super::flags::{self, OutputFlags, SamplingFlags};
-use super::output::{Terminal, say, to_stdout};
-use super::report::overview;
+use super::flags::{self, OutputFlags, ReportFlags, SamplingFlags};
+use super::output::{Terminal, height_of, say, to_stdout};
+use super::report;
 use crate::runner::existing::attach;
 use crate::units::Nanos;
 
@@ -19,14 +19,18 @@ pub(crate) struct Args {
     #[command(flatten)]
     output: OutputFlags,
     #[command(flatten)]
+    shown: ReportFlags,
+    #[command(flatten)]
     sampling: SamplingFlags,
 }
 
 pub fn run(args: Args) -> anyhow::Result<u8> {
     let (sampling, output) = (args.sampling.into_sampling(!args.count), args.output.into());
     let made = attach(args.pid, args.duration, sampling, &output, &Terminal)?;
+    let height = height_of(&std::io::stdout());
+    let shown = to_stdout(|out, screen| report::of_made(&made, &args.shown, height, out, screen));
     let path = made.saved?;
-    to_stdout(|out, screen| overview(&made.profile, out, screen))?;
+    shown?;
     say(&format!("saved {}", path.display()));
     Ok(0)
 }

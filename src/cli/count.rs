@@ -1,6 +1,6 @@
 //! `cyclemap count`.
 
-use super::flags::{self, OutputFlags, SubjectFlags};
+use super::flags::{self, OutputFlags, ReportFlags, SubjectFlags};
 use super::output::Terminal;
 use crate::profile::Device;
 use crate::runner::count;
@@ -13,10 +13,15 @@ pub(crate) struct Args {
     #[command(flatten)]
     output: OutputFlags,
     #[command(flatten)]
+    shown: ReportFlags,
+    #[command(flatten)]
     subject: SubjectFlags,
 }
 
 pub fn run(args: Args) -> anyhow::Result<u8> {
     let (subject, output) = (args.subject.into(), args.output.into());
-    super::run::conclude(count::run(&subject, args.device, &output, &Terminal)?)
+    super::run::conclude(
+        count::run(&subject, args.device, &output, &Terminal)?,
+        &args.shown,
+    )
 }

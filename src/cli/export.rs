@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use super::flags::InputFlags;
 use crate::estimate::{Analysis, Selection};
+use crate::meter;
 use crate::profile::Profile;
 use crate::runner::stored::ExportFile;
 use crate::views::export::{callgrind, folded, parquet, perfetto, pprof};
@@ -40,6 +41,7 @@ pub(crate) struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
+    super::output::exporting_to(&args.output);
     let (profile, selection) = args.input.open()?;
     let write = match args.to {
         Target::Pprof => pprof::write,
@@ -61,6 +63,7 @@ fn write_tables(folder: &Path, profile: &Profile, selection: &Selection) -> Resu
     std::fs::create_dir_all(folder).with_context(refusal)?;
     let output = |name| ExportFile::new(folder.join(format!("{name}.parquet")), profile);
     let mut files: Vec<_> = parquet::tables().map(output).collect::<Result<_>>()?;
+    let _jobs = meter::start(selection.jobs(profile).len());
     let analyses = Analysis::by_job(profile, selection);
     parquet::write(analyses, files.iter_mut().map(|it| it as _))?;
     files.iter_mut().try_for_each(Write::flush)?;

@@ -7,12 +7,13 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use regex_lite::Regex;
 
-use crate::estimate::Selection;
+use crate::estimate::{By, Selection};
 use crate::profile::{Device, Profile, Span, Within, store};
 use crate::recording::gpu::LaunchFilter;
 use crate::resolve::sources::Mapping;
 use crate::runner::{Output, Sampling, Subject, stored};
 use crate::units::Nanos;
+use crate::views::format::Unit;
 
 #[derive(clap::Args)]
 pub(crate) struct InputFlags {
@@ -36,6 +37,23 @@ impl InputFlags {
         let profile = stored::open_within(&self.file, &selection, self.within.as_ref())?;
         Ok((profile, selection))
     }
+}
+
+/// What a report shows, for every command that prints one.
+#[derive(clap::Args)]
+pub(crate) struct ReportFlags {
+    /// What a row is [default: an overview in text, else function]
+    #[arg(long)]
+    pub by: Option<By>,
+    /// Only the first N rows [default: a screenful in text, else all]
+    #[arg(long, value_name = "N")]
+    pub top: Option<usize>,
+    /// The unit of times in text and CSV. JSON is always in ns
+    #[arg(long, default_value = "auto")]
+    pub unit: Unit,
+    /// Show all of the overview, however few lines the terminal has
+    #[arg(long)]
+    pub full: bool,
 }
 
 #[derive(clap::Args)]

@@ -26,6 +26,7 @@ pub(crate) struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
+    super::output::exporting_to(&args.output);
     let (profile, selection) = args.input.open()?;
     let analysis = Analysis::new(&profile, &selection).owning(&args.code.own);
     let mut out = ExportFile::new(args.output, &profile)?;

@@ -10,10 +10,12 @@ mod export;
 mod flags;
 mod html;
 mod import;
+mod man;
 mod merge;
 mod metrics;
 mod nvprof;
 mod output;
+mod progress;
 mod record;
 mod report;
 mod run;
@@ -72,6 +74,8 @@ enum Command {
     Selftest(selftest::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Print the manual page; read it with `cyclemap man | man -l -`
+    Man,
 }
 
 /// Runs a command line, and returns the exit status.
@@ -83,7 +87,11 @@ pub fn main(mut arguments: Vec<OsString>) -> u8 {
         arguments.insert(1, "nvprof".into());
     }
     match Command::try_parse_from(arguments) {
-        Ok(command) => dispatch(command).unwrap_or_else(|error| explain(&error)),
+        Ok(command) => {
+            let outcome = dispatch(command);
+            progress::hide();
+            outcome.unwrap_or_else(|error| explain(&error))
+        }
         Err(error) => {
             let _ = error.print();
             if error.use_stderr() { 2 } else { 0 }
@@ -113,6 +121,10 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Watch(args) => watch::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Selftest(args) => selftest::run(args),
+        Command::Man => {
+            output::buffered(std::io::stdout(), |out| man::write(Command::command(), out))?;
+            Ok(0)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "cyclemap", &mut script);

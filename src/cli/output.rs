@@ -1,10 +1,14 @@
 //! What commands share about where their output goes.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::profile::Device;
-use crate::runner::{Notice, Observer, Progress, Step};
+use terminal_size::terminal_size_of;
+
+use super::progress;
+use crate::runner::{Notice, Observer, Progress};
 use crate::views::format::printable;
 use crate::views::table::Screen;
 
@@ -23,11 +27,36 @@ pub(crate) enum TextOrJson {
     Json,
 }
 
+/// A terminal's own size goes first. `COLUMNS` and `LINES` stand in for that of any other stream.
+fn screen_of(stream: &(impl IsTerminal + AsFd)) -> Screen {
+    let width = terminal_size_of(stream).map(|size| size.0.0.into());
+    let width = width
+        .or_else(|| asked("COLUMNS"))
+        .or(Screen::of(stream).width);
+    Screen { width }
+}
+
+pub(crate) fn height_of(stream: &(impl IsTerminal + AsFd)) -> Option<usize> {
+    let height = terminal_size_of(stream).map(|size| size.1.0.into());
+    height
+        .or_else(|| asked("LINES"))
+        .or(stream.is_terminal().then_some(24))
+}
+
+fn asked(variable: &str) -> Option<usize> {
+    std::env::var(variable)
+        .ok()?
+        .parse()
+        .ok()
+        .filter(|&it| it > 0)
+}
+
 /// Lets a view write to standard output, with colour only where it is wanted.
 pub(crate) fn to_stdout(
     view: impl FnOnce(&mut dyn Write, Screen) -> io::Result<()>,
 ) -> io::Result<()> {
-    let screen = Screen::of(&io::stdout());
+    progress::hide();
+    let screen = screen_of(&io::stdout());
     buffered(anstream::stdout().lock(), |out| view(out, screen))
 }
 
@@ -35,8 +64,16 @@ pub(crate) fn to_stdout(
 pub(crate) fn to_stderr(
     view: impl FnOnce(&mut dyn Write, Screen) -> io::Result<()>,
 ) -> io::Result<()> {
-    let screen = Screen::of(&io::stderr());
+    progress::hide();
+    let screen = screen_of(&io::stderr());
     buffered(anstream::stderr().lock(), |out| view(out, screen))
+}
+
+/// Shows progress until the command ends, unless it writes to something that may be the terminal.
+pub(crate) fn exporting_to(path: &Path) {
+    if !std::fs::metadata(path).is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+        progress::show(Progress::Exporting);
+    }
 }
 
 pub(crate) fn buffered(
@@ -50,42 +87,35 @@ pub(crate) fn buffered(
 
 /// Tells the user something on standard error. That it cannot be told is no reason to stop.
 pub(crate) fn say(message: &str) {
-    let _ = to_stderr(|out, screen| screen.paragraph(out, "cyclemap: ", message));
+    let _ = to_stderr(|out, screen| {
+        let mut text = Vec::new();
+        screen.paragraph(&mut text, "cyclemap: ", message)?;
+        LINES_SAID.fetch_add(memchr::memchr_iter(b'\n', &text).count(), Relaxed);
+        out.write_all(&text)
+    });
 }
 
-/// Tells on standard error what the runner does. Progress is one line, which is gone afterwards.
+static LINES_SAID: AtomicUsize = AtomicUsize::new(0);
+
+pub(crate) fn lines_said() -> usize {
+    LINES_SAID.load(Relaxed)
+}
+
+/// Tells on standard error what the runner does.
 pub(crate) struct Terminal;
 
 impl Observer for Terminal {
     fn notice(&self, notice: Notice) {
-        self.progress(None);
         say(&notice.to_string());
         if let Notice::LastWords { lines, .. } = notice {
             for line in lines {
+                LINES_SAID.fetch_add(1, Relaxed);
                 let _ = to_stderr(|out, _| writeln!(out, "  | {}", printable(&line)));
             }
         }
     }
 
     fn progress(&self, progress: Option<Progress>) {
-        static IS_SHOWN: AtomicBool = AtomicBool::new(false);
-        let was_shown = IS_SHOWN.swap(progress.is_some(), Relaxed);
-        let line = progress.map(|it| format!("cyclemap: {}…", activity(it)));
-        if io::stderr().is_terminal() && (was_shown || line.is_some()) {
-            let _ = write!(io::stderr(), "\r\x1b[K{}", line.unwrap_or_default());
-        }
-    }
-}
-
-fn activity(progress: Progress) -> String {
-    let name = |device| if device == Device::Cpu { "CPU" } else { "GPU" };
-    match progress {
-        Progress::Selftest(device) => format!("profiling the {}'s loops", name(device)),
-        Progress::Repeat { step, timing_runs } => match step {
-            Step::Time => format!("timing run {timing_runs}"),
-            Step::Count(device) => format!("counting the {}'s instructions", name(device)),
-            Step::CountEither => "counting".to_owned(),
-            Step::Calibrate => "calibrating".to_owned(),
-        },
+        progress.map_or_else(progress::hide, progress::show);
     }
 }

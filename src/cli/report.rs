@@ -1,26 +1,25 @@
 //! `cyclemap report`.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use regex_lite::Regex;
 
-use super::flags::{InputFlags, OwnFlags};
-use super::output::{Format, Terminal, to_stdout};
+use super::flags::{InputFlags, OwnFlags, ReportFlags};
+use super::output::{Format, Terminal, height_of, lines_said, to_stdout};
 use crate::estimate::cpu::Direction;
 use crate::estimate::{Analysis, By, Filter, Selection};
-use crate::profile::Profile;
-use crate::runner::{Observer, stored};
+use crate::profile::store;
+use crate::runner::{Made, Observer, stored};
 use crate::views::callers::Callers;
-use crate::views::format::Unit;
 use crate::views::report::{self, Order, Report};
 use crate::views::table::Screen;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// What a row is [default: an overview in text, else function]
-    #[arg(long)]
-    by: Option<By>,
+    #[command(flatten)]
+    shown: ReportFlags,
     /// Only the functions whose names match, also where they were inlined
     #[arg(long, value_name = "REGEX")]
     filter: Option<Regex>,
@@ -33,12 +32,6 @@ pub(crate) struct Args {
     /// Turn the order of --sort round
     #[arg(long, requires = "sort")]
     reverse: bool,
-    /// Only the first N rows [default: a screenful in text, else all]
-    #[arg(long, value_name = "N")]
-    top: Option<usize>,
-    /// The unit of times in text and CSV. JSON is always in ns
-    #[arg(long, default_value = "auto")]
-    unit: Unit,
     #[arg(long, default_value = "text")]
     format: Format,
     /// Who calls the functions that match [default: those of --filter, or the hottest]
@@ -85,8 +78,8 @@ pub fn run(args: Args) -> Result<u8> {
             analysis: &analysis,
             direction,
             filter: own.as_ref().or(args.filter.as_ref()),
-            top: args.top,
-            unit: args.unit,
+            top: args.shown.top,
+            unit: args.shown.unit,
         };
         to_stdout(|out, screen| match args.format {
             Format::Text => callers.text(out, screen),
@@ -95,9 +88,21 @@ pub fn run(args: Args) -> Result<u8> {
         })?;
         return Ok(0);
     }
+    let mut arguments = naming(&args.input.file);
+    let own = args
+        .code
+        .own
+        .iter()
+        .map(|it| format!("--own={}", it.display()));
+    arguments.extend(own.chain(args.input.rank.map(|it| format!("--rank={it}"))));
+    arguments.extend(
+        args.input
+            .within
+            .map(|it| format!("--within={}", it.as_str())),
+    );
     let report = Report {
-        analysis: &analysis,
         by: args
+            .shown
             .by
             .or(args.source_file.as_ref().map(|_| By::Line))
             .or(args.sort.map(|_| By::Function)),
@@ -106,10 +111,10 @@ pub fn run(args: Args) -> Result<u8> {
             file: args.source_file,
         },
         order: args.sort.map(|order| order.reversed(args.reverse)),
-        top: args.top,
-        unit: args.unit,
         threads: args.threads,
         stays: args.waits,
+        arguments,
+        ..chosen(&analysis, &args.shown, height_of(&io::stdout()))
     };
     to_stdout(|out, screen| match args.format {
         Format::Text => report::text::write(&report, out, screen),
@@ -122,8 +127,44 @@ pub fn run(args: Args) -> Result<u8> {
     Ok(0)
 }
 
-/// What is shown of a profile that has just been made.
-pub fn overview(profile: &Profile, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
-    let analysis = Analysis::new(profile, &Selection::default());
-    report::text::write(&Report::overview(&analysis), out, screen)
+/// `height` is the screen's. The shell's prompt takes one line of it.
+fn chosen<'a, 'p>(
+    analysis: &'a Analysis<'p>,
+    flags: &ReportFlags,
+    height: Option<usize>,
+) -> Report<'a, 'p> {
+    Report {
+        by: flags.by,
+        top: flags.top,
+        unit: flags.unit,
+        height: height
+            .filter(|_| !flags.full)
+            .map(|it| it.saturating_sub(1)),
+        ..Report::overview(analysis)
+    }
+}
+
+/// The argument that opens a profile, unless none is needed.
+fn naming(file: &Path) -> Vec<String> {
+    let name = file.to_string_lossy();
+    let start = if name.starts_with('-') { "./" } else { "" };
+    Vec::from_iter((name != store::DEFAULT_PATH).then(|| format!("{start}{name}")))
+}
+
+/// Reports on a profile that has just been made. What cyclemap has said stays in sight, if it is
+/// not too much, and one more line is left to say where the profile is.
+pub(super) fn of_made(
+    made: &Made,
+    flags: &ReportFlags,
+    height: Option<usize>,
+    out: &mut dyn Write,
+    screen: Screen,
+) -> io::Result<()> {
+    let height = height.map(|it| it.saturating_sub(1 + lines_said().min(it / 3)));
+    let analysis = Analysis::new(&made.profile, &Selection::default());
+    let report = Report {
+        arguments: made.saved.as_deref().map(naming).unwrap_or_default(),
+        ..chosen(&analysis, flags, height)
+    };
+    report::text::write(&report, out, screen)
 }

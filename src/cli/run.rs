@@ -4,10 +4,9 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use super::flags::{OutputFlags, TimedSubjectFlags};
-use super::output::{Terminal, say, to_stderr};
-use super::report::overview;
-use crate::profile::store;
+use super::flags::{OutputFlags, ReportFlags, TimedSubjectFlags};
+use super::output::{Terminal, height_of, say, to_stderr};
+use super::report;
 use crate::runner::run::{self, Options, Outcome};
 use crate::runner::within;
 use crate::text::shell_path;
@@ -25,6 +24,8 @@ pub(crate) struct Args {
     prepare: Option<OsString>,
     #[command(flatten)]
     output: OutputFlags,
+    #[command(flatten)]
+    shown: ReportFlags,
     /// Count the CPU's instructions too when the program uses CUDA
     #[arg(long, conflicts_with = "untouched", help_heading = "GPU")]
     cpu: bool,
@@ -44,11 +45,14 @@ pub fn run(args: Args) -> Result<u8> {
         calibrate: args.calibrate,
     };
     options.subject.cpu_too = args.cpu;
-    conclude(run::run(options, &args.output.into(), &Terminal)?)
+    conclude(
+        run::run(options, &args.output.into(), &Terminal)?,
+        &args.shown,
+    )
 }
 
 /// Reports on standard error, since standard output is the program's, and gives its exit status.
-pub(super) fn conclude(outcome: Outcome) -> Result<u8> {
+pub(super) fn conclude(outcome: Outcome, shown: &ReportFlags) -> Result<u8> {
     let made = match outcome {
         Outcome::Made(made) => made,
         Outcome::Recorded(exit) => return Ok(exit.status()),
@@ -59,18 +63,14 @@ pub(super) fn conclude(outcome: Outcome) -> Result<u8> {
         say(&format!("the program {}; saved {file}", made.exit));
         return Ok(made.exit.status().max(1));
     }
+    // The blank line ends whatever the program left on its last.
+    let height = height_of(&std::io::stderr()).map(|it| it.saturating_sub(1));
     // A closed standard error must not change the exit status.
-    let _ =
-        to_stderr(|out, screen| writeln!(out).and_then(|()| overview(&made.profile, out, screen)));
+    let _ = to_stderr(|out, screen| {
+        writeln!(out).and_then(|()| report::of_made(&made, shown, height, out, screen))
+    });
     // Freeing a large profile takes a while, and the user need not wait.
     std::mem::forget(made.profile);
-    let file = shell_path(&made.saved?);
-    let named = match file == store::DEFAULT_PATH {
-        true => String::new(),
-        false => format!(" {file}"),
-    };
-    say(&format!(
-        "saved {file}; see more with `cyclemap report{named} --by line`, `annotate` or `html`"
-    ));
+    say(&format!("saved {}", shell_path(&made.saved?)));
     Ok(made.exit.status())
 }

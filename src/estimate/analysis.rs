@@ -19,6 +19,7 @@ use super::{
     own_lines,
 };
 use crate::common::lock;
+use crate::meter;
 use crate::profile::flow::FlowGraph;
 use crate::profile::{Device, Function, FunctionId, Pass, Profile, Run};
 use crate::warning::{self, Warning};
@@ -244,6 +245,8 @@ impl<'p> Analysis<'p> {
             has_room
         });
         let (mut ready, mut rows) = (&functions[..0], Vec::new());
+        let size = |batch: &[Row]| batch.iter().map(|it| it.addresses.len()).sum();
+        let _instructions = meter::start(size(functions));
         for batch in batches {
             let rows_of = |function: &Row| self.unsorted_rows(function.id, by, None);
             let mut next = Vec::new();
@@ -251,6 +254,7 @@ impl<'p> Analysis<'p> {
                 scope.spawn(|_| next = batch.par_iter().map(rows_of).collect());
                 visit(ready, &std::mem::take(&mut rows))
             })?;
+            meter::advance(size(batch));
             (ready, rows) = (batch, next);
         }
         visit(ready, &rows)

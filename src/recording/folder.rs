@@ -1,5 +1,7 @@
 //! One run's folder.
 
+use std::fs::File;
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -118,8 +120,18 @@ impl RunFolder {
     }
 }
 
+struct Metered(File);
+
+impl Read for Metered {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.0
+            .read(bytes)
+            .inspect(|&length| crate::meter::advance(length))
+    }
+}
+
 fn read_file<F: Upgrade>(path: &Path, mut visit: impl FnMut(F)) -> Result<(), FrameError> {
-    let mut frames = FrameReader::open(path)?;
+    let mut frames = FrameReader::new(BufReader::new(Metered(File::open(path)?)))?;
     if frames.version > 1 {
         return frames.try_for_each(|frame| frame.map(&mut visit));
     }

@@ -15,8 +15,10 @@ pub mod watch;
 use anyhow::Result;
 use itertools::{Itertools, MinMaxResult};
 
+use crate::meter;
 use crate::profile::{Profile, Run};
 use crate::recording::RunFolder;
+use crate::recording::cpu::CpuFrame;
 use crate::recording::run::RunFrame;
 use crate::warning::Warning;
 use cpu_code::CpuCode;
@@ -49,6 +51,16 @@ impl Resolver {
 
     /// Adds a run. Returns false, and adds nothing, if that run is here already.
     pub fn add(&mut self, folder: &RunFolder) -> Result<bool> {
+        // The CPU's samples are read twice.
+        let all = folder
+            .entries()?
+            .into_iter()
+            .chain(folder.files::<CpuFrame>()?);
+        let _bytes = meter::start(
+            all.flat_map(std::fs::metadata)
+                .map(|it| it.len() as usize)
+                .sum(),
+        );
         let mut warnings = Vec::new();
         let mut run = None::<Run>;
         folder.read(&mut warnings, |_, frame| match (frame, &mut run) {
@@ -108,6 +120,7 @@ impl Resolver {
             self.cpu_code.locate_matches(&within);
         }
         let (mut of_cpu, mut of_gpu) = (Vec::new(), Vec::new());
+        let _functions = meter::start(0);
         let (cpu, gpu) = rayon::join(
             || self.cpu_code.describe(&mut of_cpu),
             || self.gpu_code.describe(&mut of_gpu),

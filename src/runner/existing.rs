@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::workspace::{Workspace, resolve};
-use super::{Made, Notice, Observer, Output, Sampling, UsageError, within};
+use super::{Made, Notice, Observer, Output, Progress, Sampling, UsageError, within};
 use crate::collect::scratch::Scratch;
 use crate::collect::{cpu, perf_data};
 use crate::estimate::{Selection, coverage};
+use crate::meter;
 use crate::profile::{Profile, store};
 use crate::recording::RunFolder;
 use crate::resolve::sources::{self, Sources};
@@ -41,6 +42,7 @@ pub fn attach(
 /// Converts a `perf.data` file, and returns the profile's path.
 pub fn import(input: &Path, output: &Output, observer: &dyn Observer) -> Result<PathBuf> {
     let mut workspace = Workspace::saving_to("import", &output.path, observer)?;
+    observer.progress(Some(Progress::Resolving));
     let imported = perf_data::import(input, workspace.folder())
         .with_context(|| format!("cannot import {}", input.display()))?;
     let profile = resolve(output.resolver(), &imported.folder)?;
@@ -61,9 +63,12 @@ pub fn merge(
 ) -> Result<(PathBuf, usize)> {
     let mut workspace = Workspace::saving_to("merge", &output.path, observer)?;
     let (mut resolver, mut profile, mut duplicates) = (output.resolver(), Profile::default(), 0);
+    observer.progress(Some(Progress::Resolving));
+    let of_inputs = meter::start(inputs.len());
     for input in inputs {
         if !input.is_dir() {
             duplicates += profile.merge(store::load(input)?);
+            meter::advance(1);
             continue;
         }
         let folders = RunFolder::find(input)?;
@@ -72,10 +77,13 @@ pub fn merge(
             "{} holds no recording; make one with `cyclemap record`",
             input.display()
         );
+        let _folders = meter::start(folders.len());
         for folder in &folders {
             duplicates += usize::from(!resolver.add(folder)?);
         }
     }
+    drop(of_inputs);
+    observer.progress(Some(Progress::Describing));
     duplicates += profile.merge(resolver.into_profile());
     ensure!(
         !profile.runs.is_empty(),

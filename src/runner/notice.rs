@@ -23,11 +23,18 @@ pub(crate) trait Observer {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Progress {
-    /// `timing_runs` includes this one.
     Repeat {
         step: Step,
+        /// With this one.
         timing_runs: usize,
+        /// The seconds that it is projected to take, and those of the runs planned after it.
+        this_s: f64,
+        later_s: f64,
     },
+    /// These three tell how far they have come on the `meter`.
+    Resolving,
+    Describing,
+    Exporting,
     Selftest(Device),
 }
 
@@ -36,21 +43,18 @@ pub(crate) enum Progress {
 pub(crate) enum Notice {
     #[error("{}", .0.message)]
     Warning(Warning),
+    /// The number of timing runs in all, and whether others follow that count.
     #[error(
-        "the program will run again after this: {} in all, one to count, and with CUDA one to \
-         read counters",
-        plural(*.0 as usize, "timing run")
+        "the program will be timed {}{}",
+        if *.0 == 1 { "once".into() } else { format!("{} times", .0) },
+        if *.1 { ", and run again to count" } else { "" }
     )]
-    WillRepeat(u32),
-    #[error(
-        "if the program is quick, it will run again, up to 5 times to time it and twice to count"
-    )]
-    RepeatsIfQuick,
-    #[error(
-        "if the program is quick and harmless, it will run again, up to 5 times to time it and \
-         twice to count; --once prevents that"
-    )]
-    RepeatsIfHarmless,
+    WillRepeat(u32, bool),
+    /// The most runs that may follow the first.
+    #[error("if the program is quick, it will run again, up to {0} times")]
+    RepeatsIfQuick(u32),
+    #[error("a quick, harmless program will run again, up to {0} times; see --once")]
+    RepeatsIfHarmless(u32),
     #[error("the program is not run again to count, because {0}")]
     CannotRepeat(&'static str),
     #[error(

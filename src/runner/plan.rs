@@ -64,6 +64,13 @@ pub(crate) struct Plan {
     pub too_long_s: Option<f64>,
 }
 
+/// The most runs that may follow the first without `--runs`. Each device takes two besides the
+/// timing runs: the CPU counts twice, and the GPU counts and calibrates.
+pub(crate) fn most_repeats(options: &Options) -> u32 {
+    let devices = 1 + u32::from(options.subject.cpu_too && cuda::has_driver());
+    MAX_TIMING_RUNS - 1 + 2 * devices
+}
+
 /// Whether a further timing run would narrow the figures of the GPU's lines.
 pub(crate) fn gains_from_timing(profile: &Profile) -> bool {
     let lines = Analysis::new(profile, &Selection::default()).rows_on(Device::Gpu, By::Line);
@@ -180,7 +187,7 @@ impl Situation {
         }
     }
 
-    fn projected_s(&self, step: Step) -> f64 {
+    pub(crate) fn projected_s(&self, step: Step) -> f64 {
         match step {
             Step::Time => self.wall_s,
             Step::Calibrate => {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::series::Series;
 use super::workspace::Workspace;
-use super::{Made, Notice, Observer, Output, Step, Subject, record, within};
+use super::{Made, Notice, Observer, Output, Step, Subject, plan, record, within};
 use crate::collect::replay::Replay;
 use crate::collect::{Program, host, interrupt};
 use crate::profile::Exit;
@@ -69,11 +69,12 @@ pub fn run(mut options: Options, output: &Output, observer: &dyn Observer) -> Re
         .then(Replay::of_standard_input)
         .transpose();
     let replay = replay.context("cannot examine standard input")?;
+    let most = plan::most_repeats(&options);
     match options.runs {
         _ if !options.may_repeat() => {}
-        Some(runs) => observer.notice(Notice::WillRepeat(runs)),
-        None if options.has_consent() => observer.notice(Notice::RepeatsIfQuick),
-        None => observer.notice(Notice::RepeatsIfHarmless),
+        Some(runs) => observer.notice(Notice::WillRepeat(runs, options.subject.span.is_none())),
+        None if options.has_consent() => observer.notice(Notice::RepeatsIfQuick(most)),
+        None => observer.notice(Notice::RepeatsIfHarmless(most)),
     }
     let mut series = Series::new(&options, &mut workspace, output.resolver(), replay);
     let (first, harm) = series.begin()?;

@@ -78,7 +78,8 @@ impl<'a, 'o> Series<'a, 'o> {
         drop(shield);
         let harm = self.harm(&recorded, outcome.leftover);
         self.first = Some(recorded.folder.clone());
-        self.resolver.add(&recorded.folder)?;
+        self.workspace
+            .resolve(&mut self.resolver, &recorded.folder)?;
         Ok((recorded, harm))
     }
 
@@ -154,7 +155,8 @@ impl<'a, 'o> Series<'a, 'o> {
     ) -> Result<(), Notice> {
         let mut timing_runs = 1;
         let recount = situation.recount(steps).map(|step| (step, true));
-        for (step, is_recount) in steps.iter().map(|&it| (it, false)).chain(recount) {
+        let all = steps.iter().map(|&it| (it, false)).chain(recount);
+        for (index, (step, is_recount)) in all.enumerate() {
             if interrupt::received().is_some() || (is_recount && !self.wants_recount()) {
                 break;
             }
@@ -166,10 +168,15 @@ impl<'a, 'o> Series<'a, 'o> {
             }
             (timing_runs, self.has_repeated) =
                 (timing_runs + usize::from(step == Step::Time), true);
-            let observer = self.workspace.observer;
-            observer.progress(Some(Progress::Repeat { step, timing_runs }));
+            self.prepare().map_err(Notice::RepeatFailed)?;
+            let later = steps.iter().skip(index + 1);
+            self.workspace.observer.progress(Some(Progress::Repeat {
+                step,
+                timing_runs,
+                this_s: situation.projected_s(step),
+                later_s: later.map(|&it| situation.projected_s(it)).sum(),
+            }));
             let repeat = self.repeat(step, situation.patience(step), expected);
-            observer.progress(None);
             let (is_whole, harm) = repeat.map_err(Notice::RepeatFailed)?;
             if is_recount && is_whole {
                 self.resolver.keep_as_recount();
@@ -197,7 +204,6 @@ impl<'a, 'o> Series<'a, 'o> {
         patience: Patience,
         expected: Exit,
     ) -> Result<(bool, Option<Harm>)> {
-        self.prepare()?;
         let shield = Shield::raise();
         let (recorded, outcome, hidden) = self.record(step, Some(patience))?;
         if let Some(cut) = outcome.cut {
@@ -284,6 +290,7 @@ impl<'a, 'o> Series<'a, 'o> {
         let Some(script) = &self.options.prepare else {
             return Ok(());
         };
+        self.workspace.observer.progress(None);
         let mut shell = Command::new("/bin/sh");
         shell.arg("-c").arg(script).stdin(Stdio::null());
         // Standard output is the program's.

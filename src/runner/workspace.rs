@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Made, Notice, Observer};
+use super::{Made, Notice, Observer, Progress};
 use crate::collect::interrupt;
 use crate::collect::record::Recorded;
 use crate::collect::scratch::Scratch;
@@ -120,9 +120,18 @@ impl<'o> Workspace<'o> {
         self.scratch.keep();
     }
 
+    /// Adds a run while the user waits. Its code is described next, when the profile is asked for.
+    pub(crate) fn resolve(&self, resolver: &mut Resolver, run: &RunFolder) -> Result<()> {
+        self.observer.progress(Some(Progress::Resolving));
+        resolver.add(run)?;
+        self.observer.progress(Some(Progress::Describing));
+        Ok(())
+    }
+
     /// Resolves and saves a command's only run.
-    pub(crate) fn conclude(&mut self, resolver: Resolver, run: &Recorded) -> Result<Made> {
-        let profile = resolve(resolver, &run.folder)?;
+    pub(crate) fn conclude(&mut self, mut resolver: Resolver, run: &Recorded) -> Result<Made> {
+        self.resolve(&mut resolver, &run.folder)?;
+        let profile = resolver.into_profile();
         let (saved, exit) = (self.save(&profile), run.end.exit);
         Ok(Made {
             profile,

@@ -134,7 +134,11 @@ impl Column {
 
     /// Its text for places that have little room, if the row has the figure.
     pub(crate) fn brief(self, row: &Row) -> Option<String> {
-        self.figure(row).map(|_| self.text(row, Notation::BRIEF))
+        self.known(row, Notation::BRIEF)
+    }
+
+    pub(crate) fn known(self, row: &Row, notation: Notation) -> Option<String> {
+        self.figure(row).map(|_| self.text(row, notation))
     }
 
     pub(crate) fn text(self, row: &Row, notation: Notation) -> String {

@@ -25,25 +25,17 @@ pub fn lines(summary: &Summary, unit: Unit) -> Vec<(&'static str, String)> {
     chain!(lines.into_iter().filter_map(known), stays, sampling).collect()
 }
 
-/// Writes the lines, and with `threads` a table of the threads.
-pub fn write(
+pub(crate) fn threads(
     summary: &Summary,
     unit: Unit,
-    threads: bool,
     out: &mut dyn Write,
     screen: Screen,
 ) -> io::Result<()> {
-    for (label, text) in lines(summary, unit) {
-        screen.paragraph(out, &format!("{label:11}"), &text)?;
+    thread_table(&summary.threads, unit).write(out, screen)?;
+    match summary.timing_runs {
+        1 => Ok(()),
+        _ => screen.paragraph(out, "", "These are the threads of the last timing run."),
     }
-    if threads {
-        writeln!(out)?;
-        thread_table(&summary.threads, unit).write(out, screen)?;
-        if summary.timing_runs > 1 {
-            screen.paragraph(out, "", "These are the threads of the last timing run.")?;
-        }
-    }
-    Ok(())
 }
 
 fn accounts(accounting: &Accounting) -> [Option<f64>; 4] {

@@ -17,7 +17,7 @@ pub(crate) fn write<'a>(
     screen: Screen,
 ) -> io::Result<()> {
     for finding in findings.take(SHOWN) {
-        screen.paragraph(out, "finding: ", &cause(finding))?;
+        screen.paragraph(out, "finding: ", &briefly(finding, screen))?;
         screen.paragraph(out, "         ", &remedy(finding))?;
     }
     Ok(())
@@ -25,8 +25,17 @@ pub(crate) fn write<'a>(
 
 /// Such as `copy.cu:41 in copy: 32 sectors per request where 4 would do; 63% of the kernel`.
 pub fn cause(finding: &Finding) -> String {
+    cause_naming(finding, NAME_WIDTH)
+}
+
+/// The same with a name that suits a screen.
+pub(crate) fn briefly(finding: &Finding, screen: Screen) -> String {
+    cause_naming(finding, screen.room_for_name())
+}
+
+fn cause_naming(finding: &Finding, width: usize) -> String {
     let function = without_signature(&finding.function);
-    let function = gpu_summary::name(function, finding.variant(), NAME_WIDTH);
+    let function = gpu_summary::name(function, finding.variant(), width);
     let place = match (finding.place.position(), finding.place.address) {
         (Some(position), _) => format!("{} in {function}", short_position(position)),
         (_, Some(address)) => format!("{:#06x} in {function}", address.0),

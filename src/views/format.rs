@@ -1,12 +1,13 @@
 //! Numbers and names as people read them.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use itertools::Itertools;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+pub(crate) use super::names::short_name;
 use crate::estimate::Estimate;
+use crate::profile::Profile;
 
 /// Even in a pipe or a page, a source line is cut at this width. Generated ones can hold megabytes.
 pub(crate) const MAX_LINE_WIDTH: usize = 400;
@@ -257,95 +258,18 @@ pub(crate) fn cut(text: &str, width: usize) -> Cow<'_, str> {
         .into()
 }
 
-/// A function's name in at most `width` columns. Parameters, and the scopes of template
-/// arguments, give way first; then the arguments, the most deeply nested before the others; then
-/// the outer namespaces; then the end.
-pub(crate) fn short_name(name: &str, width: usize) -> Cow<'_, str> {
-    if name.width() <= width {
-        return name.into();
-    }
-    let name = name
-        .trim_start_matches("void ")
-        .replace("(anonymous namespace)::", "");
-    let plain = rewrite_nested(&name, 0, |bracket, inside| match bracket {
-        '<' => plain_arguments(inside),
-        _ => "…".to_owned(),
-    });
-    let fold = |keep| rewrite_nested(&plain, keep, |_, _| "…".to_owned());
-    let mut shorter = [name, plain.clone()]
-        .into_iter()
-        .chain((0..4).rev().map(fold));
-    if let Some(fitting) = shorter.find(|name| name.width() <= width) {
-        return fitting.into();
-    }
-    let bare = fold(0);
-    let mut tails = bare
-        .match_indices("::")
-        .map(|(index, _)| format!("…{}", &bare[index..]));
-    let last = bare.rsplit("::").next().unwrap_or(&bare);
-    let fitting = tails.find(|tail| tail.width() <= width);
-    fitting
-        .unwrap_or_else(|| cut(last, width).into_owned())
-        .into()
+/// `text` with no word longer than `width`.
+pub(crate) fn cut_words(text: &str, width: usize) -> String {
+    printable(text)
+        .split(' ')
+        .map(|it| cut(it, width))
+        .join(" ")
 }
 
-/// Template arguments without scopes or parameters. A lambda is left as the function that holds
-/// it, which is what tells PyTorch's kernels apart.
-fn plain_arguments(arguments: &str) -> String {
-    static CLUTTER: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"::(\{lambda#\d+\}|operator\b( const)?)|\bvoid ";
-        Regex::new(pattern).expect("the pattern is valid")
-    });
-    let mut depth = 0;
-    let outside_parentheses = |&c: &char| {
-        let before = depth;
-        depth += i32::from(c == '(') - i32::from(c == ')');
-        before <= 0 && depth <= 0
-    };
-    let text: String = arguments.chars().filter(outside_parentheses).collect();
-    let mut plain = String::new();
-    for part in CLUTTER.replace_all(&text, "").split("::") {
-        let scope_start = plain
-            .trim_end_matches(|c: char| c.is_alphanumeric() || c == '_')
-            .len();
-        plain.truncate(scope_start);
-        plain += if plain.ends_with('>') { "::" } else { "" };
-        plain += part;
-    }
-    plain.replace(" >", ">").trim_end().to_owned()
-}
-
-/// Replaces the text inside more than `keep` levels of `<>` and `()`. `rewrite` gets the opening
-/// bracket and the text, unless that is empty.
-fn rewrite_nested(name: &str, keep: usize, rewrite: impl Fn(char, &str) -> String) -> String {
-    let (mut result, mut inside, mut depth) = (String::new(), String::new(), 0);
-    let flush = |result: &mut String, inside: &mut String| {
-        if let (Some(bracket), false) = (result.chars().next_back(), inside.is_empty()) {
-            *result += &rewrite(bracket, &std::mem::take(inside));
-        }
-    };
-    for (index, c) in name.char_indices() {
-        let is_symbol = || {
-            let before = &name[..index];
-            let operator = before
-                .strip_suffix(c)
-                .unwrap_or(before)
-                .ends_with("operator");
-            operator || before.ends_with('-') || before.ends_with("<=")
-        };
-        if c == ')' || (c == '>' && !is_symbol()) {
-            depth -= usize::from(depth > 0);
-        }
-        if depth <= keep {
-            flush(&mut result, &mut inside);
-            result.push(c);
-        } else {
-            inside.push(c);
-        }
-        depth += usize::from(c == '(' || (c == '<' && !is_symbol()));
-    }
-    flush(&mut result, &mut inside);
-    result
+/// The text of a line, without its indentation.
+pub(crate) fn source(position: Option<(&str, u32)>, profile: &Profile) -> Option<String> {
+    let text = profile.source_line(position?.0, position?.1)?;
+    Some(cut(text.trim(), MAX_LINE_WIDTH).into_owned())
 }
 
 /// The last part of a path.
@@ -406,34 +330,6 @@ mod tests {
         assert_eq!(Unit::Ns.time(time), "734,000,000 ±12,000,000 ns");
         assert_eq!(Unit::Auto.duration(1_234_567.0), "1.23 ms");
         assert_eq!(Unit::Us.duration(1_234_567.0), "1,234.567 µs");
-    }
-
-    #[test]
-    fn long_names_keep_what_tells_them_apart() {
-        let name = "at::native::kernel<4, Functor<std::array<char*, 3>>>(int, Functor<float>)";
-        assert_eq!(
-            short_name(name, 60),
-            "at::native::kernel<4, Functor<array<char*, 3>>>(…)"
-        );
-        assert_eq!(short_name(name, 30), "at::native::kernel<…>(…)");
-        assert_eq!(short_name(name, 16), "…::kernel<…>(…)");
-        assert_eq!(
-            short_name("a::operator<<(std::ostream&)", 20),
-            "a::operator<<(…)"
-        );
-    }
-
-    #[test]
-    fn a_lambda_is_named_after_the_function_that_holds_it() {
-        let lambda = "ns::(anonymous namespace)::clamp(ns::Iterator&)::{lambda()#3}::operator()() \
-                      const::{lambda(float)#1}";
-        let name =
-            format!("void ns::each<8, {lambda}, std::array<char*, (long)2> >(int, {lambda})");
-        assert_eq!(
-            short_name(&name, 60),
-            "ns::each<8, clamp, array<char*, 2>>(…)"
-        );
-        assert_eq!(short_name(&name, 20), "ns::each<…>(…)");
     }
 
     #[test]

@@ -30,7 +30,7 @@ pub(super) fn heading(kernel: &Kernel) -> Vec<String> {
     lines.into_iter().filter(|it| !it.is_empty()).collect()
 }
 
-fn limit(kernel: &Kernel) -> String {
+pub(super) fn limit(kernel: &Kernel) -> String {
     let usage = &kernel.utilisation;
     let load = |it: &Load| format!("{} {}", name(it.unit), percent(it.percent / 100.0));
     let saturated = usage.units.first().filter(|_| usage.at_limit);

@@ -69,6 +69,25 @@ pub fn heading(kernel: &Kernel) -> Vec<String> {
         .collect()
 }
 
+/// The most telling of those, in one line.
+pub(crate) fn gist(kernel: &Kernel) -> String {
+    let limit = Some(gpu_limits::limit(kernel)).filter(|it| !it.is_empty());
+    let occupancy = kernel.occupancy.map(|it| {
+        format!(
+            "occupancy {}",
+            format::share(Some(it.warps.into()), it.max_warps.into())
+        )
+    });
+    let launches = match kernel.duration_ns.filter(|_| kernel.launches > 1) {
+        Some(all) => {
+            let each = Unit::Auto.duration(all.value / kernel.launches as f64);
+            format!("{} × {each}", format::count(Some(kernel.launches), true))
+        }
+        None => plural(kernel.launches as usize, "launch"),
+    };
+    [launches].into_iter().chain(limit.or(occupancy)).join("; ")
+}
+
 fn launches(kernel: &Kernel) -> Option<String> {
     let mut launches = plural(kernel.launches as usize, "launch");
     if let [only] = &kernel.geometries[..] {

@@ -3,7 +3,8 @@
 use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
 
-use super::format::{self, MAX_LINE_WIDTH, cut, short_name, short_position};
+use super::format::{self, cut, short_name, short_position};
+use super::table::Label;
 use crate::estimate::gpu::{Kernel, LaunchSite};
 use crate::estimate::{By, Row};
 use crate::profile::Profile;
@@ -35,26 +36,32 @@ pub(crate) fn place(row: &Row) -> String {
 }
 
 /// What a row of launches is, in `room` columns if it can be.
-pub(crate) fn name(row: &Row, profile: &Profile, room: usize) -> String {
-    let left = |used: &str| room.saturating_sub(used.width() + 4).max(12);
+pub(crate) fn label(row: &Row, profile: &Profile, room: usize) -> Label {
+    let launcher = row.costs.gpu.launcher.as_ref();
+    let operator = launcher.and_then(|it| it.operator.as_deref());
     if row.by == By::Operator {
-        let launcher = row.costs.gpu.launcher.as_ref();
-        let operator = launcher
-            .and_then(|it| it.operator.as_deref())
-            .unwrap_or("no operator");
-        let kernel = row.function.label();
-        return format!(
-            "{operator}  ({})",
-            short_name(&kernel, left(operator).min(2 * NAME_WIDTH))
-        );
+        let name = operator.unwrap_or("no operator").to_owned();
+        let left = room
+            .saturating_sub(name.width() + 4)
+            .clamp(12, 2 * NAME_WIDTH);
+        let notes = vec![format!("({})", short_name(&row.function.label(), left))];
+        return Label {
+            name,
+            source: None,
+            notes,
+        };
     }
-    let (place, work) = (place(row), work(row, NAME_WIDTH.min(room / 3).max(12)));
-    let text = row
-        .position()
-        .and_then(|it| profile.source_line(it.0, it.1));
-    let room = left(&format!("{place}  {work}")).min(MAX_LINE_WIDTH);
-    let text = text.map(|it| format!("  {}", cut(it.trim(), room)));
-    format!("{place}{}  ({work})", text.unwrap_or_default())
+    let mut label = Label {
+        name: place(row),
+        source: format::source(row.position(), profile),
+        notes: vec![format!("({})", work(row, NAME_WIDTH.min(room / 2).max(12)))],
+    };
+    // The note may give way, and a line's two passes must still differ.
+    if launcher.is_some_and(|it| it.backward) && label.whole().width() > room {
+        label.name += " backward";
+        label.notes = Vec::from_iter(operator.map(|it| format!("({it})")));
+    }
+    label
 }
 
 /// A line of a kernel's heading.

@@ -17,6 +17,7 @@ pub mod html;
 mod launch_sites;
 mod markdown;
 pub mod metrics;
+mod names;
 pub(crate) mod nvprof;
 pub mod report;
 pub mod selftest;

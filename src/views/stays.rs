@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 
 use itertools::{Itertools, chain};
+use unicode_width::UnicodeWidthStr;
 
-use super::format::{self, MAX_LINE_WIDTH, UNKNOWN, Unit, cut, plural, short_position};
-use super::table::{Align, DIM, Screen, Table};
+use super::format::{self, UNKNOWN, Unit, plural, short_position};
+use super::table::{Align, Label, Screen, Table};
 use crate::estimate::cpu::{Kind, StayFinding, StayRow, StaySummary};
 use crate::estimate::finding::Finding;
 use crate::profile::Profile;
@@ -108,43 +109,59 @@ pub(super) fn cause(finding: &Finding, cause: &StayFinding) -> String {
     format!("{what}; {} of the run", format::percent(finding.share))
 }
 
-/// `hidden` more rows are left out.
+/// The source of the first few rows, as many as `sources`, goes under them rather than be cut.
 pub(crate) fn write(
-    (rows, hidden): (&[StayRow], usize),
+    rows: &[StayRow],
+    sources: usize,
     profile: &Profile,
     unit: Unit,
     out: &mut dyn Write,
     screen: Screen,
 ) -> io::Result<()> {
-    if rows.is_empty() {
-        return Ok(());
-    }
-    let mut table = Table::new(&[
-        ("time", Align::Right),
-        ("count", Align::Right),
-        ("each", Align::Right),
-        ("kind", Align::Left),
-        ("call", Align::Left),
-        ("system time and waiting, by line", Align::Left),
-    ]);
-    for row in rows {
-        let text = row
-            .position()
-            .and_then(|it| profile.source_line(it.0, it.1));
-        let text = text.map(|it| format!("  {}", cut(it.trim(), MAX_LINE_WIDTH)));
-        table.row(vec![
-            unit.time(Some(row.times.time_ns)),
-            format::brief_count(row.times.count, false),
-            Unit::Auto.time(row.times.ns_each),
-            row.kind.name().to_owned(),
-            row.call.as_deref().unwrap_or(UNKNOWN).to_owned(),
-            place(row) + &text.unwrap_or_default(),
-        ]);
-    }
-    writeln!(out)?;
-    table.write(out, screen)?;
-    if hidden > 0 {
-        writeln!(out, "{DIM}{}; see --top{DIM:#}", plural(hidden, "more row"))?;
-    }
-    Ok(())
+    const ROOM_FOR_LINES: usize = 40;
+    let build = |headings: &[&str]| {
+        let align = |heading| match heading {
+            "kind" | "call" => Align::Left,
+            _ => Align::Right,
+        };
+        let columns = headings.iter().map(|&it| (it, align(it)));
+        let last = ("system time and waiting, by line", Align::Left);
+        let mut table = Table::new(&Vec::from_iter(columns.chain([last])));
+        for row in rows {
+            let cell = |&heading: &&str| match heading {
+                "time" => unit.time(Some(row.times.time_ns)),
+                "count" => format::brief_count(row.times.count, false),
+                "each" => Unit::Auto.time(row.times.ns_each),
+                "kind" => row.kind.name().to_owned(),
+                _ => row.call.as_deref().unwrap_or(UNKNOWN).to_owned(),
+            };
+            table.row(headings.iter().map(cell).chain([String::new()]).collect());
+        }
+        table
+    };
+    let headings = vec!["time", "count", "each", "kind", "call"];
+    let mut table = Table::fitted(
+        headings,
+        &["each", "count"],
+        (screen, ROOM_FOR_LINES),
+        build,
+    );
+    let room = table.room_for_last(screen);
+    let label = |(index, row): (usize, &StayRow)| {
+        let mut label = Label {
+            name: place(row),
+            source: format::source(row.position(), profile),
+            notes: Vec::new(),
+        };
+        if let Some(position) = row.position().filter(|_| label.whole().width() > room) {
+            label.name = short_position(position);
+            label.notes = vec![format!(
+                "({})",
+                format::short_name(&row.function, NAME_WIDTH)
+            )];
+        }
+        (label, index < sources)
+    };
+    table.set_labels(rows.iter().enumerate().map(label), screen);
+    table.write(out, screen)
 }

@@ -5,14 +5,18 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 
 use anstyle::Style;
+use itertools::{Itertools, chain};
 use unicode_width::UnicodeWidthStr;
 
-use super::format::{cut, printable};
+use super::format::{cut, cut_words, printable};
 use super::markdown::{code_cell, escaped};
 use crate::warning::Warning;
 
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
+
+/// Of a function in a summary, however wide the screen.
+pub(crate) const LONGEST_NAME: usize = 60;
 
 /// How much room a view has. Styles are always written: the stream that the command line gives
 /// to a view drops them for a pipe and under `NO_COLOR`.
@@ -24,7 +28,7 @@ pub struct Screen {
 
 impl Screen {
     pub(crate) fn of(stream: &(impl IsTerminal + AsFd)) -> Self {
-        let columns = || terminal_size::terminal_size_of(stream).map_or(100, |size| size.0.0);
+        let columns = || terminal_size::terminal_size_of(stream).map_or(80, |size| size.0.0);
         Screen {
             width: stream.is_terminal().then(|| columns().into()),
         }
@@ -51,23 +55,66 @@ impl Screen {
         writeln!(out)
     }
 
-    /// Writes the first few warnings of each kind, and counts the rest.
+    /// For a function's name, where other words stand beside it.
+    pub(crate) fn room_for_name(self) -> usize {
+        self.width
+            .map_or(LONGEST_NAME, |it| LONGEST_NAME.min(it / 2))
+    }
+
     pub(crate) fn warnings(self, out: &mut dyn Write, warnings: &[Warning]) -> io::Result<()> {
+        let mut texts = Screen::warning_texts(warnings).into_iter();
+        texts.try_for_each(|text| self.paragraph(out, "warning: ", &text))
+    }
+
+    /// The first few warnings of each kind, and a count of the rest.
+    pub(crate) fn warning_texts(warnings: &[Warning]) -> Vec<String> {
         const OF_A_KIND: usize = 3;
-        let mut seen = BTreeMap::<&str, usize>::new();
+        let (mut seen, mut texts) = (BTreeMap::<&str, usize>::new(), Vec::new());
         for Warning { code, message } in warnings {
             let count = seen.entry(code).or_default();
             *count += 1;
-            if *count <= OF_A_KIND {
-                self.paragraph(out, "warning: ", &format!("{message} [{code}]"))?;
-            }
+            texts.extend((*count <= OF_A_KIND).then(|| format!("{message} [{code}]")));
         }
         for (code, count) in seen.into_iter().filter(|kind| kind.1 > OF_A_KIND) {
             let more = count - OF_A_KIND;
-            let text = format!("And {more} more; --format json lists them all. [{code}]");
-            self.paragraph(out, "warning: ", &text)?;
+            texts.push(format!(
+                "And {more} more; --format json lists them all. [{code}]"
+            ));
         }
-        Ok(())
+        texts
+    }
+}
+
+/// The last cell of a row. Its notes are the first to give way, and its source the last.
+#[derive(Default)]
+pub(crate) struct Label {
+    pub name: String,
+    pub source: Option<String>,
+    pub notes: Vec<String>,
+}
+
+impl Label {
+    pub(crate) fn whole(&self) -> String {
+        chain!([&self.name], &self.source, &self.notes).join("  ")
+    }
+
+    /// The cell, and if it `may_move` a source that would be cut, that source.
+    fn fitted(mut self, room: usize, may_move: bool) -> (String, Option<String>) {
+        /// Less of a note says nothing.
+        const SHORTEST_NOTE: usize = 16;
+        if self.whole().width() <= room {
+            return (self.whole(), None);
+        }
+        let notes = std::mem::take(&mut self.notes);
+        self.source = self.source.map(|it| it.split_whitespace().join(" "));
+        let is_cut = printable(&self.whole()).width() > room;
+        let moved = self.source.take_if(|_| is_cut && may_move);
+        for note in notes {
+            if self.whole().width() + GAP + note.width().min(SHORTEST_NOTE) <= room {
+                self.notes.push(note);
+            }
+        }
+        (self.whole(), moved)
     }
 }
 
@@ -86,6 +133,7 @@ pub(crate) struct Table {
 }
 
 const GAP: usize = 2;
+const REMARK_MARGIN: &str = "      │ ";
 /// The last column is not cut below this, even if lines then wrap.
 const MIN_LAST_WIDTH: usize = 16;
 
@@ -161,13 +209,31 @@ impl Table {
         }
     }
 
+    /// The same with labels. The source of those that are marked goes under its row rather than be cut.
+    pub(crate) fn set_labels(
+        &mut self,
+        labels: impl Iterator<Item = (Label, bool)>,
+        screen: Screen,
+    ) {
+        let room = self.room_for_last(screen);
+        let fitted = labels.map(|(label, may_move)| label.fitted(room, may_move));
+        let (cells, moved): (Vec<_>, Vec<_>) = fitted.unzip();
+        self.set_last(cells);
+        let two_lines = room_for_remark(screen).saturating_mul(2);
+        let moved = (1..)
+            .zip(moved)
+            .filter_map(|(line, it)| Some((line, cut(&it?, two_lines).into_owned())));
+        self.remarks.extend(moved);
+        self.remarks.sort_by_key(|it| it.0);
+    }
+
     /// With `names_code`, the last column holds text from a profile.
     pub(crate) fn write_markdown(&self, out: &mut dyn Write, names_code: bool) -> io::Result<()> {
-        const LONGEST_NAME: usize = 120;
+        const LONGEST_CELL: usize = 120;
         for (index, (_, cells)) in self.lines.iter().enumerate() {
             for (column, cell) in cells.iter().enumerate() {
                 match names_code && index > 0 && column + 1 == cells.len() {
-                    true => write!(out, "| {} ", code_cell(&cut(cell, LONGEST_NAME)))?,
+                    true => write!(out, "| {} ", code_cell(&cut(cell, LONGEST_CELL)))?,
                     false => write!(out, "| {} ", escaped(cell.trim()))?,
                 }
             }
@@ -195,9 +261,18 @@ impl Table {
             }
             writeln!(out, "{style}{}{style:#}", line.trim_end())?;
             while let Some((_, remark)) = remarks.next_if(|remark| remark.0 == index) {
-                screen.paragraph(out, "      │ ", remark)?;
+                screen.paragraph(
+                    out,
+                    REMARK_MARGIN,
+                    &cut_words(remark, room_for_remark(screen)),
+                )?;
             }
         }
         Ok(())
     }
+}
+
+fn room_for_remark(screen: Screen) -> usize {
+    let width = screen.width.unwrap_or(usize::MAX);
+    width.saturating_sub(REMARK_MARGIN.width())
 }

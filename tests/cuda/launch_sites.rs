@@ -192,6 +192,11 @@ fn a_backward_kernel_belongs_to_its_forward_line() {
         report.contains("# other layers  (aten::mm, backward)"),
         "{report}"
     );
+    let screen = mock.sandbox.first_screen();
+    assert!(
+        screen.find("launch site").unwrap() < screen.find("  kernel\n").unwrap(),
+        "{screen}"
+    );
 }
 
 /// How many stacks are taken depends on the machine's speed, and the truth is in the intervals at any.

@@ -34,6 +34,16 @@ pub fn stderr(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into_owned()
 }
 
+#[track_caller]
+pub fn assert_fits(text: &str, (width, height): (usize, usize)) {
+    let widest = text
+        .lines()
+        .map(unicode_width::UnicodeWidthStr::width)
+        .max();
+    let fits = widest <= Some(width) && text.lines().count() <= height;
+    assert!(fits, "it is larger than {width} by {height}:\n{text}");
+}
+
 /// Says that a test cannot run on this processor or kernel, past the harness's capture of output.
 pub fn skip(reason: &str) {
     use std::io::Write;
@@ -88,6 +98,7 @@ impl Sandbox {
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path());
+        command.env_remove("COLUMNS").env_remove("LINES");
         command
     }
 
@@ -117,6 +128,15 @@ impl Sandbox {
     pub fn json(&self, arguments: &[&str]) -> Value {
         let output = succeed(self.cyclemap(arguments).args(["--format", "json"]));
         serde_json::from_slice(&output.stdout).unwrap()
+    }
+
+    /// The first screen of `profile.cyclemap`, which must fit 80 by 24 with a prompt.
+    #[track_caller]
+    pub fn first_screen(&self) -> String {
+        let size = [("COLUMNS", "80"), ("LINES", "24")];
+        let text = stdout(&succeed(self.cyclemap(&["report"]).envs(size)));
+        assert_fits(&text, (80, 23));
+        text
     }
 
     /// The rows of `profile.cyclemap`.

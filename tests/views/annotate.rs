@@ -79,6 +79,7 @@ fn the_source_view_keeps_the_order_of_the_file() {
 fn on_terminal(profile: &Profile, width: usize) -> String {
     let analysis = Analysis::new(profile, &Selection::default());
     let annotation = Annotation {
+        unit: Default::default(),
         analysis: &analysis,
         functions: analysis.rows(By::Function).into_iter().take(2).collect(),
         all: true,
@@ -97,13 +98,11 @@ fn it_fits_the_terminal_even_with_a_huge_template_name() {
         let mut profile = profiles::load(fixture);
         let arguments = "std::pair<std::vector<日本語>, long>, ".repeat(60);
         for function in profile.functions.values_mut() {
-            function.name = Some(format!(
-                "at::native::reduce<{arguments}int>({arguments}int)"
-            ));
+            function.name = Some(format!("at::cuda::reduce<{arguments}int>({arguments}int)"));
         }
         for width in [60, 80, 132] {
             let text = on_terminal(&profile, width);
-            assert!(text.starts_with("at::native::reduce<"), "{text}");
+            assert!(text.starts_with("at::cuda::reduce<"), "{text}");
             assert_eq!(text.lines().find(|line| line.width() > width), None);
         }
     }
@@ -214,5 +213,37 @@ fn a_kernels_relative_source_is_looked_for_by_the_program_and_not_in_the_current
     assert_eq!(
         profile.sources[sandbox.path(NAME).to_str().unwrap()],
         source
+    );
+}
+
+#[test]
+fn the_source_has_cpi_and_times_in_the_unit_asked_for() {
+    let sandbox = Sandbox::default();
+    let file = profiles::path(CPU);
+    let line = sandbox.json(&["report", &file, "--by", "line"])["rows"][0].take();
+    let flags = ["annotate", &file, "--source", "--unit", "us"];
+    let text = stdout(&succeed(&mut sandbox.cyclemap(&flags)));
+    let row = text
+        .lines()
+        .find(|it| it.contains("sums[column] +="))
+        .unwrap();
+    let cells = Vec::from_iter(row.split("  ").map(str::trim).filter(|it| !it.is_empty()));
+    let is_near = |cell: &str, figure: &serde_json::Value, scale: f64| {
+        let shown: f64 = cell
+            .split(' ')
+            .next()
+            .unwrap()
+            .replace(',', "")
+            .parse()
+            .unwrap();
+        (shown * scale / figure["value"].as_f64().unwrap() - 1.0).abs() < 0.1
+    };
+    assert!(
+        text.contains(" CPI  code") && cells[1].ends_with("µs"),
+        "{text}"
+    );
+    assert!(
+        is_near(cells[1], &line["time_ns"], 1e3) && is_near(cells[5], &line["cpi"], 1.0),
+        "{row}"
     );
 }

@@ -1,4 +1,4 @@
-//! The completion scripts, of which Bash's is run.
+//! The completion scripts, of which Bash's is run, and the manual page.
 
 use crate::support::{Sandbox, stdout, succeed};
 
@@ -30,4 +30,23 @@ fn the_other_shells_get_a_script_with_the_flags() {
         let output = succeed(&mut Sandbox::default().cyclemap(&["completions", shell]));
         assert!(stdout(&output).contains("fail-above"), "{shell}");
     }
+}
+
+#[test]
+fn the_manual_page_has_every_command_and_its_flags() {
+    let text = |arguments: &[&str]| stdout(&succeed(&mut Sandbox::default().cyclemap(arguments)));
+    let (page, help) = (text(&["man"]), text(&["--help"]));
+    assert!(page.contains(".TH cyclemap 1"));
+    let commands = help.lines().skip_while(|&it| it != "Commands:").skip(1);
+    let commands = commands.take_while(|it| !it.starts_with("  help"));
+    let commands =
+        Vec::from_iter(commands.filter_map(|it| it.strip_prefix("  ")?.split(' ').next()));
+    assert!(commands.len() > 15);
+    for command in commands.into_iter().filter(|it| !it.is_empty()) {
+        assert!(
+            page.contains(&format!(".SH \"CYCLEMAP {}\"", command.to_uppercase())),
+            "{command}"
+        );
+    }
+    assert!(page.contains(r"\-\-fail\-above") && !page.contains(r"cpu\-loops"));
 }

@@ -21,7 +21,7 @@ const LAYERS: [(&str, &str); 9] = [
     ("catalog", ""),
 ];
 /// What all of them may name.
-const SHARED: &str = "common text units warning";
+const SHARED: &str = "common meter text units warning";
 
 fn sources(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {

@@ -60,6 +60,7 @@ fn each_rank_records_and_one_merge_adds_them_up() {
         4
     );
     assert!(stdout(&succeed(&mut sandbox.cyclemap(&["report"]))).contains("across 4 ranks"));
+    assert!(sandbox.first_screen().contains("\nranks "));
 }
 
 #[test]

@@ -45,6 +45,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 pub use activity::Activity;
+pub(crate) use activity::is_profiler;
 pub use calls::Call;
 pub(crate) use counts::containing;
 pub(crate) use detail::CpuDetail;

@@ -149,6 +149,11 @@ impl OpenBinary {
         ids.zip(functions).collect()
     }
 
+    /// The functions that are yet to be described.
+    pub(crate) fn pending(&self) -> usize {
+        self.undescribed.len()
+    }
+
     /// Decodes the functions, which end as `ends` says, while their DWARF is decompressed.
     fn fill(
         &self,

@@ -24,6 +24,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use perf_map::PerfMap;
 
+use crate::meter;
 use crate::profile::{CodeKind, Device, Function, FunctionId, Module, Site, Within};
 use crate::recording::binary::Binary;
 use crate::text::hexadecimal;
@@ -146,6 +147,11 @@ impl CpuCode {
     /// Describes the functions that were located since the last call.
     pub fn describe(&mut self, warnings: &mut Vec<Warning>) -> Vec<(FunctionId, Function)> {
         let mut functions = std::mem::take(&mut self.undescribed_names);
+        let pending = |slot: &Slot| match slot {
+            Slot::Open(open) => open.pending(),
+            Slot::Unreadable(_) => 0,
+        };
+        meter::expect(self.binaries.iter().map(pending).sum());
         let slots = self.binaries.par_iter_mut().with_max_len(1);
         let open = slots.filter_map(|slot| match slot {
             Slot::Open(open) => Some(open),
@@ -153,7 +159,9 @@ impl CpuCode {
         });
         let describe = |binary: &mut Box<OpenBinary>| {
             let mut problems = Vec::new();
-            (binary.describe(&mut problems), problems)
+            let described = binary.describe(&mut problems);
+            meter::advance(described.len());
+            (described, problems)
         };
         for (described, problems) in open.map(describe).collect::<Vec<_>>() {
             functions.extend(described);

@@ -15,11 +15,14 @@ use std::time::{Duration, Instant};
 
 use super::cache::Cache;
 use crate::common::lock;
+use crate::meter;
 use crate::profile::sass::INSTRUCTION_BYTES;
 use crate::warning::Warning;
 
 /// No batch is started after this long. What is left keeps its costs and lines, and has no text.
 const TIME_BUDGET: Duration = Duration::from_secs(2);
+/// On the meter, a kernel's text stands for so many of the CPU's functions.
+const METERED_AS: usize = 100;
 /// A batch takes a second or two, so one that runs this long hangs.
 const LONGEST_BATCH: Duration = Duration::from_secs(60);
 const BATCH_INSTRUCTIONS: (usize, usize) = (8_000, 32_000);
@@ -61,6 +64,7 @@ pub(crate) fn disassemble(
     if missing.is_empty() {
         return texts;
     }
+    meter::expect(METERED_AS * missing.len());
     let cores = thread::available_parallelism().map_or(1, |cores| cores.get().min(missing.len()));
     let work = Work {
         listings,
@@ -136,7 +140,10 @@ impl Work<'_> {
             }
             let members: Vec<_> = batch.iter().map(|&index| &self.listings[index]).collect();
             match self.with_any_tool(&members) {
-                Ok(texts) => outcomes.extend(batch.into_iter().zip(texts).map(Ok)),
+                Ok(texts) => {
+                    meter::advance(METERED_AS * batch.len());
+                    outcomes.extend(batch.into_iter().zip(texts).map(Ok));
+                }
                 Err(Failure::Illegal(_)) if batch.len() > 1 => {
                     queue().extend(batch.chunks(batch.len().div_ceil(2)).map(<[_]>::to_vec));
                 }

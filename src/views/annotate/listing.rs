@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::estimate::{Analysis, By, Inlined, Row};
 use crate::profile::{Device, Flow, Function, Instruction, Profile};
 use crate::units::Address;
-use crate::views::columns::{Column, weight_of_parts, weight_with_callees};
+use crate::views::columns::{Column, Notation, weight_of_parts, weight_with_callees};
 use crate::views::format::{self, MAX_LINE_WIDTH, Unit, cut};
 use crate::views::gpu_summary;
 
@@ -145,6 +145,10 @@ pub(crate) fn remark(row: &Row) -> Option<String> {
 
 /// A function's or a loop's figures in a phrase.
 pub fn summary(row: &Row) -> String {
+    summary_in(row, Unit::Auto)
+}
+
+pub(super) fn summary_in(row: &Row, unit: Unit) -> String {
     let costs = &row.costs;
     let noun = match (row.shape, row.function.device) {
         (Some(_), _) => "iteration",
@@ -153,13 +157,21 @@ pub fn summary(row: &Row) -> String {
     };
     let plural = if costs.executions == Some(1) { "" } else { "s" };
     let count = format::brief_count(costs.executions, costs.exact);
-    let known = |column: Column| column.brief(row);
+    let known = |column: Column| {
+        column.known(
+            row,
+            Notation {
+                unit,
+                ..Notation::BRIEF
+            },
+        )
+    };
     let stayed =
         |column: Column| known(column).filter(|_| column.is_worth_showing([row].into_iter()));
     let each = match (row.shape, row.function.device) {
         (None, Device::Cpu) => costs
             .ns_per_execution
-            .map(|ns| Unit::Auto.time(Some(ns)) + " each"),
+            .map(|ns| unit.time(Some(ns)) + " each"),
         _ => known(Column::Cycles).map(|cycles| cycles + " cycles each"),
     };
     let parts = [

@@ -12,11 +12,11 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 
 use self::entries::{Entry, Kind};
-use self::listing::{Listing, SourceLines, summary};
+use self::listing::{Listing, SourceLines, summary_in};
 use crate::estimate::finding::Finding;
 use crate::estimate::{Analysis, By, Row};
 use crate::views::columns::{Column, Notation, WIDENED, weight, weight_with_callees};
-use crate::views::format::{self, printable};
+use crate::views::format::{self, Unit, printable};
 use crate::views::table::{Align, BOLD, DIM, Screen, Table};
 use crate::views::{findings, gpu_summary};
 
@@ -33,21 +33,23 @@ pub struct Annotation<'a, 'p> {
     pub all: bool,
     /// Leave the instructions out.
     pub source_only: bool,
+    /// Any but `Auto` adds a column of times.
+    pub unit: Unit,
 }
 
-const COLUMNS: [Column; 9] = [
+const COLUMNS: [Column; 11] = [
     Column::Share,
+    Column::Time,
     Column::Executions,
     Column::Cycles,
     Column::Nanos,
+    Column::Cpi,
     Column::Callees,
     Column::Kernels,
     Column::System,
     Column::Waiting,
     Column::Stall,
 ];
-/// The columns that give way on a narrow terminal, in that order.
-const EXPENDABLE: [Column; 3] = [Column::Nanos, Column::Stall, Column::Executions];
 
 impl<'p> Annotation<'_, 'p> {
     pub fn write(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
@@ -95,7 +97,7 @@ impl<'p> Annotation<'_, 'p> {
         screen.paragraph(
             out,
             "",
-            &format!("{}: {}", code.module.name, summary(function)),
+            &format!("{}: {}", code.module.name, summary_in(function, self.unit)),
         )?;
         let listing = Listing::new(self.analysis, function);
         if code.instructions.is_empty() && listing.lines.is_empty() {
@@ -124,13 +126,25 @@ impl<'p> Annotation<'_, 'p> {
     fn table(&self, listing: &Listing, entries: &[Entry], screen: Screen) -> Table {
         let rows = || entries.iter().filter_map(|entry| entry.row);
         let mut columns = COLUMNS.to_vec();
-        // An interpreted line has no cost per execution to show.
-        columns.splice(1..1, listing.steps.is_empty().then_some(Column::Time));
+        let has_unit = self.unit != Unit::Auto;
+        columns.retain(|column| match column {
+            // An interpreted line may have no cost per execution to show.
+            Column::Time => has_unit || listing.steps.is_empty(),
+            // An instruction's is its cycles.
+            Column::Cpi => entries.iter().all(|it| it.kind != Kind::Instruction),
+            _ => true,
+        });
         columns.retain(|column| column.is_worth_showing(rows()));
         let is_only_kernels = listing.whole == 0.0 && columns.contains(&Column::Kernels);
         columns.retain(|&column| column != Column::Share || !is_only_kernels);
         let build = |columns: &[Column]| self.table_of(columns, listing, entries);
-        Table::fitted(columns, &EXPENDABLE, (screen, ROOM_FOR_CODE), build)
+        let each = if has_unit {
+            Column::Cycles
+        } else {
+            Column::Nanos
+        };
+        let expendable = [each, Column::Stall, Column::Executions];
+        Table::fitted(columns, &expendable, (screen, ROOM_FOR_CODE), build)
     }
 
     fn table_of(&self, columns: &[Column], listing: &Listing, entries: &[Entry]) -> Table {
@@ -141,17 +155,18 @@ impl<'p> Annotation<'_, 'p> {
         let mut table = Table::new(&Vec::from_iter(headings.chain([("code", Align::Left)])));
         let notation = Notation {
             whole: listing.whole,
+            unit: self.unit,
             ..Notation::BRIEF
         };
         for entry in entries {
             // The upper bounds of code that was given no time would bury the costs that matter.
             let text = |&column: &Column| match entry.row {
                 Some(row) if matches!(column, Column::Callees | Column::Kernels) => {
-                    column.brief(row).unwrap_or_default()
+                    column.known(row, notation).unwrap_or_default()
                 }
                 Some(row) if matches!(column, Column::System | Column::Waiting) => {
                     let is_seen = column.figure(row).is_some_and(|it| it.value > 0.0);
-                    (column.brief(row).filter(|_| is_seen)).unwrap_or_default()
+                    (column.known(row, notation).filter(|_| is_seen)).unwrap_or_default()
                 }
                 Some(row)
                     if self.all

@@ -45,6 +45,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         }
         io::Result::Ok(())
     };
+    let _passes = crate::meter::start(2);
     analysis.in_batches(&functions, By::Instruction, &mut add)?;
     add(&[], std::slice::from_ref(&unsampled))?;
     let events = quantity::known(analysis, |event| {

@@ -3,71 +3,136 @@
 use std::io::{self, Write};
 
 use anstyle::Style;
+use itertools::Itertools;
+use unicode_width::UnicodeWidthStr;
 
-use super::notes;
+use super::notes::{self, Detail};
+use super::{Report, listing};
 use crate::estimate::gpu::Kernel;
 use crate::estimate::{By, Row};
 use crate::profile::Device;
 use crate::views::columns::{Column, Notation, weight};
 use crate::views::format::{UNKNOWN, Unit};
-use crate::views::table::{Align, BOLD, Screen, Table};
+use crate::views::table::{Align, BOLD, LONGEST_NAME, Label, Screen, Table};
 
-/// On a terminal, columns are left out until the names have this much room.
+/// On a terminal, spare columns are left out until the names have this much room. The first
+/// screen asks for as much as its hottest lines need, up to the next.
 const ROOM_FOR_NAMES: usize = 34;
-
-/// The columns that give way on a narrow terminal, in that order.
-const EXPENDABLE: [Column; 10] = [
-    Column::Latency,
-    Column::Waited,
-    Column::Trips,
-    Column::Stall,
-    Column::InclusiveEach,
-    Column::Inclusive,
-    Column::Callees,
-    Column::Kernels,
-    Column::Cycles,
-    Column::Time,
-];
+const ROOM_FOR_SOURCE: usize = 64;
+/// The main columns are left out too, until the names have this much.
+const LEAST_ROOM: usize = 28;
 
 pub(crate) struct CostTable<'r, 'p> {
-    pub device: Device,
-    /// `None` when the rows are of several kinds.
+    /// `None` for functions with their hottest lines.
     pub by: Option<By>,
-    pub unit: Unit,
     /// All of the device's function rows, shown or not.
     pub functions: &'r [Row<'p>],
-    /// The time that shares are of.
-    pub whole_ns: f64,
-    /// The column that the rows are sorted by, if one was chosen.
-    pub sorted_by: Option<Column>,
+    /// At least one, and all of one device.
     pub rows: &'r [Row<'p>],
     pub kernels: &'r [Kernel],
+    pub detail: Detail,
 }
 
 impl CostTable<'_, '_> {
-    /// `name` gives the last cell of a row, in so many columns if it can.
     pub(crate) fn write(
         &self,
+        report: &Report,
         out: &mut dyn Write,
         screen: Screen,
-        heading: &str,
-        name: impl Fn(&Row, usize) -> String,
     ) -> io::Result<()> {
-        let build = |columns: &[Column]| self.table(columns, heading, screen);
-        let expendable = Vec::from_iter(
-            EXPENDABLE
-                .into_iter()
-                .filter(|&it| Some(it) != self.sorted_by)
-                .filter(|&it| it != Column::Cycles || self.by == Some(By::OwnLine)),
-        );
-        let mut table = Table::fitted(self.columns(), &expendable, (screen, ROOM_FOR_NAMES), build);
+        let sorted_by = report.order.and_then(|it| it.column());
+        let mut columns = self.columns(sorted_by);
+        let (spare, main) = self.expendable(&columns, report);
+        let build = |columns: &[Column]| self.table(columns, report, screen);
+        for (expendable, room) in [(spare, self.room_wanted(report)), (main, LEAST_ROOM)] {
+            for dropped in expendable.into_iter().filter(|&it| Some(it) != sorted_by) {
+                if columns.contains(&dropped) && build(&columns).room_for_last(screen) < room {
+                    columns.retain(|&column| column != dropped);
+                }
+            }
+        }
+        let mut table = build(&columns);
         let room = table.room_for_last(screen);
-        let names = self
+        let has_source = |row: &Row| row.by != By::Function && row.position().is_some();
+        let hottest = self.rows.iter().positions(has_source);
+        let hottest =
+            hottest.sorted_by(|&a, &b| self.rows[b].rank_ns().total_cmp(&self.rows[a].rank_ns()));
+        let hottest = Vec::from_iter(hottest.take(self.detail.sources));
+        let labels = self.rows.iter().enumerate().map(|(index, row)| {
+            let mut label = self.label(row, report, room);
+            label
+                .notes
+                .extend(notes::remarks(row).map(|it| format!("[{it}]")));
+            (label, hottest.contains(&index))
+        });
+        table.set_labels(labels, screen);
+        table.write(out, screen)
+    }
+
+    fn device(&self) -> Device {
+        self.rows[0].function.device
+    }
+
+    fn label(&self, row: &Row, report: &Report, room: usize) -> Label {
+        let profile = report.analysis.profile;
+        let mut label = match (report.by, row.by) {
+            (None, By::Function) => return listing::label(row, profile, room.min(LONGEST_NAME)),
+            _ if self.by.is_some() => return listing::label(row, profile, room),
+            _ => listing::part(row, profile),
+        };
+        label.name.insert_str(0, "  ");
+        label
+    }
+
+    fn room_wanted(&self, report: &Report) -> usize {
+        let width = |row| {
+            let Label { name, source, .. } = self.label(row, report, ROOM_FOR_SOURCE);
+            name.width() + source.map_or(0, |it| it.width() + 2)
+        };
+        let rows = self.rows.iter().filter(|_| report.by.is_none());
+        (rows.map(width).max().unwrap_or(0)).clamp(ROOM_FOR_NAMES, ROOM_FOR_SOURCE)
+    }
+
+    /// The spare columns and the main ones, each in the order in which they give way. What is left
+    /// is the share and one cost: that of an execution where the rows are lines that have it.
+    fn expendable(&self, columns: &[Column], report: &Report) -> (Vec<Column>, Vec<Column>) {
+        use Column::*;
+        let mut spare = vec![
+            Latency,
+            Waited,
+            Trips,
+            Stall,
+            InclusiveEach,
+            Inclusive,
+            Callees,
+            Kernels,
+        ];
+        let is_launch = self.by.is_some_and(By::is_of_launches);
+        let has_lines = self
             .rows
             .iter()
-            .map(|row| name(row, room) + &notes::beside(row));
-        table.set_last(names);
-        table.write(out, screen)
+            .any(|it| it.by != By::Function && it.position().is_some());
+        let (more, main): (&[_], &[_]) = match () {
+            () if report.unit != Unit::Auto => {
+                (&[Cpi, Cycles], &[System, Waiting, Executions, Nanos])
+            }
+            () if columns.contains(&Waiting) || columns.contains(&System) => {
+                (&[Cpi, Cycles, Nanos], &[Executions, System, Waiting])
+            }
+            () if is_launch => (&[Nanos, Executions], &[]),
+            () if !columns.contains(&Nanos) && !columns.contains(&Cycles) => {
+                (&[], &[Cpi, Executions])
+            }
+            () if self.by == Some(By::OwnLine) => (&[Cpi, Cycles, Time], &[Executions]),
+            () if report.by.is_some() => (&[Time, Nanos], &[Cpi, Executions]),
+            () if self.device() == Device::Gpu && !has_lines => {
+                (&[Nanos, Cpi, Cycles, Executions], &[])
+            }
+            () if !columns.contains(&Cycles) => (&[Time], &[Executions]),
+            () => (&[Time, Cpi, Nanos], &[Executions]),
+        };
+        spare.extend(more);
+        (spare, main.to_vec())
     }
 
     fn total_ns(&self) -> f64 {
@@ -81,7 +146,7 @@ impl CostTable<'_, '_> {
     }
 
     /// A column that is unknown in every row is left out.
-    fn columns(&self) -> Vec<Column> {
+    fn columns(&self, sorted_by: Option<Column>) -> Vec<Column> {
         use Column::*;
         let (is_timed, is_sampled) = (self.total_ns() > 0.0, self.is_sampled());
         let first: &[_] = match (is_timed, is_sampled) {
@@ -89,12 +154,12 @@ impl CostTable<'_, '_> {
             (false, true) => &[Samples, Instructions],
             (false, false) => &[Share, Instructions],
         };
-        let mut columns = [first, Column::of(self.device)].concat();
+        let mut columns = [first, Column::of(self.device())].concat();
         let of_wholes = self
             .by
             .filter(|by| by.spans_functions())
             .map(|_| Instructions);
-        for column in of_wholes.into_iter().chain(self.sorted_by) {
+        for column in of_wholes.into_iter().chain(sorted_by) {
             if !columns.contains(&column) {
                 columns.push(column);
             }
@@ -102,7 +167,7 @@ impl CostTable<'_, '_> {
         columns.retain(|&column| match (column, self.by) {
             (Inclusive | InclusiveEach | Latency | Waited, None) => false,
             (Kernels, None) => false,
-            _ if self.sorted_by == Some(column) => true,
+            _ if sorted_by == Some(column) => true,
             (Cpi, Some(By::Instruction)) => false,
             (Callees | System | Waiting, by) if by != Some(By::OwnLine) => false,
             _ => column.is_worth_showing(self.rows.iter()),
@@ -110,21 +175,38 @@ impl CostTable<'_, '_> {
         columns
     }
 
-    fn table(&self, columns: &[Column], heading: &str, screen: Screen) -> Table {
+    fn heading(&self) -> &'static str {
+        let has_parts = self.rows.iter().any(|it| it.by != By::Function);
+        match (self.by, self.device(), has_parts) {
+            (Some(by), ..) => listing::heading(by),
+            (None, Device::Cpu, false) => "function",
+            (None, Device::Cpu, true) => "function, and its hottest lines",
+            (None, Device::Gpu, false) => "kernel",
+            (None, Device::Gpu, true) => "kernel, and its hottest lines",
+        }
+    }
+
+    fn table(&self, columns: &[Column], report: &Report, screen: Screen) -> Table {
         let kind = self.by.unwrap_or(By::Line);
         let headings = columns
             .iter()
-            .map(|column| (column.heading(self.device, kind), column.align()));
-        let mut table = Table::new(&headings.chain([(heading, Align::Left)]).collect::<Vec<_>>());
+            .map(|column| (column.heading(self.device(), kind), column.align()));
+        let mut table = Table::new(
+            &headings
+                .chain([(self.heading(), Align::Left)])
+                .collect::<Vec<_>>(),
+        );
         let is_sampled = self.is_sampled();
         let notation = Notation {
-            unit: self.unit,
+            unit: report.unit,
             brief: screen.width.is_some_and(|width| width < 140),
             whole: match is_sampled {
-                true => self.whole_ns,
+                true if self.by == Some(By::OwnLine) => report.analysis.cpu.whole_ns(),
+                true => self.total_ns(),
                 false => self.functions.iter().map(weight).sum(),
             },
         };
+        let mut functions = 0;
         for row in self.rows {
             let heads_others = self.by.is_none() && row.by == By::Function;
             let style = if heads_others { BOLD } else { Style::new() };
@@ -134,9 +216,10 @@ impl CostTable<'_, '_> {
                 _ => column.text(row, notation),
             });
             table.styled_row(style, cells.chain([String::new()]).collect());
-            for line in notes::under(row, self.kernels) {
+            for line in notes::under(row, functions, self.kernels, self.detail) {
                 table.remark(line);
             }
+            functions += usize::from(row.by == By::Function);
         }
         table
     }

@@ -6,13 +6,16 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Report;
 use super::cells::CostTable;
+use super::notes::Detail;
 use crate::estimate::{By, Row};
 use crate::profile::{Device, Profile};
-use crate::views::format::{self, MAX_LINE_WIDTH, cut, plural, short_name, short_position};
-use crate::views::table::{DIM, Screen};
+use crate::views::format::{self, plural, short_name, short_position};
+use crate::views::table::{DIM, Label, Screen};
 use crate::views::{gpu_summary, launch_sites};
 
 pub(super) const SCREENFUL: usize = 25;
+/// The source of so many rows goes under them rather than be cut.
+pub(super) const SOURCES: usize = 5;
 
 /// Writes the rows, and returns those that it showed.
 pub fn write<'p>(
@@ -31,41 +34,30 @@ pub fn write<'p>(
     } else {
         by
     };
-    write_rows(report, by, functions, &rows, out, screen)?;
-    if hidden > 0 {
-        writeln!(out, "{DIM}{}; see --top{DIM:#}", plural(hidden, "more row"))?;
+    let table = CostTable {
+        by: Some(by),
+        functions,
+        rows: &rows,
+        kernels: &report.analysis.gpu.kernels(),
+        detail: Detail {
+            sources: SOURCES,
+            gists: usize::MAX,
+            headings: usize::MAX,
+        },
+    };
+    if !rows.is_empty() {
+        writeln!(out)?;
+        table.write(report, out, screen)?;
     }
+    write_hidden(hidden, out)?;
     Ok(rows)
 }
 
-pub(super) fn write_rows<'p>(
-    report: &Report<'_, 'p>,
-    by: By,
-    functions: &[Row<'p>],
-    rows: &[Row<'p>],
-    out: &mut dyn Write,
-    screen: Screen,
-) -> io::Result<()> {
-    let Some(first) = rows.first() else {
-        return Ok(());
-    };
-    writeln!(out)?;
-    let table = CostTable {
-        device: first.function.device,
-        by: Some(by),
-        unit: report.unit,
-        functions,
-        whole_ns: match by {
-            By::OwnLine => report.analysis.cpu.whole_ns(),
-            _ => Row::total_ns(functions),
-        },
-        sorted_by: report.order.and_then(|it| it.column()),
-        rows,
-        kernels: &report.analysis.gpu.kernels(),
-    };
-    table.write(out, screen, heading(by), |row, room| {
-        name(row, report.analysis.profile, room)
-    })
+pub(super) fn write_hidden(rows: usize, out: &mut dyn Write) -> io::Result<()> {
+    match rows {
+        0 => Ok(()),
+        _ => writeln!(out, "{DIM}{}; see --top{DIM:#}", plural(rows, "more row")),
+    }
 }
 
 pub fn heading(by: By) -> &'static str {
@@ -84,30 +76,39 @@ pub fn heading(by: By) -> &'static str {
 
 /// What a row is, in `room` columns if it can be.
 pub fn name(row: &Row, profile: &Profile, room: usize) -> String {
+    label(row, profile, room).whole()
+}
+
+pub(super) fn label(row: &Row, profile: &Profile, room: usize) -> Label {
     let module = &row.function.module.name;
-    let own = match row.by {
-        By::Function => return function_name(row, room),
-        By::OwnLine if row.is_unowned() => return format!("under no own line  ({module})"),
-        By::LaunchSite | By::Operator => return launch_sites::name(row, profile, room),
-        By::Module => return module.to_string(),
+    let name = match row.by {
+        By::Function => function_name(row, room),
+        By::OwnLine if row.is_unowned() => format!("under no own line  ({module})"),
+        By::LaunchSite | By::Operator => return launch_sites::label(row, profile, room),
+        By::Module => module.to_string(),
         By::File => {
             let room = room.saturating_sub(module.width() + 4);
-            return format!(
+            format!(
                 "{}  ({module})",
                 short_path(row.file().unwrap_or("no file"), room)
-            );
+            )
         }
-        By::Instruction => instruction(row),
-        _ => line(row, profile),
+        _ => {
+            let mut label = part(row, profile);
+            let place = row.position().filter(|_| row.by == By::Instruction);
+            let place = place.map_or(String::new(), |it| format!(", {}", short_position(it)));
+            let used = label.whole().width() + place.width() + 4;
+            let left = room.saturating_sub(used).max(20);
+            let function = row.inlined.map(|it| short_name(it, left).into_owned());
+            let function = function.unwrap_or_else(|| gpu_summary::label(row, left));
+            label.notes.push(format!("({function}{place})"));
+            return label;
+        }
     };
-    let place = row.position().filter(|_| row.by == By::Instruction);
-    let place = place.map_or(String::new(), |it| format!(", {}", short_position(it)));
-    let left = room.saturating_sub(own.width() + place.width() + 4).max(12);
-    let function = row.inlined.map(|it| short_name(it, left).into_owned());
-    format!(
-        "{own}  ({}{place})",
-        function.unwrap_or_else(|| gpu_summary::label(row, left))
-    )
+    Label {
+        name,
+        ..Label::default()
+    }
 }
 
 /// Folders give way from the front.
@@ -137,23 +138,19 @@ pub(crate) fn function_name(row: &Row, room: usize) -> String {
     gpu_summary::label(row, room)
 }
 
-/// A line's position and text. A loop without a line is named by its header.
-pub fn line(row: &Row, profile: &Profile) -> String {
-    let position = row.position();
-    let text = position.and_then(|(file, line)| profile.source_line(file, line));
-    match (position.map(short_position), text, row.shape) {
-        (Some(position), Some(text), _) => {
-            format!("{position}  {}", cut(text.trim(), MAX_LINE_WIDTH))
-        }
-        (Some(position), None, _) => position,
-        (None, _, Some(shape)) => format!("{:#x}", shape.header.0),
-        (None, _, None) => "no line".to_owned(),
-    }
-}
-
-pub fn instruction(row: &Row) -> String {
-    match row.address() {
-        Some(address) => format!("{:#x}  {}", address.0, row.text().unwrap_or_default()),
-        None => format::UNKNOWN.to_owned(),
+/// An instruction, or a line's position and text. A loop without a line is named by its header.
+pub(super) fn part(row: &Row, profile: &Profile) -> Label {
+    let position = row.position().filter(|_| row.by != By::Instruction);
+    let name = match (position, row.address(), row.shape) {
+        (Some(position), ..) => short_position(position),
+        (_, Some(address), _) => format!("{:#x}  {}", address.0, row.text().unwrap_or_default()),
+        (.., Some(shape)) => format!("{:#x}", shape.header.0),
+        _ if row.by == By::Instruction => format::UNKNOWN.to_owned(),
+        _ => "no line".to_owned(),
+    };
+    Label {
+        name,
+        source: format::source(position, profile),
+        notes: Vec::new(),
     }
 }

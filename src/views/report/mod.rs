@@ -2,8 +2,12 @@
 
 mod cells;
 pub(crate) mod csv;
+mod first_screen;
+mod head;
 pub mod json;
+mod legend;
 pub(crate) mod listing;
+mod next;
 pub(crate) mod notes;
 mod order;
 mod overview;
@@ -33,6 +37,10 @@ pub struct Report<'a, 'p> {
     pub threads: bool,
     /// Whether to list system time and waiting, in place of the rows.
     pub stays: bool,
+    /// The lines that the first screen may take. `None` shows all of it.
+    pub height: Option<usize>,
+    /// What another command needs to be given, to open the same part of the same profile.
+    pub(crate) arguments: Vec<String>,
 }
 
 impl<'a, 'p> Report<'a, 'p> {
@@ -46,6 +54,8 @@ impl<'a, 'p> Report<'a, 'p> {
             unit: Unit::Auto,
             threads: false,
             stays: false,
+            height: None,
+            arguments: Vec::new(),
         }
     }
 

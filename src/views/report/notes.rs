@@ -1,24 +1,31 @@
 //! The words beside and under a row: why it costs what it does, and a kernel's heading.
 
-use std::io::{self, Write};
+use itertools::Itertools;
 
 use super::Report;
+use crate::estimate::finding::Finding;
 use crate::estimate::gpu::Kernel;
-use crate::estimate::{By, Row};
+use crate::estimate::{By, CostModel, Row};
 use crate::profile::Device;
 use crate::views::columns::awaited;
 use crate::views::format::{plural, share, short_position};
-use crate::views::table::Screen;
 use crate::views::{findings, gpu_summary};
+use crate::warning::Warning;
 
 const NOTABLE_SHARE: f64 = 0.01;
 const NAME_WIDTH: usize = 60;
 
-/// What to append to a row's name. It is empty when there is nothing to say.
-pub(crate) fn beside(row: &Row) -> String {
-    remarks(row).map(|note| format!("  [{note}]")).collect()
+/// How many of a table's hottest rows get lines under them.
+#[derive(Clone, Copy)]
+pub(crate) struct Detail {
+    /// For their source, if it would be cut.
+    pub sources: usize,
+    /// For how a kernel ran: one line, or all that is known.
+    pub gists: usize,
+    pub headings: usize,
 }
 
+/// What to say after a row's name.
 pub(crate) fn remarks(row: &Row) -> impl Iterator<Item = String> + use<> {
     let notes = match row.function.device {
         Device::Cpu => [row.costs.cpu.note(), pacing(row)],
@@ -44,13 +51,17 @@ fn cause(row: &Row) -> Option<String> {
     }
 }
 
-/// The lines under a kernel's own row.
-pub(crate) fn under(row: &Row, kernels: &[Kernel]) -> Vec<String> {
+/// The lines under a kernel's own row, which is at an `index` among the kernels.
+pub(crate) fn under(row: &Row, index: usize, kernels: &[Kernel], detail: Detail) -> Vec<String> {
     let is_whole = row.by == By::Function && row.inlined.is_none();
     let own = kernels
         .iter()
         .filter(|it| is_whole && it.function == row.id);
-    own.flat_map(gpu_summary::heading).collect()
+    match index {
+        _ if index < detail.headings => own.flat_map(gpu_summary::heading).collect(),
+        _ if index < detail.gists => own.map(gpu_summary::gist).collect(),
+        _ => Vec::new(),
+    }
 }
 
 /// Says how much of the kernels' time no line or instruction can be given.
@@ -71,15 +82,24 @@ pub fn unsampled(functions: &[Row], report: &Report) -> Option<String> {
     })
 }
 
-pub(crate) fn write_findings(
-    report: &Report,
-    out: &mut dyn Write,
-    screen: Screen,
-) -> io::Result<()> {
+/// The findings to show, the most worth first.
+pub(super) fn findings(report: &Report) -> Vec<Finding> {
     let mut found = report.analysis.findings();
     found.retain(|it| match report.filter.is_set() {
         true => report.filter.accepts_name(&it.function) && !it.has_lost(),
         false => it.is_notable(),
     });
-    findings::write(found.iter(), out, screen)
+    // One remedy often mends several instructions of a function without lines.
+    let distinct = (found.into_iter()).unique_by(|it| (it.id, it.place.line, it.advice.clone()));
+    distinct.take(findings::SHOWN).collect()
+}
+
+/// Where no library's lines are shown, none is missed.
+pub(super) fn warnings(report: &Report, hides_library_lines: bool) -> Vec<Warning> {
+    let mut warnings = report.analysis.warnings();
+    if hides_library_lines {
+        let of_cpu = report.analysis.cpu.warnings();
+        warnings.retain(|it| it.code != "no-line-info" || !of_cpu.contains(it));
+    }
+    warnings
 }

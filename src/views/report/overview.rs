@@ -1,131 +1,277 @@
-//! The first screen: the hottest functions, each with its hottest lines.
+//! The first screen's tables: which there are, in what order, and with which rows.
 
 use std::io::{self, Write};
 
+use super::Report;
 use super::cells::CostTable;
-use super::{Report, listing};
+use super::notes::Detail;
+use crate::estimate::cpu::{Activity, StayRow, is_profiler};
+use crate::estimate::gpu::Kernel;
 use crate::estimate::{By, Row};
-use crate::profile::Device;
+use crate::profile::{Device, Function};
 use crate::views::table::Screen;
-use crate::views::{columns, format};
+use crate::views::{columns, format, stays};
 
-/// How much of the screen one device gets.
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    pub functions: usize,
-    pub lines: usize,
+/// The most functions, and the most lines among them.
+type Limits = (usize, usize);
+const FUNCTIONS: Limits = (8, 14);
+const KERNELS: Limits = (6, 12);
+/// Under another table, which has the lines.
+const KERNELS_BENEATH: Limits = (4, 0);
+const FUNCTIONS_BENEATH: Limits = (4, 0);
+const OWN_LINES: usize = 8;
+const HOST_LINES: usize = 4;
+const LAUNCH_SITES: usize = 10;
+const STAYS: usize = 6;
+/// A row with less than this share of the first one's weight waits for spare room.
+const NOTABLE: f64 = 0.02;
+
+pub(super) enum Rows<'r, 'p> {
+    Stays(Vec<StayRow>),
+    Costs {
+        /// `None` for functions with their hottest lines.
+        by: Option<By>,
+        /// All of the device's function rows.
+        functions: &'r [Row<'p>],
+        /// The most wanted first. A line comes after its function.
+        rows: Vec<Row<'p>>,
+    },
 }
 
-/// Writes the table, and returns the rows that it showed. `functions` are all of one device's.
-pub fn write<'p>(
+pub(super) struct Section<'r, 'p> {
+    pub rows: Rows<'r, 'p>,
+    /// On what the rows leave out.
+    pub notes: Vec<String>,
+}
+
+pub(super) struct Overview<'r, 'p> {
+    report: &'r Report<'r, 'p>,
+    /// At most three, none of them empty. The first says most about the reader's own lines.
+    pub sections: Vec<Section<'r, 'p>>,
+    kernels: Vec<Kernel>,
+    pub kernels_shown: usize,
+    pub hides_library_lines: bool,
+}
+
+impl<'r, 'p> Overview<'r, 'p> {
+    pub(super) fn new(report: &'r Report<'r, 'p>, [gpu, cpu]: &'r [Vec<Row<'p>>; 2]) -> Self {
+        let (model, is_whole) = (&report.analysis.cpu, !report.filter.is_set());
+        let own_lines_lead = is_whole && model.leading_own_code().is_some();
+        let mut sections = Vec::new();
+        if gpu.is_empty() {
+            let stays = is_whole.then(|| stay_section(report)).flatten();
+            let stays_lead = stays.is_some() && model.is_mostly_outside();
+            let limits = if own_lines_lead || stays_lead {
+                FUNCTIONS_BENEATH
+            } else {
+                FUNCTIONS
+            };
+            sections.extend(own_lines_lead.then(|| own_lines(report, cpu, OWN_LINES)));
+            sections.push(hottest(report, cpu, limits));
+            let at = if stays_lead { 0 } else { sections.len() };
+            sections.splice(at..at, stays);
+        } else {
+            sections.extend(is_whole.then(|| launch_sites(report, gpu)).flatten());
+            let limits = if sections.is_empty() {
+                KERNELS
+            } else {
+                KERNELS_BENEATH
+            };
+            sections.push(hottest(report, gpu, limits));
+            sections.push(match own_lines_lead {
+                true => own_lines(report, cpu, HOST_LINES),
+                false => hottest(report, cpu, FUNCTIONS_BENEATH),
+            });
+        }
+        sections.retain(|it| it.len() > 0);
+        Overview {
+            report,
+            sections,
+            kernels: report.analysis.gpu.kernels(),
+            kernels_shown: gpu.len().min(KERNELS.0),
+            hides_library_lines: own_lines_lead || !gpu.is_empty(),
+        }
+    }
+
+    /// Writes the `most` wanted rows of a section, and returns those that are costs.
+    pub(super) fn write(
+        &self,
+        section: &Section<'_, 'p>,
+        most: usize,
+        detail: Detail,
+        out: &mut dyn Write,
+        screen: Screen,
+    ) -> io::Result<Vec<Row<'p>>> {
+        let (report, most) = (self.report, most.min(section.len()));
+        match &section.rows {
+            Rows::Stays(rows) => {
+                let profile = report.analysis.profile;
+                stays::write(
+                    &rows[..most],
+                    detail.sources,
+                    profile,
+                    report.unit,
+                    out,
+                    screen,
+                )?;
+                Ok(Vec::new())
+            }
+            Rows::Costs {
+                by,
+                functions,
+                rows: all,
+            } => {
+                let mut rows = all[..most].to_vec();
+                if by.is_none() {
+                    rows.sort_by_key(|row| all.iter().position(|it| it.id == row.id));
+                }
+                let (by, kernels) = (*by, &self.kernels);
+                CostTable {
+                    by,
+                    functions,
+                    rows: &rows,
+                    kernels,
+                    detail,
+                }
+                .write(report, out, screen)?;
+                Ok(rows)
+            }
+        }
+    }
+}
+
+impl<'r, 'p> Section<'r, 'p> {
+    fn of(by: Option<By>, functions: &'r [Row<'p>], rows: Vec<Row<'p>>) -> Self {
+        Section {
+            rows: Rows::Costs {
+                by,
+                functions,
+                rows,
+            },
+            notes: Vec::new(),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        match &self.rows {
+            Rows::Stays(rows) => rows.len(),
+            Rows::Costs { rows, .. } => rows.len(),
+        }
+    }
+
+    /// How many rows there are before the first that hardly matters.
+    pub(super) fn notable(&self) -> usize {
+        let Rows::Costs { rows, .. } = &self.rows else {
+            return self.len();
+        };
+        let least = NOTABLE * rows.first().map_or(0.0, Row::rank_ns);
+        rows.iter().take_while(|it| it.rank_ns() >= least).count()
+    }
+}
+
+/// Whether a row's time went on the libraries that cyclemap loads, which are not the reader's concern.
+fn is_ours(row: &Row) -> bool {
+    row.costs.cpu.activity == Some(Activity::Profiler) && row.by == By::Function
+        || is_profiler(row.function)
+}
+
+/// The hottest of one device's `functions`, and their hottest lines.
+fn hottest<'r, 'p>(
     report: &Report<'_, 'p>,
-    functions: &[Row<'p>],
-    limits: Limits,
-    out: &mut dyn Write,
-    screen: Screen,
-) -> io::Result<Vec<Row<'p>>> {
+    functions: &'r [Row<'p>],
+    (most_functions, most_lines): Limits,
+) -> Section<'r, 'p> {
     let total_ns = Row::total_ns(functions);
     let weight = |row: &Row| weight(row, total_ns);
     let accepted = report.accepted(functions);
     let is_chosen = report.top.is_some() || report.filter.is_set();
-    let (lost, mut shown): (Vec<_>, Vec<_>) = accepted
-        .iter()
+    let (lost, mut shown): (Vec<_>, Vec<_>) = (accepted.iter())
+        .filter(|row| report.filter.is_set() || !is_ours(row))
         .partition(|row| row.costs.gpu.has_lost() && !is_chosen);
-    shown.truncate(report.top.unwrap_or(limits.functions));
-    let Some(&hottest) = shown.first() else {
-        return Ok(Vec::new());
-    };
-    if report.top.is_none() {
-        shown.retain(|row| weight(row) >= weight(hottest) / 500.0);
-    }
+    shown.truncate(report.top.unwrap_or(most_functions));
+    let least = shown.first().map_or(0.0, |it| weight(it) / 500.0);
+    shown.retain(|row| report.top.is_some() || weight(row) >= least);
 
     let mut lines = Vec::new();
     for (owner, function) in shown.iter().enumerate() {
+        let parts = parts(report, function, most_lines).into_iter();
         lines.extend(
-            parts(report, function, limits.lines)
-                .into_iter()
+            parts
+                .filter(|row| weight(row) > 0.0)
                 .map(|row| (owner, row)),
         );
     }
-    lines.retain(|(_, row)| weight(row) > 0.0);
     lines.sort_by(|a, b| weight(&b.1).total_cmp(&weight(&a.1)));
-    lines.truncate(limits.lines);
+    lines.truncate(most_lines);
+    // The first function's hottest line follows it at once, and the others when they are due.
     let mut rows = Vec::new();
-    for (owner, function) in shown.into_iter().enumerate() {
-        rows.push(function.clone());
-        rows.extend(lines.extract_if(.., |it| it.0 == owner).map(|it| it.1));
+    for (next, function) in shown.iter().enumerate() {
+        let first = lines.iter().position(|it| next == 1 && it.0 == 0);
+        rows.extend(first.map(|index| lines.remove(index).1));
+        let is_due = |it: &mut (usize, Row)| it.0 < next && weight(&it.1) >= weight(function);
+        rows.extend(lines.extract_if(.., is_due).map(|it| it.1));
+        rows.push((*function).clone());
     }
+    rows.extend(lines.into_iter().map(|it| it.1));
 
-    let device = hottest.function.device;
-    let heading = match device {
-        Device::Cpu if limits.lines == 0 => "function",
-        Device::Cpu => "function, and its hottest lines",
-        Device::Gpu => "kernel, and its hottest lines",
-    };
-    let table = CostTable {
-        device,
-        by: None,
-        unit: report.unit,
-        functions,
-        whole_ns: total_ns,
-        sorted_by: None,
-        rows: &rows,
-        kernels: &report.analysis.gpu.kernels(),
-    };
-    writeln!(out)?;
-    table.write(out, screen, heading, |row, room| match row.by {
-        By::Function => listing::function_name(row, room),
-        By::Instruction => format!("  {}", listing::instruction(row)),
-        _ => format!("  {}", listing::line(row, report.analysis.profile)),
-    })?;
+    let mut section = Section::of(None, functions, rows);
     if !lost.is_empty() {
         let share = format::share(Some(lost.iter().map(|row| row.spent_ns()).sum()), total_ns);
         let lost = format::plural(lost.len(), "configuration");
-        let note = format!(
+        section.notes.push(format!(
             "{share} of the duration is in {lost} that lost in autotuning; see --by function"
-        );
-        screen.paragraph(out, "", &note)?;
+        ));
     }
-    Ok(rows)
+    section
 }
 
-/// Writes the `most` hottest own lines, and returns them. `functions` are all of the CPU's.
-pub(super) fn write_own_lines<'p>(
+/// `functions` are all of the CPU's.
+fn own_lines<'r, 'p>(
     report: &Report<'_, 'p>,
-    functions: &[Row<'p>],
+    functions: &'r [Row<'p>],
     most: usize,
-    out: &mut dyn Write,
-    screen: Screen,
-) -> io::Result<Vec<Row<'p>>> {
-    let (mut rows, _) = report.rows_on(Device::Cpu, By::OwnLine, report.top.unwrap_or(most));
+) -> Section<'r, 'p> {
+    let most = report.top.unwrap_or(most);
+    let keep = |it: &Function| it.device == Device::Cpu && !is_profiler(it);
+    let (mut rows, _) = report.rows_where(keep, By::OwnLine, most);
     let least = report.analysis.cpu.whole_ns() / 200.0;
     rows.retain(|row| report.top.is_some() || row.rank_ns() >= least);
-    listing::write_rows(report, By::OwnLine, functions, &rows, out, screen)?;
-    Ok(rows)
+    Section::of(Some(By::OwnLine), functions, rows)
 }
 
-/// Writes the hottest launch sites if most kernels are a framework's, and returns them.
-/// `functions` are all of the GPU's.
-pub(super) fn write_launch_sites<'p>(
+fn stay_section<'r, 'p>(report: &Report) -> Option<Section<'r, 'p>> {
+    let model = &report.analysis.cpu;
+    let rows = stays::notable(
+        model.stay_rows(),
+        model.user_ns(),
+        report.top.unwrap_or(STAYS),
+    );
+    (!rows.is_empty()).then(|| Section {
+        rows: Rows::Stays(rows),
+        notes: Vec::new(),
+    })
+}
+
+/// The hottest launch sites, if most of the time is in a framework's kernels, or in kernels without
+/// lines that the user's lines launch. `functions` are all of the GPU's.
+fn launch_sites<'r, 'p>(
     report: &Report<'_, 'p>,
-    functions: &[Row<'p>],
-    out: &mut dyn Write,
-    screen: Screen,
-) -> io::Result<Vec<Row<'p>>> {
-    const MOST: usize = 6;
+    functions: &'r [Row<'p>],
+) -> Option<Section<'r, 'p>> {
     let (mut rows, _) = report.rows_on(Device::Gpu, By::LaunchSite, usize::MAX);
-    let has_operator = |row: &&Row| {
-        row.costs
+    let is_foreign = |row: &&Row| {
+        let has_operator = row
+            .costs
             .gpu
             .launcher
             .iter()
-            .any(|it| it.operator.is_some())
+            .any(|it| it.operator.is_some());
+        has_operator || row.position().is_some() && row.function.frames.is_empty()
     };
-    let ns: f64 = rows.iter().filter(has_operator).map(Row::spent_ns).sum();
-    let is_framework = 2.0 * ns > Row::total_ns(functions);
-    rows.truncate(report.top.unwrap_or(MOST) * usize::from(is_framework));
-    listing::write_rows(report, By::LaunchSite, functions, &rows, out, screen)?;
-    Ok(rows)
+    let ns: f64 = rows.iter().filter(is_foreign).map(Row::spent_ns).sum();
+    rows.truncate(report.top.unwrap_or(LAUNCH_SITES));
+    (2.0 * ns > Row::total_ns(functions))
+        .then(|| Section::of(Some(By::LaunchSite), functions, rows))
 }
 
 /// What makes a row hot: its time, or in a profile without time, its samples or instructions.

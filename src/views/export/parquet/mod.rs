@@ -37,6 +37,7 @@ pub fn write<'o, 'p>(
     let mut files = BTreeMap::from_iter(tables().zip(outputs.map(TableFile::new)));
     let mut append = |name, columns| files.get_mut(name).map_or(Ok(()), |it| it.append(columns));
     for analysis in analyses {
+        let _tables = crate::meter::start(ROW_TABLES.len());
         let (job, functions) = (&analysis.jobs[0], analysis.rows(By::Function));
         for (name, by) in ROW_TABLES {
             analysis.in_batches(&functions, by, |_, rows| {
