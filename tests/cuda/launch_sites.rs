@@ -197,6 +197,19 @@ fn a_backward_kernel_belongs_to_its_forward_line() {
         screen.find("launch site").unwrap() < screen.find("  kernel\n").unwrap(),
         "{screen}"
     );
+
+    // On the page, the hottest site leads to its line, from there to its kernel, and back.
+    let block = mock.sandbox.page("profile.cyclemap");
+    let (site, calls) = (&block("profile")["devices"][0]["spots"][0], block("calls"));
+    let hottest = &mock.sandbox.rows("launch-site")[0];
+    assert_eq!(site["target"]["line"], hottest["line"]);
+    let launches = |from: &Value, list: &str| {
+        let all = calls["nodes"][from["function"].to_string()][list].as_array();
+        Vec::from_iter(all.unwrap().iter().map(|it| &it["target"]))
+    };
+    let kernels = launches(&site["target"], "launches");
+    let leads_back = |kernel| launches(kernel, "launched_by").contains(&&site["target"]);
+    assert!(kernels.into_iter().any(leads_back));
 }
 
 /// How many stacks are taken depends on the machine's speed, and the truth is in the intervals at any.

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
@@ -91,6 +92,17 @@ impl Default for Sandbox {
 }
 
 impl Sandbox {
+    /// Writes a profile's page, and returns a way to read its blocks of data.
+    pub fn page(&self, file: &str) -> impl Fn(&str) -> Value + use<> {
+        succeed(&mut self.cyclemap(&["html", file, "-o", "page.html"]));
+        let page = std::fs::read_to_string(self.path("page.html")).unwrap();
+        move |id| {
+            let rest = page.split_once(&format!("id=\"{id}\">")).unwrap().1;
+            let packed = BASE64_STANDARD.decode(rest.split_once('<').unwrap().0);
+            serde_json::from_reader(flate2::read::GzDecoder::new(&packed.unwrap()[..])).unwrap()
+        }
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

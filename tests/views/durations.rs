@@ -140,7 +140,7 @@ fn annotate_starts_with_the_longest_kernel_and_its_shares_add_up() {
 #[test]
 fn the_page_ranks_and_draws_durations() {
     for_each_kind(|sandbox, file, _, ns| {
-        let block = profiles::page_blocks(sandbox, file);
+        let block = sandbox.page(file);
         let (overview, flame) = (block("profile"), block("flame0"));
         let gpu = &overview["devices"][0];
         assert_eq!(overview["functions"][0]["name"], FILL);

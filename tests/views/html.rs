@@ -7,7 +7,7 @@ use cyclemap::units::Nanos;
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::profiles::{self, CPU, GPU, altered, page_blocks, poison};
+use crate::profiles::{self, CPU, GPU, altered, poison};
 use crate::support::{Sandbox, have, installed, repository, stdout, succeed};
 
 /// Plays each scenario on a page of its profile.
@@ -69,7 +69,7 @@ fn where_to_look_has_the_reports_hottest_places_and_each_finding_once() {
             "line" => profiles::path(name),
             _ => altered(&sandbox, name, strip),
         };
-        let overview = page_blocks(&sandbox, &file)("profile");
+        let overview = sandbox.page(&file)("profile");
         let spots = list(&overview["devices"][0]["spots"]);
         assert!(spots.iter().map(|it| it["place"].to_string()).all_unique());
 
@@ -114,7 +114,7 @@ fn where_to_look_has_the_reports_hottest_places_and_each_finding_once() {
 #[test]
 fn every_function_has_the_callers_and_callees_of_the_report() {
     let (sandbox, file) = (Sandbox::default(), profiles::path(CPU));
-    let block = page_blocks(&sandbox, &file);
+    let block = sandbox.page(&file);
     let (overview, calls) = (block("profile"), block("calls"));
     let functions = list(&overview["functions"]).iter().map(|it| &it["name"]);
     let names = Vec::from_iter(functions.chain(list(&calls["others"]).iter().map(|it| &it[1])));

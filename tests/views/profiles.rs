@@ -6,11 +6,10 @@
 
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use cyclemap::profile::{Profile, Run, Source, store};
 use serde_json::Value;
 
-use crate::support::{Sandbox, repository, succeed};
+use crate::support::{Sandbox, repository};
 
 pub const CPU: &str = "columns-before";
 pub const CPU_FIXED: &str = "columns-after";
@@ -91,17 +90,6 @@ pub fn reported(sandbox: &Sandbox, file: &str, device: &str, pointer: &str) -> f
 /// The report's row for the function whose name holds `name`.
 pub fn function_row(sandbox: &Sandbox, file: &str, name: &str) -> Value {
     sandbox.json(&["report", file, "--filter", name])["rows"][0].take()
-}
-
-/// Writes a profile's page, and returns a way to read its blocks of data.
-pub fn page_blocks(sandbox: &Sandbox, file: &str) -> impl Fn(&str) -> Value + use<> {
-    succeed(&mut sandbox.cyclemap(&["html", file, "-o", "page.html"]));
-    let page = std::fs::read_to_string(sandbox.path("page.html")).unwrap();
-    move |id| {
-        let rest = page.split_once(&format!("id=\"{id}\">")).unwrap().1;
-        let packed = BASE64_STANDARD.decode(rest.split_once('<').unwrap().0);
-        serde_json::from_reader(flate2::read::GzDecoder::new(&packed.unwrap()[..])).unwrap()
-    }
 }
 
 /// Exports round each part to a nanosecond.

@@ -114,8 +114,9 @@ impl Calls {
             let key = (it.module.clone(), it.function.clone());
             *self.numbers.entry(key).or_insert_with(|| {
                 let name = short_name(&it.function, SHORT_NAME).into_owned();
-                self.others
-                    .push((format::file_name(&it.module).into(), name));
+                let inlined = if it.inlined { ", inlined" } else { "" };
+                let module = format::file_name(&it.module);
+                self.others.push((format!("{module}{inlined}"), name));
                 functions + self.others.len() - 1
             })
         };

@@ -152,15 +152,16 @@ pub(super) fn listing(material: &Material, function: &Row) -> Code {
     let findings = material.findings.iter().filter(|it| it.id == function.id);
     let kernel = (material.kernels.iter()).filter(|it| it.function == function.id);
     let reasons = BTreeSet::from_iter(rows.flat_map(stalls).map(|it| it.0));
+    let mut shown = Vec::from_iter(listing.lines.values().chain([function]).cloned());
+    // Shares are of the function here, so the legend must not say that they are of all durations.
+    (shown.iter_mut()).for_each(|row| row.costs.gpu.duration_ns = None);
     let meaning = |reason: &str| (reason.to_owned(), gpu_summary::stall(reason));
     Code {
         summary: summary(function),
         notes: kernel.flat_map(gpu_summary::heading).collect(),
         findings: findings.map(found).collect(),
         reasons: reasons.into_iter().map(meaning).collect(),
-        legend: legend_of(&Vec::from_iter(
-            listing.lines.values().chain([function]).cloned(),
-        )),
+        legend: legend_of(&shown),
         columns: columns.headings(
             device,
             listing.lines.values().next().map_or(By::Line, |it| it.by),

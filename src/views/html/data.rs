@@ -25,6 +25,7 @@ use crate::views::columns::weight;
 use crate::views::export::stacks;
 use crate::views::export::timeline::{self, Timeline};
 use crate::views::format::Unit;
+use crate::views::report::overview::is_ours;
 use crate::views::report::text::within;
 use crate::views::report::{Report, notes};
 use crate::views::{cpu_summary, gpu_summary, whole_job};
@@ -281,6 +282,7 @@ impl DevicePart {
         let spots = Spots {
             analysis,
             device,
+            functions: &functions,
             lines: &lines,
             whole: whole(is_beneath || is_outside),
             index,
@@ -294,9 +296,11 @@ impl DevicePart {
         }
         let table_of_functions = table(By::Function, &functions);
         let mut hottest = table_of_functions.entries.clone();
-        let lost = functions.iter().filter(|row| row.costs.gpu.has_lost());
-        let lost = Vec::from_iter(lost.map(|row| index.of(row.id)));
-        hottest.retain(|entry| !lost.contains(&entry.target.function));
+        let hidden = functions
+            .iter()
+            .filter(|row| row.costs.gpu.has_lost() || is_ours(row));
+        let hidden = Vec::from_iter(hidden.map(|row| index.of(row.id)));
+        hottest.retain(|entry| !hidden.contains(&entry.target.function));
         hottest.truncate(HOTTEST);
         let is_shown = |kind| device == Device::Cpu && kind != Kind::Idle;
         Some(DevicePart {

@@ -62,7 +62,7 @@ const SCRIPTS: [&str; 18] = [
 /// The most bytes in the blocks that are neither code nor calls.
 const MAX_VIEWS: usize = 2_500_000;
 /// Functions' code is added, the hottest first, while the page stays under this.
-const MAX_PAGE: usize = 8_000_000;
+const MAX_PAGE: usize = 9_000_000;
 
 /// `favoured` matches the functions whose code is kept before any other's.
 pub(crate) fn page(analysis: &Analysis, favoured: Option<&Regex>) -> io::Result<String> {

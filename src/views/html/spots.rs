@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::data::{SHORT_NAME, hexadecimal};
-use super::functions::{FunctionIndex, Target};
-use super::tables::{Cell, MIN_SHARE, Place, cell, place, source_text};
+use super::functions::{FunctionIndex, Target, has_code};
+use super::tables::{Cell, Place, cell, place, source_text};
 use crate::estimate::cpu::StayRow;
 use crate::estimate::finding::Finding;
 use crate::estimate::{Analysis, By, Row};
@@ -12,11 +12,14 @@ use crate::profile::Device;
 use crate::views::annotate::listing::SourceLines;
 use crate::views::columns::{Column, weight};
 use crate::views::format::{self, short_position};
-use crate::views::report::notes::remarks;
-use crate::views::{findings, gpu_summary, stays};
+use crate::views::report::notes::{distinct, remarks};
+use crate::views::report::overview::leading;
+use crate::views::{findings, gpu_summary, launch_sites, stays};
 
 /// Places that are listed for their time alone.
 const HOTTEST: usize = 6;
+/// Those with less than this share of the first one's time are not.
+const NOTABLE: f64 = 0.02;
 
 #[derive(Serialize)]
 pub(super) struct Spot {
@@ -52,6 +55,7 @@ enum Key {
 pub(super) struct Spots<'a, 'p> {
     pub analysis: &'a Analysis<'p>,
     pub device: Device,
+    pub functions: &'a [Row<'p>],
     /// Its lines, or its own lines if those lead, the most time first.
     pub lines: &'a [Row<'p>],
     /// The weight that the lines' shares are taken of.
@@ -72,20 +76,27 @@ impl Advice {
 impl<'p> Spots<'_, 'p> {
     /// `found` has the findings of both devices.
     pub(super) fn list(&self, found: &[Finding]) -> Vec<Spot> {
-        let mut spots = Vec::from_iter(self.hottest().iter().map(|row| self.of_row(row)));
-        let model = &self.analysis.cpu;
-        if self.device == Device::Cpu && model.is_mostly_outside() {
-            for row in stays::notable(model.stay_rows(), model.user_ns(), HOTTEST) {
-                join(&mut spots, self.of_stay(&row))
-                    .figures
-                    .push(stays::phrase(&row));
-            }
+        let (mut rows, stays) = leading(self.analysis, self.functions);
+        // A function stands for itself only if it has no parts to show.
+        let parts = rows.iter().filter(|row| row.by != By::Function);
+        let parted = Vec::from_iter(parts.map(|row| row.id));
+        let is_whole = |row: &Row| {
+            parted.is_empty()
+                || !parted.contains(&row.id) && (row.costs.samples == 0 || !has_code(row))
+        };
+        rows.retain(|row| !row.is_unowned() && (row.by != By::Function || is_whole(row)));
+        let mut spots = Vec::from_iter(rows.iter().map(|row| self.of_row(row)));
+        for row in &stays {
+            let spot = join(&mut spots, self.of_stay(row));
+            spot.figures.push(stays::phrase(row));
         }
         spots.sort_by(|a, b| b.weight.total_cmp(&a.weight));
         spots.truncate(HOTTEST);
+        let least = spots.first().map_or(0.0, |it| NOTABLE * it.weight);
+        spots.retain(|it| it.weight > least);
 
         let is_shown = |it: &&Finding| it.device == self.device && it.is_notable();
-        for finding in found.iter().filter(is_shown).take(findings::SHOWN) {
+        for finding in &distinct(found.iter().filter(is_shown).cloned().collect()) {
             let Some(row) = self.row_of(finding) else {
                 continue;
             };
@@ -102,29 +113,6 @@ impl<'p> Spots<'_, 'p> {
         }
         spots.sort_by(|a, b| b.weight.total_cmp(&a.weight));
         spots
-    }
-
-    /// Lines, and for code without lines, its instructions.
-    fn hottest(&self) -> Vec<Row<'p>> {
-        let is_hot = |row: &Row| heat(row) > MIN_SHARE * self.whole && !row.costs.gpu.has_lost();
-        let parts = |line: &Row<'p>| {
-            if line.position().is_some() {
-                return vec![line.clone()];
-            }
-            let mut rows = self.analysis.rows_of(line.id, By::Instruction);
-            // By their counts alone, a block's instructions are all alike.
-            rows.retain(|row| row.position().is_none() && row.costs.samples > 0);
-            rows.retain(|row| row.text().is_some() && is_hot(row));
-            match rows.is_empty() {
-                true => vec![line.clone()],
-                false => rows,
-            }
-        };
-        let hot = self.lines.iter().filter(|row| is_hot(row));
-        let mut rows = Vec::from_iter(hot.flat_map(parts));
-        rows.sort_by(|a, b| heat(b).total_cmp(&heat(a)));
-        rows.truncate(HOTTEST);
-        rows
     }
 
     /// That of its line, or else of its instruction, or else of its function.
@@ -150,11 +138,15 @@ impl<'p> Spots<'_, 'p> {
         let (code, place) = match (line, row.address()) {
             (Some(line), _) => (
                 source_text(line, self.sources).unwrap_or_else(|| short_position(line)),
-                place(row, By::Line),
+                place(row, row.by),
             ),
             (None, Some(address)) => (
                 row.text().unwrap_or_default().to_owned(),
                 (hexadecimal(address), format!("in {}", place(row, row.by).1)),
+            ),
+            (None, None) if row.by == By::LaunchSite => (
+                launch_sites::work(row, SHORT_NAME),
+                (launch_sites::place(row), String::new()),
             ),
             (None, None) => (
                 gpu_summary::label(row, SHORT_NAME),
@@ -173,7 +165,7 @@ impl<'p> Spots<'_, 'p> {
             share: cell(Column::Share, row, self.whole),
             figures: columns.filter_map(figure).chain(remarks(row)).collect(),
             findings: Vec::new(),
-            weight: heat(row),
+            weight: weight(row) + row.stays_ns(),
             key: Key::new(line, &target),
             target,
         }
@@ -207,10 +199,6 @@ impl Key {
             None => Key::Code(target.clone()),
         }
     }
-}
-
-fn heat(row: &Row) -> f64 {
-    weight(row) + row.stays_ns()
 }
 
 /// The spot at the same place as a new one, which is added if there is none. It gets the greater share.

@@ -19,7 +19,7 @@ const MAX_ENTRIES: usize = 10_000;
 /// Columns that a table leaves to the details of a line or an instruction.
 const DETAILS: [Column; 2] = [Column::Latency, Column::Waited];
 /// A row with less of the whole than this is not hot.
-pub(super) const MIN_SHARE: f64 = 0.01;
+const MIN_SHARE: f64 = 0.01;
 
 #[derive(Serialize)]
 pub(crate) struct Table {
@@ -105,9 +105,11 @@ impl Columns {
             // These shares are of time, which a count is no part of.
             Column::Share if self.is_timed() && row.costs.spent_ns().is_none() => None,
             Column::Share if self.is_timed() || weight(row) > 0.0 => cell(column, row, self.whole),
-            // An interpreted line that was only counted has no share, but it has a bar.
+            // A line that was only counted, or only launched kernels, has no share but has a bar.
             Column::Share => {
-                let (_, value, low, high) = cell(Column::Executions, row, 0.0)?;
+                let (_, value, low, high) = [Column::Executions, Column::Kernels]
+                    .into_iter()
+                    .find_map(|it| cell(it, row, 0.0))?;
                 let is_alone = !self.columns.contains(&Column::Instructions);
                 is_alone.then(|| (UNKNOWN.to_owned(), value, low, high))
             }

@@ -10,7 +10,7 @@ pub(crate) mod listing;
 mod next;
 pub(crate) mod notes;
 mod order;
-mod overview;
+pub(crate) mod overview;
 mod ranks;
 pub mod text;
 

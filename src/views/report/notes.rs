@@ -89,7 +89,11 @@ pub(super) fn findings(report: &Report) -> Vec<Finding> {
         true => report.filter.accepts_name(&it.function) && !it.has_lost(),
         false => it.is_notable(),
     });
-    // One remedy often mends several instructions of a function without lines.
+    distinct(found)
+}
+
+/// The first few. One remedy often mends several instructions of a function without lines.
+pub(crate) fn distinct(found: Vec<Finding>) -> Vec<Finding> {
     let distinct = (found.into_iter()).unique_by(|it| (it.id, it.place.line, it.advice.clone()));
     distinct.take(findings::SHOWN).collect()
 }

@@ -7,7 +7,7 @@ use super::cells::CostTable;
 use super::notes::Detail;
 use crate::estimate::cpu::{Activity, StayRow, is_profiler};
 use crate::estimate::gpu::Kernel;
-use crate::estimate::{By, Row};
+use crate::estimate::{Analysis, By, Row};
 use crate::profile::{Device, Function};
 use crate::views::table::Screen;
 use crate::views::{columns, format, stays};
@@ -169,8 +169,36 @@ impl<'r, 'p> Section<'r, 'p> {
     }
 }
 
+/// The places that the first screen would lead with for one device's `functions` alone: its first
+/// table of costs, and system time and waiting if those come before it.
+pub(crate) fn leading<'p>(
+    analysis: &Analysis<'p>,
+    functions: &[Row<'p>],
+) -> (Vec<Row<'p>>, Vec<StayRow>) {
+    let of = |device| {
+        Vec::from_iter(
+            functions
+                .iter()
+                .filter(|it| it.function.device == device)
+                .cloned(),
+        )
+    };
+    let (report, functions) = (
+        Report::overview(analysis),
+        [Device::Gpu, Device::Cpu].map(of),
+    );
+    let mut stays = Vec::new();
+    for section in Overview::new(&report, &functions).sections {
+        match section.rows {
+            Rows::Stays(rows) => stays = rows,
+            Rows::Costs { rows, .. } => return (rows, stays),
+        }
+    }
+    (Vec::new(), stays)
+}
+
 /// Whether a row's time went on the libraries that cyclemap loads, which are not the reader's concern.
-fn is_ours(row: &Row) -> bool {
+pub(crate) fn is_ours(row: &Row) -> bool {
     row.costs.cpu.activity == Some(Activity::Profiler) && row.by == By::Function
         || is_profiler(row.function)
 }

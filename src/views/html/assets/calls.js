@@ -156,7 +156,7 @@ export function callsView(calls, index) {
     ? "No launch of it has a stack. Stacks come from timing runs."
     : "No call of it, or by it, was sampled or counted.";
   const legend = [
-    node?.whole !== undefined || !isKernel ? calls.legend : "",
+    ofCalls.length > 0 || (lists.length === 0 && !isKernel) ? calls.legend : "",
     node?.launches || node?.launched_by ? "Kernels' shares are of all kernels' durations." : "",
   ];
   return {

@@ -77,9 +77,12 @@ export class CodeView {
     const { parameters } = currentAddress();
     const [address, file, number] = ["address", "file", "line"].map((it) => parameters.get(it));
     const instruction = instructions.find((it) => it.address === address);
-    const line = lines.find(
-      (at) => String(at.number) === number && (!file || files[at.file].path === file),
-    );
+    const onLine = lines.filter((at) => String(at.number) === number);
+    const pathOf = (/** @type {Line} */ at) => files[at.file].path;
+    // A file may be given by its name alone.
+    const line =
+      onLine.find((at) => !file || pathOf(at) === file) ??
+      onLine.find((at) => pathOf(at).endsWith(`/${file}`));
     const row = instruction ?? line ?? hottest(lines) ?? hottest(instructions);
     if (!row) return;
     this.search.read();

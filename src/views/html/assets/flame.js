@@ -47,9 +47,12 @@ export function flameView({ names: named, nodes, is_pruned }) {
   function explain(node) {
     const owner = ownerOf(node);
     const call = named[nodes[node][1]][1] ?? owner;
+    // From a launch down, a frame's name ends in its line.
+    const [, file, line] = names[nodes[node][1]].match(/([^ (]+):(\d+)\)?$/) ?? [];
+    const place = file ? { file, line: Number(line) } : {};
     status.replaceChildren(
       element("span", "", describe(node)),
-      owner === null ? "" : openCodeLink({ function: owner }),
+      owner === null ? "" : openCodeLink({ function: owner, ...place }),
       call === null ? "" : callsLink(call, "Callers and callees"),
     );
   }

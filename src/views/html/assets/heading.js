@@ -33,7 +33,11 @@ export function waysFromCode(index) {
  */
 export function waysToSearch(index) {
   const { device } = profile.functions[index];
-  const part = profile.devices.findIndex((it) => it.device === device);
+  // A function that the CPU's samples never saw is here because it launches kernels.
+  const part = Math.max(
+    0,
+    profile.devices.findIndex((it) => it.device === device),
+  );
   const search = plainName(index);
   const flame = link(
     addressOf("flame", { device: part || null, search }),
@@ -64,9 +68,9 @@ function plainName(index) {
  */
 export function absentCode(index) {
   const named = profile.functions[index];
-  const command = `cyclemap html --filter '${plainName(index).replaceAll("+", ".")}' -o PAGE.html`;
+  const command = `cyclemap html FILE --filter '${plainName(index).replaceAll("+", ".")}' -o PAGE.html`;
   const reason = named.known
-    ? ["Its code was left out to keep this page small. For a page with it, run "]
+    ? ["Its code was left out to keep this page small. For a page with it, run:"]
     : ["Its code is not in the profile."];
   const text = element("p", "absent", ...reason, named.known && element("code", "", command));
   return { node: element("section", "", headingOf(named, "", ...waysFromCode(index)), text) };

@@ -45,7 +45,9 @@ let deviceIndex = 0;
 /** @type {Map<string, { address: string, top: number }>} How each view was left, by its key. */
 const departures = new Map();
 /** @type {number[]} For each device, the function that was last looked at. */
-const subjects = profile.devices.map(({ hottest }) => hottest[0]?.target.function ?? 0);
+const subjects = profile.devices.map(
+  ({ spots, hottest }) => (spots[0]?.target ?? hottest[0]?.target)?.function ?? 0,
+);
 let wantsSearch = false;
 
 /**
@@ -188,7 +190,8 @@ function shortcut(event) {
     wantsSearch = !stage.querySelector("input") && profile.devices.length > 0;
     if (wantsSearch) visit(tabAddress("functions", deviceIndex));
   } else if (/^[1-9]$/.test(event.key)) {
-    required("nav").querySelectorAll("a")[Number(event.key) - 1]?.click();
+    const tabs = [...required("header").querySelectorAll("a")].slice(1);
+    tabs[Number(event.key) - 1]?.click();
   }
 }
 
