@@ -85,7 +85,7 @@ def report_speed(folder: Path, rounds: int, with_callgrind: bool) -> None:
             theirs.append(callgrind_slowdown(command))
             harness.result(f"callgrind on {name}", f"{theirs[-1]:.0f}x")
     geomean = harness.geomean(ours)
-    harness.result("Counting, geomean", f"{geomean:.2f}x", "1.6x", geomean <= 1.6)
+    harness.result("Counting, geomean", f"{geomean:.2f}x", "1.4x", geomean <= 1.4)
     if with_callgrind:
         harness.result("callgrind, geomean", f"{harness.geomean(theirs):.0f}x")
 

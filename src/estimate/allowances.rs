@@ -63,6 +63,17 @@ pub(crate) mod cpu {
     /// The share of its gain that a remedy for small calls or a lock may not get: the data must still be
     /// copied, and freed threads need cores. Judgement.
     pub(crate) const STAY_GAIN: f64 = 0.5;
+    /// What a remedy saves of the time on the instructions concerned: at the least, and as a rule.
+    /// Judgements, checked on the Zen 3 with the programs in `bench/programs/causes`.
+    ///
+    /// Where the cause can be done away with, as a stride, a shared line or a denormal can.
+    pub(crate) const CURE_GAIN: [f64; 2] = [0.5, 0.85];
+    /// Where the remedy takes work of its own, as computing both sides of a branch does.
+    pub(crate) const TRADE_GAIN: [f64; 2] = [0.35, 0.7];
+    /// Where the cost can only be lessened, as that of scattered data.
+    pub(crate) const RELIEF_GAIN: [f64; 2] = [0.2, 0.55];
+    /// The rest of the loop may get faster too, by this share of it.
+    pub(crate) const LOOP_GAIN: f64 = 0.6;
     /// Bursts come by time and not by work, so the ratio of two pieces of code that do not keep step
     /// is biased by how their speeds differ. This is the error of a complete mismatch. Judgement.
     pub(crate) const BURST_MISMATCH: f64 = 0.4;

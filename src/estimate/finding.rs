@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Estimate;
-use super::cpu::StayFinding;
+use super::cpu::{CodeFinding, StayFinding};
 use super::gpu::{self, GpuFinding};
 use crate::profile::{Device, Function, FunctionId};
 use crate::units::Address;
@@ -43,6 +43,7 @@ pub struct Place {
 pub enum Cause {
     Gpu(GpuFinding),
     Stay(StayFinding),
+    Code(CodeFinding),
 }
 
 impl Place {
@@ -64,7 +65,7 @@ impl Finding {
     pub(crate) fn variant(&self) -> Option<&gpu::Variant> {
         match &self.cause {
             Cause::Gpu(it) => it.variant.as_deref(),
-            Cause::Stay(_) => None,
+            _ => None,
         }
     }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cpu_counts::MeasuredCounts;
 use super::{FunctionId, Site, StackId, StackTable};
+use crate::recording::behaviour::Behaviour;
 use crate::recording::bulk;
 use crate::recording::stays::{Amount, Cause, State};
 use crate::units::Nanos;
@@ -42,6 +43,37 @@ pub struct CpuTiming {
     /// `None` if they were not looked for.
     #[serde(default)]
     pub stays: Option<Stays>,
+    #[serde(default)]
+    pub logged: Logged,
+}
+
+/// What the bursts' logs showed of the hot functions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Logged {
+    /// Of each level of a core's data caches, from the first on.
+    pub cache_bytes: Vec<u64>,
+    #[serde(with = "bulk")]
+    pub instructions: Vec<(Site, Behaviour)>,
+    pub shared: Vec<Shared>,
+}
+
+/// The sum of an instruction's [`Conflict`](crate::recording::behaviour::Conflict)s with other threads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shared {
+    pub site: Site,
+    pub other: Site,
+    pub overlaps: bool,
+    /// If it has a symbol.
+    pub variable: Option<String>,
+    pub logs: u32,
+    pub accesses: u32,
+}
+
+impl Shared {
+    pub(crate) fn add(&mut self, logs: u32, accesses: u32) {
+        self.logs = self.logs.saturating_add(logs);
+        self.accesses = self.accesses.saturating_add(accesses);
+    }
 }
 
 /// Where threads were found outside user mode. Their stacks are apart from the samples', which are thinned.

@@ -98,6 +98,7 @@ impl CpuTiming {
             missed_samples: self.missed_samples,
             measured: None,
             stays: None,
+            logged: Default::default(),
         }
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::behaviour::{Behaviour, Conflict};
 use super::binary::Binary;
 use super::bulk;
 use super::bursts::{Hits, Obstacle, Piece};
@@ -72,6 +73,15 @@ pub enum CpuFrame {
     Lines(Vec<Line>),
     /// Says that [`Batch::stays`] are looked for in this run.
     WatchingStays,
+    /// What one burst's log showed.
+    Log {
+        #[serde(with = "bulk")]
+        instructions: Vec<(Place, Behaviour)>,
+        #[serde(with = "bulk")]
+        conflicts: Vec<Conflict<Place>>,
+    },
+    /// The bytes in each level of a core's data caches, from the first on.
+    Caches(Vec<u64>),
 }
 
 /// A line that an interpreter ran.

@@ -2,6 +2,7 @@
 //! checksummed frames. Each file has one writer and one kind of frame, so nothing is locked and
 //! a crash loses only the tail.
 
+pub mod behaviour;
 pub mod bursts;
 pub mod counts;
 pub mod cpu;

@@ -4,8 +4,9 @@ use std::io::{self, Write};
 
 use super::format::{Unit, short_position, significant};
 use super::table::Screen;
-use super::{gpu_findings, gpu_summary, stays};
-use crate::estimate::finding::{Cause, Finding};
+use super::{cpu_findings, gpu_findings, gpu_summary, stays};
+use crate::estimate::finding::{Cause, Finding, Place};
+use crate::estimate::gpu::Variant;
 use crate::text::parameters_start;
 
 const NAME_WIDTH: usize = 100;
@@ -34,13 +35,7 @@ pub(crate) fn briefly(finding: &Finding, screen: Screen) -> String {
 }
 
 fn cause_naming(finding: &Finding, width: usize) -> String {
-    let function = without_signature(&finding.function);
-    let function = gpu_summary::name(function, finding.variant(), width);
-    let place = match (finding.place.position(), finding.place.address) {
-        (Some(position), _) => format!("{} in {function}", short_position(position)),
-        (_, Some(address)) => format!("{:#06x} in {function}", address.0),
-        _ => function,
-    };
+    let place = place(&finding.place, &finding.function, finding.variant(), width);
     format!("{place}: {}", evidence(finding))
 }
 
@@ -48,7 +43,17 @@ fn cause_naming(finding: &Finding, width: usize) -> String {
 pub(crate) fn evidence(finding: &Finding) -> String {
     match &finding.cause {
         Cause::Gpu(cause) => gpu_findings::cause(finding, cause),
+        Cause::Code(cause) => cpu_findings::cause(finding, cause),
         Cause::Stay(cause) => stays::cause(finding, cause),
+    }
+}
+
+pub(super) fn place(place: &Place, function: &str, variant: Option<&Variant>, width: usize) -> String {
+    let function = gpu_summary::name(without_signature(function), variant, width);
+    match (place.position(), place.address) {
+        (Some(position), _) => format!("{} in {function}", short_position(position)),
+        (_, Some(address)) => format!("{:#06x} in {function}", address.0),
+        _ => function,
     }
 }
 

@@ -8,6 +8,7 @@ mod behaviours;
 mod differential;
 #[path = "../counting/generator.rs"]
 mod generator;
+mod logs;
 mod obstacles;
 mod replayed;
 mod rig;

@@ -106,6 +106,7 @@ pub fn timed_with(samples: Vec<Samples>) -> Run {
         missed_samples: None,
         measured: None,
         stays: None,
+        logged: Default::default(),
     };
     Run {
         cpu_timing: Some(timing),

@@ -36,6 +36,20 @@ fn parse_cores(list: &str) -> Option<Vec<u32>> {
     Some(cores)
 }
 
+/// The bytes in each level of the first core's data caches.
+pub(crate) fn data_caches() -> Vec<u64> {
+    let read = |index: u32, name| {
+        std::fs::read_to_string(format!(
+            "/sys/devices/system/cpu/cpu0/cache/index{index}/{name}"
+        ))
+        .ok()
+    };
+    let caches = (0..).map_while(|it| read(it, "type").zip(read(it, "size")));
+    let sizes = caches.filter(|it| it.0.trim() != "Instruction");
+    let kib = sizes.map_while(|it| it.1.trim().strip_suffix('K')?.parse::<u64>().ok());
+    kib.map(|it| it << 10).collect()
+}
+
 pub(crate) fn task_file(Task { pid, tid }: Task, name: &str) -> String {
     format!("/proc/{pid}/task/{tid}/{name}")
 }

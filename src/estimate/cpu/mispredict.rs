@@ -15,7 +15,7 @@ use crate::profile::x86::Pace;
 
 /// What a misprediction usually costs, and the most that it does.
 const USUAL_PENALTY: f64 = 20.0;
-const MOST_PENALTY: f64 = 35.0;
+pub(super) const MOST_PENALTY: f64 = 35.0;
 
 pub(crate) struct Mispredicts {
     /// The cycles for which each instruction held up retirement in one run.

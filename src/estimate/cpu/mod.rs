@@ -12,6 +12,7 @@ mod agreement;
 mod ambiguity;
 mod beneath;
 mod calls;
+mod causes;
 mod costs;
 mod counts;
 mod detail;
@@ -47,6 +48,7 @@ use rustc_hash::FxHashMap;
 pub use activity::Activity;
 pub(crate) use activity::is_profiler;
 pub use calls::Call;
+pub use causes::{CodeCause, CodeFinding, Misses, Rival};
 pub(crate) use counts::containing;
 pub(crate) use detail::CpuDetail;
 pub use detail::Withheld;
@@ -278,7 +280,7 @@ impl CostModel for CpuModel<'_> {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        self.stay_findings()
+        self.with_code_findings(self.stay_findings())
     }
 
     fn warnings(&self) -> Vec<Warning> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use object::{Architecture, Object};
+use object::{Architecture, Object, ObjectSymbol, SymbolKind};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -105,6 +105,19 @@ impl OpenBinary {
     pub(crate) fn symbol_at(&self, offset: FileOffset) -> Option<&str> {
         let address = self.segments.iter().find_map(|it| it.address_of(offset))?;
         self.extents.symbol(address)
+    }
+
+    pub(crate) fn variable(&self, address: u64) -> Option<String> {
+        let elf = self.image.is_intact().then(|| self.image.elf().ok())??;
+        let separate = self.debug.separate();
+        let tables = [elf.symbols(), elf.dynamic_symbols()].into_iter();
+        let mut symbols = tables
+            .chain(separate.as_ref().map(|it| it.symbols()))
+            .flatten();
+        let holder = symbols.find(|it| {
+            it.kind() == SymbolKind::Data && address.wrapping_sub(it.address()) < it.size()
+        })?;
+        Some(demangle(holder.name().ok()?))
     }
 
     /// The functions that match, sorted.

@@ -116,6 +116,14 @@ impl CpuCode {
         }
     }
 
+    /// The name of the variable that holds an address.
+    pub(crate) fn variable(&self, binary: BinaryId, address: u64) -> Option<String> {
+        match &self.binaries[binary.0] {
+            Slot::Open(open) => open.variable(address),
+            Slot::Unreadable(_) => None,
+        }
+    }
+
     /// Has the functions that match described, though nothing may fall on them: one can pass a
     /// call on by a jump, and its absence would say that the pattern matches nothing.
     pub(crate) fn locate_matches(&mut self, within: &Within) {

@@ -2,6 +2,7 @@
 //!
 //! The frames are read twice, so that memory follows the code and not the length of the run.
 
+mod behaviour;
 mod bursts;
 mod placer;
 mod stacks;
@@ -79,6 +80,7 @@ pub fn resolve(
         stays,
         retired,
         scaler,
+        logs,
         mut sites,
         ..
     } = placer;
@@ -101,6 +103,7 @@ pub fn resolve(
         clock: scale.clock,
         windows: wanted.windows.count,
         window_length: wanted.windows.length,
+        logged: logs.finish(&samples),
         samples,
         threads,
         retired: retired.into_values().collect(),

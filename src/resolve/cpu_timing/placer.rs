@@ -6,6 +6,7 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
+use super::behaviour::Logs;
 use super::bursts::Scaler;
 use super::stacks::{Key, Stacks};
 use super::stays::Sums;
@@ -72,8 +73,17 @@ impl<'a> Sites<'a> {
         }
     }
 
-    fn of(&mut self, place: Place) -> Site {
+    pub(super) fn of(&mut self, place: Place) -> Site {
         self.with_rest(place).0
+    }
+
+    /// The name of the variable at a distance from an instruction of the same binary.
+    pub(super) fn variable(&mut self, place: Place, distance: i64) -> Option<String> {
+        let address = self.of(place).address.0.checked_add_signed(distance)?;
+        let Place::File { binary, .. } = place else {
+            return None;
+        };
+        self.code.variable(*self.opened.get(&binary)?, address)
     }
 
     /// With the bytes from there to the function's end.
@@ -117,6 +127,7 @@ pub struct Wanted {
 pub(crate) struct Placer<'a> {
     pub sites: Sites<'a>,
     pub scaler: Scaler,
+    pub logs: Logs,
     wanted: &'a Wanted,
     nodes: Vec<Node>,
     lines: Vec<StackFrame>,
@@ -132,6 +143,7 @@ impl<'a> Placer<'a> {
         Placer {
             sites,
             scaler,
+            logs: Logs::default(),
             wanted,
             nodes: Vec::new(),
             lines: Vec::new(),
@@ -162,6 +174,11 @@ impl<'a> Placer<'a> {
                         line: it.line,
                     }))
             }
+            CpuFrame::Log {
+                instructions,
+                conflicts,
+            } => self.logs.add(&instructions, &conflicts, &mut self.sites),
+            CpuFrame::Caches(bytes) => self.logs.cache_bytes = bytes,
             CpuFrame::ForgetNodes => {
                 self.nodes.clear();
                 self.stays.known.clear();

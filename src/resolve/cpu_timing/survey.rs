@@ -91,6 +91,7 @@ impl Survey {
                 }
             }
             CpuFrame::ForgetNodes | CpuFrame::Lines(_) => {}
+            CpuFrame::Log { .. } | CpuFrame::Caches(_) => {}
             CpuFrame::WatchingStays => self.watches_stays = true,
             CpuFrame::Counting(is_counting) => self.is_counting = is_counting,
             CpuFrame::Burst { weight, pieces } => self.bursts.add_burst(weight, &pieces),

@@ -2,10 +2,13 @@
 //!
 //! It stops at each system call, which it makes from the program's own code, and at each address
 //! that has not been translated. Anything else ends the burst. Its length goes by CPU time, so that
-//! a busy machine does not cut it short.
+//! a busy machine does not cut it short. If a log is due, it first runs in the logging copy until
+//! that is full.
 
 use libc::user_regs_struct as Registers;
 
+use super::cache::{Cache, Kind};
+use super::log::Logs;
 use super::process::Process;
 use super::remainder::is_cut_short;
 use super::strides::Sighting;
@@ -18,7 +21,7 @@ use crate::units::Nanos;
 /// The time in the copy, and the most that it may take with its stops.
 const RUNNING: Nanos = Nanos(300_000);
 const LONGEST: Nanos = Nanos(3_000_000);
-/// For how long it waits for a system call.
+/// For how long it waits for a system call, or for a log to fill.
 const LONGEST_WAIT: Nanos = Nanos(20_000_000);
 /// About what stopping and going on take of a thread's CPU time, and of the time that it is held up.
 const STOP_CPU: Nanos = Nanos(15_000);
@@ -41,7 +44,12 @@ pub struct Burst {
     pub running: Nanos,
     stops: u64,
     system_calls: u32,
-    has_translated: bool,
+    /// The stops at which the counting copy lacked code.
+    translations: u32,
+    /// Of the copy that it is in.
+    kind: Kind,
+    /// Its time in the logging copy, and its cost there, if it has been there.
+    pub logged: Option<(Nanos, Nanos)>,
     position: Position,
 }
 
@@ -65,6 +73,11 @@ impl Burst {
         helper_cpu: Nanos,
     ) -> Option<Burst> {
         let sighting = Sighting::new(&registers, monotonic_now(), procfs::cpu_time(task)?);
+        let logging = process.caches[Kind::Logging as usize].as_ref();
+        let log = logging
+            .and_then(Cache::log)
+            .filter(|_| process.logs.is_due());
+        let log = log.and_then(|it| it.rewind(&process.code));
         let mut burst = Burst {
             task,
             ends: [sighting; 2],
@@ -73,15 +86,27 @@ impl Burst {
             running: Nanos(0),
             stops: 0,
             system_calls: 0,
-            has_translated: false,
+            translations: 0,
+            kind: log.map_or(Kind::Counting, |()| Kind::Logging),
+            logged: log.map(|()| Default::default()),
             position: Position::Copy,
         };
         burst.enter(process, registers).map(|()| burst)
     }
 
+    fn cache<'p>(&self, process: &'p Process) -> Option<&'p Cache> {
+        process.caches[self.kind as usize].as_ref()
+    }
+
+    /// Its time in the counting copy.
+    fn counted(&self) -> Nanos {
+        self.running.since(self.logged.unwrap_or_default().0)
+    }
+
     fn enter(&mut self, process: &mut Process, registers: Registers) -> Option<()> {
-        let cache = process.cache.as_mut()?;
-        self.has_translated |= self.stops > 0 && !cache.has(registers.rip);
+        let cache = process.caches[self.kind as usize].as_mut()?;
+        let is_new = self.stops > 0 && !cache.has(registers.rip);
+        self.translations += u32::from(is_new && self.kind == Kind::Counting);
         let rip = cache.enter(&mut process.code, self.task, registers.rip)?;
         cache.set_occupied(&process.code, true)?;
         Tracee(self.task.tid).set_registers(&Registers { rip, ..registers });
@@ -104,17 +129,26 @@ impl Burst {
     /// So does a burst of many system calls, which sees so few requests that a service needs more.
     pub fn debt(&self) -> Nanos {
         let (cost, usual) = (self.cost().0, 3 * RUNNING.0);
-        Nanos(match self.has_translated {
+        Nanos(match self.translations > 0 {
             _ if self.system_calls >= MANY_SYSTEM_CALLS => cost / 3,
             true => cost.min(usual) + cost.saturating_sub(usual) / 4,
             false => cost,
         })
     }
 
+    pub fn pay_for_log(&self, logs: &mut Logs) {
+        let of_log = match self.kind {
+            Kind::Logging => self.cost(),
+            Kind::Counting => self.logged.unwrap_or_default().1,
+        };
+        logs.pay(self.cost(), of_log, self.translations);
+    }
+
     /// When [`Burst::expire`] is due.
     pub fn deadline(&self) -> Option<Nanos> {
         match self.position {
-            Position::Copy => Some(RUNNING.since(self.running).0 + STOP_CPU.0),
+            Position::Copy if self.kind == Kind::Logging => Some(LONGEST_WAIT.0),
+            Position::Copy => Some(RUNNING.since(self.counted()).0 + STOP_CPU.0),
             Position::SystemCall => Some(LONGEST_WAIT.0),
             Position::CalledBack | Position::Exit(_) => None,
         }
@@ -123,9 +157,7 @@ impl Burst {
 
     /// Tells whether it is over, or the thread has yet to leave the copy.
     pub fn expire(&mut self, process: &Process) -> bool {
-        process
-            .cache
-            .as_ref()
+        self.cache(process)
             .inspect(|it| it.call_back(&process.code));
         if self.position == Position::Copy {
             self.position = Position::CalledBack;
@@ -142,7 +174,7 @@ impl Burst {
         match self.position {
             Position::Copy | Position::CalledBack => {
                 self.running.0 += elapsed.since(STOP_CPU).0;
-                let position = match process.cache.as_ref()?.is_exit(registers.rip) {
+                let position = match self.cache(process)?.is_exit(registers.rip) {
                     true => Position::Exit(self.position == Position::CalledBack),
                     false if changes_code(process, &registers) => return None,
                     false => Position::SystemCall,
@@ -167,11 +199,19 @@ impl Burst {
         }
         let registers = process.bring_home(tracee)?;
         self.ends[1] = Sighting::new(&registers, monotonic_now(), cpu);
-        // A trace that is there already sends a thread out by itself only when its counter is full.
+        // A trace that is there already sends a thread out by itself only when its counter or its log is full.
         let is_full =
-            self.position == Position::Exit(false) && process.cache.as_ref()?.has(registers.rip);
-        let has_time = 2 * self.running.0 < RUNNING.0 && self.cost() < LONGEST;
-        (has_time && !is_full && !process.is_released).then(|| self.enter(process, registers))?
+            self.position == Position::Exit(false) && self.cache(process)?.has(registers.rip);
+        let is_over = match self.kind {
+            Kind::Counting => is_full || 2 * self.counted().0 >= RUNNING.0,
+            Kind::Logging => {
+                self.logged = Some((self.running, self.cost()));
+                self.kind = if is_full { Kind::Counting } else { self.kind };
+                false
+            }
+        };
+        (!is_over && self.cost() < LONGEST && !process.is_released)
+            .then(|| self.enter(process, registers))?
     }
 }
 

@@ -1,8 +1,8 @@
-//! The memory in the program that holds the counting copy. One thread at a time runs there, and
+//! The memory in the program that holds a copy of its code. One thread at a time runs there, and
 //! it is changed only while that thread is stopped.
 //!
 //! ```text
-//! header | traces (read and execute) | spills, table, counters (read and write)
+//! header | traces (read and execute) | spills, table, counters, log (read and write)
 //! ```
 
 use std::collections::VecDeque;
@@ -13,14 +13,12 @@ use libc::user_regs_struct as Registers;
 use rustc_hash::FxHashMap;
 
 use super::code::Code;
+use super::log::Log;
 use super::translate::{COUNTER_STEP, Data, Entries, Exit, Translator};
 use crate::collect::cpu::records::Task;
 use crate::recording::bursts::Piece;
 use crate::units::RuntimeAddress;
 
-pub const CODE_BYTES: u64 = 64 << 20;
-/// Every piece takes over 24 bytes of code, and 4 of these.
-pub const DATA_BYTES: u64 = CODE_BYTES / 4;
 const HEADROOM: u64 = 1 << 20;
 /// The header is this, and a word that is not zero while a thread may be inside.
 const MAGIC: u64 = u64::from_le_bytes(*b"cmburst1");
@@ -30,7 +28,29 @@ const HEADER_BYTES: u64 = 64;
 const TRACES_AT_ONCE: usize = 4;
 const TRACES_AHEAD: usize = 24;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Counting,
+    /// It counts too.
+    Logging,
+}
+
+impl Kind {
+    pub fn code_bytes(self) -> u64 {
+        match self {
+            Kind::Counting => 64 << 20,
+            Kind::Logging => 16 << 20,
+        }
+    }
+
+    /// Every piece takes over 24 bytes of code, and 4 of data.
+    pub fn bytes(self) -> u64 {
+        self.code_bytes() + self.code_bytes() / 4
+    }
+}
+
 pub struct Cache {
+    pub kind: Kind,
     start: u64,
     translator: Translator,
     /// Up to where the program has the code.
@@ -46,25 +66,29 @@ pub struct Cache {
 
 impl Cache {
     /// The start of a cache that an earlier cyclemap, or the process's parent, has no more use for.
-    pub fn find_abandoned(code: &Code) -> Option<u64> {
+    pub fn find_abandoned(code: &Code, kind: Kind) -> Option<u64> {
         let starts = code
             .regions
             .iter()
-            .filter(|it| it.is_anonymous_code(CODE_BYTES));
+            .filter(|it| it.is_anonymous_code(kind.code_bytes()));
         let mut starts = starts.map(|it| it.range.start);
         starts.find(|&it| code.word(it) == Some(MAGIC) && code.word(it + 8) == Some(0))
     }
 
     /// Starts afresh in mapped memory.
-    pub fn new(code: &Code, start: u64) -> Option<Cache> {
-        let data = Data(start + CODE_BYTES);
+    pub fn new(code: &Code, kind: Kind, start: u64) -> Option<Cache> {
+        let data = Data(start + kind.code_bytes());
         if code.word(start)? == MAGIC {
             code.write(data.table(), &vec![0; Data::TABLE_BYTES as usize])?;
         }
         code.write(start, &MAGIC.to_le_bytes())?;
+        let mut translator = Translator::new(start + HEADER_BYTES, data);
+        let log = || Log::new(start + kind.bytes() - Log::BYTES);
+        translator.log = (kind == Kind::Logging).then(log);
         Some(Cache {
+            kind,
             start,
-            translator: Translator::new(start + HEADER_BYTES, data),
+            translator,
             written: start + HEADER_BYTES,
             traces: FxHashMap::default(),
             newest: FxHashMap::default(),
@@ -74,7 +98,11 @@ impl Cache {
     }
 
     pub fn range(&self) -> Range<u64> {
-        self.start..self.start + CODE_BYTES
+        self.start..self.start + self.kind.code_bytes()
+    }
+
+    pub fn log(&self) -> Option<&Log> {
+        self.translator.log.as_ref()
     }
 
     pub fn is_full(&self) -> bool {

@@ -1,5 +1,5 @@
 //! Counts in the run that is being timed: `burst`s show what runs how often beside what, and
-//! `anchor`s show how much of it runs at full speed.
+//! `anchor`s show how much of it runs at full speed. Some bursts keep a `log` as well.
 //!
 //! A `helper` process traces the program, since only a tracer can give a signal handler the
 //! program's own address. The counter of counting runs cannot serve: it owns a process from its
@@ -17,6 +17,7 @@ mod code;
 mod entries;
 mod helper;
 mod liveness;
+mod log;
 mod pace;
 mod process;
 mod remainder;
@@ -61,6 +62,8 @@ pub(crate) enum Message {
     Burst(u32, Nanos, Vec<Piece<RuntimeAddress>>),
     /// With a tid if only that thread was counted.
     Hits(u32, Option<u32>, Range<Nanos>, Vec<Hits<RuntimeAddress>>),
+    Log(u32, Nanos, log::Observations),
+    Caches(Vec<u64>),
     Obstacle(Obstacle),
 }
 
@@ -157,9 +160,9 @@ impl Link {
     /// The next message from before a time.
     pub(crate) fn next_before(&mut self, limit: Nanos) -> Option<Message> {
         let is_due = match self.unread.front()? {
-            Message::Burst(_, time, _) | Message::Hits(_, _, Range { end: time, .. }, _) => {
-                *time <= limit
-            }
+            Message::Burst(_, time, _)
+            | Message::Log(_, time, _)
+            | Message::Hits(_, _, Range { end: time, .. }, _) => *time <= limit,
             _ => true,
         };
         is_due.then(|| self.unread.pop_front())?

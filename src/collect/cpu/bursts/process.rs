@@ -10,8 +10,9 @@ use rustc_hash::FxHashSet;
 use super::anchor::{self, Anchor};
 use super::anchors::Anchors;
 use super::burst::Burst;
-use super::cache::{self, Cache};
+use super::cache::{Cache, Kind};
 use super::code::Code;
+use super::log::Logs;
 use super::remainder::Remainders;
 use super::strides::Strides;
 use super::stub::{self, Failure};
@@ -32,7 +33,9 @@ const RELIEF: u64 = 5;
 pub struct Process {
     pub pid: u32,
     pub code: Code,
-    pub cache: Option<Cache>,
+    /// By [`Kind`].
+    pub caches: [Option<Cache>; 2],
+    pub logs: Logs,
     pub anchors: Anchors,
     pub strides: Strides,
     pub remainders: Remainders,
@@ -90,7 +93,8 @@ impl Process {
         Ok(Process {
             pid: task.pid,
             code,
-            cache: None,
+            caches: [None, None],
+            logs: Logs::default(),
             anchors: Anchors::default(),
             strides: Strides::default(),
             remainders: Remainders::default(),
@@ -103,7 +107,7 @@ impl Process {
     pub fn bring_home(&self, tracee: Tracee) -> Option<Registers> {
         let mut registers = tracee.registers()?;
         let rip = registers.rip;
-        match self.cache.as_ref().filter(|it| it.range().contains(&rip)) {
+        match (self.caches.iter().flatten()).find(|it| it.range().contains(&rip)) {
             Some(cache) => cache.restore(&self.code, &mut registers)?,
             None => registers.rip = self.anchors.own_address(rip).unwrap_or(rip),
         }
@@ -121,27 +125,37 @@ impl Process {
         changed
             .iter()
             .for_each(|it| self.anchors.retire(&mut self.code, it));
-        if let Some(stale) = self.cache.take_if(|it| !changed.is_empty() || it.is_full()) {
-            self.cache = Cache::new(&self.code, stale.range().start);
+        for cache in &mut self.caches {
+            if let Some(stale) = cache.take_if(|it| !changed.is_empty() || it.is_full()) {
+                *cache = Cache::new(&self.code, stale.kind, stale.range().start);
+            }
         }
     }
 
     /// For this and the next, the thread must be stopped outside any system call, at `registers`.
-    pub fn provide_cache(
+    pub fn provide_caches(
         &mut self,
         task: Task,
         registers: &Registers,
         outbox: &mut Outbox,
     ) -> Result<(), Failure> {
-        if self.cache.is_none() {
-            let whole = 0..cache::CODE_BYTES + cache::DATA_BYTES;
-            let start = match Cache::find_abandoned(&self.code) {
+        for kind in [Kind::Counting, Kind::Logging] {
+            if self.caches[kind as usize].is_some() {
+                continue;
+            }
+            let start = match Cache::find_abandoned(&self.code, kind) {
                 Some(start) => start,
-                None => stub::map(&self.code, task, registers, whole, cache::CODE_BYTES)?,
+                None => stub::map(
+                    &self.code,
+                    task,
+                    registers,
+                    0..kind.bytes(),
+                    kind.code_bytes(),
+                )?,
             };
-            let cache = Cache::new(&self.code, start).ok_or(Failure::Refused)?;
+            let cache = Cache::new(&self.code, kind, start).ok_or(Failure::Refused)?;
             outbox.send(&Message::Detour(self.pid, cache.range(), None));
-            self.cache = Some(cache);
+            self.caches[kind as usize] = Some(cache);
         }
         Ok(())
     }
@@ -188,13 +202,17 @@ impl Process {
     /// Reports a burst that has just ended, and learns from it.
     pub fn conclude(&mut self, burst: &Burst, now: Nanos, outbox: &mut Outbox) {
         let (task, running) = (burst.task, burst.running.max(SHORTEST_BURST));
-        let Some(cache) = &mut self.cache else { return };
-        let counts = cache
-            .set_occupied(&self.code, false)
-            .and_then(|()| cache.take_counts(&self.code));
-        let Some(pieces) = counts.filter(|it| !it.is_empty() && !self.is_released) else {
+        burst.pay_for_log(&mut self.logs);
+        let used = self.caches.iter().flatten();
+        let used = used.filter(|it| it.kind == Kind::Counting || burst.logged.is_some());
+        let counts = used.filter_map(|cache| {
+            cache.set_occupied(&self.code, false)?;
+            cache.take_counts(&self.code)
+        });
+        let pieces = Vec::from_iter(counts.flatten());
+        if pieces.is_empty() || self.is_released {
             return;
-        };
+        }
         let stretches = self.strides.add(task.tid, &pieces, burst.ends, running);
         let counted = stretches.last().map(|it| it.time.end.since(it.time.start));
         for stretch in stretches {
@@ -213,7 +231,15 @@ impl Process {
             Some(pause) => self.anchors.relieve(Nanos(now.0 + RELIEF * pause.0)),
             None => self.anchors.choose(&mut self.code, task),
         }
-        cache.look_ahead(&mut self.code, task);
+        let log = (burst.logged).and(
+            self.caches[Kind::Logging as usize]
+                .as_ref()
+                .and_then(Cache::log),
+        );
+        if let Some(seen) = log.and_then(|it| self.logs.observe(it, &self.code, task)) {
+            outbox.send(&Message::Log(task.pid, now, seen));
+        }
+        (self.caches.iter_mut().flatten()).for_each(|it| it.look_ahead(&mut self.code, task));
     }
 
     /// Reports what the anchors have counted since they were last read.

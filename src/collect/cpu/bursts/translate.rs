@@ -14,6 +14,7 @@ use iced_x86::{
 
 use super::assembler::{Assembler, JUMP_BYTES, SHORT_JUMP_BYTES, at, can_encode};
 use super::code::Decoded;
+use super::log::Log;
 
 /// What an execution adds to a counter of 32 bits. A full counter ends the burst, so a thread
 /// leaves the copy by itself when nobody tells it to.
@@ -98,7 +99,8 @@ pub struct Translator {
     pub missed: u64,
     /// Where a tracer finds a thread that is leaving.
     pub left: u64,
-    factory: InstructionInfoFactory,
+    pub log: Option<Log>,
+    pub factory: InstructionInfoFactory,
 }
 
 impl Translator {
@@ -124,6 +126,7 @@ impl Translator {
             leave: address,
             missed: 0,
             left: 0,
+            log: None,
             factory: InstructionInfoFactory::new(),
         };
         this.mark(None, &[RCX]);
@@ -142,7 +145,7 @@ impl Translator {
         this
     }
 
-    fn mark(&mut self, rip: Option<u64>, spilled: &[Register]) {
+    pub fn mark(&mut self, rip: Option<u64>, spilled: &[Register]) {
         let (address, spilled) = (self.out.here(), std::array::from_fn(|at| spilled.get(at)));
         let spilled = spilled.map(Option::<&Register>::copied);
         self.marks.pop_if(|last| last.address == address);
@@ -153,11 +156,11 @@ impl Translator {
         });
     }
 
-    fn spill(&mut self, register: Register) {
+    pub fn spill(&mut self, register: Register) {
         self.out.store(at(self.data.spill(register)), register);
     }
 
-    fn unspill(&mut self, register: Register) {
+    pub fn unspill(&mut self, register: Register) {
         self.out.load(register, at(self.data.spill(register)));
     }
 
@@ -217,7 +220,7 @@ impl Translator {
             };
             rip = decoded.instruction.next_ip();
             self.pieces.last_mut()?.range.end = rip;
-            if !self.instruction(&decoded) {
+            if !self.logged(&decoded.instruction, |it| it.instruction(&decoded)) {
                 return Some(Entries { direct, indirect });
             }
             if is_branch(&decoded.instruction) {
@@ -255,6 +258,7 @@ impl Translator {
         if let Some(out) = out {
             self.out.load(ECX, at(self.data.go()));
             self.out.branch(Opcode::Jrcxz_rel8_64, out);
+            (self.log.iter()).for_each(|it| it.check(&mut self.out, out));
         }
         self.out.load(ECX, counter);
         let stepped = MemoryOperand::with_base_displ(RCX, COUNTER_STEP.into());
@@ -262,6 +266,7 @@ impl Translator {
         out.inspect(|&out| self.out.branch(Opcode::Jrcxz_rel8_64, out));
         self.out.store(counter, ECX);
         self.unspill(RCX);
+        self.log_piece(rip);
     }
 
     /// A branch at `rip`, which is left to be linked.

@@ -2,6 +2,7 @@
 
 use super::Recorder;
 use crate::collect::cpu::bursts::Message;
+use crate::recording::behaviour::Conflict;
 use crate::recording::bursts::{Hits, Piece};
 use crate::recording::cpu::{CpuFrame, Place};
 use crate::units::RuntimeAddress;
@@ -40,6 +41,26 @@ impl Recorder {
                     hits,
                 }
             }
+            Message::Log(pid, _, seen) => {
+                let instructions = seen.instructions.into_iter();
+                let instructions = instructions
+                    .filter_map(|it| Some((self.in_file(pid, it.0)?, it.1)))
+                    .collect();
+                let conflicts = seen.conflicts.into_iter().filter_map(|it| {
+                    Some(Conflict {
+                        place: self.in_file(pid, it.place)?,
+                        other: self.in_file(pid, it.other)?,
+                        overlaps: it.overlaps,
+                        accesses: it.accesses,
+                        distance: it.distance,
+                    })
+                });
+                CpuFrame::Log {
+                    instructions,
+                    conflicts: conflicts.collect(),
+                }
+            }
+            Message::Caches(bytes) => CpuFrame::Caches(bytes),
             Message::Obstacle(obstacle) => CpuFrame::Obstacle(obstacle),
             Message::Detour(..) => return,
         };

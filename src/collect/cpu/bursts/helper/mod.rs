@@ -82,6 +82,7 @@ impl Helper {
 
     /// Works until `hints` is closed. It gives the tid, the pid and the address of each new sample.
     pub fn run(&mut self, mut hints: &UnixStream) {
+        self.outbox.send(&Message::Caches(procfs::data_caches()));
         loop {
             let is_served = self.serve();
             let mut buffer = [0; 4096];
@@ -311,7 +312,7 @@ impl Helper {
         if process.code.decode(task, registers.rip).is_some() {
             provided = process
                 .place_anchors(task, &registers, &mut self.outbox)
-                .and_then(|()| process.provide_cache(task, &registers, &mut self.outbox));
+                .and_then(|()| process.provide_caches(task, &registers, &mut self.outbox));
         }
         let mut burst = None;
         if provided.is_ok() && is_for_burst {
