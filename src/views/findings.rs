@@ -48,7 +48,12 @@ pub(crate) fn evidence(finding: &Finding) -> String {
     }
 }
 
-pub(super) fn place(place: &Place, function: &str, variant: Option<&Variant>, width: usize) -> String {
+pub(super) fn place(
+    place: &Place,
+    function: &str,
+    variant: Option<&Variant>,
+    width: usize,
+) -> String {
     let function = gpu_summary::name(without_signature(function), variant, width);
     match (place.position(), place.address) {
         (Some(position), _) => format!("{} in {function}", short_position(position)),

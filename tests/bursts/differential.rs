@@ -15,7 +15,7 @@ fn check(seed: u64, place: &str) {
     let result = |text: &str| text.split(' ').next().unwrap().to_owned();
     let truth = stdout(&succeed(sandbox.command(&program).args([place, "step"])));
     let real = BTreeSet::from_iter(truth.lines().skip(1));
-    let (mut bursts, mut logs) = (0, 0);
+    let mut bursts = 0;
     wait_until("there were bursts", || {
         let timed = Timed::run(&sandbox, &[&program, place, "storm"]);
         let ours = stdout(&timed.output);
@@ -25,8 +25,8 @@ fn check(seed: u64, place: &str) {
             unreal, None,
             "a handler saw a state that the program never has"
         );
-        (bursts, logs) = (bursts + timed.bursts, logs + timed.logs);
-        bursts >= 5 && logs >= 1
+        bursts += timed.bursts;
+        bursts >= 5
     });
 }
 

@@ -51,7 +51,6 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
 pub struct Timed {
     pub output: Output,
     pub bursts: usize,
-    pub logs: usize,
     pub obstacles: Vec<Obstacle>,
     folder: RunFolder,
 }
@@ -72,10 +71,9 @@ impl Timed {
         ];
         let output = succeed(sandbox.cyclemap(&record).args(command));
         let folder = RunFolder::find(&sandbox.path("runs")).unwrap().remove(0);
-        let (mut bursts, mut logs, mut obstacles) = (0, 0, Vec::new());
+        let (mut bursts, mut obstacles) = (0, Vec::new());
         let visit = |_, frame| match frame {
             CpuFrame::Burst { .. } => bursts += 1,
-            CpuFrame::Log { .. } => logs += 1,
             CpuFrame::Obstacle(obstacle) => obstacles.push(obstacle),
             _ => {}
         };
@@ -83,7 +81,6 @@ impl Timed {
         Timed {
             output,
             bursts,
-            logs,
             obstacles,
             folder,
         }

@@ -43,6 +43,8 @@ pub struct Process {
     pub is_released: bool,
     /// How often a signal that it ignores has made a timeout start over, or could have done worse.
     pub disturbances: u32,
+    /// Where its last signal found a thread, and how much more often than not that was the same again.
+    standstill: ([u64; 4], u32),
 }
 
 /// What speaks against putting anything into a thread. `filters` is how many seccomp filters are
@@ -100,6 +102,7 @@ impl Process {
             remainders: Remainders::default(),
             is_released: is_contested,
             disturbances: 0,
+            standstill: Default::default(),
         })
     }
 
@@ -117,6 +120,17 @@ impl Process {
             tracee.move_fault(rip, registers.rip);
         }
         Some(registers)
+    }
+
+    /// Takes a thread at a signal, and tells how many have lately found it where the one before did.
+    pub fn stalls(&mut self, at: &Registers) -> u32 {
+        let (place, (last, stalls)) = ([at.rip, at.rsp, at.rax, at.rcx], self.standstill);
+        let is_stalled = place == last && (at.orig_rax as i64) < 0;
+        self.standstill = (
+            place,
+            stalls.saturating_add_signed(if is_stalled { 1 } else { -1 }),
+        );
+        self.standstill.1
     }
 
     /// Makes sure that neither the copy nor an anchor stands for code that has changed.

@@ -19,6 +19,8 @@ const MOST_STOPS: u32 = 2000;
 const STOPS_INTERVAL: Nanos = Nanos(400_000_000);
 /// So is one that ignored signals disturb this often, or a steady one would keep it waiting for ever.
 const MOST_DISTURBANCES: u32 = 16;
+/// And one that gets nowhere, since on a busy machine each stop lasts until the next signal is due.
+const MOST_STALLS: u32 = 500;
 
 impl Helper {
     pub(super) fn handle(&mut self, tracee: Tracee, stop: Stop) {
@@ -56,11 +58,12 @@ impl Helper {
         }
         let registers = process.bring_home(tracee);
         let signal = own_signal(tracee, stop);
-        if registers.is_some_and(|it| is_disturbed(Task { pid, tid }, signal, &it)) {
-            process.disturbances += 1;
-            if process.disturbances == MOST_DISTURBANCES {
-                self.give_up(pid, Obstacle::ManyStops);
-            }
+        let is_starved =
+            signal != 0 && registers.is_some_and(|it| process.stalls(&it) == MOST_STALLS);
+        let disturbs = registers.is_some_and(|it| is_disturbed(Task { pid, tid }, signal, &it));
+        process.disturbances += u32::from(disturbs);
+        if is_starved || (disturbs && process.disturbances == MOST_DISTURBANCES) {
+            self.give_up(pid, Obstacle::ManyStops);
         }
         if let (Stop::Exiting, Some(process)) = (stop, self.processes.get_mut(&pid))
             && (tid == pid || monotonic_now().since(process.anchors.last_read()) > YOUNGEST)
