@@ -80,7 +80,7 @@ impl CodeCause {
         use CodeCause::*;
         let least = match *self {
             StridedAccess { .. } => 2.0,
-            FalseSharing(_) | ContendedAtomic(_) if is_atomic => 2.0 * ATOMIC_CYCLES,
+            FalseSharing(_) | ContendedAtomic(_) if is_atomic => 20.0,
             FalseSharing(_) | ContendedAtomic(_) => 4.0,
             DependentLoads(_) | CacheMisses(_) | MispredictedBranch { .. } => 8.0,
             Denormals { .. } => 15.0,

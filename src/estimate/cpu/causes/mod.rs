@@ -113,7 +113,7 @@ impl Scene<'_> {
         let rest_ns = ns(self.costs(self.addresses.iter().copied(), None)) - time_ns.value;
         let gain_ns = time_ns.scaled(usual).allowing(
             (usual - least) * time_ns.low,
-            (1.0 - usual) * time_ns.value + LOOP_GAIN * rest_ns.clamp(0.0, time_ns.value),
+            time_ns.high - usual * time_ns.value + LOOP_GAIN * rest_ns.clamp(0.0, time_ns.value),
         );
         Some(Finding {
             device: Device::Cpu,
@@ -123,7 +123,7 @@ impl Scene<'_> {
             share: time_ns.value / self.model.whole_ns(),
             time_ns: time_ns.value,
             advice: main.cause.advice().to_owned(),
-            gain_ns: Some(gain_ns.at_most(time_ns.value + rest_ns)),
+            gain_ns: Some(gain_ns.at_most(time_ns.high + rest_ns)),
             cause: Cause::Code(CodeFinding {
                 cause: main.cause.clone(),
                 cycles_each: cycles,
