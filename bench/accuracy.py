@@ -1,9 +1,11 @@
 """Whether CPU costs are right: `python3 bench/accuracy.py [PART...]`.
 
 - `chains`: loops of known latency, against their cycles and the program's own clock.
+- `lines`: seeded random chains, line by line. The estimator was tuned on seeds under 200.
 - `phases`: a program that computes, sleeps and spins for known times.
-- `intervals`: how often the intervals of three real programs hold the mean of other profiles.
-  SQLite and zstd are built with -g from the sources that Cargo has. The third is this Python.
+- `intervals`: how often the intervals of three real programs hold the mean of other profiles,
+  and how wide they are. SQLite and zstd are built with -g from the sources that Cargo has.
+  The third is this Python.
 - `dwarf`: a line report for the JVM, which needs its debug symbols (Debian: openjdk-17-dbg).
 """
 
@@ -18,6 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import random_chains
 from harness import CYCLEMAP, REPOSITORY, Command, result, rows, run, scratch
 
 KNOWN = REPOSITORY / "tests/cpu_costs/programs"
@@ -53,6 +56,39 @@ def chains(folder: Path) -> None:
     _, iterations, own_ns = run([program]).stdout.decode().splitlines()[0].split()
     both_ns = sum(line["ns_per_execution"]["value"] for line in lines)
     compare("Their ns, against a native run's clock", both_ns, int(own_ns) / int(iterations), 0.1)
+
+
+def chain_lines(folder: Path, seed: int) -> Iterator[tuple[str, float, Row]]:
+    """Each line's family of chains, its true cycles, and its estimate."""
+    source, lines = random_chains.generate(seed, loops=12, cycles=2e8)
+    program, profile = folder / f"random{seed}", folder / f"random{seed}.cyclemap"
+    printed = program.with_suffix(".txt")
+    if not profile.exists():
+        program.with_suffix(".c").write_text(source)
+        run(["gcc", "-O2", "-g", program.with_suffix(".c"), "-o", program])
+        printed.write_bytes(run([program, "time"]).stdout)
+        run([CYCLEMAP, "run", "-o", profile, "--", program])
+    timed = {name: float(it) for name, it in map(str.split, printed.read_text().splitlines())}
+    for row in rows(profile, "line", "--filter", "^chain", "--top", "9999"):
+        if line := lines.get(row["line"]):
+            yield line.family, round(timed.get(line.instruction, 0)), row["cycles_per_execution"]
+
+
+def lines(folder: Path, seeds: list[int]) -> None:
+    every = [line for seed in seeds for line in chain_lines(folder, seed)]
+    for family in random_chains.FAMILIES:
+        own = [(truth, it) for its, truth, it in every if its == family]
+        tolerance = 0.5 if family == "integer" else 1
+        for which, chosen in [("lines", own), ("links alone", [it for it in own if it[0]])]:
+            what = f"{family} chains, {len(chosen)} {which}"
+            near = statistics.fmean(abs(it["value"] - true) <= tolerance for true, it in chosen)
+            held = statistics.fmean(it["low"] <= true <= it["high"] for true, it in chosen)
+            width = statistics.median((it["high"] - it["low"]) / 2 for _, it in chosen)
+            figures = f"{near:.0%} within {tolerance}, {held:.0%} held, half-width {width:.2f}"
+            if family == "called":
+                result(what, figures, "90% held", held >= 0.9)
+            else:
+                result(what, figures, "90%, 90%, under 0.7", min(near, held) >= 0.9 and width < 0.7)
 
 
 def phases(folder: Path) -> None:
@@ -111,8 +147,8 @@ def holds(profiles: list[dict[Key, Row]]) -> Iterator[bool]:
             yield time["low"] <= mean <= time["high"]
 
 
-def loop_half_widths(profile: Path) -> list[float]:
-    costs = (row["cycles_per_execution"] for row in rows(profile, "loop", "--top", "10"))
+def half_widths(profile: Path, by: str, top: int) -> list[float]:
+    costs = (row["cycles_per_execution"] for row in rows(profile, by, "--top", str(top)))
     return [(it["high"] - it["low"]) / 2 / it["value"] for it in costs if it and it["value"]]
 
 
@@ -132,9 +168,11 @@ def intervals(folder: Path, names: list[str], count: int) -> None:
                 result(what, f"{statistics.fmean(held):.1%}", "90%", statistics.fmean(held) >= 0.9)
             else:
                 result(what, "not measured: no debug info")
-        width = statistics.median(it for path in profiles for it in loop_half_widths(path))
-        what = f"{name}: median half-width of the ten hottest loops"
-        result(what, f"{width:.1%}", "under 25%", width < 0.25)
+        for by, top, most in [("instruction", 30, 0.4), ("line", 30, 0.3), ("loop", 10, 0.25)]:
+            if widths := [it for path in profiles for it in half_widths(path, by, top)]:
+                width = statistics.median(widths)
+                what = f"{name}: median half-width of the {top} hottest {by}s"
+                result(what, f"{width:.1%}", f"under {most:.0%}", width < most)
 
 
 def dwarf(folder: Path) -> None:
@@ -156,7 +194,9 @@ def dwarf(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["chains", "phases", "intervals", "dwarf"])
+    every = ["chains", "lines", "phases", "intervals", "dwarf"]
+    parser.add_argument("parts", nargs="*", default=every)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[201, 202, 203, 204])
     parser.add_argument("--programs", nargs="+", choices=REAL, default=REAL)
     parser.add_argument("--profiles", type=int, default=20)
     parser.add_argument("--keep", type=Path, help="a folder for the profiles, which are reused")
@@ -164,6 +204,7 @@ def main() -> None:
     with scratch() as folder:
         parts = {
             "chains": lambda: chains(folder),
+            "lines": lambda: lines(options.keep or folder, options.seeds),
             "phases": lambda: phases(folder),
             "intervals": lambda: intervals(
                 options.keep or folder, options.programs, options.profiles

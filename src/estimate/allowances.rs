@@ -6,6 +6,7 @@
 //! | Name | Hardware | Data |
 //! |---|---|---|
 //! | Zen 3, Xeon | Shared VMs of 2 and 16 cores, with no PMU | As each entry says |
+//! | Tuning chains | A Zen 1 VM of 2 cores, and the Xeon | `bench/random_chains.py` with seeds under 200 |
 //! | Fitting kernels | One H100 80GB HBM3, CUDA 13.0 | `ncu`'s CPI of `bench/programs/cub_kernels.cu` and of the CUDA samples `matrixMul`, `transpose` and `convolutionSeparable` |
 //! | Tuning pairs | The same | The kernels before and after a fix that `bench/gpu_limits.py tuning` judges |
 
@@ -28,9 +29,22 @@ pub(crate) mod cpu {
     /// The cost of an interrupt is measured at start-up, and may be off by this share of it.
     /// Judgement. It has read 6 to 9 µs on the Zen 3.
     pub(crate) const INTERRUPT_COST: f64 = 0.3;
-    /// The cycles of each execution that a sample can slip past. On a dependent chain of `add`,
-    /// `xor`, `crc32` and `imul`, the Zen 3 is off by up to 2 cycles and the Xeon by up to 0.4.
+    /// The cycles of each execution that a sample can slip past, where the processor or the class of
+    /// instruction was not measured. On a dependent chain of `add`, `xor`, `crc32` and `imul`, the
+    /// Zen 3 is off by up to 2 cycles and the Xeon by up to 0.4.
     pub(crate) const SKID_CYCLES: f64 = 2.0;
+    /// The least where it was measured, and all that is left in code that branches. It is the Xeon's on
+    /// that chain. On the Zen 1, a chain whose links keep their units is off by 1.1, and others by 0.3 to 0.5.
+    pub(crate) const LEAST_SKID_CYCLES: f64 = 0.4;
+    /// The share of the cycles that are moved for a lag which may be too many or too few. Samples do
+    /// not tell in how many executions an instruction held up retirement. Judgement.
+    pub(crate) const LAG: f64 = 0.5;
+    /// A loop may read this share longer or shorter than its chain, and all its links alike: that is
+    /// the error of the clock and of the interrupts' cost, which intervals have already. Tuning chains.
+    pub(crate) const STEADY_LOOP: f64 = 0.04;
+    /// The lower end of the gain from splitting a chain or replacing a slow instruction, as a share of
+    /// it. Work that ran in its shadow comes to light. Judgement.
+    pub(crate) const COMPUTE_GAIN_KEPT: f64 = 0.45;
     /// The instructions that it can slip over. Judgement.
     pub(crate) const SKID_REACH: usize = 4;
     /// A function's first instructions can run while its caller's are still retiring, and then draw no

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Estimate;
-use super::cpu::{CodeFinding, StayFinding};
+use super::cpu::{CodeFinding, ComputeFinding, StayFinding};
 use super::gpu::{self, GpuFinding};
 use crate::profile::{Device, Function, FunctionId};
 use crate::units::Address;
@@ -44,6 +44,7 @@ pub enum Cause {
     Gpu(GpuFinding),
     Stay(StayFinding),
     Code(CodeFinding),
+    Compute(ComputeFinding),
 }
 
 impl Place {

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use rayon::prelude::*;
 
+use super::cpu::RarePart;
 use super::loops::Loop;
 use super::subroutines::Subroutines;
 use super::widening::Widening;
@@ -193,14 +195,19 @@ impl<'p> Grouping<'_, 'p> {
         // Compilers give the branch that closes a loop the line of its `for` or `while`.
         let mut naming = shape.latches.iter().rev().chain([&shape.header]);
         let frame = naming.find_map(|&index| self.function.shown_frame(&code[index]));
-        let row = self.row(By::Loop, frame, addresses, iterations);
+        let mut row = self.row(By::Loop, frame, addresses, iterations);
+        let cycles = row.costs.cycles_per_execution;
+        let has_vectors = row.costs.cpu.vector_bits.is_some() && widening.of_loop(shape);
+        let is_sampled = row.costs.samples > 0;
+        row.costs.cpu.source_iterations = is_sampled.then(|| widening.iterations(shape)).flatten();
         Some(Row {
-            widened: row.costs.cpu.vector_bits.is_some() && widening.of_loop(shape),
+            widened: has_vectors || row.costs.cpu.source_iterations.is_some(),
             shape: Some(LoopShape {
                 header,
                 depth: shape.depth,
                 trip_count: trip_count.map(|(iterations, entries)| iterations / entries),
                 without_calls,
+                least_cycles: cycles.and_then(|it| self.model.least_cycles(self.id.at(header), it)),
             }),
             ..row
         })
@@ -233,18 +240,79 @@ impl<'p> Grouping<'_, 'p> {
                 .and_then(|_| self.line_executions(by, &members));
             let addresses: Vec<_> = members.iter().map(|member| member.0).collect();
             let row = self.row(by, frame, addresses, executions);
-            let index = |&address: &Address| self.function.index_of(address);
-            let is_hottest =
-                |&&it: &&Address| executions.is_some_and(|_| self.executions(it) == executions);
-            let all = Vec::from_iter(row.addresses.iter().filter_map(index));
-            let hottest = Vec::from_iter(row.addresses.iter().filter(is_hottest).filter_map(index));
             let has_vectors = row.costs.cpu.vector_bits.is_some();
-            Row {
-                widened: widening.of_line(&hottest, &all, has_vectors),
-                ..row
-            }
+            let copies = members
+                .iter()
+                .map(|it| (it.0, it.1.and_then(|frame| frame.caller)));
+            self.qualified(row, executions, copies, &widening, has_vectors)
         };
         lines.into_values().map(row).collect()
+    }
+
+    /// Adds what a line's executions do not say: that each covers several iterations, or that its
+    /// time is in fewer. `copies` has the inlined call that each of its instructions belongs to.
+    pub(super) fn qualified(
+        &self,
+        mut row: Row<'p>,
+        executions: Option<f64>,
+        copies: impl Iterator<Item = (Address, Option<u32>)>,
+        widening: &Widening,
+        has_vectors: bool,
+    ) -> Row<'p> {
+        let index = |&address: &Address| self.function.index_of(address);
+        let is_hottest =
+            |&&it: &&Address| executions.is_some() && self.executions(it) == executions;
+        let all = Vec::from_iter(row.addresses.iter().filter_map(index));
+        let hottest = Vec::from_iter(row.addresses.iter().filter(is_hottest).filter_map(index));
+        row.widened = widening.of_line(&hottest, &all, has_vectors);
+        row.costs.cpu.rare_part = self.rare_part(&row, copies).map(Box::new);
+        let is_told = row.widened && row.costs.samples > 0 && row.costs.cpu.rare_part.is_none();
+        let around = hottest
+            .last()
+            .filter(|_| is_told)
+            .and_then(|&it| widening.around(it));
+        row.costs.cpu.source_iterations = around.and_then(|it| widening.iterations(it.0));
+        row
+    }
+
+    fn rare_part(
+        &self,
+        line: &Row,
+        copies: impl Iterator<Item = (Address, Option<u32>)>,
+    ) -> Option<RarePart> {
+        const FEWEST_SAMPLES: u64 = 30;
+        const LEAST_SHARE: f64 = 1.0 / 3.0;
+        let is_hot = self.function.device == Device::Cpu && line.costs.samples >= FEWEST_SAMPLES;
+        let executions = line.costs.executions.filter(|_| is_hot)?;
+        let counted =
+            copies.filter_map(|(at, copy)| Some((copy, (self.executions(at)? as u64, at))));
+        let rare = counted.into_group_map().into_values().flat_map(|mut copy| {
+            let most = copy
+                .iter()
+                .map(|it| it.0)
+                .max()
+                .unwrap_or(0)
+                .min(executions);
+            copy.retain(|it| it.0 <= most / 2);
+            copy
+        });
+        let by = if line.by == By::OwnLine {
+            line.by
+        } else {
+            By::Line
+        };
+        let part = |(count, mut addresses): (u64, Vec<_>)| {
+            addresses.sort();
+            self.row(by, None, addresses, Some(count as f64)).costs
+        };
+        let parts = rare.into_group_map().into_iter().map(part);
+        let costliest = parts.max_by_key(|it| (it.samples, it.executions))?;
+        let part = RarePart {
+            share: costliest.time_ns?.value / line.costs.time_ns?.value,
+            executions: costliest.executions?,
+            cycles_per_execution: costliest.cycles_per_execution?,
+        };
+        (part.share >= LEAST_SHARE).then_some(part)
     }
 
     /// The largest count among a line's instructions, summed over its inlined copies. Compilers

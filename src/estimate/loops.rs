@@ -4,6 +4,7 @@
 //! without passing the header. An indirect jump whose targets are unknown is taken to reach every
 //! block that nothing else reaches, which is what a `switch` does.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -28,9 +29,16 @@ pub struct Loop {
     pub entrances: Option<Vec<usize>>,
     /// 1 for a loop that is in no other.
     pub depth: u32,
+    /// Positions in `body`, with each block before those that it leads to in the same iteration.
+    order: Vec<usize>,
 }
 
 impl Loop {
+    /// Its instructions, in an order in which an iteration can run them.
+    pub(crate) fn in_order(&self) -> impl Iterator<Item = usize> {
+        self.order.iter().flat_map(|&it| self.body[it].clone())
+    }
+
     pub(crate) fn contains(&self, index: usize) -> bool {
         let after = self.body.partition_point(|block| block.end <= index);
         self.body
@@ -74,7 +82,11 @@ pub fn find(flow: &FlowGraph) -> Vec<Loop> {
             }
         }
         body.iter().for_each(|node| depths[node.index()] += 1);
+        let nodes = Vec::from_iter(body.iter().filter(|it| it.index() < blocks.len()));
+        let mut order = Vec::from_iter(0..nodes.len());
+        order.sort_by_key(|&it| Reverse(ranks[nodes[it].index()]));
         loops.push(Loop {
+            order,
             header: blocks[header.index()].start,
             body: body.iter().filter_map(block).collect(),
             latches: latches.iter().filter_map(last).collect(),

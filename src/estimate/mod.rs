@@ -24,6 +24,7 @@ pub mod spread;
 mod stride;
 mod subroutines;
 mod total;
+mod unrolling;
 mod widening;
 pub(crate) mod within;
 
@@ -33,8 +34,8 @@ pub(crate) use inlined::Inlined;
 pub use interval::Estimate;
 pub use model::{CostModel, Group, Joined};
 pub(crate) use own_code::OwnCode;
-pub(crate) use row::LoopShape;
 pub use row::{By, Costs, Row};
+pub(crate) use row::{LeastCycles, LoopShape};
 pub use selection::Selection;
 pub(crate) use selection::{Filter, Job};
 pub(crate) use total::{Basis, InstructionTotal};

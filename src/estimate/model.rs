@@ -2,7 +2,7 @@
 
 use super::finding::Finding;
 use super::interval::HalfWidth;
-use super::{By, Costs, Estimate, Row};
+use super::{By, Costs, Estimate, LeastCycles, Row};
 use crate::profile::{FunctionId, Site};
 use crate::units::Address;
 use crate::warning::Warning;
@@ -41,6 +41,11 @@ pub trait CostModel: Sync {
     /// Whether some of the function's counts are from bursts, so that a count of 0 is an unknown one.
     fn is_from_bursts(&self, _: FunctionId) -> bool {
         false
+    }
+
+    /// Of the loop with this header, which was measured to take `cycles`.
+    fn least_cycles(&self, _header: Site, _cycles: Estimate) -> Option<LeastCycles> {
+        None
     }
 
     fn costs(&self, group: &Group) -> Costs;

@@ -47,18 +47,13 @@ impl<'p> Grouping<'_, 'p> {
             let (frame, executions) = (members[0].1, self.own_line_executions(&members, &widening));
             let addresses = members.iter().map(|it| it.0).collect();
             let row = self.row(By::OwnLine, Some(frame), addresses, executions);
-            let is_hottest =
-                |&&it: &&Address| executions.is_some() && self.executions(it) == executions;
-            let index = |&it: &Address| self.function.index_of(it);
-            let all = Vec::from_iter(row.addresses.iter().filter_map(index));
-            let hottest = Vec::from_iter(row.addresses.iter().filter(is_hottest).filter_map(index));
             // The vectors of a library's loop say nothing of how often the line ran.
             let has_vectors = row.costs.cpu.vector_bits.is_some()
                 && members.iter().all(|it| self.is_directly_on(it.0, it.1));
+            let copies = members.iter().map(|it| (it.0, it.1.caller));
             Row {
                 inlined: frame.function.as_deref().filter(|_| frame.caller.is_some()),
-                widened: widening.of_line(&hottest, &all, has_vectors),
-                ..row
+                ..self.qualified(row, executions, copies, &widening, has_vectors)
             }
         };
         lines.into_values().map(row).collect()
@@ -205,6 +200,7 @@ fn sum(parts: &[Row]) -> Costs {
     );
     let stays = parts.iter().filter_map(|it| it.costs.cpu.stays.as_deref());
     costs.cpu.stays = StayTimes::sum(stays).map(Box::new);
+    (costs.cpu.rare_part, costs.cpu.source_iterations) = (None, None);
     costs.cpu.withheld = telling.iter().filter_map(|it| it.cpu.withheld).min();
     for part in &parts[1..] {
         add_to(

@@ -77,6 +77,18 @@ pub struct LoopShape {
     /// GPU: it calls code whose cost is not in the row, because other code calls that too.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub without_calls: bool,
+    /// For a hot loop on a CPU that was measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub least_cycles: Option<LeastCycles>,
+}
+
+/// What an iteration cannot take less than, its callees left out.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct LeastCycles {
+    /// By the latencies of the longest dependency chain from each iteration into the next.
+    pub chain: Option<f64>,
+    /// By how many instructions the core can issue in a cycle.
+    pub instructions: Option<f64>,
 }
 
 /// A row's figures, for one run. What is not known is `None`, never zero.
@@ -161,6 +173,11 @@ impl<'p> Row<'p> {
 
     pub(crate) fn address_or_header(&self) -> Option<Address> {
         self.shape.map(|shape| shape.header).or(self.address())
+    }
+
+    pub(crate) fn cycles_per_source_iteration(&self) -> Option<Estimate> {
+        let iterations = self.costs.cpu.source_iterations.map(f64::from);
+        self.costs.cycles_per_execution?.per(iterations)
     }
 
     /// The disassembly of an instruction's row.

@@ -6,8 +6,11 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::loops::{self, Loop};
 use super::stride::{self, Stride};
+use super::unrolling;
 use crate::profile::flow::FlowGraph;
 use crate::profile::sass::Op;
 use crate::profile::x86::X86;
@@ -39,9 +42,8 @@ impl<'p> Widening<'p> {
 
     /// For a loop with vectors in it. Those of an inner loop say nothing of the outer one.
     pub(crate) fn of_loop(&self, shape: &Loop) -> bool {
-        let is_inner = |it: &Loop| it.depth > shape.depth && shape.contains(it.header);
         let body = Vec::from_iter(shape.body.iter().cloned().flatten());
-        !self.loops().iter().any(is_inner)
+        !self.has_inner(shape)
             && self.stride_at(shape.header) == Some(Stride::Other)
             && self.has_compilers_vectors(&body)
     }
@@ -66,11 +68,40 @@ impl<'p> Widening<'p> {
         }
     }
 
-    /// Of the innermost loop around an instruction.
-    fn stride_at(&self, index: usize) -> Option<Stride> {
+    /// The iterations of the source in one trip through an x86 loop, if they are several and can be told.
+    pub(crate) fn iterations(&self, shape: &Loop) -> Option<u32> {
+        (!self.has_inner(shape) && self.stride_at(shape.header)? == Stride::Other).then_some(())?;
+        let body = Vec::from_iter(shape.in_order());
+        let elements = unrolling::elements(self.function, &body)?;
+        let line = |&&it: &&usize| self.function.shown_frame(&self.function.instructions[it]);
+        let lines = body.iter().into_group_map_by(line).into_values();
+        let mut copies =
+            lines.filter_map(|it| self.copies(&Vec::from_iter(it.into_iter().copied())));
+        let has_vectors = body
+            .iter()
+            .any(|&it| X86::of(&self.function.instructions[it]).vector_bits > 0);
+        match has_vectors {
+            true => self.has_compilers_vectors(&body),
+            false => copies.any(|it| it % elements == 0),
+        }
+        .then_some(elements)
+    }
+
+    fn has_inner(&self, shape: &Loop) -> bool {
+        let is_inner = |it: &Loop| it.depth > shape.depth && shape.contains(it.header);
+        self.loops().iter().any(is_inner)
+    }
+
+    /// The innermost loop around an instruction.
+    pub(crate) fn around(&self, index: usize) -> Option<(&Loop, &OnceCell<Stride>)> {
         let around = self.loops().iter().zip(&self.found().1);
         let around = around.filter(|(shape, _)| shape.contains(index));
-        let (shape, stride) = around.max_by_key(|(shape, _)| shape.depth)?;
+        around.max_by_key(|(shape, _)| shape.depth)
+    }
+
+    /// Of the innermost loop around an instruction.
+    fn stride_at(&self, index: usize) -> Option<Stride> {
+        let (shape, stride) = self.around(index)?;
         let code = &self.function.instructions;
         let body = shape.body.iter().flat_map(|block| &code[block.clone()]);
         let texts = body.filter_map(|it| self.function.text(it));

@@ -85,6 +85,9 @@ pub struct Function {
     /// The tree of inlined calls that [`Instruction::frame`] points into.
     #[serde(with = "bulk")]
     pub frames: Vec<SourceFrame>,
+    /// The bytes of an x86 function's instructions. Older profiles lack them.
+    #[serde(default, with = "serde_bytes")]
+    pub machine_code: Vec<u8>,
     #[serde(skip)]
     pub(crate) landmarks: Landmarks,
 }
@@ -220,6 +223,7 @@ impl Function {
             instructions: Vec::new(),
             disassembly: Disassembly::default(),
             frames: Vec::new(),
+            machine_code: Vec::new(),
             landmarks: Landmarks::default(),
         }
     }

@@ -8,6 +8,7 @@ use super::cpu_counts::MeasuredCounts;
 use super::{FunctionId, Site, StackId, StackTable};
 use crate::recording::behaviour::Behaviour;
 use crate::recording::bulk;
+use crate::recording::processor::Processor;
 use crate::recording::stays::{Amount, Cause, State};
 use crate::units::Nanos;
 
@@ -43,6 +44,9 @@ pub struct CpuTiming {
     /// `None` if they were not looked for.
     #[serde(default)]
     pub stays: Option<Stays>,
+    /// `None` if the run ended before it was measured.
+    #[serde(default)]
+    pub processor: Option<Processor>,
     #[serde(default)]
     pub logged: Logged,
 }

@@ -16,6 +16,7 @@ pub mod gpu;
 pub mod gpu_counters;
 mod installed;
 mod merge;
+pub(crate) mod operation;
 pub mod sass;
 mod stacks;
 pub mod store;

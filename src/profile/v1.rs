@@ -99,6 +99,7 @@ impl CpuTiming {
             measured: None,
             stays: None,
             logged: Default::default(),
+            processor: None,
         }
     }
 }

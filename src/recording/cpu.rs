@@ -12,6 +12,7 @@ use super::binary::Binary;
 use super::bulk;
 use super::bursts::{Hits, Obstacle, Piece};
 use super::frames::Stream;
+use super::processor::Processor;
 use super::stays::Stay;
 use crate::units::{FileOffset, Nanos, RuntimeAddress};
 use crate::warning::Warning;
@@ -82,6 +83,7 @@ pub enum CpuFrame {
     },
     /// The bytes in each level of a core's data caches, from the first on.
     Caches(Vec<u64>),
+    Processor(Processor),
 }
 
 /// A line that an interpreter ran.

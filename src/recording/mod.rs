@@ -8,6 +8,7 @@ pub mod counts;
 pub mod cpu;
 mod folder;
 pub mod probes;
+pub mod processor;
 pub mod stays;
 pub mod truth;
 pub(crate) mod v1;

@@ -102,6 +102,8 @@ pub(crate) const COSTS: &[Field] = &[
         .shown(Column::Waiting, "waiting", "The time for which it sleeps, is blocked or waits for a core"),
     field("idle_ns", JSON | CSV, Time(|row| row.costs.cpu.stays.as_ref()?.idle_ns)),
     field("widened", JSON, Flag(|row| row.widened)),
+    field("source_iterations", JSON, Integer(|row| row.costs.cpu.source_iterations.map(u64::from))),
+    field("cycles_per_source_iteration", JSON, Figure(|row| row.cycles_per_source_iteration())),
     field("share", SHOWN_ONLY, Figure(share))
         .shown(Column::Share, "share", "Its share of the whole"),
     field("spent_ns", SHOWN_ONLY, Time(|row| row.costs.spent_ns()))

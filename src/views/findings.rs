@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::format::{Unit, short_position, significant};
 use super::table::Screen;
-use super::{cpu_findings, gpu_findings, gpu_summary, stays};
+use super::{compute, cpu_findings, gpu_findings, gpu_summary, stays};
 use crate::estimate::finding::{Cause, Finding, Place};
 use crate::estimate::gpu::Variant;
 use crate::text::parameters_start;
@@ -44,6 +44,7 @@ pub(crate) fn evidence(finding: &Finding) -> String {
     match &finding.cause {
         Cause::Gpu(cause) => gpu_findings::cause(finding, cause),
         Cause::Code(cause) => cpu_findings::cause(finding, cause),
+        Cause::Compute(cause) => compute::cause(finding, cause),
         Cause::Stay(cause) => stays::cause(finding, cause),
     }
 }

@@ -3,6 +3,7 @@
 pub mod annotate;
 pub mod callers;
 pub(crate) mod columns;
+mod compute;
 mod cpu_findings;
 pub(crate) mod cpu_summary;
 pub mod diff;

@@ -107,6 +107,7 @@ pub fn timed_with(samples: Vec<Samples>) -> Run {
         measured: None,
         stays: None,
         logged: Default::default(),
+        processor: None,
     };
     Run {
         cpu_timing: Some(timing),

@@ -10,6 +10,7 @@ mod agreement;
 mod binaries;
 mod callers;
 mod damage;
+mod dataflow;
 mod debug_info;
 mod hostile;
 mod intervals;

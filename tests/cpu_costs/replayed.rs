@@ -16,7 +16,16 @@ struct Fixture {
 
 impl Fixture {
     fn all(program: &str) -> [Fixture; MACHINES.len()] {
-        MACHINES.map(|machine| {
+        Fixture::from(MACHINES, program)
+    }
+
+    /// Profiles that hold a measurement of the processor.
+    fn measured() -> [Fixture; 2] {
+        Fixture::from(["zen1", "xeon"], "bounds")
+    }
+
+    fn from(machines: [&'static str; 2], program: &str) -> [Fixture; 2] {
+        machines.map(|machine| {
             let path = repository(&format!("tests/cpu_costs/fixtures/{machine}/{program}"));
             let path = path.to_str().unwrap().to_owned();
             Fixture { machine, path }
@@ -135,5 +144,67 @@ fn waiting_at_a_barrier_is_spin_and_the_work_keeps_its_ratios() {
             barriers.printed("rest")[0],
             0.1,
         );
+    }
+}
+
+fn holds(estimate: &Value, truth: f64) -> bool {
+    (estimate["low"].as_f64().unwrap()..=estimate["high"].as_f64().unwrap()).contains(&truth)
+}
+
+#[test]
+fn each_line_of_a_mixed_chain_costs_its_latency() {
+    for bounds in Fixture::measured() {
+        let report = bounds.report("line", "mixed");
+        for (line, truth) in (11..).zip([1.0, 3.0, 1.0, 1.0, 3.0, 3.0, 1.0]) {
+            let mut rows = report["rows"].as_array().unwrap().iter();
+            let cycles = &rows.find(|it| it["line"] == line).unwrap()["cycles_per_execution"];
+            bounds.assert_near(value(cycles), truth, 0.1);
+            let is_narrow = !holds(cycles, truth - 0.7) && !holds(cycles, truth + 0.7);
+            assert!(holds(cycles, truth) && is_narrow, "{line}: {cycles}");
+        }
+        assert_eq!(
+            bounds.hottest("loop", "mixed")["least_cycles"]["chain"],
+            13.0
+        );
+    }
+}
+
+#[test]
+fn a_line_says_how_many_iterations_it_covers_and_what_runs_seldom() {
+    for bounds in Fixture::measured() {
+        let scale = bounds.hottest("line", "scale");
+        assert_eq!(scale["source_iterations"], 4);
+        let whole = &scale["cycles_per_execution"];
+        let each = value(&scale["cycles_per_source_iteration"]);
+        bounds.assert_near(4.0 * each, value(whole), 1e-9);
+        assert!(bounds.hottest("line", "products")["source_iterations"].is_null());
+        // Forty multiplications, and then a loop of ten trips.
+        let line = bounds.hottest("line", "rare");
+        let rare = &line["rare_part"];
+        assert_eq!(
+            [&line["executions"], &rare["executions"]],
+            [5_000_000, 500_000]
+        );
+        assert!(value(&rare["cycles_per_execution"]) > 100.0, "{rare}");
+    }
+}
+
+#[test]
+fn a_single_chain_and_a_division_are_findings_and_other_loops_are_not() {
+    for bounds in Fixture::measured() {
+        let report = bounds.report("function", ".*");
+        let own = ["dependency_chain", "slow_instruction"];
+        let all = report["findings"].as_array().unwrap().iter();
+        let mut found = Vec::from_iter(
+            all.map(|it| ["function", "kind"].map(|name| it[name].as_str().unwrap())),
+        );
+        found.retain(|it| own.contains(&it[1]));
+        found.sort();
+        let expected = [
+            ["mixed", own[0]],
+            ["product", own[0]],
+            ["remainders", own[1]],
+        ];
+        assert_eq!(found, expected, "{}", bounds.machine);
     }
 }

@@ -42,7 +42,7 @@ fn every_cpu_loop_is_found_and_counted_exactly_without_a_compiler() {
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(report["passed"], output.status.success());
     let cases = report["devices"][0]["cases"].as_array().unwrap();
-    assert_eq!(cases.len(), 7);
+    assert_eq!(cases.len(), 16);
     for case in cases {
         assert_eq!(case["exact"], true, "{case}");
         assert_eq!(case["measured_executions"], case["true_executions"]);

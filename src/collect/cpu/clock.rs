@@ -12,7 +12,8 @@ use std::ops::Range;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
-use super::procfs;
+use super::{processor, procfs};
+use crate::recording::cpu::CpuFrame;
 
 /// The latency of a 32-bit `imul` on Intel since Core 2, and on AMD since Zen.
 const CYCLES_PER_MULTIPLICATION: u64 = 3;
@@ -107,10 +108,12 @@ pub(crate) struct ClockProbe {
     results: Receiver<f32>,
     last: Instant,
     pause: Duration,
+    has_told_of_processor: bool,
 }
 
 impl ClockProbe {
-    pub(crate) fn start() -> std::io::Result<Self> {
+    /// The cost of the timer is for [`processor::start`].
+    pub(crate) fn start(timer_cost_ns: Option<f64>) -> std::io::Result<Self> {
         let (cores, requests) = mpsc::sync_channel(1);
         let (replies, results) = mpsc::channel();
         std::thread::Builder::new()
@@ -124,6 +127,7 @@ impl ClockProbe {
                         others.retain(|&other| other != core);
                         move_to(&others);
                         interrupted = interrupted_share();
+                        processor::start(timer_cost_ns);
                     }
                 }
             })?;
@@ -133,6 +137,7 @@ impl ClockProbe {
             results,
             last,
             pause,
+            has_told_of_processor: false,
         })
     }
 
@@ -144,9 +149,13 @@ impl ClockProbe {
         }
     }
 
-    /// The measurements since the last call, if there are any.
-    pub(crate) fn take(&self) -> Option<Vec<f32>> {
-        Some(self.results.try_iter().collect::<Vec<_>>()).filter(|results| !results.is_empty())
+    /// The measurements since the last call.
+    pub(crate) fn take(&mut self) -> impl Iterator<Item = CpuFrame> + use<> {
+        let bursts = Some(Vec::from_iter(self.results.try_iter())).filter(|it| !it.is_empty());
+        let processor = processor::measured().filter(|_| !self.has_told_of_processor);
+        self.has_told_of_processor |= processor.is_some();
+        let processor = processor.cloned().map(CpuFrame::Processor);
+        bursts.map(CpuFrame::Clock).into_iter().chain(processor)
     }
 }
 

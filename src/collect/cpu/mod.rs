@@ -8,6 +8,7 @@ mod descriptors;
 mod options;
 mod pacing;
 mod perf;
+pub(super) mod processor;
 pub(super) mod procfs;
 mod ptrace;
 pub(super) mod python;

@@ -12,9 +12,9 @@
 //! a load of what was just stored takes no time until then.
 
 use std::arch::naked_asm;
-use std::sync::LazyLock;
 use std::time::Instant;
 
+use crate::collect::cpu::processor::RING;
 use crate::collect::host;
 use crate::recording::truth::{Case, Subject, Truth};
 use crate::units::Address;
@@ -41,7 +41,7 @@ macro_rules! known_loop {
                 "test rdi, rdi", "jz 3f",
                 // `xmm0` holds 1, which every chain leaves as it is.
                 "mov eax, 1", "cvtsi2sd xmm0, eax",
-                "mov rax, rdx",
+                "mov rax, rdx", "xor r8d, r8d",
                 ".p2align 6",
                 "2:",
                 $($body,)+
@@ -73,6 +73,45 @@ known_loop!(
     "5: sqrtsd xmm0, xmm0",
     "add r8, rdi"
 );
+chain!(indexed_load, "mov rax, [rax + r8 * 8]");
+chain!(maximum, "maxsd xmm0, xmm0");
+
+/// A chain whose links are shown one by one.
+struct MixedChain {
+    name: &'static str,
+    code: Loop,
+    /// Each link's name, and a chain of it alone, unless it takes one cycle.
+    links: &'static [(&'static str, Option<Loop>)],
+}
+
+/// Each link starts this far after the last, and may have independent instructions behind it.
+const LINK_BYTES: usize = 8;
+
+macro_rules! mixed_chain {
+    ($name:literal, $(($link:literal, $alone:expr, $text:literal)),+) => {{
+        known_loop!(code, "4:", "5:", $($text, ".balign 8"),+);
+        MixedChain { name: $name, code, links: &[$(($link, $alone)),+] }
+    }};
+}
+
+/// Each leaves `rax` and `xmm0` as they are.
+const MIXED_CHAINS: [MixedChain; 2] = [
+    mixed_chain!(
+        "integer",
+        ("xor", None, "xor rax, 0"),
+        ("imul", Some(multiply), "imul rax, rax, 1; add rcx, rdi"),
+        ("or", None, "or rax, 0"),
+        ("L1 load", Some(indexed_load), "mov rax, [rax + r8 * 8]"),
+        ("and", None, "and rax, -1; xor rdx, rdi"),
+        ("imul", Some(multiply), "imul rax, rax, 1")
+    ),
+    mixed_chain!(
+        "float",
+        ("mulsd", Some(multiply_double), "mulsd xmm0, xmm0"),
+        ("maxsd", Some(maximum), "maxsd xmm0, xmm0; add rcx, rdi"),
+        ("mulsd", Some(multiply_double), "mulsd xmm0, xmm0")
+    ),
+];
 
 const CHAINS: [(&str, Loop); 5] = [
     ("imul", multiply),
@@ -84,9 +123,11 @@ const CHAINS: [(&str, Loop); 5] = [
 /// The chains whose instructions the mixture has, in its order.
 const MIXED: [usize; 2] = [2, 3];
 
-/// What the profiled process does. `work` is how often each chain, and last the mixture, iterates.
+/// What the profiled process does. `work` is how often each chain iterates, then the mixture,
+/// and then each mixed chain.
 pub fn run(work: &[u64]) {
     let loops = CHAINS.iter().map(|chain| chain.1).chain([mixture as Loop]);
+    let loops = loops.chain(MIXED_CHAINS.map(|it| it.code));
     for (code, &iterations) in loops.zip(work) {
         call(code, iterations);
     }
@@ -120,20 +161,24 @@ pub fn truth() -> (Truth, Vec<u64>) {
             cycles: latencies[chain].cycles,
         });
     }
+    for chain in MIXED_CHAINS {
+        let alone = |code| latency(code, multiply, reference_cycles).cycles;
+        let cycles = Vec::from_iter(chain.links.iter().map(|it| it.1.map_or(1.0, alone)));
+        let cycle_ns = latencies[0].ns / reference_cycles;
+        let iterations = (LOOP_NS / cycle_ns / cycles.iter().sum::<f64>()) as u64;
+        work.push(iterations);
+        let first = call(chain.code, 0)[0];
+        cases.extend((0..cycles.len()).map(|at| Case {
+            name: format!("{} chain, {}: {}", chain.name, at + 1, chain.links[at].0),
+            subject: Subject::CpuInstruction(file_address(first + at * LINK_BYTES)),
+            links: 1,
+            executions: iterations,
+            cycles: cycles[at],
+        }));
+    }
     let hardware = host::processor();
     (Truth { hardware, cases }, work)
 }
-
-/// Words that point to each other, in an order without a constant stride.
-static RING: LazyLock<Vec<usize>> = LazyLock::new(|| {
-    const WORDS: usize = 512;
-    let mut ring = vec![0; WORDS];
-    let base = ring.as_ptr() as usize;
-    for (index, word) in ring.iter_mut().enumerate() {
-        *word = base + (5 * index + 1) % WORDS * size_of::<usize>();
-    }
-    ring
-});
 
 fn call(code: Loop, iterations: u64) -> [usize; 3] {
     let mut marks = [0; 3];

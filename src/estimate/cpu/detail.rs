@@ -37,6 +37,20 @@ pub struct CpuDetail {
     pub speed_dependent_instructions: Option<u64>,
     /// Why it has no costs per execution, although it was both timed and counted.
     pub withheld: Option<Withheld>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rare_part: Option<Box<RarePart>>,
+    /// The iterations of the source that one execution covers, where there are known to be several.
+    #[serde(skip)]
+    pub source_iterations: Option<u32>,
+}
+
+/// Instructions that take much of a line's time, and run far less often than the line does.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RarePart {
+    /// Of the line's time, from 0 to 1.
+    pub share: f64,
+    pub executions: u64,
+    pub cycles_per_execution: Estimate,
 }
 
 /// A reason not to divide a time by a count.

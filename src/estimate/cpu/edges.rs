@@ -33,7 +33,7 @@ pub enum Source {
 /// One function's flow graph with its counts. Positions are indices of its instructions.
 pub(crate) struct Edges<'a> {
     pub flow: FlowGraph<'a>,
-    counted: &'a Counted<'a>,
+    pub counted: &'a Counted<'a>,
     indirect_jumps: Vec<usize>,
 }
 

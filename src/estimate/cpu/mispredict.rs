@@ -7,6 +7,8 @@
 //! A quick instruction has no other excuse. A load may have missed the cache instead, so it needs
 //! more evidence: the same delay on the branch's other edge, or being on a rare edge.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 
 use super::edges::{Edges, Source};
@@ -36,6 +38,15 @@ impl Mispredicts {
             }
         }
         Mispredicts { held }
+    }
+
+    /// What each instruction keeps of the cycles for which it held up retirement.
+    pub(crate) fn kept(&self, edges: &Edges) -> BTreeMap<usize, f64> {
+        let kept = |(&index, cycles): (&usize, &f64)| {
+            let given: f64 = self.behind(edges, index).iter().map(|it| it.1).sum();
+            (index, cycles * (1.0 - given))
+        };
+        self.held.iter().map(kept).filter(|it| it.1 > 0.0).collect()
     }
 
     /// The branches that an instruction's time is due to, each with its share of that time.

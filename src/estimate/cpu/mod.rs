@@ -2,8 +2,8 @@
 //!
 //! Each job goes through the same steps. [`counts`] says how often instructions ran, by a counting run
 //! or by the [`work`] that was measured in the timing runs. [`skid`]
-//! uses that to move each sample back to the instruction that caused it, and [`tallies`] adds the
-//! samples up by instruction and by call stack. [`noise`] turns any sum of samples into a time
+//! uses that to move each sample back to the instruction that caused it, [`dataflow`] moves it on
+//! along the data, and [`tallies`] adds the samples up by instruction and by call stack. [`noise`] turns any sum of samples into a time
 //! with an interval, and [`agreement`] says where that time must not be divided by the counts.
 //! [`costs`] then adds the jobs up into a row.
 
@@ -13,10 +13,14 @@ mod ambiguity;
 mod beneath;
 mod calls;
 mod causes;
+mod chain;
+mod compute;
 mod costs;
 mod counts;
+mod dataflow;
 mod detail;
 mod edges;
+mod enclosing;
 mod interpreted;
 mod job;
 mod joined;
@@ -24,8 +28,10 @@ mod mispredict;
 mod noise;
 mod pacing;
 mod part;
+mod processor;
 mod relatives;
 mod skid;
+mod slips;
 mod stacks;
 mod stays;
 mod summary;
@@ -49,9 +55,10 @@ pub use activity::Activity;
 pub(crate) use activity::is_profiler;
 pub use calls::Call;
 pub use causes::{CodeCause, CodeFinding, Misses, Rival};
+pub use compute::ComputeFinding;
 pub(crate) use counts::containing;
-pub(crate) use detail::CpuDetail;
 pub use detail::Withheld;
+pub(crate) use detail::{CpuDetail, RarePart};
 pub(super) use job::cpu_ns;
 pub(crate) use relatives::Relative;
 pub use relatives::{Direction, Family};
@@ -61,7 +68,9 @@ pub(crate) use stays::{StayRow, StaySummary};
 pub(crate) use summary::{Accounting, Summary, ThreadSummary, UserTime};
 
 use super::finding::Finding;
-use super::{By, CostModel, Costs, Group, Job, Joined, OwnCode, Row, Selection};
+use super::{
+    By, CostModel, Costs, Estimate, Group, Job, Joined, LeastCycles, OwnCode, Row, Selection,
+};
 use crate::profile::{CodeKind, Function, FunctionId, Profile, Site};
 use crate::units::Address;
 use crate::warning::Warning;
@@ -260,6 +269,15 @@ impl CostModel for CpuModel<'_> {
         self.missed_shares.contains_key(&function) || counts.any(|it| it.work.is_some())
     }
 
+    /// A bound that the loop beats is none: the core overlaps short loops, or knows a trick.
+    fn least_cycles(&self, header: Site, cycles: Estimate) -> Option<LeastCycles> {
+        let (hot, holds) = (self.hot_loop(header)?, |&it: &f64| it <= cycles.high);
+        Some(LeastCycles {
+            chain: hot.chain.as_ref().map(|it| it.cycles()).filter(holds),
+            instructions: Some(hot.issue_cycles?).filter(holds),
+        })
+    }
+
     fn costs(&self, group: &Group) -> Costs {
         let sites = group.addresses.iter().map(|it| it.0);
         let stays = self.stays_at(group.function, sites, group.by == By::OwnLine);
@@ -280,7 +298,7 @@ impl CostModel for CpuModel<'_> {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        self.with_code_findings(self.stay_findings())
+        self.with_code_findings([self.stay_findings(), self.compute_findings()].concat())
     }
 
     fn warnings(&self) -> Vec<Warning> {

@@ -5,13 +5,15 @@ use std::borrow::Cow;
 use super::agreement::TOLERATED;
 use super::beneath::Beneath;
 use super::counts::{Counted, Origin};
+use super::enclosing::Enclosing;
 use super::job::{JobModel, USUAL_GHZ};
 use super::noise::{Gauge, Grain, Tally, Term};
+use super::slips::Slips;
 use super::stacks::is_mostly_steady;
 use super::work::mean_error;
 use super::{Activity, Withheld};
 use crate::estimate::allowances::cpu::{
-    OVERLAP_CYCLES, OVERLAP_REACH, SKID_CYCLES, SKID_REACH, UNSAMPLED_SHARE,
+    OVERLAP_CYCLES, OVERLAP_REACH, SKID_CYCLES, UNSAMPLED_SHARE,
 };
 use crate::estimate::interval::{HalfWidth, allowance};
 use crate::estimate::{By, Group};
@@ -38,6 +40,7 @@ pub(crate) struct Part<'a, 'p> {
     ambiguous: f64,
     /// Whether the code that it calls did other work in the counting run.
     has_unsteady_callees: bool,
+    enclosing: Option<Enclosing>,
 }
 
 impl<'a, 'p> Part<'a, 'p> {
@@ -59,6 +62,7 @@ impl<'a, 'p> Part<'a, 'p> {
             skid: (0.0, 0.0),
             ambiguous: 0.0,
             has_unsteady_callees: false,
+            enclosing: None,
         };
         // Most code ran and drew no sample.
         let is_sampled = job.tallies.is_sampled(group.function);
@@ -83,7 +87,8 @@ impl<'a, 'p> Part<'a, 'p> {
         part.skid = match group.by {
             By::Function => [part.skid_at_entry(); 2].into(),
             By::Line | By::CallingLine | By::OwnLine | By::Instruction if is_sampled => {
-                part.skid_at_edges()
+                part.enclosing = part.enclosing_loop();
+                part.skid_at_edges().unwrap_or_default()
             }
             _ => (0.0, 0.0),
         };
@@ -97,6 +102,7 @@ impl<'a, 'p> Part<'a, 'p> {
         let addresses = self.group.addresses.iter().map(|it| it.0);
         if let Some(callees) = beneath.at(self.group.function, addresses) {
             self.tally += &callees.all;
+            self.enclosing = None;
             // Counts from the timing runs are of the very work that was timed.
             self.has_unsteady_callees = self.counted.is_some_and(|it| it.work.is_none())
                 && !self.job.counts.confirmed.contains(&self.group.function)
@@ -229,10 +235,9 @@ impl<'a, 'p> Part<'a, 'p> {
     /// Its time, or with `in_cycles` its cycles, for the work that its counts stand for.
     pub(crate) fn measure_for_counts(&self, in_cycles: bool) -> Option<Term<'a>> {
         match &self.job.levelled {
-            Some(gauges) => self.measure_tally(
-                &gauges[usize::from(in_cycles)],
-                &self.job.level(self.group.function, &self.tally),
-            ),
+            Some(gauges) => self.measure_as(&gauges[usize::from(in_cycles)], |tally| {
+                Cow::Owned(self.job.level(self.group.function, tally))
+            }),
             None => self.measure(if in_cycles {
                 &self.job.cycles
             } else {
@@ -242,10 +247,14 @@ impl<'a, 'p> Part<'a, 'p> {
     }
 
     pub(crate) fn measure(&self, gauge: &'a Option<Gauge>) -> Option<Term<'a>> {
-        self.measure_tally(gauge, &self.tally)
+        self.measure_as(gauge, |tally| Cow::Borrowed(tally))
     }
 
-    fn measure_tally(&self, gauge: &'a Option<Gauge>, tally: &Tally) -> Option<Term<'a>> {
+    fn measure_as(
+        &self,
+        gauge: &'a Option<Gauge>,
+        levelled: impl Fn(&Tally) -> Cow<Tally>,
+    ) -> Option<Term<'a>> {
         let gauge = gauge.as_ref()?;
         let grain = match self.group.by {
             By::Function | By::Loop | By::File | By::Module => Grain::Coarse,
@@ -256,9 +265,15 @@ impl<'a, 'p> Part<'a, 'p> {
         };
         let [loss, gain] =
             [self.skid.0, self.skid.1].map(|it| it.hypot(self.ambiguous) * gauge.quantum());
-        let gain = gain + (self.missed_samples() + self.unplaced_samples()) * gauge.quantum();
-        let measured = gauge.measure(tally, grain);
-        Some((gauge, measured.allowing(loss, gain)))
+        let unseen = (self.missed_samples() + self.unplaced_samples()) * gauge.quantum();
+        let own = gauge.measure(&levelled(&self.tally), grain);
+        let Some(enclosing) = &self.enclosing else {
+            return Some((gauge, own.allowing(loss, gain + unseen)));
+        };
+        let whole = gauge.measure(&levelled(&enclosing.tally), Grain::Coarse);
+        let own = enclosing.narrowed(own, whole, gauge.quantum());
+        let most = whole.allowing(0.0, unseen).high;
+        Some((gauge, own.allowing(loss, gain + unseen).at_most(most)))
     }
 
     /// Any row may have been due all that were missed. Unless those are many, only the bound of a
@@ -281,12 +296,12 @@ impl<'a, 'p> Part<'a, 'p> {
         narrowing.map_or(0.0, |it| it.unplaced_in(self.group.function, is_own))
     }
 
-    /// The samples that [`SKID_CYCLES`] on each of some executions come to.
-    fn slipping_samples(&self, executions: f64) -> f64 {
+    /// The samples that so many cycles in each run come to.
+    fn samples_in(&self, cycles: f64) -> f64 {
         let from_time = || Some(self.job.nanoseconds.as_ref()?.quantum() * USUAL_GHZ);
         let from_cycles = self.job.cycles.as_ref().map(Gauge::quantum);
         let per_sample = from_cycles.or_else(from_time);
-        per_sample.map_or(0.0, |cycles| SKID_CYCLES * executions / cycles.max(1.0))
+        per_sample.map_or(0.0, |it| cycles / it.max(1.0))
     }
 
     /// The samples that a function may have lost to its callers, or gained from them.
@@ -301,7 +316,7 @@ impl<'a, 'p> Part<'a, 'p> {
             .filter(|it| it.1.flow == recursive);
         let recursions: f64 = recursions.map(|it| counted.executions(it.0)).sum();
         let calls = counted.calls().unwrap_or(0.0);
-        self.slipping_samples((calls - recursions).max(0.0))
+        self.samples_in(SKID_CYCLES * (calls - recursions).max(0.0))
     }
 
     /// The samples that it may lack because a function starts while its caller's work is still
@@ -312,7 +327,7 @@ impl<'a, 'p> Part<'a, 'p> {
         self.indices
             .first()
             .filter(|&&it| it < OVERLAP_REACH && self.tally.samples > 0)?;
-        let per_cycle = self.slipping_samples(1.0) / SKID_CYCLES;
+        let per_cycle = self.samples_in(1.0);
         let each = tallies.of_function(self.group.function).samples as f64 / counted.instructions;
         let each = (each > per_cycle).then(|| each.min(OVERLAP_CYCLES * per_cycle))?;
         let first = 0..OVERLAP_REACH.min(self.function.instructions.len());
@@ -329,25 +344,32 @@ impl<'a, 'p> Part<'a, 'p> {
         )
     }
 
-    /// The samples that the row may have wrongly got or missed: those that slip across the edges
-    /// of each stretch of its instructions. A stretch cannot have got more than it has, nor missed
-    /// more than its neighbours have.
-    fn skid_at_edges(&self) -> (f64, f64) {
-        let samples = |index| self.job.tallies.samples_at(self.site(index));
-        let (mut loss, mut gain) = (0.0_f64, 0.0_f64);
-        for stretch in self.indices.chunk_by(|&a, &b| a + 1 == b) {
-            let (first, after) = (stretch[0], stretch[stretch.len() - 1] + 1);
-            let crossings = self
-                .counted
-                .map(|it| it.executions(first).max(it.executions(after - 1)));
-            let slipping = self.slipping_samples(crossings.unwrap_or(0.0));
-            let end = (after + SKID_REACH).min(self.function.instructions.len());
-            let near = (first.saturating_sub(SKID_REACH)..first).chain(after..end);
-            let others = near.filter(|index| self.indices.binary_search(index).is_err());
-            loss = loss.hypot(slipping.min((first..after).map(samples).sum()));
-            gain = gain.hypot(slipping.min(others.map(samples).sum()));
-        }
-        (loss, gain)
+    fn skid_at_edges(&self) -> Option<(f64, f64)> {
+        let slips = Slips {
+            row: self.indices,
+            counted: self.counted?,
+            dataflow: self.job.tallies.dataflow.get(&self.group.function),
+            samples_per_cycle: self.samples_in(1.0),
+            samples_at: |index| self.job.tallies.samples_at(self.site(index)),
+        };
+        Some(slips.loss_and_gain())
+    }
+
+    /// The innermost that holds all of the row's samples, if it can narrow the row's interval.
+    fn enclosing_loop(&self) -> Option<Enclosing> {
+        let (tallies, per_cycle) = (&self.job.tallies, self.samples_in(1.0));
+        let dataflow = tallies.dataflow.get(&self.group.function);
+        let loops = &dataflow.filter(|_| self.tally.samples > 0)?.loops;
+        let index = |cell: &(Site, _)| self.function.index_of(cell.0.address);
+        let sampled: Vec<_> = self.cells.iter().map(index).collect::<Option<_>>()?;
+        let hot = (loops.iter()).rfind(|hot| sampled.iter().all(|&it| hot.shape.contains(it)))?;
+        let has_most = self.tally.samples as f64 > hot.cycles * per_cycle / 2.0;
+        let cells = hot
+            .shape
+            .in_order()
+            .filter_map(|it| tallies.cell(self.site(it)));
+        (has_most || hot.rest.is_some())
+            .then(|| Enclosing::new(hot, Tally::sum(cells), self.indices, per_cycle))
     }
 
     pub(crate) fn inclusive(&self) -> Option<Term<'a>> {

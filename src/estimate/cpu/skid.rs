@@ -6,6 +6,7 @@
 //!
 //! Where several could have, they share the samples by the weights of [`Edges`]. Each sample goes
 //! whole to the one that is furthest behind its share, so that rows keep whole samples.
+//! They are then shared out again in the same way, as [`Dataflow`] says.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -15,8 +16,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::ambiguity::Ambiguities;
 use super::calls::Targets;
 use super::counts::{Counted, Counts, containing};
+use super::dataflow::Dataflow;
 use super::edges::{Edges, Source};
 use super::mispredict::Mispredicts;
+use super::processor::Core;
 use crate::estimate::Estimate;
 use crate::profile::x86::{Role, X86};
 use crate::profile::{Flow, Function, FunctionId, Instruction, Profile, Site};
@@ -69,6 +72,10 @@ pub(crate) struct Skid<'a> {
     edges: FxHashMap<FunctionId, Rc<(Edges<'a>, Mispredicts)>>,
     /// By where a sample landed and, near an entry, the call on its stack.
     candidates: FxHashMap<(Site, Option<Site>), (Vec<Candidate>, u64)>,
+    core: Option<Core>,
+    pub dataflow: FxHashMap<FunctionId, Dataflow>,
+    /// By the instruction that held up retirement. Empty where that keeps all.
+    along_data: FxHashMap<Site, Vec<Candidate>>,
 }
 
 /// Guesses how often the code of each sampled function ran, where it was not counted.
@@ -93,6 +100,7 @@ impl<'a> Skid<'a> {
         landed: &'a Landed,
         targets: &'a Targets<'a>,
         varying_calls: FxHashSet<Site>,
+        core: Option<Core>,
     ) -> Self {
         Skid {
             profile,
@@ -104,6 +112,9 @@ impl<'a> Skid<'a> {
             arrivals: OnceCell::new(),
             edges: FxHashMap::default(),
             candidates: FxHashMap::default(),
+            core,
+            dataflow: FxHashMap::default(),
+            along_data: FxHashMap::default(),
         }
     }
 
@@ -123,7 +134,33 @@ impl<'a> Skid<'a> {
         }
         let (candidates, total) = self.candidates.entry((site, caller)).or_default();
         *total = total.saturating_add(count);
-        apportion(candidates, count)
+        let causes = apportion(candidates, count).into_iter();
+        causes.flat_map(|it| self.follow_data(it)).collect()
+    }
+
+    fn follow_data(&mut self, (cause, count): (Cause, u64)) -> Vec<(Cause, u64)> {
+        let Site { function, address } = cause.site;
+        let find = || {
+            let (shares, code) = (
+                &self.dataflow.get(&function)?.shares,
+                &self.profile.functions[&function],
+            );
+            let shares = shares.get(&code.index_of(address)?)?.iter();
+            let candidate = |&(to, share): &(usize, f64)| Candidate {
+                cause: same_stack(function.at(code.instructions[to].address)),
+                share,
+                owed: 0.0,
+            };
+            Some(shares.map(candidate).collect())
+        };
+        if cause == same_stack(cause.site) {
+            let candidates = self.along_data.entry(cause.site);
+            let candidates = candidates.or_insert_with(|| find().unwrap_or_default());
+            if !candidates.is_empty() {
+                return apportion(candidates, count);
+            }
+        }
+        vec![(cause, count)]
     }
 
     pub(crate) fn ambiguities(&self) -> Ambiguities {
@@ -155,9 +192,13 @@ impl<'a> Skid<'a> {
         let counted = self.counted(site.function)?;
         let graph = self.edges.entry(site.function).or_insert_with(|| {
             let landings = self.landed.get(&site.function).into_iter().flatten();
+            let samples = landings.clone().map(|it| it.1.samples).sum();
             let cycles = landings.filter_map(|(&at, it)| Some((function.index_of(at)?, it.cycles)));
             let edges = Edges::new(function, counted);
             let mispredicts = Mispredicts::new(&edges, cycles);
+            let held = mispredicts.kept(&edges);
+            let dataflow = Dataflow::new(&edges, held, samples, self.core.as_ref());
+            self.dataflow.extend(dataflow.map(|it| (site.function, it)));
             Rc::new((edges, mispredicts))
         });
         let (edges, mispredicts) = &*Rc::clone(graph);

@@ -9,8 +9,10 @@ use super::activity::is_profiler;
 use super::ambiguity::Ambiguities;
 use super::calls::Targets;
 use super::counts::{Counts, containing};
+use super::dataflow::Dataflow;
 use super::job::TimedRun;
 use super::noise::Tally;
+use super::processor::Core;
 use super::skid::{self, Cause, Landed, Skid, Step};
 use super::tail_calls::TailCalls;
 use super::within::Narrowing;
@@ -40,6 +42,8 @@ pub(crate) struct Tallies {
     /// The same for each thread of the last run, by its index.
     pub by_thread: BTreeMap<u32, BTreeMap<Purpose, Tally>>,
     pub ambiguities: Ambiguities,
+    /// Of the functions that were counted, and drew more than a few samples.
+    pub dataflow: FxHashMap<FunctionId, Dataflow>,
     cells: FxHashMap<FunctionId, BTreeMap<Address, Tally>>,
     /// The part of each branch's samples that was inferred to be mispredictions.
     inferred: FxHashMap<Site, Tally>,
@@ -66,7 +70,9 @@ impl Tallies {
         }
         let guesses = skid::guesses(profile, counts, landed);
         let varying = varying_calls(profile, runs);
-        let mut skid = Skid::new(profile, counts, &guesses, landed, targets, varying);
+        let processors = runs.iter().filter_map(|it| it.timing.processor.as_ref());
+        let core = processors.max_by_key(|it| it.chain.len()).map(Core::of);
+        let mut skid = Skid::new(profile, counts, &guesses, landed, targets, varying, core);
         let mut tail_calls = TailCalls::new(profile, counts, targets);
         let mut tallies = Tallies {
             has_stacks: !runs.is_empty() && runs.iter().all(TimedRun::has_stacks),
@@ -106,6 +112,7 @@ impl Tallies {
             }
         }
         tallies.ambiguities = skid.ambiguities();
+        tallies.dataflow = skid.dataflow;
         tallies
     }
 

@@ -182,6 +182,7 @@ impl OpenBinary {
                 let entry = function.entry.0;
                 let code = code_at(file, &self.segments, &(entry..ends[&entry]));
                 (function.instructions, function.disassembly) = disassembler.function(code, entry);
+                function.machine_code = code.to_vec();
             }
         };
         let info = rayon::in_place_scope(|scope| {

@@ -111,6 +111,7 @@ pub fn resolve(
         missed_samples: missed_samples(&scale, &survey),
         measured,
         stays: survey.watches_stays.then(|| stays.finish()),
+        processor: survey.processor.clone(),
     };
     split_thread_times(&mut timing, &scale, run);
     let problems = problems(&scale, &survey, run);

@@ -8,6 +8,7 @@ use crate::profile::cpu_timing::CoreClock;
 use crate::recording::binary::Binary;
 use crate::recording::bursts::Obstacle;
 use crate::recording::cpu::{CpuFrame, Event, Place, Source};
+use crate::recording::processor::Processor;
 use crate::resolve::cpu_code::PerfMap;
 use crate::units::Nanos;
 use crate::warning::Warning;
@@ -32,6 +33,7 @@ pub(crate) struct Survey {
     clock_moments: [f64; 3],
     /// The CPU time on cores that were not sampled.
     pub elsewhere: Nanos,
+    pub processor: Option<Processor>,
     pub is_counting: bool,
     pub watches_stays: bool,
     pub bursts: Observed,
@@ -93,6 +95,7 @@ impl Survey {
             CpuFrame::ForgetNodes | CpuFrame::Lines(_) => {}
             CpuFrame::Log { .. } | CpuFrame::Caches(_) => {}
             CpuFrame::WatchingStays => self.watches_stays = true,
+            CpuFrame::Processor(processor) => self.processor = Some(processor),
             CpuFrame::Counting(is_counting) => self.is_counting = is_counting,
             CpuFrame::Burst { weight, pieces } => self.bursts.add_burst(weight, &pieces),
             CpuFrame::Anchors {

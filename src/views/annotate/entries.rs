@@ -6,6 +6,7 @@ use super::folding::{self, step_weight};
 use super::listing::{Listing, Position, SourceLines, Step, remark};
 use crate::estimate::Row;
 use crate::views::columns::{Column, awaited, weight_with_callees};
+use crate::views::compute;
 use crate::views::format::{self, file_name, plural};
 
 /// Deeper loops get no more bars in the margin.
@@ -104,6 +105,9 @@ fn loop_start<'l, 'p>(row: &'l Row<'p>, depth: u32) -> Entry<'l, 'p> {
     }
     if row.shape.is_some_and(|shape| shape.without_calls) {
         text += ", without its calls";
+    }
+    for more in [compute::least_cycles(row), compute::source_iterations(row)] {
+        text.extend(more.map(|it| format!(", {it}")));
     }
     Entry {
         kind: Kind::Loop,

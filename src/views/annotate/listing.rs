@@ -9,6 +9,7 @@ use crate::estimate::{Analysis, By, Inlined, Row};
 use crate::profile::{Device, Flow, Function, Instruction, Profile};
 use crate::units::Address;
 use crate::views::columns::{Column, Notation, weight_of_parts, weight_with_callees};
+use crate::views::compute;
 use crate::views::format::{self, MAX_LINE_WIDTH, Unit, cut};
 use crate::views::gpu_summary;
 
@@ -138,7 +139,7 @@ fn own_steps<'p>(steps: Vec<Step<'p>>, part: &Inlined) -> Vec<Step<'p>> {
 /// Why a row costs what it does, where its estimator can tell.
 pub(crate) fn remark(row: &Row) -> Option<String> {
     match row.function.device {
-        Device::Cpu => row.costs.cpu.note(),
+        Device::Cpu => compute::note(row),
         Device::Gpu => gpu_summary::remark(row),
     }
 }
@@ -179,6 +180,7 @@ pub(super) fn summary_in(row: &Row, unit: Unit) -> String {
         costs.executions.map(|_| format!("{count} {noun}{plural}")),
         known(Column::Trips).map(|trips| trips + " at a time"),
         each,
+        compute::least_cycles(row),
         known(Column::Callees).map(|time| time + " in libraries"),
         known(Column::Kernels).map(|time| time + " in kernels"),
         stayed(Column::System).map(|time| time + " of system time"),

@@ -9,7 +9,7 @@ use crate::estimate::{By, CostModel, Row};
 use crate::profile::Device;
 use crate::views::columns::awaited;
 use crate::views::format::{plural, share, short_position};
-use crate::views::{findings, gpu_summary};
+use crate::views::{compute, findings, gpu_summary};
 use crate::warning::Warning;
 
 const NOTABLE_SHARE: f64 = 0.01;
@@ -28,7 +28,7 @@ pub(crate) struct Detail {
 /// What to say after a row's name.
 pub(crate) fn remarks(row: &Row) -> impl Iterator<Item = String> + use<> {
     let notes = match row.function.device {
-        Device::Cpu => [row.costs.cpu.note(), pacing(row)],
+        Device::Cpu => [compute::note(row), pacing(row)],
         Device::Gpu => [gpu_summary::remark(row), cause(row)],
     };
     notes.into_iter().flatten()

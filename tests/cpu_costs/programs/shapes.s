@@ -129,3 +129,46 @@ function straight
                 .endr
                 ret
 end straight
+
+function links
+                mov edx, 3
+links_add:      add rax, rdx
+links_imul:     imul rax, rdx
+links_other:    add rcx, rdx
+links_xor:      xor rax, rdx
+links_load:     mov rax, [rsi + rax * 8]
+links_neg:      neg rax
+links_not:      not rax
+links_last:     add rax, rdx
+links_ret:      ret
+end links
+
+function ring
+                xor eax, eax
+ring_load:      mov rax, [rsi + rax * 8]
+ring_imul:      imul rax, rdx
+ring_other:     add rcx, rdx
+ring_xor:       xor rax, rdx
+ring_count:     dec rdi
+ring_back:      jnz ring_load
+ring_ret:       ret
+end ring
+
+function twins
+                xorps xmm2, xmm2
+twins_first:    addsd xmm0, xmm2
+twins_second:   addsd xmm1, xmm2
+twins_count:    dec rdi
+twins_back:     jnz twins_first
+twins_ret:      ret
+end twins
+
+function spilled
+                mov edx, 3
+spilled_load:   mov rax, [rbp - 8]
+spilled_imul:   imul rax, rdx
+spilled_store:  mov [rbp - 8], rax
+                dec rdi
+spilled_back:   jnz spilled_load
+spilled_ret:    ret
+end spilled

@@ -2,6 +2,7 @@
 
 mod event;
 mod events;
+mod own;
 mod plan;
 mod probe;
 mod reader;
@@ -26,6 +27,7 @@ use crate::recording::RunFolder;
 use crate::recording::cpu::{CpuFrame, Event, Source};
 pub(super) use event::Counter;
 use events::{Begin, Events, Request};
+pub(super) use own::OwnSampler;
 use plan::Plan;
 pub(super) use probe::{Probe, Site, Window};
 use reader::Reader;
@@ -118,7 +120,7 @@ impl Session {
             link,
             watcher,
             worker: Worker::start(recorder)?,
-            clock: ClockProbe::start()?,
+            clock: ClockProbe::start(event.timer_cost_ns())?,
             interval: plan.read_interval(),
             period_ns: plan.period_ns,
             span,

@@ -125,8 +125,8 @@ impl Reader {
         if let Some(core) = busy_core {
             self.clock.saw_program_on(core);
         }
-        if let Some(bursts) = self.clock.take() {
-            self.push(CpuFrame::Clock(bursts));
+        for frame in self.clock.take() {
+            self.push(frame);
         }
         self.worker.queue(0, move |recorder| recorder.advance(now));
         self.worker.send();

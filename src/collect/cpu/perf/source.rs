@@ -83,6 +83,11 @@ impl TimeEvent {
         }
     }
 
+    /// The cost of an interrupt, if it is the timer.
+    pub(crate) fn timer_cost_ns(&self) -> Option<f64> {
+        self.interrupt_cost_ns.filter(|_| self.pmus.is_empty())
+    }
+
     /// A period in the event's own unit.
     pub(crate) fn period(&self, ns: f64) -> u64 {
         (ns * self.counts_per_ns) as u64 | 1

@@ -63,7 +63,7 @@ impl Tracer {
         let mut tracer = Tracer {
             recorder,
             sigchld: ChildSignal::block()?,
-            clock: ClockProbe::start()?,
+            clock: ClockProbe::start(None)?,
             watcher: (options.stacks.then(|| Watcher::start(span.clone()))).transpose()?,
             threads: FxHashMap::default(),
             mappings_expiry: FxHashMap::default(),
@@ -166,8 +166,8 @@ impl Tracer {
                 });
             }
         }
-        if let Some(bursts) = self.clock.take() {
-            self.recorder.push(&CpuFrame::Clock(bursts));
+        for frame in self.clock.take() {
+            self.recorder.push(&frame);
         }
         self.take_waits(now);
         self.recorder.advance(now);
