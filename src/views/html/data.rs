@@ -26,6 +26,7 @@ use crate::views::export::stacks;
 use crate::views::export::timeline::{self, Timeline};
 use crate::views::format::Unit;
 use crate::views::report::overview::is_ours;
+use crate::views::report::text::legend_of;
 use crate::views::report::text::within;
 use crate::views::report::{Report, notes};
 use crate::views::{cpu_summary, gpu_summary, whole_job};
@@ -288,8 +289,11 @@ impl DevicePart {
             index,
             sources,
         };
-        let table_of_lines = table(by, &lines);
-        let mut legend = table_of_lines.legend.clone();
+        let shown = functions
+            .iter()
+            .take(HOTTEST)
+            .chain(lines.iter().take(HOTTEST));
+        let mut legend = legend_of(&Vec::from_iter(shown.cloned()));
         if is_outside && !is_beneath {
             legend +=
                 " Shares under “Where to look” are of user time, system time and waiting together.";
@@ -310,7 +314,7 @@ impl DevicePart {
             hottest,
             functions: table_of_functions,
             loops: table(By::Loop, &rows(By::Loop)),
-            lines: table_of_lines,
+            lines: table(by, &lines),
             sites: table(By::LaunchSite, &rows(By::LaunchSite)),
             operators: table(By::Operator, &operators),
             flame: Flame::new(

@@ -265,6 +265,13 @@ function sourceRows({ lines, files }) {
  * @returns {(Instruction | Banner)[]}
  */
 function withLoopBanner(instruction) {
-  const { starts_loop } = instruction;
-  return starts_loop ? [{ banner: `↻ loop: ${starts_loop}` }, instruction] : [instruction];
+  if (!instruction.starts_loop) return [instruction];
+  // Rows do not wrap, so a loop's figures take as many as a pane needs.
+  const room = Math.max(44, innerWidth / 12);
+  const lines = ["↻ loop:"];
+  for (const part of instruction.starts_loop.split(/(?<=,) /)) {
+    if (`${lines.at(-1)} ${part}`.length > room) lines.push("\u00a0");
+    lines[lines.length - 1] += ` ${part}`;
+  }
+  return [...lines.map((banner) => ({ banner })), instruction];
 }
