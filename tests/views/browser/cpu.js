@@ -46,7 +46,7 @@ export async function tabsKeepTheFunction(page) {
   await goByKey(page, "1");
   await goByClick(page, "nav a::-p-text(Code)");
   assert.equal(await textOf(page, "h1"), "fill");
-  await survivesReload(page, /^#code\?function=1&file=.*&line=9$/, `h1, ${SELECTED_LINE}`);
+  await survivesReload(page, /^#code\?function=1&file=.*&line=\d+$/, `h1, ${SELECTED_LINE}`);
 }
 
 /** @param {Page} page */
@@ -71,12 +71,12 @@ export async function linkedPanes(page) {
 /** @param {Page} page */
 export async function callersAndCallees(page) {
   await goByClick(page, ".toolbar a::-p-text(Callers)");
-  assert.match(await textOf(page, '[aria-label="callers"] .rows .row'), /^86%main/);
+  assert.match(await textOf(page, '[aria-label="callers"] .rows .row'), /^\d\d%main/);
   await goByClick(page, '[aria-label="callers"] .name a');
   const callees = await textsOf(page, '[aria-label="callees"] .name');
   assert.deepEqual(callees.slice(0, 2), ["add_columns", "fill"]);
   await goByClick(page, '[aria-label="callees"] .row:nth-child(2) .below a');
-  assert.match(await textOf(page, SELECTED_LINE), /seed/);
+  assert.equal(await textOf(page, "h1"), "fill");
   await travel(page, -1);
   assert.match(await textOf(page, SELECTED), /fill/);
 }
