@@ -116,8 +116,8 @@ export function tableView(noun, table) {
     const name = titled(codeLink(target, "", nameOf(entry)), entry.text ?? owner(entry).name);
     const below = [
       place[0] && element("span", "file", place[0]),
-      ...remarks.map((remark) => titled(element("span", "remark", remark), remark)),
       place[1] && titled(element("span", "", place[1]), owner(entry).name),
+      ...remarks.map((remark) => titled(element("span", "remark", remark), remark)),
     ];
     const calls = noun === "functions" && callsLink(target.function, "callers");
     const named = namedCell([name, absence(target.function)], [...below, calls]);
