@@ -124,10 +124,18 @@ fn measure(interrupt_cost_ns: Option<f64>) -> Processor {
         (RootDouble, true, chain!("sqrtsd xmm0, xmm0")),
     ];
     let present = classes.into_iter().filter(|it| it.1);
+    let nops: Loop = chain!(".nops 4; .nops 4; .nops 4; .nops 4");
+    let mut latencies = Vec::from_iter(present.clone().map(|it| (it.0, cycles(it.2))));
+    let issue_cycles = cycles(nops);
+    let chain = interrupt_cost_ns.and_then(landings).unwrap_or_default();
+    // What a sibling thread added may have passed meanwhile.
+    for (latency, (_, _, code)) in latencies.iter_mut().zip(present) {
+        latency.1 = latency.1.min(cycles(code));
+    }
     Processor {
-        latencies: present.map(|it| (it.0, cycles(it.2))).collect(),
-        width: 4.0 / cycles(chain!(".nops 4; .nops 4; .nops 4; .nops 4")),
-        chain: interrupt_cost_ns.and_then(landings).unwrap_or_default(),
+        latencies,
+        width: 4.0 / issue_cycles.min(cycles(nops)),
+        chain,
     }
 }
 

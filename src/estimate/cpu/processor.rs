@@ -20,8 +20,8 @@ use crate::recording::processor::{Class, Processor};
 
 /// A simple link is out of the reach of another class's lag behind this many like itself.
 const SETTLED_AFTER: usize = 3;
-/// A latency is whole, and reads this much less at most. A busy sibling thread can add twice that.
-const ROUNDED_UP: f32 = 0.3;
+/// A latency is whole, and reads this much less at most. A busy sibling thread can add most of a cycle.
+const ROUNDED_UP: f32 = 0.15;
 
 pub(crate) struct Core {
     latencies: FxHashMap<Class, f64>,
