@@ -69,12 +69,6 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let message =
-        "`diff` compares kernels and their lines, and not what launched them; leave out --by";
-    ensure!(
-        !args.by.is_some_and(By::is_of_launches),
-        UsageError(message.into())
-    );
     let is_too_coarse = match args.by {
         Some(By::Module) => args.filter.is_some() || args.file.is_some(),
         Some(By::File) => args.filter.is_some(),

@@ -41,8 +41,12 @@ impl Filter {
     }
 
     pub(crate) fn accepts(&self, row: &Row) -> bool {
+        let launcher = row.costs.gpu.launcher.as_ref();
+        let names = launcher.map(|it| it.operator.as_deref().into_iter().chain(row.inlined));
         self.accepts_file(row)
-            && (self.function.is_none() || self.accepts_name(&row.function.label()))
+            && (self.function.is_none()
+                || self.accepts_name(&row.function.label())
+                || names.is_some_and(|mut it| it.any(|it| self.accepts_name(it))))
     }
 
     pub(crate) fn is_set(&self) -> bool {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::mock::Mock;
@@ -210,6 +211,51 @@ fn a_backward_kernel_belongs_to_its_forward_line() {
     let kernels = launches(&site["target"], "launches");
     let leads_back = |kernel| launches(kernel, "launched_by").contains(&&site["target"]);
     assert!(kernels.into_iter().any(leads_back));
+}
+
+#[test]
+fn diff_compares_launch_sites_and_operators() {
+    let Some((mock, interpreter)) = with_python() else {
+        return;
+    };
+    python(&mock, &interpreter, "", 40, Some("-O1"));
+    let library = mock.sandbox.path("libtorch_cpu.so");
+    let (script, cubin) = (repository(SCRIPT), mock.built.join("1.cubin"));
+    for (name, steps) in [("old", "40"), ("new", "80")] {
+        std::fs::remove_dir_all(mock.sandbox.path("recordings")).unwrap();
+        for _ in 0..3 {
+            let mut command =
+                mock.program("record --pass time --untouched --rate 10 -o recordings");
+            succeed(
+                command
+                    .args([&interpreter, &script, &cubin])
+                    .arg(steps)
+                    .arg(&library),
+            );
+        }
+        cyclemap(&mock, &format!("merge recordings -o {name}"));
+    }
+    let rows = |by| mock.sandbox.json(&["diff", "old", "new", "--by", by])["rows"].clone();
+    let launches = |row: &Value| ["old", "new"].map(|it| row[it]["executions"].as_u64().unwrap());
+    let sites = rows("launch-site");
+    let found = sites.as_array().unwrap().iter().map(launches).sorted();
+    let expected = training(40).map(|it| [it.1, 2 * it.1]).into_iter().sorted();
+    assert_eq!(Vec::from_iter(found), Vec::from_iter(expected));
+    let top = &rows("operator")[0];
+    assert!(
+        top["operator"] == "aten::mm" && top["verdict"] == "slower",
+        "{top}"
+    );
+    assert_eq!(launches(top), [180, 360]);
+    assert!(
+        (top["duration_change"]["value"].as_f64().unwrap() - 1.0).abs() < 0.01,
+        "{top}"
+    );
+    let text = cyclemap(&mock, "diff old new --by launch-site --filter gelu");
+    assert!(
+        text.contains("# other layers  (aten::gelu)") && !text.contains("aten::mm"),
+        "{text}"
+    );
 }
 
 /// How many stacks are taken depends on the machine's speed, and the truth is in the intervals at any.

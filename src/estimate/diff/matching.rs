@@ -1,6 +1,7 @@
 //! Gives the rows of two profiles keys that are equal when they are the same code.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use super::functions::{Families, Family};
 use super::lines::LineMap;
@@ -79,6 +80,8 @@ enum Key<'p> {
     Loop(Family, Place<'p>, u32),
     /// By the number of its header among the function's instructions.
     UnplacedLoop(Family, Option<usize>),
+    /// By their line or else their function, their operator, and whether they are backward.
+    Launches(Result<Place<'p>, Option<&'p str>>, Option<Arc<str>>, bool),
     /// The n-th instruction with this opcode on its line.
     Instruction(Family, Place<'p>, Option<&'p str>, usize),
 }
@@ -122,6 +125,11 @@ impl<'a, 'p> Matcher<'a, 'p> {
             *names.get(name).filter(|_| side == OLD).unwrap_or(&name)
         };
         let module = new_name(&self.renamed_modules, module);
+        if let Some(launcher) = &row.costs.gpu.launcher {
+            let site = row.position().map(|_| place).ok_or(row.inlined);
+            let backward = launcher.backward && by == By::LaunchSite;
+            return Key::Launches(site, launcher.operator.clone(), backward);
+        }
         match (by, row.shape, row.instruction) {
             (By::Module, ..) => Key::Module(module),
             _ if row.is_unowned() => Key::Module(module),
@@ -163,6 +171,8 @@ impl<'a, 'p> Matcher<'a, 'p> {
                 None => Place::Deleted(file, line),
             },
             (Some(_), _) => Place::Line(path, line),
+            // The row's function is a kernel, and not the line's.
+            (None, _) if row.by.is_of_launches() => Place::Line(path, line),
             (None, _) => {
                 let first = first_line(row).unwrap_or(line);
                 let inlined = row.frame.and_then(|frame| frame.function.as_deref());

@@ -177,7 +177,12 @@ impl<'p> RowChange<'p> {
                 sample_ns: total.sample_ns,
             }
         };
-        let work = self.exact_ratio(|figures| figures.instructions);
+        let work = match self.named().by.is_of_launches() {
+            true => self
+                .both()
+                .and_then(|it| Some(it.1.executions? as f64 / it.0.executions? as f64)),
+            false => self.exact_ratio(|figures| figures.instructions),
+        };
         Pair {
             old: series(&self.old, &totals[0]),
             new: series(&self.new, &totals[1]),
@@ -228,10 +233,11 @@ impl<'p> RowChange<'p> {
         })
     }
 
-    /// Whether it ran on a side that has no samples of its kernel.
+    /// Whether it ran on a side that has no samples of its kernel. Launches have durations alone.
     pub(super) fn is_unsampled(&self) -> bool {
         let mut sides = self.old.iter().chain(&self.new);
-        self.device() == Device::Gpu && sides.any(|it| it.figures.time_ns.is_none())
+        let lacks_time = |it: &Side| it.figures.time_ns.is_none() || it.row.by.is_of_launches();
+        self.device() == Device::Gpu && sides.any(lacks_time)
     }
 
     fn both(&self) -> Option<(&Figures, &Figures)> {

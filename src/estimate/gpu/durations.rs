@@ -24,7 +24,7 @@ use crate::estimate::{By, Costs, Estimate, Group};
 use crate::profile::FunctionId;
 
 /// The step of the GPU's timer. It is to a traced duration what a sample is to a sampled time.
-const TICK_NS: f64 = 32.0;
+pub(super) const TICK_NS: f64 = 32.0;
 
 /// A duration, and the sampled time that it is spread over, each by run.
 #[derive(Clone)]

@@ -45,10 +45,12 @@ const INTERVALS: [&str; 14] = [
     "duration_change_ns",
 ];
 /// Plain ones that follow those, since the order of the columns is released.
-const LATER: [&str; 3] = [
+const LATER: [&str; 5] = [
     "steady_instructions_added",
     "old/speed_dependent_instructions",
     "new/speed_dependent_instructions",
+    "operator",
+    "backward",
 ];
 
 pub(crate) fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {

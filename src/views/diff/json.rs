@@ -10,6 +10,7 @@ use crate::estimate::By;
 use crate::estimate::diff::{
     Change, Figures, Gate, InstructionChange, Metric, Outcome, RowChange, Side, Total,
 };
+use crate::estimate::gpu::Launcher;
 use crate::profile::Device;
 use crate::views::fields::{Json, NAMING};
 use crate::warning::Warning;
@@ -43,6 +44,8 @@ pub(super) struct JsonRow<'a> {
     ns_per_execution_change: Option<Change>,
     latency_change: Option<Change>,
     system_and_waiting_change_ns: Option<Change>,
+    #[serde(flatten)]
+    launcher: Option<&'a Launcher>,
     old: Option<JsonSide>,
     new: Option<JsonSide>,
 }
@@ -92,6 +95,7 @@ impl<'a> JsonRow<'a> {
             ns_per_execution_change: change.ns_per_execution_change(),
             latency_change: change.latency_change(),
             system_and_waiting_change_ns: change.stays_change_ns,
+            launcher: change.named().costs.gpu.launcher.as_deref(),
             old: change.old.as_ref().map(side),
             new: change.new.as_ref().map(side),
         }

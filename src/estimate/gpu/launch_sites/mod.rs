@@ -11,7 +11,8 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{GpuDetail, GpuModel, durations};
-use crate::estimate::interval::{Errors, sampling};
+use crate::estimate::diff::Series;
+use crate::estimate::interval::{Errors, Z95, sampling};
 use crate::estimate::{By, Costs, Estimate, Filter, OwnCode, Row, spread};
 use crate::profile::{FunctionId, SourceFrame, StackId, StackTable};
 use place::{Place, Reader};
@@ -139,6 +140,17 @@ impl Launched {
             .values()
             .map(|runs| spread::mean(&Vec::from_iter(runs.iter().map(|it| it.launches))));
         let launches: f64 = launches.sum();
+        let runs = self.runs.iter().copied().filter(|&it| it > 0).min();
+        let mut by_run_ns = vec![0.0; runs.unwrap_or(0)];
+        (jobs.values())
+            .for_each(|runs| spread::add_to(&mut by_run_ns, runs.iter().map(|it| it.ns)));
+        // The step with which counting would scatter as much as the sampling of stacks does.
+        let sum = |of: fn(&Amount) -> f64| jobs.values().flatten().map(of).sum::<f64>();
+        let step_ns = sum(|it| (it.half_width() / Z95).powi(2)) / sum(|it| it.ns);
+        let series = Series {
+            by_run_ns,
+            sample_ns: step_ns.max(durations::TICK_NS),
+        };
         Costs {
             executions: Some(launches.round().max(1.0) as u64),
             exact: !parts.iter().any(|it| it.amount.is_estimated),
@@ -146,6 +158,7 @@ impl Launched {
             ns_per_execution: time_ns.and_then(|it| it.per(Some(launches))),
             gpu: GpuDetail {
                 duration_ns: time_ns,
+                durations: series,
                 ..GpuDetail::default()
             },
             ..Costs::default()
