@@ -128,7 +128,7 @@ def server(name: str, folder: Path, seconds: float) -> None:
     ours = by_cyclemap(profile)
     for call, share in truth.most_common(TOP_CALLS):
         own = ours.get(call, 0)
-        figures = f"{own:.1%}, and {share:.1%} by perf"
+        figures = f"{f'{own:.1%}' if call in ours else 'not found'}, and {share:.1%} by perf"
         result(f"{name}: {call}", figures, "5 points", abs(own - share) <= 0.05)
 
 

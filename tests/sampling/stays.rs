@@ -1,4 +1,5 @@
-//! System time and waiting, against programs' own clocks. The bounds are wide, for busy machines.
+//! System time and waiting, against programs' own clocks. On a busy machine much of that can be on
+//! no line, so a live figure may be low if its upper end is not. A replayed one must be near.
 
 use std::collections::BTreeMap;
 
@@ -17,11 +18,15 @@ for_each_method!(
 fn profile(rig: &Rig, command: &[&str]) -> BTreeMap<String, f64> {
     let output = succeed(&mut rig.recorder(&[&["--"], command].concat()));
     succeed(&mut rig.cyclemap(&["merge", "runs"]));
+    clocks(&stdout(&output))
+}
+
+fn clocks(printed: &str) -> BTreeMap<String, f64> {
     let clock = |line: &str| {
         let (word, ns) = line.split_once(' ').unwrap();
         (word.to_owned(), ns.parse().unwrap())
     };
-    stdout(&output).lines().map(clock).collect()
+    printed.lines().map(clock).collect()
 }
 
 /// Those on the line of a source that ends with a word.
@@ -35,6 +40,18 @@ fn marked<'a>(rows: &'a Value, source: &str, word: &str) -> Vec<&'a Value> {
 
 fn value(estimate: &Value) -> f64 {
     estimate["value"].as_f64().unwrap()
+}
+
+/// The sums of some fields' values and upper ends, over the truth.
+fn ratios(row: &Value, fields: &[&str], truth: f64) -> [f64; 2] {
+    let part = |end| fields.iter().map(move |&it| row[it][end].as_f64().unwrap());
+    ["value", "high"].map(|end| part(end).sum::<f64>() / truth)
+}
+
+#[track_caller]
+fn assert_allows(row: &Value, fields: &[&str], truth: f64) {
+    let [value, high] = ratios(row, fields, truth);
+    assert!(value > 0.0 && value < 1.5 && high > 0.75, "{truth}: {row}");
 }
 
 /// Checks each word's clock, kind and call.
@@ -52,8 +69,7 @@ fn check(rig: &Rig, source: &str, clocks: &BTreeMap<String, f64>, lines: &[[&str
             "system" => ["time_ns", "system_ns"],
             _ => ["system_ns", "waiting_ns"],
         };
-        let ratio = fields.map(|it| value(&row[it])).iter().sum::<f64>() / clocks[word];
-        assert!((0.1..1.5).contains(&ratio), "{word}: {ratio} {row}");
+        assert_allows(row, &fields, clocks[word]);
     }
     report
 }
@@ -87,6 +103,31 @@ fn native_lines_get_their_system_time_and_waiting(rig: Rig) {
     }
 }
 
+#[test]
+fn replayed_lines_are_within_a_tenth_of_their_clocks() {
+    let fixture = repository("tests/cpu_costs/fixtures/zen3/stays.cyclemap");
+    let printed = std::fs::read_to_string(fixture.with_extension("txt")).unwrap();
+    let words = ["report", fixture.to_str().unwrap(), "--by", "own-line"];
+    let (report, clocks) = (support::Sandbox::default().json(&words), clocks(&printed));
+    let (busy, blocked) = (["time_ns", "system_ns"], ["system_ns", "waiting_ns"]);
+    let lines = [
+        ("formats", 45, busy),
+        ("reads", 48, busy),
+        ("touches", 53, busy),
+        ("sleeps", 59, blocked),
+        ("locks", 33, blocked),
+    ];
+    for (word, line, fields) in lines {
+        let mut rows = report["rows"].as_array().unwrap().iter();
+        let row = rows.find(|it| it["line"] == line).unwrap();
+        let [value, high] = ratios(row, &fields, clocks[word]);
+        assert!(
+            (value - 1.0).abs() < 0.1 && high >= 1.0,
+            "{word}: {value} {row}"
+        );
+    }
+}
+
 fn python_lines_do_too(rig: Rig) {
     if !support::have(&["python3"]) {
         return;
@@ -96,9 +137,22 @@ fn python_lines_do_too(rig: Rig) {
     let report = check(&rig, "stays.py", &clocks, &[["reads", "system", "readv"]]);
     for word in ["sleeps", "waits"] {
         let row = marked(&report["rows"], "stays.py", word)[0];
-        let ratio = value(&row["waiting_ns"]) / clocks[word];
-        assert!((0.1..1.5).contains(&ratio), "{word}: {row}");
+        assert_allows(row, &["waiting_ns"], clocks[word]);
     }
+}
+
+#[test]
+fn a_librarys_helper_is_idle_while_a_worker_explains_the_wait() {
+    let Some(rig) = Rig::new(Method::PerfEvents) else {
+        return;
+    };
+    profile(&rig, &[&rig.build("helper", &["-g"])]);
+    let stays = &rig.sandbox.json(&["report"])["stays"];
+    let sleeps = stays.as_array().unwrap().iter();
+    let sleeps = sleeps.filter(|it| it["call"] == "clock_nanosleep" && it["kind"] != "system");
+    let kinds = sleeps.filter_map(|it| it["kind"].as_str().filter(|&it| it != "core"));
+    assert_eq!(Vec::from_iter(kinds), ["sleep", "idle"], "{stays}");
+    assert_eq!(marked(stays, "helper.c", "works")[0]["kind"], "sleep");
 }
 
 fn a_wait_for_a_lock_comes_first_in_every_view(rig: Rig) {

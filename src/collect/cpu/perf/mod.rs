@@ -29,7 +29,9 @@ pub(super) use event::Counter;
 use events::{Begin, Events, Request};
 pub(super) use own::OwnSampler;
 use plan::Plan;
-pub(super) use probe::{Probe, Site, Window};
+#[cfg(test)]
+pub(super) use probe::Example;
+pub(super) use probe::{Faults, Probe, Site, Window};
 use reader::Reader;
 pub(crate) use source::TimeEvent;
 use worker::Worker;

@@ -36,7 +36,7 @@ pub(crate) enum Site {
 }
 
 /// What a probe saw. Times are the thread's CPU time since it was armed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Window {
     pub length: Nanos,
     /// Whether it ended because it had all its stacks.
@@ -48,6 +48,7 @@ pub(crate) struct Window {
 }
 
 /// A passage with its stack.
+#[derive(Clone)]
 pub(crate) struct Example {
     pub cause: Cause,
     pub passage: Range<Nanos>,
@@ -182,6 +183,26 @@ impl Probe {
         let passages = probe.finish()?.passages.into_iter();
         let timings = passages.map(|it| it.end.since(it.start).as_f64()).collect();
         Some((typical(timings)? - SYSTEM_SHARE * native_ns).max(0.0))
+    }
+}
+
+/// Counts a thread's page faults.
+pub(crate) struct Faults {
+    counter: Counter,
+    told: u64,
+}
+
+impl Faults {
+    pub(crate) fn open(tid: u32) -> io::Result<Faults> {
+        let counter = Attributes::software(abi::PERF_COUNT_SW_PAGE_FAULTS_MIN).open(tid, None)?;
+        counter.set_enabled(true)?;
+        Ok(Faults { counter, told: 0 })
+    }
+
+    /// Those since it was last asked.
+    pub(crate) fn take(&mut self) -> Option<u64> {
+        let all = self.counter.value().ok()?;
+        all.checked_sub(std::mem::replace(&mut self.told, all))
     }
 }
 

@@ -4,6 +4,9 @@
 //! CPU time since that site's last window, and each call that begins in it counts whole. Its length
 //! is chosen beforehand, since one that ended with a number of calls would overrate those that come
 //! in batches. Sites that have taken more time get more windows.
+//!
+//! Page faults are counted throughout, since a window slows them by about half. A window of theirs
+//! stands for those since the last.
 
 use std::ops::Range;
 
@@ -11,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::sites::Candidates;
 use super::{Observation, Whence};
-use crate::collect::cpu::perf::{Probe, Site, Window};
+use crate::collect::cpu::perf::{Faults, Probe, Site, Window};
 use crate::collect::cpu::records::Task;
 use crate::collect::host::monotonic_now;
 use crate::recording::stays::{Amount, State};
@@ -23,10 +26,14 @@ pub(super) const MOST_WINDOWS: usize = 4;
 /// sites that are in use. So much of that time's budget can be saved up.
 const BUDGETS: [f64; 2] = [0.015, 0.02];
 const SAVED_NS: f64 = 100e6;
+/// A thread with less of its time in the kernel than this has less to explain, and earns its budget more slowly.
+const FULL_BUDGET_SHARE: f64 = 0.25;
 /// What a window costs it without any call.
 const WINDOW_COST_NS: f64 = 20e3;
 /// About what an event of a page fault costs.
 const FAULT_HIT_NS: f64 = 1e3;
+/// Faults that are more than so many times as frequent as in a window are not like those in it.
+const MOST_FAULT_SLOWDOWN: f64 = 4.0;
 /// A thread gets windows from this share and amount of recent system time on.
 const NOTABLE_SHARE: f64 = 0.02;
 const NOTABLE_NS: f64 = 1e6;
@@ -65,6 +72,9 @@ pub(super) struct Calls {
     sites: FxHashMap<Site, History>,
     has_candidates: bool,
     window: Option<(Site, Nanos, Probe)>,
+    faults: Option<Faults>,
+    /// Their last window, if it saw any. It stands for those after it too, if the next sees none.
+    last_faults: Option<Window>,
 }
 
 struct History {
@@ -115,6 +125,8 @@ impl Calls {
             sites: FxHashMap::default(),
             has_candidates: false,
             window: None,
+            faults: None,
+            last_faults: None,
         }
     }
 
@@ -155,6 +167,9 @@ impl Calls {
             self.cpu_ns = Some(before + more);
             let kept = (-more / MEMORY_NS).exp();
             self.recent_ns = self.recent_ns.map(|it| it * kept + more);
+            let share = self.recent_ns[1] / self.recent_ns[0].max(1.0);
+            let unearned_ns = more * (1.0 - (share / FULL_BUDGET_SHARE).clamp(0.1, 1.0));
+            self.due_ns = self.due_ns.map(|it| it + unearned_ns);
         }
         let Some((site, opened, mut probe)) = self.window.take() else {
             return;
@@ -165,16 +180,31 @@ impl Calls {
         } else if let Some(window) = probe.finish()
             && (window.length >= wanted || window.exits > 0)
         {
-            let hit_ns = timer.hit_ns.filter(|_| site != Site::PageFaults);
-            self.account(site, window, hit_ns.unwrap_or(0.0), out);
+            match site {
+                Site::Call(_) => self.account(site, window, timer.hit_ns.unwrap_or(0.0), None, out),
+                Site::PageFaults => self.account_faults(window, out),
+            }
         }
     }
 
+    fn account_faults(&mut self, window: Window, out: &mut impl FnMut(Observation)) {
+        let count = self.faults.as_mut().and_then(Faults::take);
+        if self.faults.is_none() {
+            self.faults = Faults::open(self.task.tid).ok();
+        }
+        let seen = (window.exits > 0).then(|| window.clone());
+        let before = std::mem::replace(&mut self.last_faults, seen);
+        let before = before.filter(|_| window.exits == 0 && count > Some(0));
+        self.account(Site::PageFaults, before.unwrap_or(window), 0.0, count, out);
+    }
+
+    /// `count` is that of the site's passages since its last window, if that is known.
     fn account(
         &mut self,
         site: Site,
         window: Window,
         hit_ns: f64,
+        count: Option<u64>,
         out: &mut impl FnMut(Observation),
     ) {
         let (task, cpu_ns) = (self.task, self.cpu_ns.unwrap_or(0.0));
@@ -202,17 +232,20 @@ impl Calls {
 
         let share = inside_ns / length_ns;
         let mut span_ns = cpu_ns - std::mem::replace(&mut history.watched_ns, cpu_ns);
-        if history.share < LEAST_SHARE {
+        if history.share < LEAST_SHARE && count.is_none() {
             // It may have come into use at any time since.
             span_ns = span_ns.min((unexplained_ns / share).max(length_ns));
         }
         history.adapt(&window, share, is_cut);
-        let scale = span_ns / length_ns;
+        let (by_time, timed) = (span_ns / length_ns, durations.len() as f64);
+        let by_count = count.map(|it| (it as f64 / timed).min(MOST_FAULT_SLOWDOWN * by_time));
+        let by_count = by_count.unwrap_or(by_time);
+        // The share of an empty window is −0.
+        let scale = by_count.min(by_time / share.abs());
         history.owed += Amount {
             ns: scale * inside_ns,
-            variance: scale * (scale - 1.0).abs() * inside_ns.powi(2)
-                / (durations.len() as f64).sqrt().max(1.0),
-            count: scale * durations.len() as f64,
+            variance: scale * (scale - 1.0).abs() * inside_ns.powi(2) / timed.sqrt().max(1.0),
+            count: by_count * timed,
             returned: 0.0,
         };
         let examples = Some(window.examples).filter(|_| history.owed.ns > 0.0);
@@ -286,5 +319,60 @@ impl Calls {
             Some(probe) => self.window = Some((site, monotonic_now(), probe)),
             None => history.watched_ns = cpu_ns,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::collect::cpu::perf::Example;
+    use crate::recording::stays::Cause;
+
+    /// What 100 ms of CPU time are found to hold, by windows of 40 passages that each take `inside`
+    /// ns of `period`, with the hits.
+    fn found(site: Site, [inside, period]: [u64; 2], hit_ns: f64, count: Option<u64>) -> Amount {
+        let passages = (0..40).map(|it| Nanos(it * period)..Nanos(it * period + inside));
+        let example = |passage| Example {
+            cause: Cause::Other,
+            passage,
+            returned: 0,
+            time: Nanos(0),
+            registers: Default::default(),
+            stack: Vec::new(),
+        };
+        let window = Window {
+            length: Nanos(40 * period),
+            is_full: true,
+            examples: passages.clone().step_by(10).map(example).collect(),
+            passages: passages.collect(),
+            exits: 40,
+        };
+        let (mut calls, mut sum) = (Calls::new(Task { pid: 1, tid: 1 }), Amount::default());
+        let out = &mut |it: Observation| sum += it.amount;
+        for turn in 0..=20 {
+            calls.advance(Some(Nanos(turn * 5_000_000)), &Timer::default(), out);
+            if turn > 0 {
+                calls.account(site, window.clone(), hit_ns, count.map(|it| it / 20), out);
+            }
+        }
+        sum
+    }
+
+    #[track_caller]
+    fn assert_near(found: Amount, ns: f64, count: f64) {
+        let ratios = [found.ns / ns, found.count / count];
+        assert!(ratios.iter().all(|it| (it - 1.0).abs() < 0.03), "{found:?}");
+    }
+
+    #[test]
+    fn the_hits_are_taken_out_of_calls_and_their_rate() {
+        assert_near(found(Site::Call(0), [9000, 16_000], 3e3, None), 60e6, 1e4);
+    }
+
+    #[test]
+    fn faults_go_by_their_count_unless_the_window_is_unlike_them() {
+        let faults = |period, count| found(Site::PageFaults, [1800, period], 0.0, Some(count));
+        assert_near(faults(4000, 50_000), 90e6, 5e4);
+        assert!(faults(70_000, 50_000).ns < 11e6);
     }
 }

@@ -1,5 +1,6 @@
 //! Tells what a thread waited for, and whether it was only idle.
 
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::Entry;
@@ -135,7 +136,8 @@ fn waiter(frame: &Frame) -> Option<Kind> {
 ///
 /// To wait for another thread is idle, since that thread's time is the cause. Only the busiest
 /// thread's counts, unless the others' work and waits explain it. While the busiest does not wait for
-/// the others, a nearly idle thread's wait for input is idle too, and so is a library's sleep.
+/// the others, a nearly idle thread's wait for input is idle too, and so is a library's sleep. While it
+/// does, that still holds under no own line if the rest explains its wait, as with a pool's helpers.
 pub(super) fn mark_idle(entries: &mut [Entry], threads: &[(u32, &Thread)]) -> f64 {
     let cpu_ns = |it: &Thread| it.cpu.map_or(0.0, |cpu| cpu.as_f64());
     let single = threads.iter().filter(|it| it.1.threads <= 1);
@@ -152,26 +154,41 @@ pub(super) fn mark_idle(entries: &mut [Entry], threads: &[(u32, &Thread)]) -> f6
     let awaiting_ns = sum(entries, &|it| {
         it.thread == busiest && it.kind == Kind::Thread
     });
-    for &(index, thread) in threads.iter().filter(|it| it.0 != busiest) {
-        let own = || entries.iter().filter(|it| it.thread == index);
-        let wakings: f64 = (own().filter(|it| it.kind.is_blocked()))
-            .map(|it| it.amount.count)
-            .sum();
+    let others = || threads.iter().filter(|it| it.0 != busiest);
+    let is_quiet = |&&(index, thread): &&(u32, &Thread)| {
+        let own = entries
+            .iter()
+            .filter(|it| it.thread == index && it.kind.is_blocked());
+        let wakings: f64 = own.map(|it| it.amount.count).sum();
         let each = f64::from(thread.threads.max(1));
-        let is_quiet = awaiting_ns < wall_ns / 2.0
-            && (cpu_ns(thread) / each < IDLE_SHARE * cpu_ns(lead) || wakings / each <= FEW_WAKINGS);
-        for entry in entries.iter_mut().filter(|it| it.thread == index) {
-            entry.kind = match entry.kind {
-                Kind::Thread => Kind::Idle,
-                Kind::Io if is_quiet => Kind::Idle,
-                Kind::Sleep if is_quiet && entry.owner.is_none() => Kind::Idle,
-                kind => kind,
-            };
+        cpu_ns(thread) / each < IDLE_SHARE * cpu_ns(lead) || wakings / each <= FEW_WAKINGS
+    };
+    let quiet = FxHashSet::from_iter(others().filter(is_quiet).map(|it| it.0));
+    let is_helpers = |it: &Entry| {
+        quiet.contains(&it.thread)
+            && it.owner.is_none()
+            && matches!(it.kind, Kind::Io | Kind::Sleep)
+    };
+    for entry in entries
+        .iter_mut()
+        .filter(|it| it.thread != busiest && it.kind == Kind::Thread)
+    {
+        entry.kind = Kind::Idle;
+    }
+    let rest_ns = others().map(|it| cpu_ns(it.1)).sum::<f64>()
+        + sum(entries, &|it| {
+            it.thread != busiest && it.kind.is_waiting() && !is_helpers(it)
+        });
+    let is_free = awaiting_ns < wall_ns / 2.0;
+    for entry in entries.iter_mut() {
+        if (is_helpers(entry) && (is_free || rest_ns > awaiting_ns / 2.0))
+            || (is_free && entry.kind == Kind::Io && quiet.contains(&entry.thread))
+        {
+            entry.kind = Kind::Idle;
         }
     }
     let explained_ns = |is_private: bool| -> f64 {
-        let others = threads.iter().filter(|it| it.0 != busiest);
-        let others = others.filter(|it| !is_private || it.1.pid == lead.pid);
+        let others = others().filter(|it| !is_private || it.1.pid == lead.pid);
         let waited = |index| sum(entries, &|it| it.thread == index && it.kind.is_waiting());
         others.map(|it| cpu_ns(it.1) + waited(it.0)).sum()
     };
