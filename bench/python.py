@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import gzip
 import json
+import math
 import re
 import statistics
 import sys
@@ -28,6 +29,8 @@ PROGRAMS: dict[str, Command] = {
     "python_text.py": [REPOSITORY / "bench/programs/python_text.py", "20"],
 }
 LINES = REPOSITORY / "bench/programs/python_lines.py"
+UNSEEN = "[unseen Python calls]"
+SECTION = "Title\n=====\n\nSome *text* with ``code``.\n\n- one\n- **two**\n\n  1. nested\n\n"
 ROUNDS = 5
 MOST_SLOWDOWN = 1.08
 MOST_POINTS = 3.0
@@ -145,9 +148,29 @@ def against_py_spy(python: str, py_spy: str) -> None:
         agreement(f"{python} {name}: lines, against py-spy", points_apart(ours, theirs))
 
 
+def unseen_calls(python: str) -> None:
+    """On pygments and docutils too, if this Python has them."""
+    with scratch() as folder:
+        (folder / "text.rst").write_text(SECTION * 300)
+        programs: dict[str, Command] = {
+            "python_text.py": PROGRAMS["python_text.py"],
+            "pygments": ["-m", "pygments", "-f", "html", argparse.__file__],
+            "docutils": ["-m", "docutils", folder / "text.rst"],
+        }
+        for name, program in programs.items():
+            try:
+                stacks = sampled([python, *program])[0]
+            except RuntimeError:
+                result(f"{python} {name}: time with unseen calls", "skipped: it failed")
+                continue
+            unseen = sum(ns for it, ns in stacks.items() if any(UNSEEN == f[0] for f in it))
+            result(f"{python} {name}: time with unseen calls", f"{unseen / stacks.total():.0%}")
+
+
 def against_timeit(python: str) -> None:
     def median_error(each: Mapping[str, float]) -> float:
-        return statistics.median(abs(each.get(line, 0) / ns - 1) for line, ns in truth.items())
+        errors = (abs(each.get(line, math.inf) / ns - 1) for line, ns in truth.items())
+        return statistics.median(errors)
 
     before = json.loads(run([python, LINES, "timeit"]).stdout)
     with scratch() as folder:
@@ -165,10 +188,12 @@ def against_timeit(python: str) -> None:
     peer = run([python, LINES, "line_profiler"])
     theirs = json.loads(peer.stdout)
     for line, ns in truth.items():
-        figures = f"{ns:,.0f}, {ours.get(line, 0):,.0f}, {theirs[line]:,.0f}"
+        each = (ns, ours.get(line), theirs.get(line))
+        figures = ", ".join("none" if it is None else f"{it:,.0f}" for it in each)
         result(f"{python} line {line}: ns by timeit, cyclemap, line_profiler", figures)
     error = median_error(ours)
-    result(f"{python}: median error", f"{error:.0%}", f"{MOST_ERROR:.0%}", error < MOST_ERROR)
+    shown = f"{error:.0%}" if math.isfinite(error) else "none: most lines have no cost"
+    result(f"{python}: median error", shown, f"{MOST_ERROR:.0%}", error < MOST_ERROR)
     result(f"{python}: line_profiler's", f"{median_error(theirs):.0%}")
     native = native_s([python, LINES])
     slowdowns = (timed_s([python, LINES]), counting_s, peer.wall_s)
@@ -200,13 +225,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", action="append", help="an interpreter; by default this one")
     parser.add_argument("--py-spy", default="py-spy")
-    parser.add_argument("--only", choices=["clock", "py-spy", "timeit", "cost"])
+    parser.add_argument("--only", choices=["clock", "py-spy", "unseen", "timeit", "cost"])
     options = parser.parse_args()
     for python in options.python or [sys.executable]:
         if options.only in (None, "clock"):
             against_clock(python)
         if options.only in (None, "py-spy"):
             against_py_spy(python, options.py_spy)
+        if options.only in (None, "unseen"):
+            unseen_calls(python)
         if options.only in (None, "timeit"):
             against_timeit(python)
         if options.only in (None, "cost"):

@@ -13,6 +13,12 @@ pub(super) const TYPE: u64 = 8;
 const SIZE: u64 = 16;
 const BYTES: u64 = 32;
 const STRING_STATE: u64 = 32;
+/// In a code object, from 3.11, with those that make a generator or a coroutine.
+const FLAGS: u64 = 48;
+const SUSPENDS: i32 = 0x20 | 0x80 | 0x200;
+/// In 3.11, a frame is its head, its stack and its variables, and a code object has the sizes of those.
+const FRAME_HEAD_WORDS: u64 = 9;
+const FRAME_PARTS: [u64; 2] = [68, 76];
 
 const MOST_CHARACTERS: u64 = 4096;
 const MOST_TABLE_BYTES: u64 = 16 << 20;
@@ -33,6 +39,8 @@ pub struct Code {
     pub file: Arc<str>,
     /// Whether the interpreter made it up, as it does to check what `__init__` returns.
     pub is_hidden: bool,
+    /// What its frame takes of the thread's stack of them: nothing for a generator, or before 3.11.
+    pub frame_bytes: u64,
     pub(super) bytecode: Range<u64>,
     lines: Lines,
 }
@@ -46,6 +54,7 @@ impl Code {
             function: "".into(),
             file: "".into(),
             is_hidden: false,
+            frame_bytes: 0,
             bytecode: 0..0,
             lines: Lines::parse(super::lines::Format::Steps, &[], 1, |_| None).unwrap(),
         }
@@ -111,7 +120,8 @@ impl Codes {
             self.known.remove(&address);
         }
         let identity = identity.filter(|_| is_alive)?;
-        let code = Arc::new(self.read(address, identity, read)?);
+        let frame_bytes = self.frame_bytes(&head?).unwrap_or(0);
+        let code = Arc::new(self.read(address, identity, frame_bytes, read)?);
         // It may have been freed meanwhile, with its strings.
         let head = Head::at(address, read)?;
         (self.is_alive(&head) && self.identity(&head)? == identity).then_some(())?;
@@ -186,7 +196,25 @@ impl Codes {
         ])
     }
 
-    fn read(&mut self, address: u64, identity: Identity, read: Read) -> Option<Code> {
+    fn frame_bytes(&self, head: &Head) -> Option<u64> {
+        let is_inlined = matches!(self.layout.frames, Frames::Inlined { .. });
+        (is_inlined && head.int(FLAGS)? & SUSPENDS == 0).then_some(())?;
+        let size = |offset| Some(u64::from(head.int(offset)? as u32));
+        Some(
+            8 * match self.layout.frame_words {
+                Some(offset) => size(offset)?,
+                None => FRAME_HEAD_WORDS + size(FRAME_PARTS[0])? + size(FRAME_PARTS[1])?,
+            },
+        )
+    }
+
+    fn read(
+        &mut self,
+        address: u64,
+        identity: Identity,
+        frame_bytes: u64,
+        read: Read,
+    ) -> Option<Code> {
         let [name, file, table, first_line, bytecode] = identity;
         let size = |object: u64| word(read, object.checked_add(SIZE)?);
         let (start, length) = match self.layout.frames {
@@ -206,6 +234,7 @@ impl Codes {
             function: function.into(),
             file: file.into(),
             is_hidden,
+            frame_bytes,
             bytecode: start..start.checked_add(length)?,
             lines,
         })

@@ -26,6 +26,8 @@ pub(super) struct Layout {
     pub first_line: u64,
     pub line_table: u64,
     pub bytecode: u64,
+    /// A frame's size in words, where the code has that.
+    pub frame_words: Option<u64>,
     pub line_format: Format,
     /// The opcodes that go back to the head of a loop, in the versions that can leave them without a line.
     pub loop_jumps: &'static [u8],
@@ -85,6 +87,7 @@ const V9: Layout = Layout {
     first_line: 40,
     line_table: 120,
     bytecode: 48,
+    frame_words: None,
     line_format: Format::Steps,
     loop_jumps: &[],
     characters: (48, 72),
@@ -132,6 +135,7 @@ const V12: Layout = Layout {
     },
     first_line: 68,
     bytecode: 192,
+    frame_words: Some(76),
     loop_jumps: &[140],
     characters: (40, 56),
     ..V11

@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::profile::{
     CodeKind, Device, Function, FunctionId, Profile, Site, SourceFrame, StackFrame, is_installed,
+    python_package,
 };
 use crate::units::Address;
 
@@ -41,10 +43,19 @@ impl OwnCode {
             }
         }
         // Names such as `<frozen os>` are no files.
-        built.retain(|it| !is_installed(it) && !it.starts_with('<'));
+        built.retain(|it| !is_installed(it) && !it.starts_with('<') && !is_launcher(profile, it));
         // A binary from elsewhere names files that nobody here has. Under --no-source, all do.
         if built.iter().any(|&it| profile.sources.contains_key(it)) {
             built.retain(|&it| profile.sources.contains_key(it));
+        }
+        if files.is_empty()
+            && built.is_empty()
+            && let Some(package) = main_package(profile)
+        {
+            let all = functions
+                .clone()
+                .filter_map(|it| it.1.frames[0].file.as_deref());
+            files.extend(all.filter(|it| it.starts_with(package)));
         }
         let files = FxHashSet::from_iter(files.into_iter().chain(built).map(Arc::<str>::from));
         let interpreted = functions.filter(|it| it.1.kind == CodeKind::Interpreted);
@@ -113,4 +124,35 @@ impl OwnCode {
             _ => None,
         }
     }
+}
+
+/// Whether a file is the script by which a package manager starts an installed Python program.
+fn is_launcher(profile: &Profile, file: &str) -> bool {
+    const MOST_BYTES: usize = 600;
+    let text = profile.sources.get(file).map_or("", |it| &it.text);
+    let has_marks = || text.contains("sys.argv[0] = ") && text.contains("sys.exit(");
+    file.ends_with("/runpy.py") || (text.len() < MOST_BYTES && has_marks())
+}
+
+/// The installed package that Python was started on, as by `-m`: the outermost of most stacks. It
+/// stands in for own code, since the interpreter's functions would say nothing of it.
+fn main_package(profile: &Profile) -> Option<&str> {
+    let mut stacks = FxHashMap::<&str, usize>::default();
+    for table in profile.runs.values().map(|it| &it.stacks) {
+        let mut outermost = Vec::<Option<&str>>::new();
+        for (frame, caller) in table.ids().filter_map(|it| table.get(it)) {
+            let own = || match frame {
+                StackFrame::Interpreted { file, .. } => Some(&**file)
+                    .filter(|it| !it.starts_with("<frozen") && !is_launcher(profile, it)),
+                _ => None,
+            };
+            outermost.push(caller.and_then(|it| outermost[it.0 as usize]).or_else(own));
+        }
+        for (count, file) in outermost.into_iter().flatten().dedup_with_count() {
+            *stacks
+                .entry(python_package(file).unwrap_or(file))
+                .or_default() += count;
+        }
+    }
+    python_package(stacks.into_iter().max_by_key(|it| (it.1, it.0))?.0)
 }

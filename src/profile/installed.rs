@@ -19,9 +19,31 @@ pub(crate) fn is_installed(path: &str) -> bool {
     PREFIXES.iter().any(|it| path.starts_with(it)) || PARTS.iter().any(|it| path.contains(it))
 }
 
+/// The folder or the file of the installed Python package that a file is of.
+pub(crate) fn python_package(path: &str) -> Option<&str> {
+    let inside = |part: &str| Some(path.rfind(part)? + part.len());
+    let after = |start: usize| Some(start + path[start..].find('/')? + 1);
+    let start = inside("-packages/").or_else(|| after(inside("/lib/python3")?))?;
+    Some(&path[..after(start).unwrap_or(path.len())])
+}
+
 #[cfg(test)]
 mod tests {
-    use super::is_installed;
+    use super::*;
+
+    #[test]
+    fn a_python_package_is_a_folder_or_a_single_file() {
+        let ends = [
+            ("site-packages/a/", "b/c.py"),
+            ("site-packages/a.py", ""),
+            ("json/", "tool.py"),
+        ];
+        for (package, rest) in ends {
+            let package = format!("/usr/lib/python3.12/{package}");
+            assert_eq!(python_package(&format!("{package}{rest}")), Some(&*package));
+        }
+        assert_eq!(python_package("/app/main.py"), None);
+    }
 
     #[test]
     fn packages_are_installed_and_programs_beside_them_are_not() {

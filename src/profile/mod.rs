@@ -31,7 +31,7 @@ use serde::{Deserialize, Serialize};
 
 pub use code::*;
 pub(crate) use disassembly::Disassembly;
-pub(crate) use installed::is_installed;
+pub(crate) use installed::{is_installed, python_package};
 pub use stacks::{StackFrame, StackId, StackTable};
 pub use within::Within;
 

@@ -13,6 +13,7 @@ mod damage;
 mod dataflow;
 mod debug_info;
 mod hostile;
+mod interpreted;
 mod intervals;
 mod invented;
 mod live;

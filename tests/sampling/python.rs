@@ -67,6 +67,15 @@ fn the_frames_read_are_those_that_the_interpreter_reports() {
             .map(|it| (it.code.function.to_string(), it.line));
         assert_eq!(Vec::from_iter(found), reported, "{python:?}");
         assert!(frames[0].is_entry && frames.iter().all(|it| script == *it.code.file));
+        if minor >= 11 {
+            let end = |index: usize| frames[index].address + frames[index].code.frame_bytes;
+            assert_eq!(end(1), frames[0].address, "{python:?}");
+            assert!(
+                frames
+                    .iter()
+                    .all(|it| it.is_generator == (it.code.frame_bytes == 0))
+            );
+        }
         assert!(child.wait().unwrap().success());
     }
 }
@@ -215,6 +224,33 @@ while not os.path.exists('enough'):
             };
             let [first, second] = [("first", 3), ("second", 5)].map(samples);
             (first.min(second) > 20 && first.abs_diff(second) < first.min(second)).then_some(())
+        });
+    }
+}
+
+/// Python has left a function by the time that it frees its variables, as its own clocks show.
+#[test]
+fn freeing_a_callees_variables_is_the_calling_lines() {
+    const SCRIPT: &str = "def take(big):
+    sum(range(200_000))
+    return 1
+for _ in range(60):
+    take(list(range(300_000)))
+";
+    let Some(rig) = Rig::new(crate::rig::Method::PerfEvents) else {
+        return;
+    };
+    std::fs::write(rig.sandbox.path("frees.py"), SCRIPT).unwrap();
+    for python in pythons() {
+        eventually("a run with next to nothing on the `return`", || {
+            let words = ["run", "--untouched", python.to_str().unwrap(), "frees.py"];
+            support::succeed(&mut rig.cyclemap(&words));
+            let rows = rig.sandbox.rows("own-line");
+            let samples = |line: u32| {
+                let row = rows.iter().find(|it| it["line"] == line);
+                row.map_or(0, |it| it["samples"].as_u64().unwrap())
+            };
+            (samples(5) > 100 && 20 * samples(3) < samples(5)).then_some(())
         });
     }
 }

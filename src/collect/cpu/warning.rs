@@ -100,7 +100,8 @@ impl From<SamplingWarning> for Warning {
                 format!(
                     "{:.0}% of the samples in Python have no Python line, so lines' times read low. \
                      Either processes ended before their code was read, which a less busy machine \
-                     helps with, or the interpreter was built with tail calls or a JIT.",
+                     helps with, or the program does little but make calls, or the interpreter was \
+                     built with tail calls or a JIT.",
                     100.0 * share
                 ),
             ),

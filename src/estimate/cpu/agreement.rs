@@ -100,7 +100,9 @@ impl Agreement {
         unproved.retain(|&id| !withheld.contains_key(&id) && !is_repeated(id));
         let (interpreters, reads_clock) = interpreters(job);
         // Work that is equal on the whole can hide a line that runs until a deadline.
-        if reads_clock && job.recounts.is_none() && !job.runs.is_empty() {
+        let is_disputed = |&id: &FunctionId| job.counts.of(id).is_some_and(|it| it.work.is_some());
+        let needs_recount = reads_clock || interpreters.iter().any(is_disputed);
+        if needs_recount && job.recounts.is_none() && !job.runs.is_empty() {
             unproved.retain(|it| !interpreters.contains(it));
             unproved.extend(interpreters.iter().filter(|it| !withheld.contains_key(it)));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::job::JobModel;
 use super::noise::{Grain, JobSum, Tally};
@@ -52,18 +52,16 @@ impl Beneath {
             return beneath;
         }
         let (table, mut owners) = (&job.tallies.callers, Vec::<Option<(Site, StackId)>>::new());
-        // Frames that were not seen hide no own line, unless one was seen under the same call.
-        let mut leading_to_own = FxHashSet::default();
         for id in table.ids() {
             let outer = |caller: Option<StackId>| owners[caller?.0 as usize];
             let owner = |(frame, caller)| {
                 let site = own.site_of(job.profile, frame);
-                leading_to_own.extend(site.and(outer(caller)).map(|it| it.0));
                 site.map(|it| (it, id)).or(outer(caller))
             };
             let owner = table.get(id).and_then(owner);
             owners.push(owner);
         }
+        let mut hiding = most_hidden(job, &owners);
         for (key, tally) in &job.tallies.stacks {
             let Some(function) = job.profile.functions.get(&key.site.function) else {
                 continue;
@@ -87,10 +85,12 @@ impl Beneath {
                 let mut between = (table.ancestors(key.caller).take_while(|&it| it != node))
                     .filter_map(|it| Some(table.get(it)?.0).filter(|it| it.site().is_none()));
                 callees.indirect += tally.samples * u64::from(between.clone().next().is_some());
-                if leading_to_own.contains(&call) && between.any(is_unseen) {
-                    callees.unsure += tally.samples;
-                    beneath.unsure += tally.samples;
-                    beneath.cut += tally.samples;
+                if let Some(most) = hiding.get_mut(&call).filter(|_| between.any(is_unseen)) {
+                    let unsure = tally.samples.min(*most);
+                    *most -= unsure;
+                    callees.unsure += unsure;
+                    beneath.unsure += unsure;
+                    beneath.cut += unsure;
                 }
             } else {
                 let module = beneath.unowned.entry(function.module.name.to_string());
@@ -129,6 +129,31 @@ impl Beneath {
                 sum
             })
     }
+}
+
+/// For each own call, the most samples in which unseen frames may hide another own line. Readings
+/// find such a line in proportion to its time, so that goes by the samples that do have one.
+fn most_hidden(job: &JobModel, owners: &[Option<(Site, StackId)>]) -> FxHashMap<Site, u64> {
+    let owner = |stack: Option<StackId>| owners[stack?.0 as usize];
+    let mut samples = vec![0; owners.len()];
+    for (key, tally) in &job.tallies.stacks {
+        owner(key.caller).inspect(|it| samples[it.1.0 as usize] += tally.samples);
+    }
+    let mut most = FxHashMap::default();
+    // A stack's callers come before it.
+    for index in (0..owners.len()).rev() {
+        let caller = job
+            .tallies
+            .callers
+            .get(StackId(index as u32))
+            .and_then(|it| it.1);
+        if let Some((call, outer)) = owner(caller).filter(|_| samples[index] > 0) {
+            samples[outer.0 as usize] += samples[index];
+            let weight = SAMPLES_PER_READING as u64;
+            *most.entry(call).or_insert(3 * weight) += weight * samples[index];
+        }
+    }
+    most
 }
 
 pub(super) fn is_runtime(module: &str) -> bool {

@@ -2,6 +2,8 @@
 //!
 //! Bursts cannot count such lines, but they measure the interpreter's own work. Where that was the
 //! counting run's, the lines' was too. A second counting run tells which lines depend on speed.
+//! Where it repeats the first, it outweighs bursts that are somewhat off: those can miss a brief
+//! phase, and the functions that hash do other work with each seed.
 
 use std::collections::BTreeSet;
 
@@ -19,6 +21,8 @@ use crate::units::Address;
 /// How far counting runs may disagree on a line, if the interpreter's work was confirmed, and if not.
 const STEADY: f64 = 0.05;
 const STEADY_UNCONFIRMED: f64 = 0.003;
+/// How far bursts may then put the interpreter's work from theirs, on a logarithmic scale.
+const MOST_DISCREPANCY: f64 = 0.25;
 /// A program that reads the clock this often may be going by it. Then no line may differ at all.
 const CLOCK_READINGS: f64 = 200.0;
 /// A sample can be one instruction off, and so on a line that never ran.
@@ -35,7 +39,7 @@ pub(crate) struct Interpreted<'p> {
 /// Some lines in one job.
 struct Count {
     executions: f64,
-    /// The most that the counting runs disagree, as a fraction.
+    /// The most that the counting runs disagree, or the bursts with them, as a fraction.
     spread: f64,
     withheld: Option<Withheld>,
 }
@@ -89,19 +93,36 @@ impl<'p> Interpreted<'p> {
             true => STEADY,
             false => STEADY_UNCONFIRMED,
         };
-        let did_other_work =
-            |&id: &FunctionId| job.counts.of(id).is_some_and(|it| it.work.is_some());
-        let differs = spread > steady || interpreters.iter().any(did_other_work);
+        let discrepancy = interpreters.iter().map(|&id| discrepancy(job, id));
+        let discrepancy = discrepancy.fold(0.0, f64::max);
+        let differs = spread > steady || discrepancy > MOST_DISCREPANCY;
         let of_interpreter = interpreters
             .iter()
             .filter_map(|&it| job.agreement.withheld(it));
         let withheld = of_interpreter.chain(differs.then_some(Withheld::RunsDiffer));
         Some(Count {
             executions: mean(&each[..self.runs.len()]),
-            spread,
+            spread: spread.max(discrepancy.min(MOST_DISCREPANCY)),
             withheld: withheld.min().filter(|_| !job.runs.is_empty()),
         })
     }
+}
+
+/// How far the timing runs were measured to be from two counting runs, where their counts replaced
+/// the exact ones. It is infinite beyond the measurement's error, and with one counting run.
+fn discrepancy(job: &JobModel, interpreter: FunctionId) -> f64 {
+    let Some(measured) = job.counts.of(interpreter).filter(|it| it.work.is_some()) else {
+        return 0.0;
+    };
+    let counted = job.recounts.as_ref().and_then(|it| it.of(interpreter));
+    let distance = counted.map(|it| (measured.instructions / it.instructions).ln().abs());
+    let error = measured
+        .work
+        .as_ref()
+        .and_then(|it| Some(it.error()?.total()));
+    distance
+        .filter(|&it| Some(it) <= error)
+        .unwrap_or(f64::INFINITY)
 }
 
 fn spread(counts: &[f64]) -> f64 {

@@ -197,6 +197,15 @@ impl<'p> Work<'p> {
         .collect()
     }
 
+    /// That of its instructions in one run.
+    pub(crate) fn error(&self) -> Option<HalfWidth> {
+        mean_error(
+            self.runs
+                .iter()
+                .filter_map(|it| Some((it.measured?.2, 1.0))),
+        )
+    }
+
     pub(crate) fn error_at(&self, address: Address) -> Option<HalfWidth> {
         let runs = self.measured().count();
         mean_error(self.measured().filter_map(|it| {

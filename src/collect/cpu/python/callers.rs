@@ -4,13 +4,15 @@
 //! the callers from the last reading before it that had the same code at the same frame address,
 //! and if possible on the same line. Looking back and not ahead keeps shares unbiased: each reading
 //! then stands for the CPU time until the next, whether or not the thread sleeps in between.
+//! A frame that no reading had is left to `joining`.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use itertools::{chain, iproduct};
+use itertools::{Itertools, chain, iproduct};
 use rustc_hash::FxHashMap;
 
+use super::joining::{Calls, Link};
 use super::poller::Reading;
 use crate::units::Nanos;
 
@@ -26,6 +28,7 @@ const UNDER: u64 = 1;
 
 /// A frame's stay on one line.
 struct Visit {
+    code: u64,
     address: u64,
     line: u32,
     outer: Option<u32>,
@@ -35,6 +38,17 @@ struct Visit {
     seen: Range<Nanos>,
     /// From the reading before those to the one after.
     possible: Range<Nanos>,
+}
+
+impl Visit {
+    fn is_steady_at(&self, time: Nanos) -> bool {
+        self.readings >= STEADY_READINGS && self.seen.contains(&time)
+    }
+
+    /// Whether the frame may have been on this line then, or on another turn of it.
+    fn fits(&self, time: Nanos) -> bool {
+        self.readings < STEADY_READINGS || self.possible.contains(&time)
+    }
 }
 
 /// Visits, each with a time from which on it was seen, in order.
@@ -65,6 +79,7 @@ pub(super) struct Readings {
     frames: FxHashMap<(u64, u64, Option<u32>), History>,
     /// Each thread's current visits, outermost first, and the innermost of each reading.
     threads: FxHashMap<u32, (Vec<u32>, History)>,
+    calls: Calls,
 }
 
 impl Readings {
@@ -89,9 +104,13 @@ impl Readings {
         for &visit in current.iter() {
             self.visits[visit as usize].readings += 1;
         }
-        for (frame, &line) in frames.skip(kept) {
+        for (index, (frame, &line)) in frames.enumerate().skip(kept) {
+            let outer = reading.frames.iter().zip(lines).nth(lines.len() - index);
+            let outer = outer.filter(|_| !frame.is_entry);
+            self.calls.add(frame, outer.map(|it| (it.0, *it.1)));
             let visit = self.visits.len() as u32;
             self.visits.push(Visit {
+                code: frame.code.id,
                 address: frame.address,
                 line,
                 outer: current.last().copied(),
@@ -129,6 +148,24 @@ impl Readings {
         std::iter::successors(self.visits.get(visit as usize), outer)
     }
 
+    /// The visits around a time to some code at an address, on a line and then on any. Each has
+    /// those outside it in its native call.
+    fn chains(
+        &self,
+        (code, line): Link,
+        address: u64,
+        time: Nanos,
+    ) -> impl Iterator<Item = impl Iterator<Item = &Visit> + Clone> {
+        let histories = [Some(line), None].into_iter();
+        let histories = histories.filter_map(move |line| self.frames.get(&(code, address, line)));
+        let visits = histories.flat_map(move |it| it.around(time));
+        visits.map(|it| self.outward(it).take_while_inclusive(|it| !it.is_entry))
+    }
+
+    pub(super) fn has_frame(&self, code: u64, address: u64) -> bool {
+        self.frames.contains_key(&(code, address, None))
+    }
+
     /// The first of `words` at which a frame of `code` was seen, or else its caller: while a frame
     /// is made or taken down, only that one may be at hand.
     pub(super) fn address(&self, code: u64, words: &[u64]) -> Option<u64> {
@@ -137,7 +174,7 @@ impl Readings {
             .copied()
             .filter(|&it| it != ANYWHERE && it & UNDER == 0);
         let mut addresses = chain!(own.clone(), own.map(|it| it | UNDER), [ANYWHERE]);
-        addresses.find(|&it| self.frames.contains_key(&(code, it, None)))
+        addresses.find(|&it| self.has_frame(code, it))
     }
 
     /// The callers, innermost first, of a frame that ran `line` of `code` at `time`, and whose
@@ -149,18 +186,32 @@ impl Readings {
         words: &[u64],
         time: Nanos,
     ) -> Option<Vec<u32>> {
-        let address = self.address(code, words)?;
-        let histories = [Some(line), None].into_iter();
-        let histories = histories.filter_map(|line| self.frames.get(&(code, address, line)));
-        let mut chains = histories.flat_map(|it| it.around(time)).map(|visit| {
-            let pairs = self.outward(visit).zip(self.outward(visit).skip(1));
-            pairs
-                .take_while(|(callee, _)| !callee.is_entry)
-                .map(|it| it.1)
-        });
-        let fits = |it: &Visit| it.readings < STEADY_READINGS || it.possible.contains(&time);
-        let chain = chains.find(|chain| chain.clone().all(fits))?;
-        Some(chain.map(|it| it.line).collect())
+        let chains = self.chains((code, line), self.address(code, words)?, time);
+        let mut callers = chains.map(|it| it.skip(1));
+        let callers = callers.find(|it| it.clone().all(|it| it.fits(time)))?;
+        Some(callers.map(|it| it.line).collect())
+    }
+
+    /// The same for a frame of some code at an address where it was not seen. `base` is where the
+    /// frames of its native call start.
+    pub(super) fn joined(
+        &self,
+        frame: (u64, u64),
+        base: Option<u64>,
+        time: Nanos,
+    ) -> Option<Vec<u32>> {
+        let seen = |caller: Link, address| {
+            let chains = || self.chains(caller, address, time);
+            let mut all = chains().filter_map(|mut it| Some((it.next()?, it)));
+            let fits = |it: &Visit| it.fits(time);
+            let (_, outer) = all.find(|(own, outer)| fits(own) && outer.clone().all(fits))?;
+            // A caller that is known to have gone on to another line calls from there.
+            let steady = chains().find_map(|mut it| it.next().filter(|it| it.is_steady_at(time)));
+            let own = (caller.0, steady.map_or(caller.1, |it| it.line));
+            Some(chain([own], outer.map(|it| (it.code, it.line))).collect())
+        };
+        let callers = self.calls.join(frame, base, seen)?;
+        Some(callers.iter().map(|it| it.1).collect())
     }
 
     /// The lines, innermost first, that a thread stayed on from before `time` until after it, in the
@@ -173,7 +224,7 @@ impl Readings {
         let visits = Vec::from_iter(innermost.into_iter().flat_map(|it| self.outward(it)));
         let mut evaluations = visits.split_inclusive(|it| it.is_entry);
         let visits = evaluations.nth_back(depth).unwrap_or_default().iter();
-        let steady = visits.filter(|it| it.readings >= STEADY_READINGS && it.seen.contains(&time));
+        let steady = visits.filter(|it| it.is_steady_at(time));
         steady.map(|it| it.line).collect()
     }
 }
@@ -244,5 +295,57 @@ mod tests {
         assert_eq!(readings.callers(WORK, 20, &[CALLEE], Nanos(125)), None);
         assert_eq!(readings.steady(1, 0, Nanos(125)), [6]);
         assert_eq!(readings.steady(1, 0, Nanos(85)), [0; 0]);
+        assert_eq!(
+            readings.joined((WORK, CALLEE), None, Nanos(125)),
+            Some(vec![6])
+        );
+    }
+
+    /// Readings of whole stacks, outermost first. Code is numbered by the size of its frame, and so
+    /// is its line.
+    fn of_sizes(stacks: &[&[u64]]) -> Readings {
+        let mut readings = Readings::default();
+        for (time, sizes) in (1..).zip(stacks) {
+            let frame = |(depth, &size): (usize, &u64)| Frame {
+                address: MAIN + sizes[..depth].iter().sum::<u64>(),
+                code: Arc::new(Code::numbered(size)),
+                line: size as u32,
+                is_entry: depth == 0,
+                is_generator: false,
+            };
+            let reading = Reading {
+                tid: 1,
+                frames: sizes.iter().enumerate().map(frame).rev().collect(),
+                time: Nanos(time),
+                time_before: Nanos(time - 1),
+            };
+            let lines = Vec::from_iter(reading.frames.iter().map(|it| it.line));
+            readings.add(&reading, &lines);
+        }
+        readings
+    }
+
+    #[test]
+    fn a_frame_is_joined_only_where_the_sizes_of_seen_calls_add_up() {
+        let readings = of_sizes(&[&[80, 96, 96, 104], &[80, 88, 96]]);
+        let joined = |code, above, base| readings.joined((code, MAIN + above), base, Nanos(3));
+        assert_eq!(joined(104, 80 + 96, None), Some(vec![96, 80]));
+        assert_eq!(
+            joined(104, 80 + 88 + 2 * 96, None),
+            Some(vec![96, 96, 88, 80])
+        );
+        assert_eq!(joined(104, 80 + 88, None), None);
+        // Under a native call, and in code that no reading had.
+        assert_eq!(joined(104, 1000 + 96, Some(MAIN + 1000)), Some(vec![96]));
+        assert_eq!(joined(200, 1000, Some(MAIN + 1000)), Some(vec![]));
+        assert_eq!(joined(200, 1000 + 96, Some(MAIN + 1000)), None);
+    }
+
+    #[test]
+    fn two_ways_that_are_about_as_likely_join_nothing() {
+        let stacks: [&[u64]; 4] = [&[72, 192, 104], &[72, 88, 104], &[80, 192], &[80, 104, 88]];
+        let joined = |stacks| of_sizes(stacks).joined((104, MAIN + 80 + 192), None, Nanos(5));
+        assert_eq!(joined(&stacks[..3]), Some(vec![192, 80]));
+        assert_eq!(joined(&stacks), None);
     }
 }

@@ -19,6 +19,8 @@ const MOST_SOURCES: usize = 4;
 pub(super) const UNIT: i64 = 2;
 /// DWARF's numbers, in the order of the processor's.
 const DWARF_NUMBERS: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
+/// Stands for what a frame that was there at the start has noted as its instruction.
+const NOTED: u8 = u8::MAX;
 
 /// A register by its DWARF number, or the word at an offset from where it points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,6 +52,10 @@ impl Value {
         Value::of(Location { register, slot })
     }
 
+    fn is_noted(&self) -> bool {
+        self.origin.register == NOTED
+    }
+
     fn add(self, constant: i64) -> Value {
         let plus = self.plus.wrapping_add(constant);
         Value { plus, ..self }
@@ -73,6 +79,7 @@ impl Value {
 #[derive(Clone)]
 struct Path {
     next: u64,
+    field: u64,
     registers: [Option<Value>; 16],
     written: Vec<(Location, Option<Value>)>,
     /// The address of the last load that may be of an opcode.
@@ -82,6 +89,8 @@ struct Path {
     has_called: bool,
     /// Whether an address was computed from something unknown.
     has_blurred: bool,
+    /// Whether an opcode was loaded from where a frame left off.
+    has_resumed: bool,
 }
 
 #[derive(Default)]
@@ -90,6 +99,9 @@ pub(super) struct Sources {
     pub running: Vec<Value>,
     /// The registers that hold the pointer at the jump, by the processor's numbers.
     pub holders: Vec<usize>,
+    /// Whether it goes on where another frame left off. In a call, that means the running frame has
+    /// ended and is being cleared.
+    pub resumes: bool,
     /// The registers at the jump, where the next opcode has been loaded already.
     at_jump: Option<Box<[Option<Value>; 16]>>,
 }
@@ -117,12 +129,14 @@ pub(super) fn sources<'c>(
 ) -> Sources {
     let mut paths = VecDeque::from([Path {
         next: start,
+        field,
         registers: DWARF_NUMBERS.map(|it| Some(Value::in_register(it))),
         written: Vec::new(),
         fetch: None,
         has_worked: false,
         has_called: false,
         has_blurred: false,
+        has_resumed: false,
     }]);
     let (mut found, mut visited) = (Vec::new(), FxHashSet::default());
     let (mut ends, mut sources) = (Vec::new(), Sources::default());
@@ -135,7 +149,7 @@ pub(super) fn sources<'c>(
             let it = Decoder::with_ip(64, bytes, path.next, DecoderOptions::NONE).decode();
             path.next = it.next_ip();
             match it.flow_control() {
-                FlowControl::Next => found.extend(path.execute(&it, field, &mut factory)),
+                FlowControl::Next => found.extend(path.execute(&it, &mut factory)),
                 FlowControl::Call | FlowControl::IndirectCall => {
                     (path.registers[0], path.fetch, path.has_called) = (None, None, true);
                 }
@@ -156,13 +170,14 @@ pub(super) fn sources<'c>(
     let may_jump = direct
         .clone()
         .any(|it| it.fetch.is_some_and(|it| !it.is_exact));
+    sources.resumes = ends.first().is_some_and(|it| it.has_resumed);
     sources.at_jump =
         (direct.find(|it| it.fetch.is_none() && !it.has_worked)).map(|it| Box::new(it.registers));
     sources.holders = ends.iter().find_map(Path::holders).unwrap_or_default();
     found.splice(..0, ends.iter().filter_map(|it| it.running(may_jump)));
     found.sort_by_key(|it| !it.is_exact);
     let mut origins = FxHashSet::default();
-    found.retain(|it| origins.insert(it.origin));
+    found.retain(|it| !it.is_noted() && origins.insert(it.origin));
     found.truncate(MOST_SOURCES);
     sources.running = found;
     sources
@@ -193,12 +208,7 @@ impl Path {
     }
 
     /// Gives the value that the instruction stores as a frame's current one, if it does.
-    fn execute(
-        &mut self,
-        it: &Instruction,
-        field: u64,
-        factory: &mut InstructionInfoFactory,
-    ) -> Option<Value> {
+    fn execute(&mut self, it: &Instruction, factory: &mut InstructionInfoFactory) -> Option<Value> {
         let address = self.address(it);
         let (first, second) = (self.operand(it, 0), self.operand(it, 1));
         let constant = it.try_immediate(1).ok().map(|it| it as i64);
@@ -207,12 +217,16 @@ impl Path {
             (Mnemonic::Lea, _) => address,
             (Mnemonic::Add, Some(constant)) => first.map(|it| it.add(constant)),
             (Mnemonic::Sub, Some(constant)) => first.map(|it| it.add(constant.wrapping_neg())),
+            (Mnemonic::Add, None) if second.is_some_and(|it| it.is_noted()) => {
+                second.map(Value::blurred)
+            }
             (Mnemonic::Add | Mnemonic::Sub, None) => first.map(Value::blurred),
             _ => None,
         };
         self.has_blurred |= it.mnemonic() == Mnemonic::Lea && result.is_some_and(|it| !it.is_exact);
         let is_load = it.op_count() == 2 && it.op1_kind() == OpKind::Memory;
         if is_load && it.mnemonic() == Mnemonic::Movzx && !it.is_ip_rel_memory_operand() {
+            self.has_resumed |= address.is_some_and(|it| it.is_noted());
             let is_on_stack = it.memory_base() == Register::RSP;
             // A byte may be a flag that decides on tracing, and is loaded after the opcode.
             let is_likelier = it.memory_size().size() == 2 || self.fetch.is_none();
@@ -243,7 +257,7 @@ impl Path {
         let target = address.and_then(Value::target);
         self.written.extend(target.map(|it| (it, result)));
         let is_spill = it.memory_base() == Register::RSP;
-        let is_note = !is_spill && it.memory_displacement64() == field;
+        let is_note = !is_spill && it.memory_displacement64() == self.field;
         self.has_worked |= !is_spill && !is_note;
         result.filter(|_| is_note)
     }
@@ -267,7 +281,16 @@ impl Path {
         match (index < it.op_count()).then(|| it.op_kind(index))? {
             OpKind::Register => self.register(it.op_register(index)),
             OpKind::Memory if it.memory_size().size() == 8 => {
-                let place = self.address(it)?.target()?;
+                let address = self.address(it)?;
+                // The frame that a call returns is a new one.
+                let is_old = address.origin != Value::in_register(0).origin;
+                if is_old
+                    && it.memory_base() != Register::RSP
+                    && it.memory_displacement64() == self.field
+                {
+                    return Some(Value::in_register(NOTED));
+                }
+                let place = address.target()?;
                 let written = self.written.iter().rfind(|it| it.0 == place);
                 written.map_or(Some(Value::of(place)), |it| it.1)
             }
@@ -311,6 +334,19 @@ mod tests {
         assert_eq!(followed(&handler, &[0, 9, 16, 20]), expected);
         let at = |start| sources(start, 56, |at| handler.get(at as usize..));
         assert!(at(20).is_dispatching() && at(11).holders == [15]);
+    }
+
+    #[test]
+    fn a_return_resumes_an_old_frame_and_a_call_starts_a_new_one() {
+        #[rustfmt::skip]
+        let handler = [
+            0x48, 0x89, 0xc3,       //  0: mov   rbx, rax
+            0x4c, 0x8b, 0x7b, 0x38, //  3: mov   r15, [rbx+56]
+            0x41, 0x0f, 0xb7, 0x07, //  7: movzx eax, word [r15]
+            0xff, 0xe0,             // 11: jmp   rax
+        ];
+        let resumes = |start| sources(start, 56, |at| handler.get(at as usize..)).resumes;
+        assert_eq!([0, 3, 7].map(resumes), [false, true, false]);
     }
 
     #[test]

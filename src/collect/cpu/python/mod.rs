@@ -4,11 +4,12 @@
 //! that moment would belong to another native stack, and favour the lines that block. So the line
 //! comes from the sample itself: each native frame of the evaluation function holds a pointer into
 //! the bytecode (`dispatch`), and the code object that it points into does not change. Only callers
-//! without a native frame come from readings of the running thread (`poller`, `callers`).
+//! without a native frame come from readings of the running thread (`poller`, `callers`, `joining`).
 
 mod callers;
 mod dispatch;
 mod image;
+mod joining;
 mod poller;
 mod process;
 
@@ -39,6 +40,7 @@ const NOTABLE_SAMPLES: u64 = 50;
 const ADDRESSES: std::ops::Range<u64> = 1 << 16..1 << 56;
 /// DWARF's numbers for the registers that a callee preserves.
 const PRESERVED: [u16; 6] = [3, 6, 12, 13, 14, 15];
+const STACK_POINTER: u8 = 7;
 
 /// A native frame of the evaluation function, as it was at a sample.
 #[derive(Clone)]
@@ -69,14 +71,19 @@ impl Evaluation {
     }
 
     /// All that it holds and that may be pointers. Those that are least likely to be left over come first.
-    fn words(&self) -> Vec<u64> {
+    fn pointers(&self) -> impl Iterator<Item = (Location, u64)> {
+        let at = |register, slot| Location { register, slot };
         let others = (0..16).filter(|it| self.index == 0 && !PRESERVED.contains(it));
         let registers = PRESERVED.into_iter().chain(others);
-        let registers = registers.filter_map(|it| self.registers.get(it));
-        let words = registers.chain(self.slots.iter().copied());
-        words
-            .filter(|&it| ADDRESSES.contains(&it) && it % 2 == 0)
-            .collect()
+        let registers =
+            registers.filter_map(move |it| Some((at(it as u8, None), self.registers.get(it)?)));
+        let slots = (0..).step_by(8).zip(&self.slots);
+        let slots = slots.map(move |(offset, &it)| (at(STACK_POINTER, Some(offset)), it));
+        (registers.chain(slots)).filter(|it| ADDRESSES.contains(&it.1) && it.1 % 2 == 0)
+    }
+
+    fn words(&self) -> Vec<u64> {
+        self.pointers().map(|it| it.1).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::callers::Readings;
-use super::dispatch::UNIT;
+use super::dispatch::{Location, UNIT};
 use super::poller::{Poller, Reading, Request};
 use super::{Evaluation, Image, Lines, reader};
 use crate::collect::cpu::records::Task;
@@ -35,6 +35,8 @@ pub(super) struct Process {
     asked: FxHashMap<u32, (u64, Nanos)>,
     channel: (SyncSender<Reading>, Receiver<Reading>),
     readings: Readings,
+    /// How often each place held the address at which readings have the running frame.
+    frame_places: FxHashMap<Location, u64>,
     /// Of [`Lines`], by the id of some code and a line in it.
     indices: FxHashMap<(u64, u32), u32>,
 }
@@ -56,6 +58,7 @@ impl Process {
             asked: FxHashMap::default(),
             channel: mpsc::sync_channel(MOST_WAITING_READINGS),
             readings: Readings::default(),
+            frame_places: FxHashMap::default(),
             indices: FxHashMap::default(),
         })
     }
@@ -114,6 +117,7 @@ impl Process {
             task,
             time,
             outer: None,
+            base: None,
         };
         while let Ok(reading) = sample.process.channel.1.try_recv() {
             let lines = reading
@@ -135,6 +139,16 @@ pub(super) struct Sample<'a> {
     time: Nanos,
     /// The instruction that the last evaluation was running.
     outer: Option<u64>,
+    /// Where its frames end, and so those of the next start.
+    base: Option<u64>,
+}
+
+struct Running {
+    code: Arc<Code>,
+    /// An address in the instruction.
+    at: u64,
+    /// Whether its frame is only being cleared, which Python counts as part of the calling line.
+    has_ended: bool,
 }
 
 impl Sample<'_> {
@@ -147,29 +161,70 @@ impl Sample<'_> {
     ) -> Vec<Place> {
         let words = evaluation.words();
         let running = self.running(image, evaluation, &words);
-        let running = running.filter(|(code, _)| !code.is_hidden);
-        let running = running.map(|(code, at)| (code.id, self.index(&code, code.line(at))));
-        let mut frames = Vec::from_iter(running.map(|(_, line)| Place::Interpreted(line)));
-        if self.process.inlines_calls {
-            let (readings, time) = (&self.process.readings, self.time);
-            let callers = running.and_then(|(code, at)| readings.callers(code, at, &words, time));
-            let callers = callers.unwrap_or_else(|| {
-                frames.push(Place::Omitted);
-                let steady = depth.map(|depth| readings.steady(self.task.tid, depth, time));
-                steady.unwrap_or_default()
-            });
-            frames.extend(callers.into_iter().map(Place::Interpreted));
+        let running = running.filter(|it| !it.code.is_hidden);
+        let running = running.map(|it| (self.index(&it.code, it.code.line(it.at)), it));
+        let mut frames = Vec::from_iter(running.as_ref().map(|it| Place::Interpreted(it.0)));
+        if !self.process.inlines_calls {
+            return frames;
         }
+        let base = self.base.take();
+        let callers = running.and_then(
+            |(
+                line,
+                Running {
+                    code, has_ended, ..
+                },
+            )| {
+                let address = self.frame_address(evaluation, &code).filter(|_| !has_ended);
+                let (readings, time) = (&self.process.readings, self.time);
+                let callers = readings.callers(code.id, line, &words, time);
+                let callers = callers.or_else(|| match code.frame_bytes {
+                    // Only native code resumes a generator in 3.11.
+                    0 => (image.minor == 11).then(Vec::new),
+                    _ => readings.joined((code.id, address?), base, time),
+                });
+                self.base = match code.frame_bytes {
+                    0 => base.filter(|_| callers.as_ref().is_some_and(Vec::is_empty)),
+                    bytes => address.and_then(|it| it.checked_add(bytes)),
+                };
+                frames.retain(|_| !has_ended || callers.is_none());
+                callers
+            },
+        );
+        let callers = callers.unwrap_or_else(|| {
+            frames.push(Place::Omitted);
+            let steady = |depth| {
+                self.process
+                    .readings
+                    .steady(self.task.tid, depth, self.time)
+            };
+            depth.map(steady).unwrap_or_default()
+        });
+        frames.extend(callers.into_iter().map(Place::Interpreted));
         frames
     }
 
-    /// The code that an evaluation was running, and an address in the instruction.
+    /// That of the running frame, from the place where the compiler mostly keeps it.
+    fn frame_address(&mut self, evaluation: &Evaluation, code: &Code) -> Option<u64> {
+        let Process {
+            readings,
+            frame_places,
+            ..
+        } = &mut *self.process;
+        let pointers = evaluation.pointers();
+        for (place, _) in pointers.filter(|it| readings.has_frame(code.id, it.1)) {
+            *frame_places.entry(place).or_default() += 1;
+        }
+        let (&usual, _) = frame_places.iter().max_by_key(|it| it.1)?;
+        evaluation.at(usual)
+    }
+
     fn running(
         &mut self,
         image: &mut Image,
         evaluation: &Evaluation,
         words: &[u64],
-    ) -> Option<(Arc<Code>, u64)> {
+    ) -> Option<Running> {
         let (process, read) = (&*self.process, &reader(self.task));
         let code = |at| Some((lock(&process.interpreter).code(at, words, read)?, at));
         let next = evaluation
@@ -199,21 +254,39 @@ impl Sample<'_> {
         let known = |at| Some((lock(&process.interpreter).known_code(at, read)?, at));
         let mut all = first.clone().into_iter().chain(values.filter_map(known));
         let running = all.find(has_frame).or(first);
-        let running = running.or_else(|| (!is_at_hand).then(|| self.entered_or_left(words))?)?;
-        self.outer = Some(running.1);
-        Some(running)
+        let has_ended = running.is_some() && sources.resumes && evaluation.index > 0;
+        let (code, at) = running
+            .or_else(|| (!is_at_hand).then(|| self.entered_or_left(evaluation, words))?)?;
+        self.outer = Some(at);
+        Some(Running {
+            code,
+            at,
+            has_ended,
+        })
     }
 
     /// Between two frames there may be no pointer to an instruction, but one to the code and one to
-    /// a frame in which that code has been seen. Such time goes to the function's first line.
-    fn entered_or_left(&self, words: &[u64]) -> Option<(Arc<Code>, u64)> {
+    /// a frame in which that code has been seen. Such time goes to the function's first line,
+    /// unless a register still points at another. A module is not being entered again and again.
+    fn entered_or_left(&self, evaluation: &Evaluation, words: &[u64]) -> Option<(Arc<Code>, u64)> {
         let (process, read) = (&*self.process, &reader(self.task));
         let mut interpreter = lock(&process.interpreter);
         let mut codes = words
             .iter()
             .filter_map(|&it| interpreter.known_code(it, read));
         let code = codes.find(|code| process.readings.address(code.id, words).is_some())?;
-        Some((code, 0))
+        let mut registers = evaluation
+            .pointers()
+            .filter(|it| it.0.slot.is_none())
+            .map(|it| it.1);
+        let at = registers.find(|&at| {
+            let is_inside = interpreter
+                .known_code(at, read)
+                .is_some_and(|it| it.id == code.id);
+            evaluation.index > 0 && is_inside && code.line(at) != code.line(0)
+        });
+        let at = at.or((&*code.function != "<module>").then_some(0))?;
+        Some((code, at))
     }
 
     fn index(&mut self, code: &Code, line: u32) -> u32 {
