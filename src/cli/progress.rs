@@ -125,6 +125,7 @@ fn activity(progress: Progress) -> String {
         },
         Progress::Resolving => "reading recordings".to_owned(),
         Progress::Describing => "reading code and debug info".to_owned(),
+        Progress::Saving => "saving".to_owned(),
         Progress::Exporting => "exporting".to_owned(),
     }
 }

@@ -35,6 +35,7 @@ pub(crate) enum Progress {
     Resolving,
     Describing,
     Exporting,
+    Saving,
     Selftest(Device),
 }
 

@@ -304,6 +304,7 @@ impl<'a, 'o> Series<'a, 'o> {
     }
 
     pub(crate) fn into_profile(self) -> Profile {
+        self.workspace.observer.progress(Some(Progress::Describing));
         self.resolver.into_profile()
     }
 

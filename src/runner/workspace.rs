@@ -143,6 +143,7 @@ impl<'o> Workspace<'o> {
     /// Writes the profile, and returns its path. If that fails, the recordings stay for `merge`.
     pub(crate) fn save(&mut self, profile: &Profile) -> Result<PathBuf> {
         let destination = self.destination.as_mut().context("no file was named")?;
+        self.observer.progress(Some(Progress::Saving));
         let written = destination.save(profile);
         let mut state = lock(&self.state);
         let wanted = std::mem::replace(&mut state.output, destination.path().to_owned());
