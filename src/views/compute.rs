@@ -62,15 +62,12 @@ pub(super) fn source_iterations(row: &Row) -> Option<String> {
 /// Such as `at least 12 cycles by its chain and 2.5 by its instructions`.
 pub(super) fn least_cycles(row: &Row) -> Option<String> {
     let least = row.shape?.least_cycles?;
-    Some(
-        match (least.chain.map(brief), least.instructions.map(brief)) {
-            (Some(chain), Some(issue)) => {
-                format!("at least {chain} cycles by its chain and {issue} by its instructions")
-            }
-            (Some(chain), None) => format!("at least {chain} cycles by its chain"),
-            (None, issue) => format!("at least {} cycles by its instructions", issue?),
-        },
-    )
+    let both = [(least.chain, "chain"), (least.instructions, "instructions")];
+    let mut known = both.into_iter().filter_map(|it| Some((brief(it.0?), it.1)));
+    let (cycles, by) = known.next()?;
+    let plural = if cycles == "1" { "" } else { "s" };
+    let more = known.map(|(cycles, by)| format!(" and {cycles} by its {by}"));
+    Some(format!("at least {cycles} cycle{plural} by its {by}") + &String::from_iter(more))
 }
 
 fn brief(cycles: f64) -> String {
