@@ -201,6 +201,8 @@ def main() -> None:
     parser.add_argument("--profiles", type=int, default=20)
     parser.add_argument("--keep", type=Path, help="a folder for the profiles, which are reused")
     options = parser.parse_args()
+    if options.profiles < 2:
+        parser.error("--profiles must be 2 or more, since each is judged by the others")
     with scratch() as folder:
         parts = {
             "chains": lambda: chains(folder),
