@@ -59,4 +59,6 @@ pub enum Class {
     DivideDouble,
     RootSingle,
     RootDouble,
+    /// On a cache line that no other core wants.
+    Atomic,
 }

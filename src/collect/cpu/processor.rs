@@ -90,7 +90,7 @@ macro_rules! chain {
 
 fn measure(interrupt_cost_ns: Option<f64>) -> Processor {
     #[rustfmt::skip]
-    let classes: [(Class, bool, Loop); 31] = [
+    let classes: [(Class, bool, Loop); 32] = [
         (Move, true, chain!("mov rcx, rax", "mov rax, rcx")),
         (ZeroExtend, true, chain!("movzx ecx, al", "movzx eax, cl")),
         (AddConstant, true, chain!("add rax, 1")),
@@ -122,6 +122,7 @@ fn measure(interrupt_cost_ns: Option<f64>) -> Processor {
         (DivideDouble, true, chain!("divsd xmm0, xmm0")),
         (RootSingle, true, chain!(single "sqrtss xmm0, xmm0")),
         (RootDouble, true, chain!("sqrtsd xmm0, xmm0")),
+        (Atomic, true, chain!("lock add [rsi], rax")),
     ];
     let present = classes.into_iter().filter(|it| it.1);
     let nops: Loop = chain!(".nops 4; .nops 4; .nops 4; .nops 4");

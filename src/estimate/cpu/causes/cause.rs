@@ -8,8 +8,8 @@ use crate::estimate::finding::Place;
 
 /// A lesser stride is taken for the size of a record.
 const ROW_BYTES: u64 = 256;
-/// What an atomic operation takes on a line of its own: 8 cycles on some cores, and 23 on others.
-const ATOMIC_CYCLES: f64 = 15.0;
+/// An atomic operation that takes this many times its usual cycles is contended.
+const CONTENDED: f64 = 1.2;
 /// A core gets about this many bytes from memory in a cycle. Vectors would get no more.
 const MEMORY_BYTES_PER_CYCLE: f64 = 6.0;
 
@@ -76,12 +76,12 @@ impl CodeCause {
 
     /// The share of a cost of so many cycles each that it explains. `None` if healthy code costs as
     /// much: the core then hides the misses, has learnt the branch, or is quick with denormals.
-    pub(super) fn explained(&self, cycles: Option<f64>, is_atomic: bool) -> Option<f64> {
+    /// `uncontended` is the cost on a cache line of its own, if the instruction is atomic.
+    pub(super) fn explained(&self, cycles: Option<f64>, uncontended: Option<f64>) -> Option<f64> {
         use CodeCause::*;
         let least = match *self {
             StridedAccess { .. } => 2.0,
-            FalseSharing(_) | ContendedAtomic(_) if is_atomic => 20.0,
-            FalseSharing(_) | ContendedAtomic(_) => 4.0,
+            FalseSharing(_) | ContendedAtomic(_) => uncontended.map_or(4.0, |it| CONTENDED * it),
             DependentLoads(_) | CacheMisses(_) | MispredictedBranch { .. } => 8.0,
             Denormals { .. } => 15.0,
             ScalarLoop { element_bytes } => f64::from(element_bytes) / MEMORY_BYTES_PER_CYCLE,
@@ -91,7 +91,7 @@ impl CodeCause {
             (FalseSharing(_) | ContendedAtomic(_), None) => Some(1.0),
             (_, cycles) if cycles? < least => None,
             (MispredictedBranch { .. }, cycles) => Some((MOST_PENALTY / cycles?).min(1.0)),
-            (FalseSharing(_), cycles) if is_atomic => Some(1.0 - ATOMIC_CYCLES / cycles?),
+            (FalseSharing(_), cycles) => Some(1.0 - uncontended.unwrap_or(0.0) / cycles?),
             _ => Some(1.0),
         }
     }

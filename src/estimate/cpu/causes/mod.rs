@@ -19,12 +19,17 @@ use crate::estimate::loops::{self, Loop};
 use crate::estimate::{By, CostModel, Costs, Group};
 use crate::profile::flow::FlowGraph;
 use crate::profile::{Device, Flow, Function, FunctionId};
+use crate::recording::processor::Class;
 use crate::units::Address;
 use suspect::{Evidence, Suspect};
 
 /// A finding takes this share of the program's time, and this much.
 const LEAST_SHARE: f64 = 0.1;
 const LEAST_NS: f64 = 5e6;
+/// What a suspect is taken to cost when it hits the cache, or is predicted.
+const UNEVENTFUL_CYCLES: f64 = 2.0;
+/// What an uncontended atomic operation takes where it was not measured. Cores take from 8 to 23.
+const ATOMIC_CYCLES: f64 = 20.0;
 
 /// A function's innermost loop, or its code outside all loops.
 struct Scene<'a> {
@@ -66,6 +71,14 @@ impl CpuModel<'_> {
         scenes.flat_map(|it| it.findings(least_ns)).collect()
     }
 
+    fn atomic_cycles(&self) -> f64 {
+        let runs = self.timed_jobs().flat_map(|job| &job.runs);
+        let processors = runs.filter_map(|it| it.timing.processor.as_ref());
+        let mut latencies = processors.flat_map(|it| &it.latencies);
+        let measured = latencies.find(|it| it.0 == Class::Atomic && it.1 >= 1.0);
+        measured.map_or(ATOMIC_CYCLES, |it| it.1.into())
+    }
+
     fn scenes(&self, id: FunctionId, suspects: Vec<Suspect>) -> Vec<Scene<'_>> {
         let function = &self.profile.functions[&id];
         let loops = loops::find(&FlowGraph::new(&function.instructions));
@@ -105,10 +118,15 @@ impl Scene<'_> {
             (suspects.iter().map(|&it| (it, own_ns(it)))).max_by(|a, b| a.1.total_cmp(&b.1))?;
         let events = suspects.iter().map(|it| it.events).sum();
         let costs = self.costs(suspects.iter().flat_map(|it| self.reach(it)), events);
-        let cycles = costs.cycles_per_execution.map(|it| it.value);
-        let time_ns = costs
-            .time_ns?
-            .scaled(main.cause.explained(cycles, main.is_atomic)?);
+        let gross = costs.cycles_per_execution.map(|it| it.value);
+        let executions = suspects.iter().map(|it| self.model.executions(it.site));
+        let uneventful = executions.sum::<Option<f64>>().zip(events);
+        let uneventful = uneventful.map_or(0.0, |(all, events)| all / events - 1.0);
+        let cycles = gross.map(|it| it - UNEVENTFUL_CYCLES * uneventful);
+        let uncontended = main.is_atomic.then(|| self.model.atomic_cycles());
+        let share = main.cause.explained(cycles, uncontended)?
+            * cycles.zip(gross).map_or(1.0, |(net, gross)| net / gross);
+        let time_ns = costs.time_ns?.scaled(share);
         let [least, usual] = main.cause.gain();
         let rest_ns = ns(self.costs(self.addresses.iter().copied(), None)) - time_ns.value;
         let gain_ns = time_ns.scaled(usual).allowing(

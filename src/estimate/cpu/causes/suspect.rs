@@ -19,6 +19,8 @@ const FEWEST_MEETINGS: u32 = 2;
 const STEADY: f64 = 0.6;
 const MOST_USED_BYTES: f64 = 24.0;
 const SHORTEST_STRIDE: u64 = 32;
+/// At that stride, every other access comes to a new line.
+const LEAST_STRIDED_MISSES: f64 = 0.4;
 
 pub(super) struct Suspect {
     pub site: Site,
@@ -141,7 +143,7 @@ impl Evidence {
 }
 
 fn strided(it: &Behaviour) -> Option<(CodeCause, f64)> {
-    let miss_rate = notable(it.misses, it)?;
+    let miss_rate = Some(rate(it.misses, it)).filter(|&it| it >= LEAST_STRIDED_MISSES)?;
     let used_bytes = f64::from(it.used_bytes) / f64::from(it.misses);
     let cause = CodeCause::StridedAccess {
         is_load: it.loads,
