@@ -183,12 +183,14 @@ impl Subject<'_, '_> {
         let is_atomic = links
             .iter()
             .any(|it| X86::of(it.0).memory && X86::of(it.0).pace == Pace::Slow);
-        (is_single && is_bound && !is_atomic && chain.load_cycles <= MOSTLY_LOADS * chain_cycles)
-            .then_some(())?;
+        (is_single && is_bound && !is_atomic).then_some(())?;
         let is_stored = |it: &usize| function.operation(*it).and_then(|it| it.access);
         let advice = match chain.links.keys().filter_map(is_stored).any(|it| it.stores) {
             true => {
                 "The chain goes through memory: keep its value in a local variable, and compile with optimisation."
+            }
+            false if chain.load_cycles > MOSTLY_LOADS * chain_cycles => {
+                "Each load gives the next its address: use an array, or do the work of several walks in one."
             }
             false if operations.iter().all(Operation::uses_vectors) => {
                 "Keep several partial results and combine them after the loop, or let the compiler reorder them (-ffast-math)."

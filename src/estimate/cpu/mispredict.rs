@@ -16,7 +16,7 @@ use crate::profile::flow::Edge;
 use crate::profile::x86::Pace;
 
 /// What a misprediction usually costs, and the most that it does.
-const USUAL_PENALTY: f64 = 20.0;
+pub(super) const USUAL_PENALTY: f64 = 20.0;
 pub(super) const MOST_PENALTY: f64 = 35.0;
 
 pub(crate) struct Mispredicts {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::estimate::allowances::cpu::{CURE_GAIN, RELIEF_GAIN, TRADE_GAIN};
-use crate::estimate::cpu::mispredict::MOST_PENALTY;
+use crate::estimate::cpu::mispredict::{MOST_PENALTY, USUAL_PENALTY};
 use crate::estimate::finding::Place;
 
 /// A lesser stride is taken for the size of a record.
@@ -82,7 +82,8 @@ impl CodeCause {
         let least = match *self {
             StridedAccess { .. } => 2.0,
             FalseSharing(_) | ContendedAtomic(_) => uncontended.map_or(4.0, |it| CONTENDED * it),
-            DependentLoads(_) | CacheMisses(_) | MispredictedBranch { .. } => 8.0,
+            MispredictedBranch { .. } => 6.0,
+            DependentLoads(_) | CacheMisses(_) => 8.0,
             Denormals { .. } => 15.0,
             ScalarLoop { element_bytes } => f64::from(element_bytes) / MEMORY_BYTES_PER_CYCLE,
         };
@@ -93,6 +94,15 @@ impl CodeCause {
             (MispredictedBranch { .. }, cycles) => Some((MOST_PENALTY / cycles?).min(1.0)),
             (FalseSharing(_), cycles) => Some(1.0 - uncontended.unwrap_or(0.0) / cycles?),
             _ => Some(1.0),
+        }
+    }
+
+    /// How many times that it is taken to cost in all. The right path starts with an empty pipeline, so
+    /// a misprediction also holds up instructions further on.
+    pub(super) fn spread(&self, cycles: Option<f64>) -> f64 {
+        match (self, cycles) {
+            (CodeCause::MispredictedBranch { .. }, Some(cycles)) => USUAL_PENALTY / cycles,
+            _ => 1.0,
         }
     }
 

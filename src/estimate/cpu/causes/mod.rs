@@ -28,6 +28,8 @@ const LEAST_SHARE: f64 = 0.1;
 const LEAST_NS: f64 = 5e6;
 /// What a suspect is taken to cost when it hits the cache, or is predicted.
 const UNEVENTFUL_CYCLES: f64 = 2.0;
+/// A cost is not taken to spread over more than this share of its loop.
+const MOST_SPREAD: f64 = 0.8;
 /// What an uncontended atomic operation takes where it was not measured. Cores take from 8 to 23.
 const ATOMIC_CYCLES: f64 = 20.0;
 
@@ -126,9 +128,16 @@ impl Scene<'_> {
         let uncontended = main.is_atomic.then(|| self.model.atomic_cycles());
         let share = main.cause.explained(cycles, uncontended)?
             * cycles.zip(gross).map_or(1.0, |(net, gross)| net / gross);
-        let time_ns = costs.time_ns?.scaled(share);
+        let own = costs.time_ns?.scaled(share);
+        let whole_ns = ns(self.costs(self.addresses.iter().copied(), None));
+        let spread = main
+            .cause
+            .spread(cycles)
+            .min(MOST_SPREAD * whole_ns / own.value)
+            .max(1.0);
+        let (time_ns, cycles) = (own.scaled(spread), cycles.map(|it| it * spread));
         let [least, usual] = main.cause.gain();
-        let rest_ns = ns(self.costs(self.addresses.iter().copied(), None)) - time_ns.value;
+        let rest_ns = whole_ns - time_ns.value;
         let gain_ns = time_ns.scaled(usual).allowing(
             (usual - least) * time_ns.low,
             time_ns.high - usual * time_ns.value + LOOP_GAIN * rest_ns.clamp(0.0, time_ns.value),
