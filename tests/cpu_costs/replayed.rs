@@ -208,3 +208,21 @@ fn a_single_chain_and_a_division_are_findings_and_other_loops_are_not() {
         assert_eq!(found, expected, "{}", bounds.machine);
     }
 }
+
+#[test]
+fn a_division_is_not_blamed_on_its_load_nor_told_that_a_callees_result_is_fixed() {
+    let profile = repository("tests/cpu_costs/fixtures/zen1/divisors.cyclemap");
+    let report = Sandbox::default().json(&["report", profile.to_str().unwrap()]);
+    let findings = report["findings"].as_array().unwrap();
+    for function in ["strided", "called"] {
+        let own = Vec::from_iter(findings.iter().filter(|it| it["function"] == function));
+        assert_eq!(own.len(), 1, "{own:?}");
+        assert_eq!(own[0]["kind"], "slow_instruction");
+        assert!(
+            !own[0]["advice"]
+                .as_str()
+                .unwrap()
+                .contains("does not change")
+        );
+    }
+}

@@ -12,7 +12,7 @@ use crate::estimate::grouping::Grouping;
 use crate::estimate::{By, CostModel, Row};
 use crate::profile::operation::Operation;
 use crate::profile::x86::{Pace, X86};
-use crate::profile::{Device, Function, FunctionId, Site};
+use crate::profile::{Device, Flow, Function, FunctionId, Site};
 use crate::units::Address;
 
 /// A finding takes this share of the program's time, and rests on so many samples.
@@ -315,7 +315,14 @@ impl Subject<'_, '_> {
         let is_visible = operation.last_operand != 0 || operation.access.is_some();
         is_visible
             && self.around(address).is_some_and(|row| {
-                (row.addresses.iter()).all(|&it| self.operation(it).is_some_and(keeps))
+                // A callee may change any register or memory.
+                let calls = |at| {
+                    row.function
+                        .instruction(at)
+                        .is_some_and(|it| matches!(it.flow, Flow::Call(_)))
+                };
+                (row.addresses.iter())
+                    .all(|&it| !calls(it) && self.operation(it).is_some_and(keeps))
             })
     }
 }

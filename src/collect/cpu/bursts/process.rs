@@ -44,7 +44,7 @@ pub struct Process {
     /// How often a signal that it ignores has made a timeout start over, or could have done worse.
     pub disturbances: u32,
     /// Where its last signal found a thread, and how much more often than not that was the same again.
-    standstill: ([u64; 4], u32),
+    standstill: ([u64; 17], u32),
 }
 
 /// What speaks against putting anything into a thread. `filters` is how many seccomp filters are
@@ -124,7 +124,11 @@ impl Process {
 
     /// Takes a thread at a signal, and tells how many have lately found it where the one before did.
     pub fn stalls(&mut self, at: &Registers) -> u32 {
-        let (place, (last, stalls)) = ([at.rip, at.rsp, at.rax, at.rcx], self.standstill);
+        let place = [
+            at.rip, at.rsp, at.rax, at.rcx, at.rdx, at.rbx, at.rbp, at.rsi, at.rdi, at.r8, at.r9,
+            at.r10, at.r11, at.r12, at.r13, at.r14, at.r15,
+        ];
+        let (last, stalls) = self.standstill;
         let is_stalled = place == last && (at.orig_rax as i64) < 0;
         self.standstill = (
             place,

@@ -74,6 +74,14 @@ impl CodeCause {
         matches!(self, CodeCause::ScalarLoop { .. })
     }
 
+    pub(super) fn is_of_misses(&self) -> bool {
+        use CodeCause::*;
+        matches!(
+            self,
+            StridedAccess { .. } | DependentLoads(_) | CacheMisses(_)
+        )
+    }
+
     /// The share of a cost of so many cycles each that it explains. `None` if healthy code costs as
     /// much: the core then hides the misses, has learnt the branch, or is quick with denormals.
     /// `uncontended` is the cost on a cache line of its own, if the instruction is atomic.

@@ -13,6 +13,7 @@ use itertools::Itertools;
 pub use cause::{CodeCause, CodeFinding, Misses, Rival};
 
 use super::CpuModel;
+use super::compute::ComputeFinding;
 use crate::estimate::allowances::cpu::LOOP_GAIN;
 use crate::estimate::finding::{Cause, Finding, Place};
 use crate::estimate::loops::{self, Loop};
@@ -48,15 +49,17 @@ impl CpuModel<'_> {
     pub(super) fn with_code_findings(&self, mut others: Vec<Finding>) -> Vec<Finding> {
         let is_of_loop =
             |it: &Finding| matches!(&it.cause, Cause::Code(it) if it.cause.is_of_loop());
-        let (mut scalar, rest): (Vec<_>, Vec<_>) =
-            self.code_findings().into_iter().partition(is_of_loop);
+        let (mut scalar, rest): (Vec<_>, Vec<_>) = self
+            .code_findings(&others)
+            .into_iter()
+            .partition(is_of_loop);
         others.extend(rest);
         // Vectors would not help a loop that something else holds up.
         scalar.retain(|it| others.iter().all(|other| other.id != it.id));
         [others, scalar].concat()
     }
 
-    fn code_findings(&self) -> Vec<Finding> {
+    fn code_findings(&self, others: &[Finding]) -> Vec<Finding> {
         let least_ns = LEAST_NS.max(LEAST_SHARE * self.whole_ns());
         let is_hot = |id| {
             let times = (self.jobs_of(id)).filter_map(|job| job.ns(&job.tallies.of_function(id)));
@@ -70,7 +73,9 @@ impl CpuModel<'_> {
             .filter(|it| is_hot(it.0))
             .sorted_by_key(|it| it.0);
         let scenes = hot.flat_map(|(id, suspects)| self.scenes(id, suspects));
-        scenes.flat_map(|it| it.findings(least_ns)).collect()
+        scenes
+            .flat_map(|it| it.findings(least_ns, others))
+            .collect()
     }
 
     fn atomic_cycles(&self) -> f64 {
@@ -103,9 +108,26 @@ impl CpuModel<'_> {
 }
 
 impl Scene<'_> {
-    fn findings(&self, least_ns: f64) -> Vec<Finding> {
+    fn findings(&self, least_ns: f64, others: &[Finding]) -> Vec<Finding> {
+        let is_slow = |it: &&Finding| {
+            it.id == self.id
+                && matches!(
+                    it.cause,
+                    Cause::Compute(ComputeFinding::SlowInstruction { .. })
+                )
+        };
+        let slow = Vec::from_iter(
+            others
+                .iter()
+                .filter(is_slow)
+                .filter_map(|it| it.place.address),
+        );
+        // A slow instruction's own cycles are not those of the access that feeds it.
+        let is_hidden = |it: &Suspect| {
+            it.cause.is_of_misses() && self.reach(it).iter().any(|at| slow.contains(at))
+        };
         let mut kinds = BTreeMap::<_, Vec<_>>::new();
-        for suspect in &self.suspects {
+        for suspect in self.suspects.iter().filter(|it| !is_hidden(it)) {
             kinds.entry(suspect.cause.name()).or_default().push(suspect);
         }
         let found = kinds.values().filter_map(|it| self.finding(it));

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use rustix::thread::{Pid, sched_getaffinity};
 
 use super::cache::{LINE_BYTES, mask};
 use super::step::Access;
@@ -48,7 +49,7 @@ impl Sharing {
         let mut theirs = FxHashMap::<u64, Vec<Use>>::default();
         for (other, lines) in &self.0 {
             let common = Vec::from_iter(lines.iter().filter(|it| own.contains_key(it.0)));
-            if !common.is_empty() && procfs::is_runnable(*other) {
+            if !common.is_empty() && procfs::is_runnable(*other) && !take_turns(task, *other) {
                 (common.into_iter())
                     .for_each(|(&it, &line)| theirs.entry(it).or_default().push(line));
             }
@@ -57,6 +58,12 @@ impl Sharing {
         self.0.push_front((task, own));
         conflicts(accesses, &theirs)
     }
+}
+
+/// Whether two threads are bound to the same core, whose cache then keeps the line.
+fn take_turns(one: Task, other: Task) -> bool {
+    let cores = |it: Task| sched_getaffinity(Pid::from_raw(it.tid as i32)).ok();
+    cores(one).is_some_and(|own| own.count() == 1 && Some(own) == cores(other))
 }
 
 fn conflicts(
