@@ -90,8 +90,15 @@ class GpuTest(unittest.TestCase):
         """Runs cyclemap, which must exit with `status`."""
         command = [CYCLEMAP, *arguments]
         pipe = subprocess.PIPE
+        sizeless = {name: it for name, it in os.environ.items() if name not in ("COLUMNS", "LINES")}
         with subprocess.Popen(
-            command, cwd=self.folder, stdout=pipe, stderr=pipe, text=True, start_new_session=True
+            command,
+            cwd=self.folder,
+            env=sizeless,
+            stdout=pipe,
+            stderr=pipe,
+            text=True,
+            start_new_session=True,
         ) as process:
             try:
                 stdout, stderr = process.communicate(timeout=PATIENCE_S)

@@ -16,6 +16,7 @@ use super::{Report, legend, next, notes};
 use crate::estimate::Row;
 use crate::estimate::finding::Finding;
 use crate::text::first_few;
+use crate::text::shell_line;
 use crate::views::findings;
 use crate::views::format::cut_words;
 use crate::views::table::{DIM, Screen};
@@ -35,7 +36,7 @@ const MINOR: [&str; 12] = [
     "gpu-counts-estimated",
     "gpu-busy-wait",
     "not-calibrated",
-    "gpu-no-window",
+    crate::warning::NO_WINDOW,
 ];
 /// Of the warnings that there is no room for, so many are named.
 const NAMED_WARNINGS: usize = 12;
@@ -238,9 +239,9 @@ impl FirstScreen<'_, '_> {
         if !is_whole {
             let marks = legend::marks(report, &shown).filter(|_| extent.of(Part::Legend) == 0);
             write!(out, "{DIM}")?;
-            let words = marks
-                .into_iter()
-                .chain(["more in report --full".to_owned()]);
+            let arguments = report.arguments.iter().map(|it| shell_line(&[it]) + " ");
+            let more = format!("more in report {}--full", arguments.format(""));
+            let words = marks.into_iter().chain([more]);
             self.prose(out, "", &format!("{}", words.format("; ")))?;
             write!(out, "{DIM:#}")?;
         }

@@ -33,6 +33,12 @@ pub(super) fn marks(report: &Report, shown: &[Row]) -> Option<String> {
     };
     let marks = [
         any(|row| row.costs.spent_ns().is_some()).then_some(interval),
+        any(|row| {
+            row.costs
+                .spent_ns()
+                .is_some_and(crate::views::format::is_bound)
+        })
+        .then_some("< at most"),
         any(has_estimated_count).then_some("~ estimate"),
         any(|row| row.widened).then_some("* unrolled"),
     ];

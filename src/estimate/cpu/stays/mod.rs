@@ -67,6 +67,20 @@ pub(super) struct Stays {
     added_ns: f64,
 }
 
+/// Bursts map their memory from a stub in the vDSO, and stop in their copy of the code by `getpid`.
+fn is_for_bursts(site: Site, cause: Cause, profile: &Profile) -> bool {
+    use syscalls::Sysno::{getpid, mmap, mprotect, munmap};
+    let (Cause::Call(number), Some(function)) = (cause, profile.functions.get(&site.function))
+    else {
+        return false;
+    };
+    match syscalls::Sysno::new(number.into()) {
+        Some(mmap | mprotect | munmap) => &*function.module.name == "[vdso]",
+        Some(getpid) => function.kind == CodeKind::Jit,
+        _ => false,
+    }
+}
+
 impl Stays {
     fn of(model: &CpuModel) -> Self {
         let mut stays = Stays {
@@ -106,6 +120,7 @@ impl Stays {
         let selected = recorded.all.iter().filter(|stay| {
             is_credible(stay.amount) == [true; 3]
                 && stay.amount.ns > 0.0
+                && !is_for_bursts(stay.site, stay.cause, profile)
                 && threads.iter().any(|it| it.0 == stay.thread)
         });
         let moved = self.add_callers(profile, &recorded.callers);
