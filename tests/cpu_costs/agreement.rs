@@ -1,7 +1,10 @@
 //! Time is divided by counts only where both describe the same work.
 
+use std::sync::Arc;
+
 use cyclemap::estimate::cpu::{Activity, Withheld};
 use cyclemap::estimate::{Analysis, By, Selection};
+use cyclemap::profile::cpu_counts::{CountError, MeasuredCounts};
 use cyclemap::profile::cpu_timing::{Retired, SampleSource};
 use cyclemap::profile::{CodeKind, FunctionId, Run, Span};
 use cyclemap::units::Nanos;
@@ -145,6 +148,46 @@ fn unmeasured_work_is_proved_or_disproved_by_a_second_counting_run() {
             [expected == Some("runs-differ"); 2]
         );
     }
+}
+
+/// A timing run of a second in `leaf`, whose calls were measured. No anchor watched the first 20 ms.
+fn leaf_measured(calls: u64) -> Run {
+    let mut run = timed(&[("leaf_ret", 10_000)]);
+    let function = site("leaf").function;
+    let mut counts = counted(&[("leaf", calls)], &[]).cpu_counts.unwrap();
+    let mut counts = Arc::unwrap_or_clone(counts.functions.remove(&function).unwrap());
+    counts.ranges[0].end = site("leaf_ret").address;
+    let errors = vec![CountError {
+        deviation: 0.01,
+        unwatched: 0.02,
+        ..CountError::default()
+    }];
+    timing(&mut run).measured = Some([(function, MeasuredCounts { counts, errors })].into());
+    run
+}
+
+#[test]
+fn calls_that_an_anchor_may_have_missed_do_not_make_the_work_unequal() {
+    // The calls that were measured, those that were counted, and which of them stand.
+    let cases = [
+        (18, 3442, 3442),
+        (3442, 18, 3442),
+        (1_000_000, 1_300_000, 1_000_000),
+    ];
+    for (measured, exact, expected) in cases {
+        let counts = || counted(&[("leaf", exact)], &[]);
+        let profile = profile([leaf_measured(measured), counts(), counts()]);
+        let analysis = analyse(&profile);
+        let leaf = costs(&analysis, By::Function, "leaf");
+        assert_eq!(leaf.executions, Some(expected));
+        assert_eq!(warned(&analysis, "work-differs"), expected != exact);
+    }
+}
+
+#[test]
+fn calls_that_may_have_been_missed_prove_no_equal_work_either() {
+    let profile = profile([leaf_measured(18), counted(&[("leaf", 3442)], &[])]);
+    assert!(warned(&analyse(&profile), "work-unmeasured"));
 }
 
 #[test]

@@ -21,6 +21,9 @@ const MORE_PER_WIDTH: f64 = 15.0;
 const MOST_MISSED: f64 = 3.0;
 /// Equal work has been shown only by a measurement that is this good.
 const TELLING_ERROR: f64 = 0.15;
+/// An anchor comes once a function is hot, and the calls before that can be far cheaper than the
+/// rest, as in a program's start. At this many ns each, they would have made it hot.
+const MISSED_CALL_NS: f64 = 250.0;
 /// Only with this many samples in a run is a function known to have run in it for long enough.
 const FEWEST_SAMPLES: f64 = 12.0;
 
@@ -34,6 +37,7 @@ pub(crate) struct Work<'p> {
 struct InRun<'p> {
     samples: f64,
     weight: f64,
+    ns: f64,
     /// The samples that landed where no burst came.
     strays: f64,
     /// With its instructions, and their error.
@@ -111,6 +115,7 @@ impl<'p> Work<'p> {
                     let work = &mut work.runs[index];
                     work.samples += samples.count as f64;
                     work.weight += samples.weight as f64;
+                    work.ns += samples.weight as f64 * run.timing.ns_per_weight.unwrap_or(0.0);
                     let seen = work
                         .measured
                         .and_then(|it| it.0.counts.executions(samples.site.address));
@@ -257,14 +262,22 @@ impl<'p> Work<'p> {
         } else {
             0.0
         };
-        let mut of_entry = telling.filter_map(|run| {
+        // How far calls that differ are off, and whether no anchor need have seen those that lack.
+        let of_entry = Vec::from_iter(telling.filter_map(|run| {
             let MeasuredCounts { counts, errors } = run.measured?.0;
             let index = counts.range_index(entry)?;
-            let difference = (counts.ranges[index].executions as f64 / entries).ln();
-            Some((difference, half_width(errors.get(index)?, 1)))
-        });
-        if each.iter().chain(&pooled).any(differs) || of_entry.any(|it| differs(&it)) {
+            let (calls, error) = (counts.ranges[index].executions as f64, errors.get(index)?);
+            let unseen = run.ns * f64::from(error.unwatched) / MISSED_CALL_NS;
+            let difference = (calls / entries).ln();
+            differs(&(difference, half_width(error, 1)))
+                .then(|| (-difference, (calls..calls + unseen).contains(&entries)))
+        }));
+        if each.iter().chain(&pooled).any(differs) || of_entry.iter().any(|it| !it.1) {
             Comparison::Unequal(difference)
+        } else if let Some(shortfall) = of_entry.iter().map(|it| it.0).reduce(f64::max) {
+            // If the calls that lack were like the rest, the work is as low as its interval goes.
+            let reach = shortfall.min(difference + error);
+            Comparison::Unknown(reach * f64::from(error < TELLING_ERROR))
         } else if error < TELLING_ERROR && (is_alike || each.len() == self.runs.len()) {
             Comparison::Equal(discrepancy)
         } else {
