@@ -110,7 +110,10 @@ pub fn run(args: Args) -> Result<u8> {
             function: args.filter,
             file: args.source_file,
         },
-        order: args.sort.map(|order| order.reversed(args.reverse)),
+        order: args.sort.map(|mut order| {
+            (order.reversed, order.is_for_text) = (args.reverse, args.format == Format::Text);
+            order
+        }),
         threads: args.threads,
         stays: args.waits,
         arguments,

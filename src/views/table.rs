@@ -86,11 +86,20 @@ impl Screen {
 }
 
 /// The last cell of a row. Its notes are the first to give way, and its source the last.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Label {
     pub name: String,
     pub source: Option<String>,
     pub notes: Vec<String>,
+}
+
+impl From<String> for Label {
+    fn from(name: String) -> Self {
+        Label {
+            name,
+            ..Label::default()
+        }
+    }
 }
 
 impl Label {
@@ -109,6 +118,9 @@ impl Label {
         self.source = self.source.map(|it| it.split_whitespace().join(" "));
         let is_cut = printable(&self.whole()).width() > room;
         let moved = self.source.take_if(|_| is_cut && may_move);
+        if let Some(position) = cut_position(&self.name, room) {
+            return (position, moved);
+        }
         for note in notes {
             if self.whole().width() + GAP + note.width().min(SHORTEST_NOTE) <= room {
                 self.notes.push(note);
@@ -116,6 +128,14 @@ impl Label {
         }
         (self.whole(), moved)
     }
+}
+
+/// `FILE:LINE` with its line, if that leaves no room for more.
+fn cut_position(name: &str, room: usize) -> Option<String> {
+    let (file, line) = name.rsplit_once(':')?;
+    let is_tight = line.parse::<u32>().is_ok() && printable(name).width() + GAP >= room;
+    let room = room.saturating_sub(line.len() + 1);
+    is_tight.then(|| format!("{}:{line}", cut(&printable(file), room)))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

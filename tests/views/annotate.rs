@@ -76,14 +76,14 @@ fn the_source_view_keeps_the_order_of_the_file() {
     assert!(!text.contains("add edx"));
 }
 
-fn on_terminal(profile: &Profile, width: usize) -> String {
+fn on_terminal(profile: &Profile, width: usize, source_only: bool) -> String {
     let analysis = Analysis::new(profile, &Selection::default());
     let annotation = Annotation {
         unit: Default::default(),
         analysis: &analysis,
         functions: analysis.rows(By::Function).into_iter().take(2).collect(),
         all: true,
-        source_only: false,
+        source_only,
     };
     let mut out = anstream::StripStream::new(Vec::new());
     annotation
@@ -101,8 +101,24 @@ fn it_fits_the_terminal_even_with_a_huge_template_name() {
             function.name = Some(format!("at::cuda::reduce<{arguments}int>({arguments}int)"));
         }
         for width in [60, 80, 132] {
-            let text = on_terminal(&profile, width);
+            let text = on_terminal(&profile, width, false);
             assert!(text.starts_with("at::cuda::reduce<"), "{text}");
+            assert_eq!(text.lines().find(|line| line.width() > width), None);
+        }
+    }
+}
+
+#[test]
+fn the_hot_line_is_whole_on_a_narrow_terminal() {
+    let cases = [
+        (CPU, "sums[column] += table[row * COLUMNS + column];"),
+        (GPU, "sum += matrix[row * COLUMNS + column];"),
+    ];
+    for (fixture, line) in cases {
+        let profile = profiles::load(fixture);
+        for (width, source_only) in [(60, true), (80, true), (80, false)] {
+            let text = on_terminal(&profile, width, source_only);
+            assert!(text.contains(line), "{text}");
             assert_eq!(text.lines().find(|line| line.width() > width), None);
         }
     }

@@ -139,6 +139,19 @@ fn the_hot_line_is_whole_with_the_cost_of_one_execution() {
 }
 
 #[test]
+fn a_long_file_name_gives_way_to_its_line() {
+    let mut profile = profiles::load(CPU);
+    let frames = profile.functions.values_mut().flat_map(|it| &mut it.frames);
+    for file in frames.flat_map(|it| &mut it.file) {
+        *file = format!("{file}{}.c", "_and_more".repeat(12)).into();
+    }
+    let text = screen(&Analysis::new(&profile, &Selection::default()), SIZES[1]);
+    let is_hot_row = |it: &&str| it.contains('%') && it.contains("  columns.c_and_more");
+    let row = text.lines().find(is_hot_row);
+    assert!(row.is_some_and(|it| it.ends_with("…:17")), "{text}");
+}
+
+#[test]
 fn cyclemaps_own_libraries_take_no_rows() {
     let mut profile = profiles::load(CPU);
     let is_fill = |it: &&mut cyclemap::profile::Function| it.name.as_deref() == Some("fill");

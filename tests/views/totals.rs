@@ -103,6 +103,26 @@ fn files_and_modules_are_compared() {
 }
 
 #[test]
+fn text_sorts_upper_bounds_by_what_it_shows_after_the_other_figures() {
+    let (sandbox, path) = (Sandbox::default(), profiles::path(CPU));
+    let flags = ["--by", "instruction", "--sort", "cycles", "--top", "999"];
+    let text = stdout(&succeed(sandbox.cyclemap(&["report", &path]).args(flags)));
+    fn cells(line: &str) -> Vec<&str> {
+        Vec::from_iter(line.split("  ").map(str::trim).filter(|it| !it.is_empty()))
+    }
+    let mut lines = text.lines().skip_while(|it| !it.contains("cycles each"));
+    let headings = cells(lines.next().unwrap());
+    let column = headings.iter().position(|&it| it == "cycles each").unwrap();
+    let shown = Vec::from_iter(lines.map_while(|it| cells(it).get(column).copied()));
+    let first = shown.iter().position(|it| it.starts_with('<')).unwrap();
+    let bound = |it: &&str| it.strip_prefix('<')?.replace(',', "").parse::<f64>().ok();
+    let bounds = Vec::from_iter(shown[first..].iter().map_while(bound));
+    assert!(first > 0 && bounds.len() > 3, "{text}");
+    assert!(bounds.is_sorted_by(|a, b| a >= b), "{text}");
+    assert!(shown[first + bounds.len()..].iter().all(|&it| it == "–"));
+}
+
+#[test]
 fn rows_are_selected_by_file_and_sorted_by_any_column() {
     let (sandbox, path) = (Sandbox::default(), profiles::path(CPU));
     let report = |flags: &[&str]| rows(&sandbox, &[&["report", &path], flags].concat());

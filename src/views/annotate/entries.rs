@@ -8,6 +8,7 @@ use crate::estimate::Row;
 use crate::views::columns::{Column, awaited, weight_with_callees};
 use crate::views::compute;
 use crate::views::format::{self, file_name, plural};
+use crate::views::table::Label;
 
 /// Deeper loops get no more bars in the margin.
 const MAX_DEPTH: u32 = 6;
@@ -26,7 +27,8 @@ pub enum Kind {
 pub(crate) struct Entry<'l, 'p> {
     pub kind: Kind,
     pub row: Option<&'l Row<'p>>,
-    pub text: String,
+    /// A source line's has its place for a name.
+    pub label: Label,
 }
 
 /// Instructions in the order of their addresses, each under its source line. A line that the
@@ -66,7 +68,10 @@ pub(crate) fn interleaved<'l, 'p>(
             entries.push(Entry {
                 kind: Kind::Source,
                 row: listing.lines.get(&position).filter(|_| is_home),
-                text: format!("{}{file}:{line}  {}", margin(first.depth), text.trim()),
+                label: Label {
+                    source: Some(text.trim().to_owned()),
+                    ..format!("{}{file}:{line}", margin(first.depth)).into()
+                },
             });
         }
         entries.extend(steps().map(instruction));
@@ -112,7 +117,7 @@ fn loop_start<'l, 'p>(row: &'l Row<'p>, depth: u32) -> Entry<'l, 'p> {
     Entry {
         kind: Kind::Loop,
         row: Some(row),
-        text,
+        label: text.into(),
     }
 }
 
@@ -130,7 +135,7 @@ fn instruction<'l, 'p>(step: &'l Step<'p>) -> Entry<'l, 'p> {
     Entry {
         kind: Kind::Instruction,
         row,
-        text,
+        label: text.into(),
     }
 }
 
@@ -152,7 +157,7 @@ fn aside<'l, 'p>(text: String) -> Entry<'l, 'p> {
     Entry {
         kind: Kind::Aside,
         row: None,
-        text,
+        label: text.into(),
     }
 }
 
@@ -190,7 +195,10 @@ pub(crate) fn source_only<'l, 'p>(
             entries.push(Entry {
                 kind: Kind::Source,
                 row: listing.lines.get(&(file, line)),
-                text: format!("{line:4}  {}", text.replace('\t', "    ")),
+                label: Label {
+                    source: Some(text.replace('\t', "    ")),
+                    ..format!("{line:4}").into()
+                },
             });
         }
     }

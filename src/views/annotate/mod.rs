@@ -22,6 +22,8 @@ use crate::views::{findings, gpu_summary};
 
 /// On a terminal, columns are left out until the code has this much room.
 const ROOM_FOR_CODE: usize = 40;
+/// A line with this share is coloured, and its text goes under its row rather than be cut.
+const WARM: f64 = 0.05;
 /// Even in a pipe, a name's template arguments give way beyond this width.
 const MAX_NAME_WIDTH: usize = 240;
 
@@ -144,7 +146,14 @@ impl<'p> Annotation<'_, 'p> {
             Column::Nanos
         };
         let expendable = [each, Column::Stall, Column::Executions];
-        Table::fitted(columns, &expendable, (screen, ROOM_FOR_CODE), build)
+        let mut table = Table::fitted(columns, &expendable, (screen, ROOM_FOR_CODE), build);
+        // The other lines keep their indentation, and are cut.
+        let labels = entries.iter().map(|it| match share(it, listing.whole) {
+            Some(WARM..) => (it.label.clone(), true),
+            _ => (it.label.whole().into(), false),
+        });
+        table.set_labels(labels, screen);
+        table
     }
 
     fn table_of(&self, columns: &[Column], listing: &Listing, entries: &[Entry]) -> Table {
@@ -177,17 +186,21 @@ impl<'p> Annotation<'_, 'p> {
                 }
                 _ => String::new(),
             };
-            let texts = columns.iter().map(text).chain([entry.text.clone()]);
+            let texts = columns.iter().map(text).chain([String::new()]);
             table.styled_row(style(entry, listing.whole), texts.collect());
         }
         table
     }
 }
 
+fn share(entry: &Entry, whole: f64) -> Option<f64> {
+    entry.row.map(|row| weight_with_callees(row) / whole)
+}
+
 fn style(entry: &Entry, whole: f64) -> Style {
-    let heat = match entry.row.map(|row| weight_with_callees(row) / whole) {
+    let heat = match share(entry, whole) {
         Some(0.2..) => AnsiColor::Red.on_default(),
-        Some(0.05..) => AnsiColor::Yellow.on_default(),
+        Some(WARM..) => AnsiColor::Yellow.on_default(),
         Some(folding::HOT..) => Style::new(),
         _ if entry.kind == Kind::Source => Style::new(),
         _ => DIM,

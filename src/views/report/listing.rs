@@ -105,10 +105,7 @@ pub(super) fn label(row: &Row, profile: &Profile, room: usize) -> Label {
             return label;
         }
     };
-    Label {
-        name,
-        ..Label::default()
-    }
+    name.into()
 }
 
 /// Folders give way from the front.

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use crate::estimate::Row;
 use crate::views::columns::Column;
 use crate::views::fields::{COSTS, Field, NAMING, Read};
+use crate::views::format::is_bound;
 
 /// Headings that are not made from a field's own.
 #[rustfmt::skip]
@@ -18,7 +19,9 @@ const ALIASES: [(&str, &str); 6] = [
 #[derive(Clone, Copy)]
 pub(crate) struct Order {
     field: &'static Field,
-    reversed: bool,
+    pub reversed: bool,
+    /// Text shows only the upper end of a wide interval, so those rows follow the others, by that.
+    pub is_for_text: bool,
 }
 
 impl Order {
@@ -39,11 +42,8 @@ impl Order {
         Ok(Order {
             field,
             reversed: false,
+            is_for_text: false,
         })
-    }
-
-    pub(crate) fn reversed(self, reversed: bool) -> Self {
-        Order { reversed, ..self }
     }
 
     pub(super) fn column(self) -> Option<Column> {
@@ -53,6 +53,12 @@ impl Order {
     /// Costs fall, and names and places rise. What is unknown comes last, and ties keep their order.
     pub(super) fn sort(self, rows: &mut [Row]) {
         let rises = NAMING.iter().any(|it| it.name == self.field.name) != self.reversed;
+        let bound = |row: &Row| match self.field.read {
+            Read::Figure(read) | Read::Time(read) if self.is_for_text => {
+                read(row).filter(|&it| is_bound(it)).map(|it| it.high)
+            }
+            _ => None,
+        };
         let number = |row: &Row| match self.field.read {
             Read::Integer(read) => read(row).map(|it| it as f64),
             Read::Real(read) => read(row),
@@ -62,7 +68,12 @@ impl Order {
         };
         rows.sort_by(|a, b| match self.field.read {
             Read::Text(read) => known_first(read(a), read(b), rises, Ord::cmp),
-            _ => known_first(number(a), number(b), rises, f64::total_cmp),
+            _ => {
+                let [a, b] =
+                    [a, b].map(|it| (number(it).filter(|_| bound(it).is_none()), bound(it)));
+                let order = |a, b| known_first(a, b, rises, f64::total_cmp);
+                order(a.0, b.0).then(order(a.1, b.1))
+            }
         });
     }
 }
