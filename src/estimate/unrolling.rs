@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::profile::Function;
-use crate::profile::operation::{FLAGS, Operation, Registers};
+use crate::profile::operation::Operation;
+use crate::recording::registers::{FLAGS, Registers};
 
 /// Parts of the mnemonics that move elements between lanes, as is done for arrays of structures.
 const SHUFFLES: [&str; 10] = [

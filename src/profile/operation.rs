@@ -3,20 +3,12 @@
 
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, InstructionInfoOptions, Mnemonic,
-    OpAccess, OpKind, Register, RflagsBits,
+    OpKind, Register,
 };
 
 use super::Function;
 use crate::recording::processor::Class;
-
-/// A bit for each general, vector and mask register, for the carry, and for the other flags.
-/// The stack pointer has none, since cores keep track of it by themselves.
-pub(crate) type Registers = u64;
-
-const VECTORS: Registers = 0xffff_ffff << 16;
-const CARRY: Registers = 1 << 56;
-const OTHER_FLAGS: Registers = 1 << 57;
-pub(crate) const FLAGS: Registers = CARRY | OTHER_FLAGS;
+use crate::recording::registers::{Registers, VECTORS, bit, directions, flags};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Operation {
@@ -83,31 +75,6 @@ impl Function {
         let code = self.machine_code.get(start..)?;
         let decoded = Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode();
         (!decoded.is_invalid()).then(|| describe(&decoded))
-    }
-}
-
-fn bit(register: Register) -> Registers {
-    match register.full_register() {
-        Register::RSP => 0,
-        it if it.is_gpr() => 1 << it.number(),
-        it if it.is_vector_register() => 1 << (16 + it.number()),
-        it if it.is_k() => 1 << (48 + it.number()),
-        _ => 0,
-    }
-}
-
-fn flags(bits: u32) -> Registers {
-    (CARRY * u64::from(bits & RflagsBits::CF != 0))
-        | (OTHER_FLAGS * u64::from(bits & !RflagsBits::CF != 0))
-}
-
-/// Whether it reads, and whether it writes. What is written only sometimes keeps its value otherwise.
-fn directions(access: OpAccess) -> (bool, bool) {
-    match access {
-        OpAccess::None | OpAccess::NoMemAccess => (false, false),
-        OpAccess::Read | OpAccess::CondRead => (true, false),
-        OpAccess::Write => (false, true),
-        _ => (true, true),
     }
 }
 

@@ -9,6 +9,7 @@ pub mod cpu;
 mod folder;
 pub mod probes;
 pub mod processor;
+pub(crate) mod registers;
 pub mod stays;
 pub mod truth;
 pub(crate) mod v1;

@@ -10,8 +10,9 @@ use super::counts::Counted;
 use super::processor::Core;
 use crate::estimate::loops::Loop;
 use crate::profile::Flow;
-use crate::profile::operation::{Location, Operation, Registers};
+use crate::profile::operation::{Location, Operation};
 use crate::recording::processor::Class;
+use crate::recording::registers::Registers;
 
 /// An instruction is on the usual path if it runs in this share of the iterations, is ignored
 /// below the second, and is in an inner loop above the third.

@@ -21,8 +21,9 @@ use crate::estimate::allowances::cpu::{
 use crate::estimate::loops::{self, Loop};
 use crate::profile::Flow;
 use crate::profile::flow::Edge;
-use crate::profile::operation::{FLAGS, Operation};
+use crate::profile::operation::Operation;
 use crate::recording::processor::Class;
+use crate::recording::registers::FLAGS;
 
 /// A function or a loop with fewer samples is left as it is. Their own error is the greater.
 const FEWEST_SAMPLES: f64 = 20.0;

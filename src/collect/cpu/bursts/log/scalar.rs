@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::replay::Tally;
-use super::step::{Registers, Role, Step, members};
+use super::step::{Role, Step, members};
+use crate::recording::registers::Registers;
 
 const FEWEST_TRIPS: u32 = 32;
 const WIDEST_SCALAR: u8 = 8;

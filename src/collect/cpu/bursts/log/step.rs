@@ -6,11 +6,7 @@ use iced_x86::{
 };
 
 use crate::collect::cpu::bursts::assembler::can_encode;
-
-/// A bit for each general register and each vector register, and one for the flags.
-pub type Registers = u64;
-const FIRST_VECTOR: usize = 16;
-const FLAGS: Registers = 1 << 63;
+use crate::recording::registers::{FLAGS, Registers, bit, directions, flags};
 
 #[derive(Clone, Debug, Default)]
 pub struct Step {
@@ -71,7 +67,6 @@ impl Step {
         };
         let address = [instruction.memory_base(), instruction.memory_index()];
         let addresses = access.map_or(0, |_| set(address));
-        let flags = |bits: u32| FLAGS * u64::from(bits != 0);
         let element = instruction.memory_size().element_type();
         let is_arithmetic = matches!(element, MemorySize::Float32 | MemorySize::Float64) && {
             let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
@@ -150,23 +145,14 @@ fn role(instruction: &Instruction) -> Role {
     }
 }
 
-/// The stack pointer is left out: it waits for nothing.
 fn set(registers: impl IntoIterator<Item = Register>) -> Registers {
-    let bit = |register: Register| match register.full_register() {
-        Register::RSP => 0,
-        it if it.is_gpr() => 1 << it.number(),
-        it if it.is_vector_register() => 1 << (FIRST_VECTOR + it.number()),
-        _ => 0,
-    };
     registers.into_iter().fold(0, |set, it| set | bit(it))
 }
 
 fn is_read(access: OpAccess) -> bool {
-    use OpAccess::{CondRead, Read, ReadCondWrite, ReadWrite};
-    matches!(access, Read | CondRead | ReadWrite | ReadCondWrite)
+    directions(access).0
 }
 
 fn is_written(access: OpAccess) -> bool {
-    use OpAccess::{CondWrite, ReadCondWrite, ReadWrite, Write};
-    matches!(access, Write | CondWrite | ReadWrite | ReadCondWrite)
+    directions(access).1
 }
