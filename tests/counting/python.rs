@@ -96,6 +96,8 @@ for it in argparse, difflib, _pydecimal:
 /// The JSON report of a script's own lines, from some passes.
 fn report(script: &str, passes: &[&str]) -> Option<Value> {
     let (sandbox, python) = (Sandbox::default(), pythons().pop()?);
+    // Its lines are read from the living process, and on a busy machine late.
+    let script = format!("{script}import time; time.sleep(1.5)\n");
     std::fs::write(sandbox.path("script.py"), script).unwrap();
     for &pass in passes {
         let mut command = sandbox.cyclemap(&["record", "--pass", pass, "-o", "runs"]);

@@ -9,7 +9,12 @@ use crate::support::{Sandbox, succeed};
 fn profiled(compiler: &str, file: &str, flags: &[&str]) -> Sandbox {
     let sandbox = Sandbox::default();
     let program = sandbox.compile(compiler, &source(file), flags);
-    succeed(&mut sandbox.cyclemap(&["run", "--runs", "1", "--", &program]));
+    // Without bursts, whose estimates can replace the exact counts on a busy machine.
+    for pass in [&["time", "--untouched"][..], &["count"]] {
+        let mut record = sandbox.cyclemap(&["record", "-o", "runs", "--pass"]);
+        succeed(record.args(pass).args(["--", &program]));
+    }
+    succeed(&mut sandbox.cyclemap(&["merge", "runs"]));
     sandbox
 }
 
@@ -31,7 +36,6 @@ fn a_loop_that_spins_on_the_clock_is_busy_waiting_and_timed_work_is_not() {
             spin["withheld"] == "busy-waiting" && spin["cpi"].is_null(),
             "{flags:?}"
         );
-        // Whether bursts confirm so brief a function's counts is up to the machine.
         assert_ne!(row("lap")["withheld"], "busy-waiting", "{flags:?}");
     }
 }

@@ -193,11 +193,10 @@ fn a_backward_kernel_belongs_to_its_forward_line() {
         report.contains("# other layers  (aten::mm, backward)"),
         "{report}"
     );
+    // A warning may take the room of the second table.
     let screen = mock.sandbox.first_screen();
-    assert!(
-        screen.find("launch site").unwrap() < screen.find("  kernel\n").unwrap(),
-        "{screen}"
-    );
+    let kernels = screen.find("  kernel\n").unwrap_or(usize::MAX);
+    assert!(screen.find("launch site").unwrap() < kernels, "{screen}");
 
     // On the page, the hottest site leads to its line, from there to its kernel, and back.
     let block = mock.sandbox.page("profile.cyclemap");

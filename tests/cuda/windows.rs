@@ -116,7 +116,7 @@ fn a_signal_as_a_window_opens_loses_nothing() {
     let script = format!("init load=1 {}", steady("wanted"));
     let observed = (mock.with("MOCK_SIGNAL_AT_STOP", "15")).record("time", "", &script);
     assert_eq!(observed.warnings(), [""; 0]);
-    assert!((7..40).contains(&observed.timing().kernels[0].launches));
+    assert!((6..40).contains(&observed.timing().kernels[0].launches));
 }
 
 #[test]

@@ -50,6 +50,18 @@ fn each_run_and_its_preparation_see_the_users_limit() {
     );
 }
 
+/// The ring of two pages, which comes and goes, is for the thread that measures the processor.
+fn rings_for_the_program(maps: &str) -> usize {
+    let bytes = |line: &str| {
+        let mut ends = line.split(['-', ' ']);
+        let mut next = || u64::from_str_radix(ends.next().unwrap(), 16).unwrap();
+        next().abs_diff(next())
+    };
+    let is_ring = |line: &&str| line.contains("absent-core") || line.contains("perf_event");
+    let rings = maps.lines().filter(is_ring);
+    rings.filter(|it| bytes(it) > 2 * 4096).count()
+}
+
 #[test]
 fn a_bound_program_has_no_rings_elsewhere_and_is_warned_if_it_leaves() {
     for core in [0, 1] {
@@ -62,12 +74,12 @@ fn a_bound_program_has_no_rings_elsewhere_and_is_warned_if_it_leaves() {
             return support::skip("cores 0 and 1 cannot both be used");
         }
         let program = rig.build("calls", &[]);
-        let inner = format!(
-            "grep -c -e absent-core -e perf_event /proc/$PPID/maps; taskset -c {core} {program}"
-        );
-        let script =
-            format!("taskset -c 0 $CYCLEMAP record --pass time -o runs -- sh -c '{inner}'");
-        assert_eq!(support::stdout(&on_many_cores(&rig, &[], &script)), "3\n");
+        let inner = format!("cat /proc/$PPID/maps; taskset -c {core} {program}");
+        // With stacks, the watch for system calls opens rings too.
+        let record = "$CYCLEMAP record --pass time --no-stacks -o runs";
+        let script = format!("taskset -c 0 {record} -- sh -c '{inner}'");
+        let maps = support::stdout(&on_many_cores(&rig, &[], &script));
+        assert_eq!(rings_for_the_program(&maps), 3, "{maps}");
         let timed = Timed::resolve(&rig.sandbox.path("runs"));
         assert_eq!(timed.warns("unsampled-cores"), core == 1);
         assert_eq!(timed.timing().missed_samples > Some(20.0), core == 1);

@@ -44,7 +44,7 @@ int main(int count, char **words) {
     for (int i = 0; i < 200000 * scale; i++)
         snprintf(buffer, 64, "%d %f", i, i * 0.5); // formats
     TIMED("reads", CLOCK_THREAD_CPUTIME_ID)
-    for (int i = 0; i < 30000 * scale; i++)
+    for (int i = 0; i < 60000 * scale; i++)
         assert(read(zeros, buffer, sizeof buffer) >= least); // reads
     TIMED("touches", CLOCK_THREAD_CPUTIME_ID) {
         long bytes = 128L << 20;

@@ -8,8 +8,9 @@ import time
 def main() -> None:
     zeros, start = os.open("/dev/zero", os.O_RDONLY), time.thread_time_ns()
     buffers = [bytearray(1 << 20)]
-    for _ in range(5000):
-        os.readv(zeros, buffers)  # reads
+    while time.thread_time_ns() - start < 1e9:
+        for _ in range(500):
+            os.readv(zeros, buffers)  # reads
     print("reads", time.thread_time_ns() - start)
     start = time.monotonic_ns()
     time.sleep(0.6)  # sleeps
