@@ -14,6 +14,7 @@ pub(super) struct Child(Option<Pid>);
 impl Child {
     /// It leaves the terminal, and has only the descriptors that are `kept`.
     pub(super) fn fork(kept: &[RawFd], work: impl FnOnce()) -> io::Result<Child> {
+        super::stops::share();
         // SAFETY: the child uses only the allocator, which glibc keeps usable across `fork`, and
         // state of its own. It takes no lock that another thread may have held, and never returns.
         match unsafe { libc::fork() } {

@@ -16,6 +16,7 @@ pub(super) mod recorder;
 pub(super) mod records;
 mod refusal;
 mod stays;
+mod stops;
 mod tracer;
 mod unwind;
 mod warning;

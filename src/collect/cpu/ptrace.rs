@@ -10,6 +10,8 @@ use std::time::Duration;
 use libc::{c_int, c_uint};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::stops;
+
 /// What the kernel turns into a restart, or into `EINTR` if a signal handler runs.
 const ERESTARTNOHAND: i64 = 514;
 
@@ -56,6 +58,12 @@ impl Tracee {
         }
     }
 
+    /// The stop is counted first, so that no wait after it can be seen without it.
+    fn end_stop(self, request: c_uint, signal: c_int) {
+        stops::add(self.0);
+        let _ = self.request(request, signal as usize);
+    }
+
     /// Traces it and all its descendants, without stopping it. If the tracer ends in any way,
     /// the kernel lets them run on.
     pub(crate) fn seize(self) -> io::Result<()> {
@@ -86,11 +94,11 @@ impl Tracee {
     }
 
     pub(crate) fn detach(self, signal: c_int) {
-        let _ = self.request(libc::PTRACE_DETACH, signal as usize);
+        self.end_stop(libc::PTRACE_DETACH, signal);
     }
 
     pub(crate) fn resume_to_system_call(self) {
-        let _ = self.request(libc::PTRACE_SYSCALL, 0);
+        self.end_stop(libc::PTRACE_SYSCALL, 0);
     }
 
     /// The signal at which it has stopped.
@@ -148,7 +156,7 @@ impl Tracee {
 
     /// Lets it go on, with a signal or with 0.
     pub(crate) fn resume(self, signal: c_int) {
-        let _ = self.request(libc::PTRACE_CONT, signal as usize);
+        self.end_stop(libc::PTRACE_CONT, signal);
     }
 
     /// Leaves it stopped until it gets SIGCONT.
@@ -214,7 +222,10 @@ pub(crate) fn next_stop() -> Option<(Tracee, Stop)> {
     let (tracee, stop) = wait(None, PEEK)?;
     match stop {
         Stop::Signal(_) => {}
-        Stop::Gone => _ = wait(Some(tracee), libc::WEXITED | libc::WNOHANG),
+        Stop::Gone => {
+            stops::forget(tracee.0);
+            wait(Some(tracee), libc::WEXITED | libc::WNOHANG);
+        }
         _ => tracee.swallow(),
     }
     Some((tracee, stop))

@@ -12,6 +12,7 @@ use std::os::unix::fs::FileExt;
 use super::{Observation, Whence};
 use crate::collect::cpu::procfs::{self, Schedule, Status};
 use crate::collect::cpu::records::Task;
+use crate::collect::cpu::stops;
 use crate::collect::cpu::unwind::{Registers, SYSCALL_BYTES};
 use crate::collect::host::monotonic_now;
 use crate::recording::stays::{Amount, Cause, State};
@@ -153,20 +154,25 @@ impl Waits {
         let rest = schedule.rest_of(monotonic_now());
         let until = std::mem::replace(&mut self.blocked_until, rest);
         let status = Status::of(self.task.tid)?;
-        let blocks = status.number("voluntary_ctxt_switches");
-        let before = std::mem::replace(&mut self.blocks, blocks);
         // A stop by a tracer or by job control is not the program's doing.
+        let switches: Option<u32> = status.number("voluntary_ctxt_switches");
+        let blocks = switches.map(|it| it.wrapping_sub(stops::of(self.task.tid)));
+        let more = blocks
+            .zip(self.blocks)
+            .map_or(1, |it| it.0.wrapping_sub(it.1) as i32);
         match (status.field("State")?, at.cause) {
-            ("D", _) | ("S" | "R", Cause::Call(_)) => {}
+            ("D", _) | ("S", Cause::Call(_)) => {}
+            ("R", Cause::Call(_)) if more > 0 => {}
             _ => return None,
         }
+        self.blocks = blocks;
         let amount = Amount::sampled(rest.since(until).min(most).as_f64());
         self.wait = Some(Wait {
             cause: at.cause,
             state: at.state,
             told_ns: amount.ns,
             untold_ns: 0.0,
-            blocks: blocks.zip(before).map_or(1, |it| it.0.wrapping_sub(it.1)),
+            blocks: more.max(1) as u32,
         });
         let stack = Whence::Copy(Registers::of_frame(at.sp, at.ip).into(), stack);
         Some(self.observation(at.cause, at.state, amount, stack))
