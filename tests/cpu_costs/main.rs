@@ -21,4 +21,5 @@ mod objdump;
 mod own_lines;
 mod replayed;
 mod skid;
+mod stays;
 mod within;

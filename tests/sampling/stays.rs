@@ -11,6 +11,7 @@ use crate::support::{self, repository, stdout, succeed};
 for_each_method!(
     native_lines_get_their_system_time_and_waiting,
     python_lines_do_too,
+    cyclemaps_stops_are_not_the_programs_waits,
     a_wait_for_a_lock_comes_first_in_every_view,
 );
 
@@ -139,6 +140,53 @@ fn python_lines_do_too(rig: Rig) {
         let row = marked(&report["rows"], "stays.py", word)[0];
         assert_allows(row, &["waiting_ns"], clocks[word]);
     }
+}
+
+fn cyclemaps_stops_are_not_the_programs_waits(rig: Rig) {
+    profile(&rig, &[&rig.build("naps", &["-g"])]);
+    let stays = &rig.sandbox.json(&["report"])["stays"];
+    let naps = marked(stays, "naps.c", "naps");
+    let naps = naps.iter().find(|it| it["kind"] == "sleep").unwrap();
+    // A page fault may block too.
+    assert!(
+        (1..=205).contains(&naps["count"].as_u64().unwrap()),
+        "{naps}"
+    );
+}
+
+#[test]
+fn the_gil_and_a_tool_hold_own_lines_up_and_an_empty_queue_does_not() {
+    let Some(rig) = Rig::new(Method::PerfEvents).filter(|_| support::have(&["python3"])) else {
+        return;
+    };
+    let script = repository("tests/sampling/programs/company.py");
+    let clocks = profile(&rig, &["python3", script.to_str().unwrap()]);
+    let report = rig.sandbox.json(&["report", "--by", "own-line"]);
+    let stays = report["stays"].as_array().unwrap();
+    let locked_ns = |is_work: bool| -> f64 {
+        let locks = stays.iter().filter(|it| it["kind"] == "lock");
+        let locks = locks.filter(|it| (it["function"] == "work") == is_work);
+        locks.map(|it| value(&it["time_ns"])).sum()
+    };
+    assert!(locked_ns(true) > 0.0, "{stays:?}");
+    assert!(locked_ns(false) < clocks["calls"], "{stays:?}");
+    let calls = marked(&report["rows"], "company.py", "calls")[0];
+    assert_allows(calls, &["waiting_ns"], clocks["calls"]);
+}
+
+#[test]
+fn the_parent_of_a_pool_of_processes_is_idle() {
+    let Some(rig) = Rig::new(Method::PerfEvents).filter(|_| support::have(&["python3"])) else {
+        return;
+    };
+    let script = repository("tests/sampling/programs/pool.py");
+    profile(&rig, &["python3", script.to_str().unwrap()]);
+    let report = rig.sandbox.json(&["report"]);
+    let by_kind = &report["cpu"]["waiting_by_kind_ns"];
+    let ns = |kind: &str| by_kind[kind].as_f64().unwrap_or(0.0);
+    // Its own wait and those of two helpers last as long as the work.
+    assert!(ns("idle") > 2e9, "{by_kind}");
+    assert!(ns("thread") + ns("lock") < ns("idle") / 4.0, "{by_kind}");
 }
 
 #[test]

@@ -91,17 +91,18 @@ impl CpuModel<'_> {
         });
         let is_injected = |job: &JobModel, it| job.activity_for(it) == Some(Activity::Profiler);
         let injected = time_where(&jobs, is_injected);
+        let accounting = Accounting {
+            wall_ns: wall_ns(&jobs),
+            user_ns: sum(&|run| accounting(run).user_ns),
+            system_ns: sum(&|run| accounting(run).system_ns),
+            waiting_ns: sum(&|run| accounting(run).waiting_ns),
+        };
         Some(Summary {
             timing_runs: jobs.iter().map(|job| job.runs.len()).min()?,
-            accounting: Accounting {
-                wall_ns: wall_ns(&jobs),
-                user_ns: sum(&|run| accounting(run).user_ns),
-                system_ns: sum(&|run| accounting(run).system_ns),
-                waiting_ns: sum(&|run| accounting(run).waiting_ns),
-            },
+            accounting,
             user: user_time(&jobs),
             profiler_ns: interrupts.map(|ns| ns + injected),
-            stays: self.stay_summary(),
+            stays: self.stay_summary(&accounting),
             samples,
             complete_stacks: (self.has_stacks() && samples > 0)
                 .then(|| 1.0 - incomplete() as f64 / samples as f64),

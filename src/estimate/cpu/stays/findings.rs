@@ -6,8 +6,9 @@ use super::{Kind, StayRow};
 use crate::estimate::Estimate;
 use crate::estimate::allowances::cpu::{CALL_NS, STAY_GAIN};
 use crate::estimate::cpu::CpuModel;
+use crate::estimate::cpu::job::JobModel;
 use crate::estimate::finding::{Cause, Finding, Place};
-use crate::profile::{CodeKind, Device};
+use crate::profile::{CodeKind, Device, Site};
 
 /// A finding takes this share of the program's time, and this much.
 const LEAST_SHARE: f64 = 0.15;
@@ -47,6 +48,16 @@ impl CpuModel<'_> {
         rows.filter_map(|it| self.finding(it)).collect()
     }
 
+    fn user_ns_under(&self, call: Site) -> f64 {
+        let of_job = |job: &JobModel| {
+            let callees = self
+                .beneath(job)
+                .at(call.function, [call.address.0].into_iter())?;
+            job.ns(&callees.all)
+        };
+        self.timed_jobs().filter_map(of_job).sum()
+    }
+
     fn finding(&self, row: StayRow) -> Option<Finding> {
         let (site, count, time_ns) = (row.site?, row.times.count?, row.times.time_ns);
         let is_native = self.profile.functions.get(&site.function)?.kind != CodeKind::Interpreted;
@@ -61,7 +72,10 @@ impl CpuModel<'_> {
                 },
                 "Buffer the data, and move some KiB with each call.",
                 // The way into the kernel and out is user time, and goes too.
-                gain(time_ns, count as f64 * CALL_NS),
+                gain(
+                    time_ns,
+                    self.user_ns_under(site).min(count as f64 * CALL_NS),
+                ),
             ),
             Kind::Lock if count >= FEWEST_WAITS => (
                 StayFinding::LockWait {

@@ -9,7 +9,7 @@ use super::{Entry, Kind};
 use crate::estimate::Estimate;
 use crate::estimate::allowances::cpu::CALL_NS;
 use crate::estimate::cpu::beneath::is_runtime;
-use crate::estimate::cpu::{CpuModel, Frame};
+use crate::estimate::cpu::{Accounting, CpuModel, Frame};
 use crate::estimate::interval::{Z95, allowance, sampling};
 use crate::profile::{CodeKind, Site, StackFrame};
 use crate::recording::stays::Amount;
@@ -66,7 +66,11 @@ impl StayRow {
 }
 
 impl CpuModel<'_> {
-    pub(in crate::estimate::cpu) fn stay_summary(&self) -> Option<StaySummary> {
+    /// The time on no line comes from other clocks than the `accounting`, and gives way to it.
+    pub(in crate::estimate::cpu) fn stay_summary(
+        &self,
+        accounting: &Accounting,
+    ) -> Option<StaySummary> {
         let stays = Some(self.stays()).filter(|it| it.is_known)?;
         let (calls, waits): (Vec<_>, Vec<_>) =
             (stays.entries.iter()).partition(|it| it.kind == Kind::System);
@@ -80,11 +84,17 @@ impl CpuModel<'_> {
             times: self.times(&entries),
         });
         let ns = |it: &CallRow| it.times.time_ns.value;
+        let unplaced_ns = |part: usize, whole_ns: Option<f64>| {
+            let excess_ns = whole_ns.map_or(0.0, |ns| (stays.whole_ns[part] - ns).max(0.0));
+            (stays.unplaced_ns[part] - excess_ns).max(0.0)
+        };
         Some(StaySummary {
             waiting_by_kind_ns,
             system_calls: (calls.sorted_by(|a, b| ns(b).total_cmp(&ns(a)))).collect(),
-            unplaced_system_ns: stays.unplaced_ns[0],
-            unplaced_waiting_ns: stays.has_waits.then_some(stays.unplaced_ns[1]),
+            unplaced_system_ns: unplaced_ns(0, accounting.system_ns),
+            unplaced_waiting_ns: stays
+                .has_waits
+                .then(|| unplaced_ns(1, accounting.waiting_ns)),
         })
     }
 

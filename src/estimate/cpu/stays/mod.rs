@@ -4,6 +4,7 @@
 //! their error, they are scaled to it. Otherwise the rest is on no line, and raises every upper end.
 
 mod findings;
+mod idle;
 mod kind;
 mod listing;
 mod times;
@@ -11,10 +12,12 @@ mod times;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::CpuModel;
 use super::activity::plain_name;
+use super::counts::Origin;
 use super::job::{JobModel, TimedRun};
 use super::tallies::instruction_start;
 use crate::estimate::OwnCode;
@@ -115,7 +118,7 @@ impl Stays {
             return;
         };
         let threads = (0..).zip(&timed.timing.threads);
-        let threads = Vec::from_iter(threads.filter(|it| timed.selects(it.1)));
+        let mut threads = Vec::from_iter(threads.filter(|it| timed.selects(it.1)));
         let is_credible = |it: Amount| [it.ns, it.variance, it.count].map(f64::is_finite);
         let selected = recorded.all.iter().filter(|stay| {
             is_credible(stay.amount) == [true; 3]
@@ -163,7 +166,9 @@ impl Stays {
                 self.unplaced_ns[part] += share * (whole_ns - placed_ns[part]);
             }
         }
-        let holding_up = kind::mark_idle(&mut entries, &threads);
+        take_exact_counts(&mut entries, job);
+        idle::leave_out_tools(&mut entries, &mut threads, (job, timed, own));
+        let holding_up = idle::mark(&mut entries, &threads);
         if let Some(narrowing) = &job.narrowing {
             let matches = |it: StackFrame| {
                 it.site()
@@ -259,6 +264,36 @@ fn native_share(run: &TimedRun) -> f64 {
     let sampled_ns = run.timing.ns_per_weight.map(|ns| ns * run.weight());
     let both = sampled_ns.zip(run.interrupts_ns());
     both.map_or(1.0, |(ns, interrupts)| (ns + 1.0) / (ns + interrupts + 1.0))
+}
+
+/// Scales the counts of a run's calls to the executions of their `syscall` instructions, where those
+/// were counted. Brief calls seem slower and fewer in a window, whose breakpoints take far longer.
+fn take_exact_counts(entries: &mut [Entry], job: &JobModel) {
+    /// Beyond this factor, most calls were another stack's, which no window saw.
+    const MOST_SCALING: f64 = 8.0;
+    let is_call = |it: &&mut Entry| it.kind == Kind::System && it.amount.count > 0.0;
+    let calls = entries.iter_mut().filter(is_call);
+    for (site, calls) in calls.into_group_map_by(|it| it.site) {
+        let executions = || {
+            let counted = job
+                .counts
+                .of(site.function)
+                .filter(|it| it.work.is_none())?;
+            let index = counted.function.index_of(site.address)?;
+            let is_sound = job.counts.origin == Origin::Counted
+                && job.narrowing.is_none()
+                && job.agreement.withheld(site.function).is_none()
+                && X86::of(&counted.function.instructions[index]).role == Role::SystemCall;
+            is_sound.then(|| counted.executions(index))
+        };
+        let factor =
+            executions().unwrap_or(0.0) / calls.iter().map(|it| it.amount.count).sum::<f64>();
+        if (1.0 / MOST_SCALING..MOST_SCALING).contains(&factor) {
+            for Entry { amount, .. } in calls {
+                (amount.count, amount.returned) = (amount.count * factor, amount.returned * factor);
+            }
+        }
+    }
 }
 
 /// Scales a thread's timed calls to its system time if they explain that, and gives their sum.

@@ -1,0 +1,55 @@
+//! System time, from invented runs in which windows found 1,000 calls that took 20 ms.
+
+use cyclemap::profile::cpu_timing::{Stay, Stays};
+use cyclemap::profile::{Run, store};
+use cyclemap::recording::stays::{Amount, Cause, State};
+use cyclemap::units::Nanos;
+use serde_json::Value;
+
+use crate::invented::{counted, profile, site, timed, timing};
+use crate::support::Sandbox;
+
+fn with_calls() -> Run {
+    let mut run = timed(&[("system_after", 100)]);
+    let stay = Stay {
+        site: site("system_call"),
+        caller: None,
+        thread: 0,
+        cause: Cause::Call(1),
+        state: State::Running,
+        amount: Amount {
+            ns: 20e6,
+            count: 1000.0,
+            ..Amount::default()
+        },
+    };
+    timing(&mut run).stays = Some(Stays {
+        all: vec![stay],
+        ..Stays::default()
+    });
+    run
+}
+
+fn report(runs: impl IntoIterator<Item = Run>) -> Value {
+    let sandbox = Sandbox::default();
+    store::save(&profile(runs), &sandbox.path("profile.cyclemap")).unwrap();
+    sandbox.json(&["report"])
+}
+
+#[test]
+fn a_counting_run_gives_the_calls_unless_the_windows_missed_most() {
+    for (executions, calls) in [(4000, 4000.0), (1_000_000, 1000.0)] {
+        let report = report([with_calls(), counted(&[("system", executions)], &[])]);
+        let row = &report["stays"][0];
+        assert_eq!(row["count"].as_f64(), Some(calls), "{row}");
+        assert_eq!(row["ns_each"]["value"].as_f64(), Some(20e6 / calls));
+    }
+}
+
+#[test]
+fn system_time_on_no_line_gives_way_to_the_kernels_total() {
+    let mut run = with_calls();
+    timing(&mut run).threads[0].system = Some(Nanos(90_000_000));
+    run.end.as_mut().unwrap().system = Nanos(30_000_000);
+    assert_eq!(report([run])["cpu"]["unplaced_system_ns"], 10e6);
+}
