@@ -4,9 +4,12 @@ use cyclemap::estimate::cpu::Withheld;
 use cyclemap::estimate::{By, Costs};
 use cyclemap::profile::cpu_counts::{CountError, LineCounts, MeasuredCounts};
 use cyclemap::profile::cpu_timing::Samples;
-use cyclemap::profile::{CodeKind, FunctionId, Profile, Run, SourceFrame, StackFrame, StackTable};
+use cyclemap::profile::{
+    CodeKind, FunctionId, Profile, Run, SourceFrame, StackFrame, StackTable, store,
+};
 
 use crate::invented::{analyse, counted, profile, samples, site, timed_with, timing, warned};
+use crate::support::{Sandbox, stdout, succeed};
 
 const OWN: &str = "/app/main.py";
 const LIBRARY: &str = "/venv/lib/python3.12/site-packages/library/core.py";
@@ -125,6 +128,36 @@ fn a_second_count_of_the_same_lines_outweighs_vague_bursts_and_not_clear_ones() 
             again.is_none()
         );
     }
+}
+
+#[test]
+fn a_line_that_repeats_exactly_keeps_its_cost_beside_one_that_polls() {
+    let counts = |polls: u64| {
+        let mut run = counted(&[("leaf", 10_000_000 + 1000 * polls)], &[]);
+        let lines = LineCounts {
+            lines: [(1, 1000), (2, polls)].into(),
+            ..LineCounts::default()
+        };
+        run.cpu_counts.as_mut().unwrap().interpreted = [(id(OWN), lines)].into();
+        run
+    };
+    let time = timed(&[(&[(OWN, 1)], 800), (&[(OWN, 2)], 200)]);
+    let profile = of_python(&[OWN], [time, counts(100), counts(900)]);
+    let each = [1, 2].map(|it| line(&profile, OWN, it).unwrap().ns_per_execution);
+    assert_eq!(each.map(|it| Some(it?.value.round())), [Some(80e3), None]);
+}
+
+#[test]
+fn a_comparison_leads_with_the_line_that_changed() {
+    let sandbox = Sandbox::default();
+    for (name, samples) in [("old", 8000), ("new", 2000)] {
+        let run = |more: u64| timed(&[(&[(OWN, 1)], samples + more), (&[(OWN, 2)], 4000 + more)]);
+        let profile = of_python(&[OWN], [0, 30, 10, 40, 20].map(run));
+        store::save(&profile, &sandbox.path(name)).unwrap();
+    }
+    let text = stdout(&succeed(&mut sandbox.cyclemap(&["diff", "old", "new"])));
+    let first = text.lines().find(|it| it.starts_with("faster"));
+    assert!(first.is_some_and(|it| it.contains("main.py:1")), "{text}");
 }
 
 #[test]

@@ -45,6 +45,8 @@ pub(crate) struct Agreement {
     pub changed_binaries: Vec<String>,
     /// The functions that ran the interpreted lines that were counted.
     pub interpreters: Vec<FunctionId>,
+    /// Those of them that are withheld only because the counting runs disagree on them.
+    pub varying_interpreters: Vec<FunctionId>,
     /// Whether such a program may have paced itself by the clock.
     pub reads_clock: bool,
 }
@@ -106,7 +108,14 @@ impl Agreement {
             unproved.retain(|it| !interpreters.contains(it));
             unproved.extend(interpreters.iter().filter(|it| !withheld.contains_key(it)));
         }
+        let only_varies = |&id: &FunctionId| {
+            withheld.get(&id) == Some(&Withheld::RunsDiffer)
+                && !job.counts.is_uneven
+                && job.narrowing.is_none()
+                && !is_disproved(job, id, &job.profile.functions[&id])
+        };
         Agreement {
+            varying_interpreters: interpreters.iter().copied().filter(only_varies).collect(),
             interpreters,
             reads_clock,
             withheld,

@@ -96,8 +96,11 @@ impl<'p> Interpreted<'p> {
         let discrepancy = interpreters.iter().map(|&id| discrepancy(job, id));
         let discrepancy = discrepancy.fold(0.0, f64::max);
         let differs = spread > steady || discrepancy > MOST_DISCREPANCY;
+        // Other lines may poll, as a pool's helpers do, while this one repeats exactly.
+        let is_spared = |id| spread == 0.0 && job.agreement.varying_interpreters.contains(id);
         let of_interpreter = interpreters
             .iter()
+            .filter(|&id| !is_spared(id))
             .filter_map(|&it| job.agreement.withheld(it));
         let withheld = of_interpreter.chain(differs.then_some(Withheld::RunsDiffer));
         Some(Count {

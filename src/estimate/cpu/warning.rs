@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::agreement::Agreement;
 use super::counts::Origin;
 use super::job::JobModel;
 use super::{Activity, CpuModel, Withheld};
@@ -43,6 +44,8 @@ pub(crate) enum CpuWarning {
 pub(crate) struct Affected {
     names: Vec<String>,
     share: f64,
+    /// Whether they ran beneath interpreted lines, whose own counts were found to hold.
+    spares_lines: bool,
 }
 
 /// The samples of each name.
@@ -55,14 +58,24 @@ pub fn all(model: &CpuModel) -> Vec<CpuWarning> {
     let affected = |census, least| Affected::of(census, total).filter(|it| it.share >= least);
     let of_reason = |reason| affected(withheld(model, reason), WORTH_A_WARNING);
     let (differing, uncounted) = interpreted_lines(model);
-    let differing =
-        affected(differing, WORTH_A_WARNING).or_else(|| of_reason(Withheld::RunsDiffer));
+    let differing = affected(differing, WORTH_A_WARNING);
+    let has_sound_lines = |job: &JobModel| {
+        let Agreement {
+            interpreters,
+            unproved,
+            ..
+        } = &job.agreement;
+        !interpreters.is_empty() && !interpreters.iter().any(|it| unproved.contains(it))
+    };
+    let spares_lines = differing.is_none() && model.jobs.iter().all(has_sound_lines);
+    let native = |it| Affected { spares_lines, ..it };
+    let differing = differing.or_else(|| of_reason(Withheld::RunsDiffer).map(native));
     warnings.extend(differing.map(CpuWarning::RunsDiffer));
     warnings.extend((uncounted > total / 2.0).then_some(CpuWarning::PythonUncounted));
     warnings.extend(of_reason(Withheld::BusyWaiting).map(CpuWarning::BusyWaiting));
     warnings.extend(of_reason(Withheld::Jit).map(CpuWarning::Jit));
     warnings.extend(affected(remeasured(model), WORTH_A_WARNING).map(CpuWarning::WorkDiffers));
-    warnings.extend(unproved(model).map(CpuWarning::WorkUnmeasured));
+    warnings.extend(unproved(model).map(native).map(CpuWarning::WorkUnmeasured));
     if model.has_stacks() {
         let short = model
             .timed_jobs()
@@ -227,7 +240,11 @@ impl Affected {
         let mut hottest: Vec<_> = census.into_iter().collect();
         hottest.sort_by(|a, b| b.1.total_cmp(&a.1));
         let names: Vec<_> = hottest.into_iter().map(|(name, _)| name).collect();
-        (total > 0.0 && !names.is_empty()).then_some(Affected { names, share })
+        (total > 0.0 && !names.is_empty()).then_some(Affected {
+            names,
+            share,
+            spares_lines: false,
+        })
     }
 }
 
@@ -240,7 +257,15 @@ impl std::fmt::Display for Affected {
             _ => format!("{name:.LONGEST_NAME$}…"),
         });
         let names = first_few(names, SHOWN);
-        write!(f, "{names} ({:.0}% of the profile)", 100.0 * self.share)
+        let apart = match self.spares_lines {
+            true => "; Python's lines are not affected",
+            false => "",
+        };
+        write!(
+            f,
+            "{names} ({:.0}% of the profile{apart})",
+            100.0 * self.share
+        )
     }
 }
 
