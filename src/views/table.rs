@@ -41,7 +41,17 @@ impl Screen {
             .map_or(usize::MAX, |width| width.saturating_sub(label.width()));
         write!(out, "{BOLD}{}{BOLD:#}", printable(label))?;
         let mut used = 0;
-        for (index, word) in printable(text).split(' ').enumerate() {
+        // A time stays with its unit.
+        let is_unit =
+            |it: &str| ["ns", "µs", "ms", "s"].contains(&it.trim_end_matches([',', '.', ';']));
+        let text = printable(text);
+        let words = text.split(' ').map(str::to_owned).coalesce(|word, next| {
+            match word.ends_with(|it: char| it.is_ascii_digit()) && is_unit(&next) {
+                true => Ok(format!("{word} {next}")),
+                false => Err((word, next)),
+            }
+        });
+        for (index, word) in words.enumerate() {
             if index > 0 && used + 1 + word.width() > room {
                 write!(out, "\n{:1$}", "", label.width())?;
                 used = 0;

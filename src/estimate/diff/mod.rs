@@ -175,6 +175,11 @@ impl<'p> Comparison<'p> {
         each.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
     }
 
+    /// Whether a report of either side would lead with own lines.
+    pub(crate) fn leads_with_own_lines(&self) -> bool {
+        (self.analyses.iter()).any(|it| it.cpu.leading_own_code().is_some())
+    }
+
     fn judge_durations(&self, mut rows: Vec<&mut RowChange>) -> Judgement {
         rows.iter_mut()
             .for_each(|row| row.outcome = Outcome::default());

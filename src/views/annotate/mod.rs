@@ -17,6 +17,7 @@ use crate::estimate::finding::Finding;
 use crate::estimate::{Analysis, By, Row};
 use crate::views::columns::{Column, Notation, WIDENED, weight, weight_with_callees};
 use crate::views::format::{self, Unit, printable};
+use crate::views::report::notes;
 use crate::views::table::{Align, BOLD, DIM, Screen, Table};
 use crate::views::{findings, gpu_summary};
 
@@ -78,7 +79,10 @@ impl<'p> Annotation<'_, 'p> {
             legend += " Code without a count may have run outside the bursts.";
         }
         screen.paragraph(out, "", &legend)?;
-        screen.warnings(out, &self.analysis.warnings())
+        let own = self.analysis.cpu.leading_own_code();
+        let is_own =
+            own.is_some_and(|own| self.functions.iter().all(|it| own.has_part_of(it.function)));
+        screen.warnings(out, &notes::warnings(self.analysis, is_own))
     }
 
     fn write_function(

@@ -57,6 +57,7 @@ impl<'d, 'a, 'p> Layout<'d, 'a, 'p> {
         let kinds = |all: &[By]| diff.by.map_or(all.to_vec(), |by| vec![by]);
         if diff.ranks_by_time() {
             layout.add_times(match brief {
+                _ if diff.times.leads_with_own_lines() => kinds(&[By::OwnLine, By::Function]),
                 true => kinds(&[By::Function, By::Line]),
                 false => kinds(&[By::Function, By::Loop, By::Line]),
             });
@@ -74,10 +75,11 @@ impl<'d, 'a, 'p> Layout<'d, 'a, 'p> {
         let (diff, before, mut common) = (self.diff, self.sections.len(), None);
         let intervals = "Figures are for one run; ± and [ ] are 95% intervals.";
         self.legend.push(intervals.to_owned());
-        for by in kinds {
+        for &by in &kinds {
             let changes = diff.changes(diff.times, by);
             let is_shown = |row: &RowChange| {
-                diff.by.is_some() || row.outcome.is_significant() || row.work_changed
+                let has_changed = row.outcome.is_significant() || row.work_changed;
+                diff.by.is_some() || has_changed || row.stays_change_ns.is_some()
             };
             let screen = self.screen;
             self.add(&changes, self.top, is_shown, |rows| {
@@ -86,7 +88,7 @@ impl<'d, 'a, 'p> Layout<'d, 'a, 'p> {
             common = changes.common.into_values().next_back();
         }
         let (stays_ns, user_ns) = diff.times.stays_and_user_ns();
-        if diff.by.is_none() && is_notable(stays_ns, user_ns) {
+        if diff.by.is_none() && !kinds.contains(&By::OwnLine) && is_notable(stays_ns, user_ns) {
             let (changes, screen) = (diff.changes(diff.times, By::OwnLine), self.screen);
             let is_shown = |row: &RowChange| row.stays_change_ns.is_some();
             self.add(&changes, self.top, is_shown, |rows| {

@@ -94,8 +94,11 @@ pub(super) fn rows(diff: &Diff, by: By, rows: &[&RowChange], screen: Screen) -> 
         columns.retain(|&column| column != CostChange);
     }
     let build = |columns: &[Column]| table_of(columns, by, rows, diff.unit);
-    let expendable = [Time, Cost, CostChange];
-    Table::fitted(columns, &expendable, (screen, ROOM_FOR_NAMES), build)
+    let expendable: &[_] = match rows.iter().any(|row| row.stays_change_ns.is_some()) {
+        true => &[Time, Cost, CostChange],
+        false => &[System, Waiting, Time, Cost, CostChange],
+    };
+    Table::fitted(columns, expendable, (screen, ROOM_FOR_NAMES), build)
 }
 
 fn table_of(columns: &[Column], by: By, rows: &[&RowChange], unit: Unit) -> Table {

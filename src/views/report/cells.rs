@@ -60,6 +60,7 @@ impl CostTable<'_, '_> {
         let hottest = Vec::from_iter(hottest.take(self.detail.sources));
         let labels = self.rows.iter().enumerate().map(|(index, row)| {
             let mut label = self.label(row, report, room);
+            label.notes.splice(..0, hidden_stays(row, &columns));
             label
                 .notes
                 .extend(notes::remarks(row).map(|it| format!("[{it}]")));
@@ -112,11 +113,22 @@ impl CostTable<'_, '_> {
             .rows
             .iter()
             .any(|it| it.by != By::Function && it.position().is_some());
+        // Whether the cost of an execution says more than system time and waiting do.
+        let lead_ns = self.rows.iter().map(|it| it.spent_ns() - it.stays_ns());
+        let has_each = columns.contains(&Nanos) && lead_ns.sum::<f64>() > 0.0;
+        if has_each {
+            spare.extend(
+                [Cpi, Cycles]
+                    .into_iter()
+                    .filter(|_| self.by == Some(By::OwnLine)),
+            );
+            spare.extend([System, Waiting]);
+        }
         let (more, main): (&[_], &[_]) = match () {
             () if report.unit != Unit::Auto => {
                 (&[Cpi, Cycles], &[System, Waiting, Executions, Nanos])
             }
-            () if columns.contains(&Waiting) || columns.contains(&System) => {
+            () if (columns.contains(&Waiting) || columns.contains(&System)) && !has_each => {
                 (&[Cpi, Cycles, Nanos], &[Executions, System, Waiting])
             }
             () if is_launch => (&[Nanos, Executions], &[]),
@@ -223,4 +235,15 @@ impl CostTable<'_, '_> {
         }
         table
     }
+}
+
+/// What makes most of a row's share, if its column had to give way.
+fn hidden_stays(row: &Row, columns: &[Column]) -> Option<String> {
+    let stays = row.costs.cpu.stays.as_ref();
+    let stays = stays.filter(|_| row.stays_ns() > row.spent_ns())?;
+    let (column, ns, name) = match stays.system_ns.value {
+        ns if ns > stays.weight_ns / 2.0 => (Column::System, ns, "system"),
+        _ => (Column::Waiting, stays.blocked_ns, "waiting"),
+    };
+    (!columns.contains(&column)).then(|| format!("[+{} {name}]", Unit::Auto.duration(ns)))
 }

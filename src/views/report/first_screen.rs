@@ -99,7 +99,7 @@ pub(super) fn write<'p>(
     screen: Screen,
 ) -> io::Result<()> {
     let overview = Overview::new(report, functions);
-    let mut warnings = notes::warnings(report, overview.hides_library_lines);
+    let mut warnings = notes::warnings(report.analysis, overview.hides_library_lines);
     warnings.sort_by_key(|it| MINOR.iter().position(|&code| code == it.code));
     let first = FirstScreen {
         report,

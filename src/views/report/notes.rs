@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::Report;
 use crate::estimate::finding::Finding;
 use crate::estimate::gpu::Kernel;
-use crate::estimate::{By, CostModel, Row};
+use crate::estimate::{Analysis, By, CostModel, Row};
 use crate::profile::Device;
 use crate::views::columns::awaited;
 use crate::views::format::{plural, share, short_position};
@@ -99,10 +99,10 @@ pub(crate) fn distinct(found: Vec<Finding>) -> Vec<Finding> {
 }
 
 /// Where no library's lines are shown, none is missed.
-pub(super) fn warnings(report: &Report, hides_library_lines: bool) -> Vec<Warning> {
-    let mut warnings = report.analysis.warnings();
+pub(crate) fn warnings(analysis: &Analysis, hides_library_lines: bool) -> Vec<Warning> {
+    let mut warnings = analysis.warnings();
     if hides_library_lines {
-        let of_cpu = report.analysis.cpu.warnings();
+        let of_cpu = analysis.cpu.warnings();
         warnings.retain(|it| it.code != "no-line-info" || !of_cpu.contains(it));
     }
     warnings

@@ -41,7 +41,7 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
         screen.paragraph(out, "", &legend)?;
     }
     let is_own = by.is_of_launches() || by == By::OwnLine && !report.analysis.cpu.own().is_empty();
-    screen.warnings(out, &notes::warnings(report, is_own))?;
+    screen.warnings(out, &notes::warnings(report.analysis, is_own))?;
     findings::write(notes::findings(report).iter(), out, screen)
 }
 
@@ -69,7 +69,8 @@ fn write_stays(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Resu
     };
     writeln!(out)?;
     screen.paragraph(out, "", legend)?;
-    screen.warnings(out, &report.analysis.warnings())
+    let is_own = !report.analysis.cpu.own().is_empty();
+    screen.warnings(out, &notes::warnings(report.analysis, is_own))
 }
 
 /// What `--within` keeps, if the profile has a pattern.
