@@ -1,4 +1,4 @@
-//! System time, from invented runs in which windows found 1,000 calls that took 20 ms.
+//! System time, from invented runs in which windows found 1,000 calls.
 
 use cyclemap::profile::cpu_timing::{Stay, Stays};
 use cyclemap::profile::{Run, store};
@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::invented::{counted, profile, site, timed, timing};
 use crate::support::Sandbox;
 
-fn with_calls() -> Run {
+fn with_calls(ns: f64) -> Run {
     let mut run = timed(&[("system_after", 100)]);
     let stay = Stay {
         site: site("system_call"),
@@ -18,7 +18,7 @@ fn with_calls() -> Run {
         cause: Cause::Call(1),
         state: State::Running,
         amount: Amount {
-            ns: 20e6,
+            ns,
             count: 1000.0,
             ..Amount::default()
         },
@@ -37,18 +37,23 @@ fn report(runs: impl IntoIterator<Item = Run>) -> Value {
 }
 
 #[test]
-fn a_counting_run_gives_the_calls_unless_the_windows_missed_most() {
-    for (executions, calls) in [(4000, 4000.0), (1_000_000, 1000.0)] {
-        let report = report([with_calls(), counted(&[("system", executions)], &[])]);
+fn a_counting_run_gives_the_brief_calls_unless_the_windows_missed_most() {
+    let cases = [
+        (6e5, 4000, 4000.0),
+        (6e5, 1_000_000, 1000.0),
+        (20e6, 4000, 1000.0),
+    ];
+    for (ns, executions, calls) in cases {
+        let report = report([with_calls(ns), counted(&[("system", executions)], &[])]);
         let row = &report["stays"][0];
         assert_eq!(row["count"].as_f64(), Some(calls), "{row}");
-        assert_eq!(row["ns_each"]["value"].as_f64(), Some(20e6 / calls));
+        assert_eq!(row["ns_each"]["value"].as_f64(), Some(ns / calls));
     }
 }
 
 #[test]
 fn system_time_on_no_line_gives_way_to_the_kernels_total() {
-    let mut run = with_calls();
+    let mut run = with_calls(20e6);
     timing(&mut run).threads[0].system = Some(Nanos(90_000_000));
     run.end.as_mut().unwrap().system = Nanos(30_000_000);
     assert_eq!(report([run])["cpu"]["unplaced_system_ns"], 10e6);

@@ -149,7 +149,7 @@ fn cyclemaps_stops_are_not_the_programs_waits(rig: Rig) {
     let naps = naps.iter().find(|it| it["kind"] == "sleep").unwrap();
     // A page fault may block too.
     assert!(
-        (1..=205).contains(&naps["count"].as_u64().unwrap()),
+        (50..=205).contains(&naps["count"].as_u64().unwrap()),
         "{naps}"
     );
 }

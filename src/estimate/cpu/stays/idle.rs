@@ -11,11 +11,14 @@ use crate::profile::cpu_timing::Thread;
 const IDLE_SHARE: f64 = 0.05;
 /// The same for one that woke no more often.
 const FEW_WAKINGS: f64 = 3.0;
+/// A process that lives for this share of the run does so for nearly all of it.
+const PROGRAMS_SHARE: f64 = 0.8;
 /// About so many of a run's stacks tell which processes have own code.
 const MOST_STACKS: usize = 20_000;
 
-/// Leaves the threads of the processes that run own code, if some do. The others are tools that those
-/// call or were started by: their waits are idle, and an own line's wait for them is not.
+/// Leaves the threads of the processes that run own code, if those wait for the others. The others are
+/// then tools: their waits are idle, and an own line's wait for them is not. But a process that is
+/// the busiest, and lives for nearly all the run, is the program, whatever started it.
 pub(super) fn leave_out_tools(
     entries: &mut [Entry],
     threads: &mut Vec<(u32, &Thread)>,
@@ -38,13 +41,34 @@ pub(super) fn leave_out_tools(
     (entries.iter()).for_each(|it| add(it.thread, it.amount.ns, it.owner.is_some()));
     let owning = threads.iter().filter(|it| balance.get(&it.0) > Some(&0.0));
     let owning = FxHashSet::from_iter(owning.map(|it| it.1.pid));
-    let is_tool = |it: &mut (u32, &Thread)| !owning.is_empty() && !owning.contains(&it.1.pid);
-    let tools = FxHashSet::from_iter(threads.extract_if(.., is_tool).map(|it| it.0));
+    let is_tool = |it: &Thread| !owning.contains(&it.pid);
+    let longest_ns = |wanted: &dyn Fn(&Thread) -> bool| {
+        let chosen = threads
+            .iter()
+            .filter(|it| it.1.threads <= 1 && wanted(it.1));
+        chosen.map(|it| lifetime_ns(it.1)).fold(0.0, f64::max)
+    };
+    let busiest = threads.iter().max_by_key(|it| it.1.cpu).map(|it| it.1);
+    let is_program = busiest.filter(|it| is_tool(it)).is_some_and(|busiest| {
+        longest_ns(&|it| it.pid == busiest.pid) > PROGRAMS_SHARE * longest_ns(&|_| true)
+    });
+    let awaited = entries
+        .iter()
+        .filter(|it| it.owner.is_some() && it.kind.is_blocked());
+    let awaited_ns: f64 = awaited.map(|it| it.amount.ns).sum();
+    if owning.is_empty() || is_program || awaited_ns < longest_ns(&is_tool) / 2.0 {
+        return;
+    }
+    let tools = FxHashSet::from_iter(threads.extract_if(.., |it| is_tool(it.1)).map(|it| it.0));
     for entry in entries.iter_mut().filter(|it| tools.contains(&it.thread)) {
-        if entry.kind.is_waiting() && entry.owner.is_none() {
+        if entry.kind.is_blocked() && entry.owner.is_none() {
             entry.kind = Kind::Idle;
         }
     }
+}
+
+fn lifetime_ns(thread: &Thread) -> f64 {
+    thread.lifetime.unwrap_or_default().as_f64()
 }
 
 /// Marks the idle waits among those of one run, and gives the share of the other blocked time
@@ -56,7 +80,6 @@ pub(super) fn leave_out_tools(
 /// threads. Otherwise the last still holds if the rest explains its wait, as with a pool's helpers.
 pub(super) fn mark(entries: &mut [Entry], threads: &[(u32, &Thread)]) -> f64 {
     let cpu_ns = |it: &Thread| it.cpu.map_or(0.0, |cpu| cpu.as_f64());
-    let lifetime_ns = |it: &Thread| it.lifetime.unwrap_or_default().as_f64();
     let single = || threads.iter().filter(|it| it.1.threads <= 1);
     let (Some(&(busiest, lead)), Some(&(oldest, main))) = (
         single().max_by_key(|it| it.1.cpu),
@@ -72,7 +95,8 @@ pub(super) fn mark(entries: &mut [Entry], threads: &[(u32, &Thread)]) -> f64 {
     // No thread explains a wait for a process that is none of these.
     let is_one_process = threads.iter().all(|it| it.1.pid == lead.pid);
     let awaits_others = |it: &Entry| {
-        let is_for_child = matches!(it.call.as_deref(), Some("wait4" | "waitid"));
+        let is_for_child = matches!(it.call.as_deref(), Some("wait4" | "waitid"))
+            && [busiest, oldest].contains(&it.thread);
         it.kind == Kind::Thread && !(is_for_child && is_one_process && it.owner.is_some())
     };
     let awaiting_ns = sum(entries, &|it| it.thread == busiest && awaits_others(it));
@@ -87,9 +111,20 @@ pub(super) fn mark(entries: &mut [Entry], threads: &[(u32, &Thread)]) -> f64 {
     };
     let quiet = FxHashSet::from_iter(others().filter(is_quiet).map(|it| it.0));
     let owning = FxHashSet::from_iter(entries.iter().filter_map(|it| it.owner.map(|_| it.thread)));
-    let is_librarys = |thread| thread != busiest && !owning.is_empty() && !owning.contains(&thread);
+    let is_sibling = |index| {
+        threads
+            .iter()
+            .any(|it| it.0 == index && it.1.pid == lead.pid)
+    };
+    // Beside a busiest thread that is a library's too, such threads are its workers.
+    let serving = others().filter(|it| {
+        !owning.is_empty()
+            && !owning.contains(&it.0)
+            && (owning.contains(&busiest) || it.1.pid != lead.pid)
+    });
+    let serving = FxHashSet::from_iter(serving.map(|it| it.0));
     let is_helpers = |it: &Entry| {
-        (quiet.contains(&it.thread) || is_librarys(it.thread))
+        (quiet.contains(&it.thread) || serving.contains(&it.thread))
             && it.owner.is_none()
             && matches!(it.kind, Kind::Io | Kind::Sleep | Kind::Lock)
     };
@@ -103,11 +138,6 @@ pub(super) fn mark(entries: &mut [Entry], threads: &[(u32, &Thread)]) -> f64 {
             it.thread != busiest && it.kind.is_waiting() && !is_helpers(it)
         });
     // A futex is nearly always one process's, but a helper can pass on what others send it.
-    let is_sibling = |index| {
-        threads
-            .iter()
-            .any(|it| it.0 == index && it.1.pid == lead.pid)
-    };
     let is_relay = |it: &Entry| it.kind == Kind::Io && is_helpers(it) && is_sibling(it.thread);
     let has_relay = !is_one_process && sum(entries, &is_relay) > awaiting_ns / 2.0;
     let is_free = awaiting_ns + absent_ns < wall_ns / 2.0;

@@ -266,14 +266,12 @@ fn native_share(run: &TimedRun) -> f64 {
     both.map_or(1.0, |(ns, interrupts)| (ns + 1.0) / (ns + interrupts + 1.0))
 }
 
-/// Scales the counts of a run's calls to the executions of their `syscall` instructions, where those
-/// were counted. Brief calls seem slower and fewer in a window, whose breakpoints take far longer.
+/// Raises the counts of a run's brief calls to the executions of their `syscall` instruction, where
+/// those were counted. They seem slower and fewer in a window, whose breakpoints take far longer.
 fn take_exact_counts(entries: &mut [Entry], job: &JobModel) {
     /// Beyond this factor, most calls were another stack's, which no window saw.
     const MOST_SCALING: f64 = 8.0;
-    let is_call = |it: &&mut Entry| it.kind == Kind::System && it.amount.count > 0.0;
-    let calls = entries.iter_mut().filter(is_call);
-    for (site, calls) in calls.into_group_map_by(|it| it.site) {
+    for (site, stays) in entries.iter_mut().into_group_map_by(|it| it.site) {
         let executions = || {
             let counted = job
                 .counts
@@ -286,9 +284,16 @@ fn take_exact_counts(entries: &mut [Entry], job: &JobModel) {
                 && X86::of(&counted.function.instructions[index]).role == Role::SystemCall;
             is_sound.then(|| counted.executions(index))
         };
-        let factor =
-            executions().unwrap_or(0.0) / calls.iter().map(|it| it.amount.count).sum::<f64>();
-        if (1.0 / MOST_SCALING..MOST_SCALING).contains(&factor) {
+        let (calls, waits): (Vec<_>, Vec<_>) =
+            stays.into_iter().partition(|it| it.kind == Kind::System);
+        let mut sum = Amount::default();
+        calls.iter().for_each(|it| sum += it.amount);
+        // How often a call that waits is made depends on the run's speed.
+        let blocked = waits.iter().filter(|it| it.kind != Kind::Core);
+        let is_brief = sum.ns < 2.0 * CALL_NS * sum.count
+            && blocked.map(|it| it.amount.ns).sum::<f64>() < sum.ns / 4.0;
+        let factor = is_brief.then(executions).flatten().map(|it| it / sum.count);
+        if let Some(factor) = factor.filter(|it| (1.0..MOST_SCALING).contains(it)) {
             for Entry { amount, .. } in calls {
                 (amount.count, amount.returned) = (amount.count * factor, amount.returned * factor);
             }
