@@ -191,6 +191,14 @@ fn calls_that_may_have_been_missed_prove_no_equal_work_either() {
 }
 
 #[test]
+fn nor_are_they_made_up_for_if_the_counting_runs_differ_in_their_calls() {
+    let counts = |calls: u64| counted(&[("leaf", calls), ("leaf_ret", 10_000_000 - calls)], &[]);
+    let profile = profile([leaf_measured(100), counts(3000), counts(2500)]);
+    let withheld = costs(&analyse(&profile), By::Function, "leaf").cpu.withheld;
+    assert_eq!(withheld, Some(Withheld::RunsDiffer));
+}
+
+#[test]
 fn busy_waiting_is_spin_time_without_ratios() {
     let time = timed(&[("waits_check", 500), ("leaf_ret", 300), ("lock_ret", 100)]);
     let counts = [

@@ -55,7 +55,16 @@ impl Agreement {
     pub(crate) fn of(job: &JobModel) -> Self {
         let changed_binaries = changed_binaries(job);
         let mut unproved = hot_and_unmeasured(job);
-        let spread = |id| Some(job.recounts.as_ref()?.of(id)?.spread);
+        let spread = |id| {
+            let counted = job.recounts.as_ref()?.of(id)?;
+            // Equal work can come in batches whose size depends on speed.
+            let of_calls = job
+                .counts
+                .lacking_calls
+                .contains(&id)
+                .then(|| counted.spread_of_entries());
+            Some(counted.spread.max(of_calls.unwrap_or(0.0)))
+        };
         // Where Python ran the same lines, only its hashes were seeded differently.
         let is_rehashed = job.interpreted.repeats_within(STEADY_IF_HOT);
         let varies = unproved.iter().any(|&id| spread(id) > Some(STEADY_IF_HOT));

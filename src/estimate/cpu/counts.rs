@@ -32,6 +32,8 @@ pub(crate) struct Counts<'p> {
     pub(super) functions: FxHashMap<FunctionId, Counted<'p>>,
     /// The functions that were shown to do the counting run's work in the timing runs.
     pub confirmed: FxHashSet<FunctionId>,
+    /// Those whose calls fell short there, by no more than an anchor can miss.
+    pub lacking_calls: FxHashSet<FunctionId>,
     /// Whether so much of the work was unequal that no count holds unless it is confirmed.
     pub is_uneven: bool,
 }
@@ -131,6 +133,10 @@ impl<'p> Counts<'p> {
                 Comparison::Equal(discrepancy) => (discrepancy, self.confirmed.insert(id)),
                 Comparison::Unequal(discrepancy) => (discrepancy, share < LEAST_SHARE),
                 Comparison::Unknown(discrepancy) => (discrepancy, !self.is_uneven),
+                Comparison::FewerCalls(discrepancy) => {
+                    self.lacking_calls.insert(id);
+                    (discrepancy, !self.is_uneven)
+                }
             };
             if !keeps_exact {
                 let measured = Counted::measured(&profile.functions[&id], work);
@@ -321,6 +327,15 @@ impl<'p> Counted<'p> {
         let repeats = jumps_back.map(|(index, _)| self.transfers(index));
         let entries = code.first().map(|_| self.executions(0))?;
         Some((entries - repeats.sum::<Option<f64>>()?).max(0.0))
+    }
+
+    /// The most that the counting runs disagree on its entries, as a fraction.
+    pub(crate) fn spread_of_entries(&self) -> f64 {
+        let entries =
+            |run: &Option<&FunctionCounts>| run.and_then(|it| it.executions(self.function.entry));
+        let entries = self.runs.iter().map(|it| entries(it).unwrap_or(0) as f64);
+        let most = entries.clone().fold(1.0, f64::max);
+        1.0 - entries.fold(most, f64::min) / most
     }
 
     /// Whether both rest on the very same counts, as most of two ranks' do.

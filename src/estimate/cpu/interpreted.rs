@@ -25,6 +25,8 @@ const STEADY_UNCONFIRMED: f64 = 0.003;
 const MOST_DISCREPANCY: f64 = 0.25;
 /// A program that reads the clock this often may be going by it. Then no line may differ at all.
 const CLOCK_READINGS: f64 = 200.0;
+/// In such a program, a lesser count can come out the same twice by chance.
+const TELLING_COUNT: f64 = 1000.0;
 /// A sample can be one instruction off, and so on a line that never ran.
 const STRAY_SHARE: f64 = 0.02;
 
@@ -97,7 +99,8 @@ impl<'p> Interpreted<'p> {
         let discrepancy = discrepancy.fold(0.0, f64::max);
         let differs = spread > steady || discrepancy > MOST_DISCREPANCY;
         // Other lines may poll, as a pool's helpers do, while this one repeats exactly.
-        let is_spared = |id| spread == 0.0 && job.agreement.varying_interpreters.contains(id);
+        let repeats = spread == 0.0 && (!job.agreement.reads_clock || each[0] >= TELLING_COUNT);
+        let is_spared = |id| repeats && job.agreement.varying_interpreters.contains(id);
         let of_interpreter = interpreters
             .iter()
             .filter(|&id| !is_spared(id))

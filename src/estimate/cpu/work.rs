@@ -50,6 +50,8 @@ pub(crate) enum Comparison {
     Equal(f64),
     Unequal(f64),
     Unknown(f64),
+    /// The same with too few calls, which an anchor may have missed.
+    FewerCalls(f64),
 }
 
 /// A 95% half-width on a logarithmic scale, for the mean of some runs that each have the error.
@@ -277,7 +279,7 @@ impl<'p> Work<'p> {
         } else if let Some(shortfall) = of_entry.iter().map(|it| it.0).reduce(f64::max) {
             // If the calls that lack were like the rest, the work is as low as its interval goes.
             let reach = shortfall.min(difference + error);
-            Comparison::Unknown(reach * f64::from(error < TELLING_ERROR))
+            Comparison::FewerCalls(reach * f64::from(error < TELLING_ERROR))
         } else if error < TELLING_ERROR && (is_alike || each.len() == self.runs.len()) {
             Comparison::Equal(discrepancy)
         } else {
