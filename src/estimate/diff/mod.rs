@@ -175,9 +175,11 @@ impl<'p> Comparison<'p> {
         each.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
     }
 
-    /// Whether a report of either side would lead with own lines.
+    /// Whether a report of either side would lead with own lines, and neither has kernels.
     pub(crate) fn leads_with_own_lines(&self) -> bool {
+        let has_kernels = |it: &&Profile| it.functions.values().any(|it| it.device == Device::Gpu);
         (self.analyses.iter()).any(|it| it.cpu.leading_own_code().is_some())
+            && !self.profiles.iter().any(has_kernels)
     }
 
     fn judge_durations(&self, mut rows: Vec<&mut RowChange>) -> Judgement {

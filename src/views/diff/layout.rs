@@ -57,7 +57,11 @@ impl<'d, 'a, 'p> Layout<'d, 'a, 'p> {
         let kinds = |all: &[By]| diff.by.map_or(all.to_vec(), |by| vec![by]);
         if diff.ranks_by_time() {
             layout.add_times(match brief {
-                _ if diff.times.leads_with_own_lines() => kinds(&[By::OwnLine, By::Function]),
+                // A gate judges plain lines too.
+                _ if diff.times.leads_with_own_lines() => match diff.gate {
+                    Some(_) => kinds(&[By::OwnLine, By::Function, By::Line]),
+                    None => kinds(&[By::OwnLine, By::Function]),
+                },
                 true => kinds(&[By::Function, By::Line]),
                 false => kinds(&[By::Function, By::Loop, By::Line]),
             });
@@ -96,8 +100,14 @@ impl<'d, 'a, 'p> Layout<'d, 'a, 'p> {
             });
         }
         if self.sections.len() == before {
-            let none =
-                "No function, loop or line changed beyond its noise; --by line lists them all.";
+            let none = match kinds[0] {
+                By::OwnLine => {
+                    "No own line or function changed beyond its noise; --by own-line lists them all."
+                }
+                _ => {
+                    "No function, loop or line changed beyond its noise; --by line lists them all."
+                }
+            };
             self.legend.push(none.to_owned());
         } else if let Some(change) = common.filter(|change| change.abs() >= 0.005) {
             self.legend.push(format!(
