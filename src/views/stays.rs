@@ -109,16 +109,18 @@ pub(super) fn cause(finding: &Finding, cause: &StayFinding) -> String {
     format!("{what}; {} of the run", format::percent(finding.share))
 }
 
-/// The source of the first few rows, as many as `sources`, goes under them rather than be cut.
+/// The source of the first few rows, as many as `sources`, goes under them rather than be cut. That
+/// takes lines, so on a first screen, which `is_brief`, the counts and the time of each give way first.
 pub(crate) fn write(
     rows: &[StayRow],
-    sources: usize,
+    (sources, is_brief): (usize, bool),
     profile: &Profile,
     unit: Unit,
     out: &mut dyn Write,
     screen: Screen,
 ) -> io::Result<()> {
     const ROOM_FOR_LINES: usize = 40;
+    const ROOM_FOR_POSITIONS: usize = 18;
     let build = |headings: &[&str]| {
         let align = |heading| match heading {
             "kind" | "call" => Align::Left,
@@ -140,12 +142,11 @@ pub(crate) fn write(
         table
     };
     let headings = vec!["time", "count", "each", "kind", "call"];
-    let mut table = Table::fitted(
-        headings,
-        &["each", "count"],
-        (screen, ROOM_FOR_LINES),
-        build,
-    );
+    let (expendable, room) = match is_brief {
+        true => (["each", "count"], ROOM_FOR_LINES),
+        false => (["count", "each"], ROOM_FOR_POSITIONS),
+    };
+    let mut table = Table::fitted(headings, &expendable, (screen, room), build);
     let room = table.room_for_last(screen);
     let label = |(index, row): (usize, &StayRow)| {
         let mut label = Label {

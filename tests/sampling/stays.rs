@@ -129,6 +129,16 @@ fn replayed_lines_are_within_a_tenth_of_their_clocks() {
     }
 }
 
+#[test]
+fn a_narrow_list_of_waits_keeps_the_time_of_each() {
+    let fixture = repository("tests/cpu_costs/fixtures/zen3/stays.cyclemap");
+    let sandbox = support::Sandbox::default();
+    let mut report = sandbox.cyclemap(&["report", "--waits"]);
+    let text = stdout(&succeed(report.arg(fixture).env("COLUMNS", "80")));
+    let sleeps = text.lines().find(|it| it.contains("stays.c:59")).unwrap();
+    assert_eq!(sleeps.matches('±').count(), 2, "{text}");
+}
+
 fn python_lines_do_too(rig: Rig) {
     if !support::have(&["python3"]) {
         return;

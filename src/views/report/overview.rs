@@ -108,7 +108,7 @@ impl<'r, 'p> Overview<'r, 'p> {
                 let profile = report.analysis.profile;
                 stays::write(
                     &rows[..most],
-                    detail.sources,
+                    (detail.sources, true),
                     profile,
                     report.unit,
                     out,

@@ -52,7 +52,7 @@ fn write_stays(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Resu
         writeln!(out)?;
         stays::write(
             rows,
-            listing::SOURCES,
+            (listing::SOURCES, false),
             report.analysis.profile,
             report.unit,
             out,
