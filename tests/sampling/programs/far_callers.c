@@ -50,7 +50,7 @@ __asm__(".section .rodata\n"
 APART void through_generated(void) {
     void *code = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(code, code_start, code_end - code_start);
-    ((void (*)(void (*)(double), double))code)(under_generated, 400);
+    ((void (*)(void (*)(double), double))code)(under_generated, 800);
     KEEP(code);
 }
 

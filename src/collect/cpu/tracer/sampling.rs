@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::thread::{Request, Thread};
 use crate::collect::cpu::clock::ClockProbe;
+use crate::collect::cpu::pacing::own_cpu_time;
 use crate::collect::cpu::ptrace::{self, CODE_SEGMENT_64, ChildSignal, Stop, Tracee};
 use crate::collect::cpu::recorder::Recorder;
 use crate::collect::cpu::records::{Change, Sample, Task};
@@ -29,7 +30,7 @@ const STACK_BYTES: usize = 64 << 10;
 /// The costs of a stop are measured on the first few samples of every so many.
 const MEASURE_EVERY: u64 = 8;
 const MEASUREMENTS: usize = 200;
-/// Mappings are read again after this long, or fifty times what reading them took.
+/// Mappings are read again after this long, or fifty times the CPU time that reading them took.
 const MAPPINGS_LIFE: Nanos = Nanos(10_000_000);
 
 pub struct Tracer {
@@ -341,10 +342,10 @@ impl Tracer {
     fn refresh_mappings(&mut self, task: Task, ip: RuntimeAddress, now: Nanos) {
         let expiry = self.mappings_expiry.entry(task.pid).or_default();
         if now >= *expiry || self.recorder.place(task.pid, ip) == Place::Unknown {
-            let start = monotonic_now();
+            let start = own_cpu_time();
             procfs::introduce_mappings(&mut self.recorder, task);
-            let spent = monotonic_now().since(start);
-            *expiry = Nanos(now.0 + (50 * spent.0).clamp(MAPPINGS_LIFE.0, 50 * MAPPINGS_LIFE.0));
+            let spent_ns = own_cpu_time().saturating_sub(start).as_nanos() as u64;
+            *expiry = Nanos(now.0 + (50 * spent_ns).clamp(MAPPINGS_LIFE.0, 50 * MAPPINGS_LIFE.0));
         }
     }
 
