@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use super::format::{Unit, short_position, significant};
 use super::table::Screen;
-use super::{compute, cpu_findings, gpu_findings, gpu_summary, stays};
+use super::{compute, cpu_findings, gpu_findings, gpu_summary, launch_sites, stays};
 use crate::estimate::finding::{Cause, Finding, Place};
-use crate::estimate::gpu::Variant;
+use crate::estimate::gpu::{GpuFinding, Variant};
 use crate::text::parameters_start;
 
 const NAME_WIDTH: usize = 100;
@@ -35,7 +35,20 @@ pub(crate) fn briefly(finding: &Finding, screen: Screen) -> String {
 }
 
 fn cause_naming(finding: &Finding, width: usize) -> String {
-    let place = place(&finding.place, &finding.function, finding.variant(), width);
+    let named = |at: &Place| place(at, &finding.function, finding.variant(), width);
+    let place = match &finding.cause {
+        Cause::Gpu(GpuFinding {
+            launch_site: Some(site),
+            ..
+        }) => {
+            format!(
+                "{} launches {}",
+                launch_sites::name(site),
+                named(&Place::default())
+            )
+        }
+        _ => named(&finding.place),
+    };
     format!("{place}: {}", evidence(finding))
 }
 

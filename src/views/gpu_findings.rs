@@ -76,8 +76,9 @@ pub(super) fn cause(finding: &Finding, cause: &GpuFinding) -> String {
     };
     let some = cause.waste.filter(|it| it.wasteful_accesses < it.accesses);
     let some = some.map(|it| {
+        let whose = if it.is_spread { "the kernel's" } else { "its" };
         format!(
-            ", in {} of its {} accesses",
+            ", in {} of {whose} {} accesses",
             it.wasteful_accesses, it.accesses
         )
     });

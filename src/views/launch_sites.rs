@@ -64,18 +64,22 @@ pub(crate) fn label(row: &Row, profile: &Profile, room: usize) -> Label {
     label
 }
 
+/// Such as `model.py:90 (aten::mm, backward)`.
+pub(crate) fn name(site: &LaunchSite) -> String {
+    let position = site.file.as_deref().zip(site.line).map(short_position);
+    let place = position.or_else(|| Some(short_name(site.function.as_ref()?, NAME_WIDTH).into()));
+    match (place, operation(site.operator.as_deref(), site.backward)) {
+        (Some(place), Some(operation)) => format!("{place} ({operation})"),
+        (place, operation) => place.or(operation).unwrap_or_default(),
+    }
+}
+
 /// A line of a kernel's heading.
 pub(crate) fn of_kernel(kernel: &Kernel) -> Option<String> {
     let whole = kernel.duration_ns?.value;
     let ns = |site: &LaunchSite| site.time_ns.map_or(0.0, |it| it.value);
     let text = |site: &LaunchSite| {
-        let position = site.file.as_deref().zip(site.line).map(short_position);
-        let place =
-            position.or_else(|| Some(short_name(site.function.as_ref()?, NAME_WIDTH).into()));
-        let name = match (place, operation(site.operator.as_deref(), site.backward)) {
-            (Some(place), Some(operation)) => format!("{place} ({operation})"),
-            (place, operation) => place.or(operation).unwrap_or_default(),
-        };
+        let name = name(site);
         match ns(site) < 0.995 * whole {
             true => format!("{name} {}", format::share(Some(ns(site)), whole)),
             false => name,

@@ -8,6 +8,7 @@ mod completions;
 mod diff;
 mod durations;
 mod exports;
+mod findings;
 mod first_screen;
 mod html;
 mod profiles;

@@ -15,6 +15,8 @@ pub const CPU: &str = "columns-before";
 pub const CPU_FIXED: &str = "columns-after";
 pub const GPU: &str = "rows-before";
 pub const GPU_FIXED: &str = "rows-after";
+/// The first again, on an H200, with a calibration run.
+pub const GPU_CALIBRATED: &str = "rows-calibrated";
 /// `nvprof`'s trace of `tests/nvprof/programs/known_counts.cu`, on an H100.
 pub const TRACE: &str = "trace";
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::gain::Remedy;
 use super::limit::SATURATED;
 use super::symptoms::Subject;
-use super::{GpuModel, Kernel, Variant, idle};
+use super::{GpuModel, Kernel, LaunchSite, Variant, idle};
 use crate::estimate::finding::{Cause, Finding, Place};
 use crate::estimate::{CostModel, Estimate};
 use crate::profile::{Device, FunctionId};
@@ -16,6 +16,8 @@ use crate::profile::{Device, FunctionId};
 const LEAST_GAIN: f64 = 0.05;
 /// A kernel with less of all kernels' duration is not looked at, and a smaller gain is minor.
 const LEAST_OVERALL_SHARE: f64 = 0.002;
+/// A request that needs no more than this moves at most four bytes a thread.
+const NARROW_SECTORS: f64 = 4.0;
 
 /// For a line with asynchronous copies or products, whatever its stall is called.
 pub(super) const DEEPER_PIPELINE: &str =
@@ -29,6 +31,8 @@ pub struct GpuFinding {
     /// The kernel's cubin, if another kernel has the same name.
     pub module: Option<String>,
     pub variant: Option<Arc<Variant>>,
+    /// Of a kernel that came with PyTorch: the site that launched most of it, if one did.
+    pub launch_site: Option<LaunchSite>,
     /// The share of the kernel's duration that is in no row.
     pub idle_share: Option<f64>,
     /// The part of the kernel's duration that the time at stake stands for.
@@ -45,7 +49,9 @@ pub struct GpuFinding {
 /// More on a line that wastes memory traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Waste {
-    /// The line's instructions that access that memory, and those that the finding is about.
+    /// Whether it is the whole kernel's, and the line only has the costliest access.
+    pub is_spread: bool,
+    /// The instructions there that access that memory, and those that the finding is about.
     pub accesses: usize,
     pub wasteful_accesses: usize,
     /// Their share of the kernel's sectors or wavefronts, if they cost more than the line's time
@@ -160,6 +166,20 @@ impl FindingKind {
     }
 }
 
+/// What can be done about a library's kernel by someone who only calls it.
+fn advice_to_caller(kind: &FindingKind, to_author: &str) -> String {
+    match kind {
+        FindingKind::Uncoalesced { ideal_sectors, .. } if *ideal_sectors <= NARROW_SECTORS => {
+            "Make the operator's tensors contiguous, and pad their sizes to multiples of 8, so that the library can use wide accesses.".to_owned()
+        }
+        _ => {
+            let (first, rest) = to_author.split_at(1);
+            let first = first.to_lowercase();
+            format!("Try torch.compile, or a kernel of your own: {first}{rest}")
+        }
+    }
+}
+
 /// A finding before it is weighed.
 pub(super) struct Symptom {
     pub place: Place,
@@ -190,7 +210,7 @@ impl Symptom {
 
     /// The share of the duration that its remedy saves, if that is worth while. Where a unit is
     /// saturated, only less work for that unit is.
-    fn gain(&self, kernel: Option<&Kernel>) -> Option<Estimate> {
+    pub(super) fn gain(&self, kernel: Option<&Kernel>) -> Option<Estimate> {
         let loads = kernel.iter().flat_map(|it| &it.utilisation.loads);
         let busiest = loads.max_by(|a, b| a.1.total_cmp(b.1));
         let is_relieved = |unit| self.remedy.relief.get(unit) >= Some(&LEAST_GAIN);
@@ -212,6 +232,10 @@ impl GpuModel<'_> {
         let mut findings = Vec::new();
         let mut add = |id: FunctionId, name: &str, whole_ns: f64, symptoms: Vec<Symptom>| {
             let kernel = kernel_of(id);
+            let library = kernel.filter(|it| self.is_pytorchs(it));
+            let main_site = library.and_then(|it| it.launch_sites.first());
+            let main_site =
+                main_site.filter(|it| it.time_ns.is_some_and(|it| it.value > whole_ns / 2.0));
             let gains = symptoms
                 .into_iter()
                 .filter_map(|it| Some((it.gain(kernel)?, it)));
@@ -222,12 +246,16 @@ impl GpuModel<'_> {
                 place: symptom.place,
                 share: symptom.share,
                 time_ns: symptom.time_ns,
-                advice: symptom.advice.to_owned(),
+                advice: match library {
+                    Some(_) => advice_to_caller(&symptom.kind, symptom.advice),
+                    None => symptom.advice.to_owned(),
+                },
                 gain_ns: Some(gain.scaled(whole_ns)),
                 cause: Cause::Gpu(GpuFinding {
                     kernel: name.to_owned(),
                     module: kernel.and_then(|it| it.module.clone()),
                     variant: kernel.and_then(|it| it.variant.clone()),
+                    launch_site: main_site.cloned(),
                     idle_share:
                         kernel.and_then(|it| Some(it.idle_ns?.value / it.duration_ns?.value)),
                     duration_ns: symptom.duration_ns,
@@ -256,6 +284,14 @@ impl GpuModel<'_> {
             add(subject.id, &name, subject.duration_ns, subject.symptoms());
         }
         findings
+    }
+
+    /// Whether its code is not the user's to change.
+    fn is_pytorchs(&self, kernel: &Kernel) -> bool {
+        let function = self.profile.functions.get(&kernel.function);
+        let operator = (kernel.launch_sites.first()).and_then(|it| it.operator.as_deref());
+        function.is_none_or(|it| it.frames.is_empty())
+            && operator.is_some_and(|it| it.starts_with("aten::"))
     }
 
     /// A kernel that was not sampled may have faults that nothing shows.

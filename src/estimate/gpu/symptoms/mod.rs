@@ -1,12 +1,11 @@
 //! Finds what is wrong in a function's code, from its counts and stalls.
 
-use super::counts::MeanCounts;
-use super::findings::{DEEPER_PIPELINE, MORE_PRODUCTS, Symptom, Waste};
+mod waste;
+
+use super::findings::{DEEPER_PIPELINE, MORE_PRODUCTS, Symptom};
 use super::function::FunctionModel;
 use super::gain::Remedy;
-use super::limit::{Loads, Mix, Unit};
-use super::occupancy::SCHEDULERS;
-use super::queues::SECTORS_PER_PASS;
+use super::limit::{Mix, Unit};
 use super::{FindingKind, GpuModel, Kernel};
 use crate::estimate::allowances::gpu::{
     CONTENDED_LOAD, CUT_BY_PACKING, CUT_BY_REUSE, CUT_BY_STRENGTH, HIDDEN_STALL,
@@ -17,15 +16,12 @@ use crate::estimate::{By, CostModel, Costs, Group, Row};
 use crate::profile::sass::{Op, Work};
 use crate::profile::{Function, FunctionId};
 use crate::units::Address;
+use waste::MEMORIES;
 
 /// A stall, or waste that explains one, must hold this share of its kernel's time.
 const LEAST_SHARE: f64 = 0.1;
 /// With fewer samples than this, a share is mostly chance.
 pub(super) const FEWEST_SAMPLES: u64 = 30;
-/// Memory traffic is wasteful from this many times the ideal.
-const WASTE: f64 = 1.5;
-/// Waste may cost more than its own time shows from this share of its kernel's traffic.
-const LEAST_TRAFFIC_SHARE: f64 = 0.3;
 const FEW_THREADS: f64 = 24.0;
 /// One thread starts a bulk copy and awaits it, on behalf of its block.
 const FOR_ONE_THREAD: [Op; 4] = [
@@ -47,35 +43,6 @@ const MANY_INSTRUCTIONS: f64 = 8.0;
 /// Atomics contend if one slice of the L2 cache is so many times busier with them than the mean is
 /// with anything.
 const UNEVEN_SLICES: f64 = 4.0;
-const SECTOR_BYTES: f64 = 32.0;
-
-/// A memory whose traffic is counted against an ideal.
-struct Memory {
-    traffic: fn(&MeanCounts) -> (f64, f64),
-    stalls: &'static [&'static str],
-    /// Those that waste inflicts on other accesses too.
-    queueing: &'static [&'static str],
-    /// From the traffic of one request, and its ideal.
-    kind: fn(f64, f64) -> FindingKind,
-}
-
-const MEMORIES: [Memory; 2] = [
-    Memory {
-        traffic: |it| (it.sectors, it.ideal_sectors),
-        stalls: &["long_scoreboard", "lg_throttle", "drain"],
-        queueing: &["lg_throttle"],
-        kind: |sectors, ideal_sectors| FindingKind::Uncoalesced {
-            sectors,
-            ideal_sectors,
-        },
-    },
-    Memory {
-        traffic: |it| (it.wavefronts, it.ideal_wavefronts),
-        stalls: &["short_scoreboard", "mio_throttle"],
-        queueing: &["short_scoreboard", "mio_throttle"],
-        kind: |used, ideal| FindingKind::BankConflicts { ways: used / ideal },
-    },
-];
 
 pub(super) struct Subject<'a, 'p> {
     gpu: &'a GpuModel<'p>,
@@ -136,16 +103,16 @@ impl<'a, 'p> Subject<'a, 'p> {
             function,
         }
         .rows(by, None);
-        let is_clogged = |memory: &&Memory| {
-            let mut wastes = rows.iter().filter_map(|row| self.waste(row, memory));
-            wastes.any(|it| it.duration_ns >= LEAST_SHARE * self.duration_ns)
-        };
-        let clogged = MEMORIES.iter().filter(is_clogged);
-        let explained = Vec::from_iter(clogged.flat_map(|it| it.queueing).copied());
-        let on_rows = rows.iter().filter_map(|row| {
-            let waste = MEMORIES.iter().find_map(|it| self.waste(row, it));
-            waste.or_else(|| self.slow_arithmetic(row))
-        });
+        let (mut symptoms, mut explained) = (Vec::new(), Vec::<&str>::new());
+        for memory in &MEMORIES {
+            let wastes = self.wastes(if has_lines { &rows } else { &[] }, memory);
+            if (wastes.iter()).any(|it| it.duration_ns >= LEAST_SHARE * self.duration_ns) {
+                explained.extend(memory.queueing);
+            }
+            symptoms.extend(wastes);
+        }
+        let frugal = Vec::from_iter(rows.iter().filter(|row| !self.is_wasteful(row)));
+        symptoms.extend(frugal.iter().filter_map(|row| self.slow_arithmetic(row)));
         let in_all = [
             self.divergence(),
             self.local_memory(),
@@ -153,9 +120,9 @@ impl<'a, 'p> Subject<'a, 'p> {
             self.double_precision(),
             self.contended_atomic(),
         ];
-        let mut symptoms = Vec::from_iter(on_rows.chain(in_all.into_iter().flatten()));
+        symptoms.extend(in_all.into_iter().flatten());
         // A stall says where time goes, and the others why.
-        let stalls = rows.iter().filter(|row| {
+        let stalls = frugal.into_iter().filter(|row| {
             let mut addresses = symptoms
                 .iter()
                 .filter(|it| it.share >= LEAST_SHARE)
@@ -208,94 +175,6 @@ impl<'a, 'p> Subject<'a, 'p> {
                 kind,
             )
         })
-    }
-
-    /// Counts show waste for certain. What it costs is the row's time or, since a wasteful store
-    /// issues at once and holds up later accesses, its part of the time of all such accesses.
-    fn waste(&self, row: &Row, memory: &Memory) -> Option<Symptom> {
-        let model = self.model;
-        let traffic = |&address: &Address| {
-            let counts = &model.counts[model.graph.index_of(address)?];
-            let (used, ideal) = (memory.traffic)(counts);
-            (ideal > 0.0).then_some((address, [used, ideal, counts.warps]))
-        };
-        let total = |accesses: &[(Address, [f64; 3])]| {
-            [0, 1, 2].map(|column| accesses.iter().map(|it| it.1[column]).sum::<f64>())
-        };
-        let is_wasteful = |[used, ideal, _]: [f64; 3]| used > WASTE * ideal;
-        let accesses: Vec<_> = row.addresses.iter().filter_map(traffic).collect();
-        if !is_wasteful(total(&accesses)) {
-            return None;
-        }
-        let mut wasteful = accesses.clone();
-        wasteful.retain(|it| is_wasteful(it.1));
-        let [used, ideal, requests] = total(&wasteful);
-        let addresses: Vec<_> = wasteful.iter().map(|it| it.0).collect();
-        let kind = (memory.kind)(used / requests, ideal / requests);
-        let mut finding = self.symptom(&addresses, row.sort_time_ns(), Remedy::default(), kind);
-        let all: f64 = model.counts.iter().map(|it| (memory.traffic)(it).0).sum();
-        let reasons = model.charges.iter().flat_map(|charge| &charge.by_reason);
-        let stalled: f64 = reasons
-            .filter(|it| memory.stalls.contains(it.0))
-            .map(|it| it.1)
-            .sum();
-        let at_stake = used / all * stalled / model.sm_cycles();
-        let holds_up_others =
-            used / all >= LEAST_TRAFFIC_SHARE && at_stake >= LEAST_SHARE.max(2.0 * finding.share);
-        if holds_up_others {
-            finding.time_ns = at_stake * self.time_ns;
-            finding.duration_ns = at_stake * self.duration_ns;
-        }
-        finding.remedy = Remedy {
-            latency: finding.time_ns / self.time_ns * (1.0 - ideal / used),
-            relief: self.without_waste(&model.members(&addresses)),
-        };
-        finding.waste = Some(Waste {
-            accesses: accesses.len(),
-            wasteful_accesses: wasteful.len(),
-            traffic_share: holds_up_others.then_some(used / all),
-        });
-        Some(finding)
-    }
-
-    /// The share of each memory's work that some accesses waste.
-    fn without_waste(&self, accesses: &[usize]) -> Loads {
-        let (mix, counts) = (&self.mix, &self.model.counts);
-        let of_these = |it: usize| f64::from(accesses.binary_search(&it).is_ok());
-        let excess = |it: usize| (mix.passes(it).0 - mix.passes(it).1).max(0.0);
-        let (needed, own) = (
-            mix.mean(|it| mix.passes(it).1),
-            mix.mean(|it| of_these(it) * excess(it)),
-        );
-        let all_excess = mix.mean(excess).max(f64::MIN_POSITIVE);
-        // Sectors in different lines take a pass each, which only the counter shows.
-        let measured = self.load(Unit::L1).zip(self.load(Unit::Issue));
-        let passes = measured.map_or(0.0, |(l1, issue)| l1 / issue / SCHEDULERS);
-        let passes = passes
-            .min(needed + SECTORS_PER_PASS * all_excess)
-            .max(needed + all_excess);
-        let sectors: f64 = counts.iter().map(|it| it.sectors).sum();
-        let wasted = accesses
-            .iter()
-            .map(|&it| counts[it].sectors - counts[it].ideal_sectors);
-        let kept = sectors - wasted.sum::<f64>();
-        // The caches may have kept the waste from DRAM.
-        let from_dram = self.kernel.and_then(|it| it.utilisation.bytes);
-        let from_dram = from_dram.map_or(0.0, |it| {
-            it.per_second * self.duration_ns / 1e9 / SECTOR_BYTES
-        });
-        let share = |all: f64| {
-            if kept < sectors {
-                (1.0 - kept / all).max(0.0)
-            } else {
-                0.0
-            }
-        };
-        Loads::from([
-            (Unit::L1, (1.0 - needed / passes) * own / all_excess),
-            (Unit::L2, share(sectors)),
-            (Unit::Dram, share(from_dram.min(sectors))),
-        ])
     }
 
     /// A reason that is `explained` by waste on another line is no finding on an access without any.
@@ -369,7 +248,10 @@ impl<'a, 'p> Subject<'a, 'p> {
     }
 
     fn repeated_loads(&self) -> Option<Symptom> {
-        let (l1, mix) = (self.load(Unit::L1)?, &self.mix);
+        let (l1, mix) = (
+            self.load(Unit::L1)? * (1.0 - self.wasted_in_l1()),
+            &self.mix,
+        );
         let is_load = |it| mix.work(it) == Work::Load;
         let needed = |is_meant: &dyn Fn(usize) -> bool| {
             mix.mean(|it| f64::from(is_meant(it)) * mix.passes(it).1)
