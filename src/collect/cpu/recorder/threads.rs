@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::stays::Waiting;
+use super::stays::{Blocks, Waiting};
 use crate::collect::cpu::records::Task;
 use crate::recording::cpu::{Place, Thread};
 use crate::units::Nanos;
@@ -20,6 +20,7 @@ pub(crate) struct ThreadState {
     /// The stack of its last sample, in a live run.
     pub last_sample: Vec<Place>,
     pub(super) waiting: Option<Box<Waiting>>,
+    pub(super) blocks: Blocks,
 }
 
 #[derive(Default)]
@@ -66,6 +67,7 @@ impl Threads {
                 sampled: false,
                 last_sample: Vec::new(),
                 waiting: None,
+                blocks: Blocks::default(),
             }
         })
     }

@@ -113,8 +113,6 @@ impl Waits {
             (Some(_), Some(wait)) => {
                 let until = std::mem::replace(&mut self.blocked_until, schedule.rest_of(now));
                 wait.untold_ns += self.blocked_until.since(until).as_f64();
-                // A wait that outlasts a look is not one of many brief ones.
-                wait.blocks = wait.blocks.min(1);
                 // A thread that is idle for good costs the recording next to nothing.
                 if wait.untold_ns > wait.told_ns {
                     self.tell(out);
