@@ -172,3 +172,19 @@ fn each_dear_function_gets_its_finding() {
 fn healthy_code_gets_no_finding() {
     assert_eq!(findings("healthy"), [Value::Null; 0]);
 }
+
+#[test]
+fn sharing_is_found_with_its_variable_and_the_other_line() {
+    let found = findings("threads");
+    assert_eq!(
+        kinds(&found),
+        [
+            ["beside", "false_sharing"],
+            ["together", "contended_atomic"]
+        ]
+    );
+    for (finding, variable) in found.iter().zip(["pair", "total"]) {
+        assert_eq!(finding["variable"], variable);
+        assert_eq!(finding["other"]["line"], finding["line"]);
+    }
+}
