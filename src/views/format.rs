@@ -12,6 +12,9 @@ use crate::profile::Profile;
 /// Even in a pipe or a page, a source line is cut at this width. Generated ones can hold megabytes.
 pub(crate) const MAX_LINE_WIDTH: usize = 400;
 
+/// Of an estimate, however narrow its interval.
+const MOST_DIGITS: i32 = 5;
+
 /// Stands for a figure that is not known.
 pub(crate) const UNKNOWN: &str = "–";
 
@@ -79,7 +82,7 @@ pub fn estimate(estimate: Option<Estimate>) -> String {
     let decimals = decimals_for(reach, if leading < 3.0 { 2 } else { 1 });
     let decimals = match is_lopsided(estimate) {
         true => decimals.max(decimals_for(estimate.value, 1)),
-        false => decimals,
+        false => decimals.min(decimals_for(estimate.value, MOST_DIGITS)),
     };
     let error = fixed(round_up(reach, decimals), decimals);
     let value = fixed(estimate.value, decimals);
@@ -311,6 +314,7 @@ mod tests {
         assert_eq!(shown(7.1234, 6.53, 7.7), "7.1 ±0.6");
         assert_eq!(shown(3.00412, 2.99, 3.018), "3.004 ±0.015");
         assert_eq!(shown(123_456.0, 119_000.0, 128_000.0), "123,000 ±5,000");
+        assert_eq!(shown(286.87797, 286.8777, 286.8782), "286.88 ±0.01");
         assert_eq!(shown(0.0, 0.0, 0.3141), "<0.32");
         assert_eq!(shown(1.0, 0.03, 5.57), "<5.6");
         assert_eq!(shown(12.8, 12.2, 23.1), "13 +11/−1");
