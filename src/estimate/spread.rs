@@ -72,6 +72,12 @@ pub(crate) fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len().max(1) as f64
 }
 
+/// How far the least of some counts falls short of the most, as a fraction.
+pub(crate) fn disagreement(counts: &[f64]) -> f64 {
+    let most = counts.iter().copied().fold(0.0, f64::max);
+    (most - counts.iter().copied().fold(most, f64::min)) / most.max(1.0)
+}
+
 /// The sample variance, which takes two values.
 pub(crate) fn variance(values: &[f64]) -> Option<f64> {
     let centre = mean(values);

@@ -106,6 +106,10 @@ impl Profile {
             .instruction(site.address)
     }
 
+    pub(crate) fn has_kernels(&self) -> bool {
+        self.functions.values().any(|it| it.device == Device::Gpu)
+    }
+
     /// The text of a line, counted from 1.
     pub(crate) fn source_line(&self, file: &str, line: u32) -> Option<&str> {
         let index = usize::try_from(line).ok()?.checked_sub(1)?;

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::work::{Comparison, Work};
-use crate::estimate::spread::mean;
+use crate::estimate::spread::{disagreement, mean};
 use crate::profile::cpu_counts::{CpuCounts, FunctionCounts};
 use crate::profile::cpu_timing::CpuTiming;
 use crate::profile::flow::FlowGraph;
@@ -206,7 +206,6 @@ impl<'p> Counted<'p> {
         }));
         // While the code is in the cache, and on this thread.
         let _ = function.landmarks();
-        let most = totals.iter().copied().fold(1.0, f64::max);
         Counted {
             function,
             estimated: None,
@@ -215,7 +214,7 @@ impl<'p> Counted<'p> {
             scale: 1.0,
             instructions: mean(&totals),
             unplaced: runs.iter().map(unplaced).sum::<f64>() / runs.len() as f64,
-            spread: 1.0 - totals.iter().copied().fold(most, f64::min) / most,
+            spread: disagreement(&totals),
             runs,
         }
     }
@@ -334,8 +333,7 @@ impl<'p> Counted<'p> {
         let entries =
             |run: &Option<&FunctionCounts>| run.and_then(|it| it.executions(self.function.entry));
         let entries = self.runs.iter().map(|it| entries(it).unwrap_or(0) as f64);
-        let most = entries.clone().fold(1.0, f64::max);
-        1.0 - entries.fold(most, f64::min) / most
+        disagreement(&Vec::from_iter(entries))
     }
 
     /// Whether both rest on the very same counts, as most of two ranks' do.

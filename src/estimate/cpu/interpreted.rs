@@ -12,7 +12,7 @@ use super::job::JobModel;
 use super::{CpuModel, Withheld};
 use crate::common::python::EVALUATE;
 use crate::estimate::interval::allowance;
-use crate::estimate::spread::mean;
+use crate::estimate::spread::{disagreement, mean};
 use crate::estimate::{By, Costs, Estimate, Group};
 use crate::profile::cpu_counts::{CpuCounts, LineCounts};
 use crate::profile::{FunctionId, Run, Site};
@@ -67,7 +67,7 @@ impl<'p> Interpreted<'p> {
         let lines = |it: &LineCounts| it.lines.values().map(|&it| it as f64).sum::<f64>();
         let runs = self.runs.iter().chain(&self.recounts);
         let totals = Vec::from_iter(runs.map(|it| it.interpreted.values().map(lines).sum()));
-        totals.len() > 1 && spread(&totals) <= fraction
+        totals.len() > 1 && disagreement(&totals) <= fraction
     }
 
     /// `None` if they are not known.
@@ -86,7 +86,7 @@ impl<'p> Interpreted<'p> {
         };
         let each = self.runs.iter().chain(&self.recounts).map(of_run);
         let each: Vec<_> = each.collect::<Option<_>>()?;
-        let (spread, interpreters) = (spread(&each), &job.agreement.interpreters);
+        let (spread, interpreters) = (disagreement(&each), &job.agreement.interpreters);
         let steady = match interpreters
             .iter()
             .all(|it| job.counts.confirmed.contains(it))
@@ -129,11 +129,6 @@ fn discrepancy(job: &JobModel, interpreter: FunctionId) -> f64 {
     distance
         .filter(|&it| Some(it) <= error)
         .unwrap_or(f64::INFINITY)
-}
-
-fn spread(counts: &[f64]) -> f64 {
-    let most = counts.iter().copied().fold(0.0, f64::max);
-    (most - counts.iter().copied().fold(most, f64::min)) / most.max(1.0)
 }
 
 /// The native functions that ran the counted lines, and whether the program kept reading the clock.

@@ -6,7 +6,7 @@ use super::agreement::Agreement;
 use super::counts::Origin;
 use super::job::JobModel;
 use super::{Activity, CpuModel, Withheld};
-use crate::profile::{CodeKind, Device, Function, FunctionId};
+use crate::profile::{CodeKind, Function, FunctionId};
 use crate::text::first_few;
 use crate::warning::Warning;
 
@@ -157,11 +157,7 @@ fn withheld(model: &CpuModel, reason: Withheld) -> Census {
 fn interpreted_lines(model: &CpuModel) -> (Census, f64) {
     let (mut differing, mut uncounted) = (Census::new(), 0.0);
     // The CPU is not what a program with kernels is run again for.
-    let has_kernels = model
-        .profile
-        .functions
-        .values()
-        .any(|it| it.device == Device::Gpu);
+    let has_kernels = model.profile.has_kernels();
     for (site, costs) in model.sampled_interpreted_lines() {
         if costs.cpu.withheld == Some(Withheld::RunsDiffer) {
             let label = model.profile.functions[&site.function].label();

@@ -177,9 +177,8 @@ impl<'p> Comparison<'p> {
 
     /// Whether a report of either side would lead with own lines, and neither has kernels.
     pub(crate) fn leads_with_own_lines(&self) -> bool {
-        let has_kernels = |it: &&Profile| it.functions.values().any(|it| it.device == Device::Gpu);
         (self.analyses.iter()).any(|it| it.cpu.leading_own_code().is_some())
-            && !self.profiles.iter().any(has_kernels)
+            && !self.profiles.iter().any(|it| it.has_kernels())
     }
 
     fn judge_durations(&self, mut rows: Vec<&mut RowChange>) -> Judgement {

@@ -52,119 +52,158 @@ pub(super) fn leave_out_tools(
     let is_program = busiest.filter(|it| is_tool(it)).is_some_and(|busiest| {
         longest_ns(&|it| it.pid == busiest.pid) > PROGRAMS_SHARE * longest_ns(&|_| true)
     });
-    let awaited = entries
-        .iter()
-        .filter(|it| it.owner.is_some() && it.kind.is_blocked());
-    let awaited_ns: f64 = awaited.map(|it| it.amount.ns).sum();
+    let awaited_ns = sum_ns(entries, |it| it.owner.is_some() && it.kind.is_blocked());
     if owning.is_empty() || is_program || awaited_ns < longest_ns(&is_tool) / 2.0 {
         return;
     }
     let tools = FxHashSet::from_iter(threads.extract_if(.., |it| is_tool(it.1)).map(|it| it.0));
-    for entry in entries.iter_mut().filter(|it| tools.contains(&it.thread)) {
-        if entry.kind.is_blocked() && entry.owner.is_none() {
-            entry.kind = Kind::Idle;
-        }
-    }
+    mark_where(entries, |it| {
+        tools.contains(&it.thread) && it.kind.is_blocked() && it.owner.is_none()
+    });
 }
 
 fn lifetime_ns(thread: &Thread) -> f64 {
     thread.lifetime.unwrap_or_default().as_f64()
 }
 
+/// A run's threads, with the busiest one and the one that lives longest.
+struct Threads<'a> {
+    all: &'a [(u32, &'a Thread)],
+    busiest: (u32, &'a Thread),
+    oldest: (u32, &'a Thread),
+    is_one_process: bool,
+}
+
+fn cpu_ns(thread: &Thread) -> f64 {
+    thread.cpu.unwrap_or_default().as_f64()
+}
+
+fn sum_ns(entries: &[Entry], wanted: impl Fn(&Entry) -> bool) -> f64 {
+    let chosen = entries.iter().filter(|it| wanted(it));
+    chosen.map(|it| it.amount.ns).sum()
+}
+
+fn mark_where(entries: &mut [Entry], is_idle: impl Fn(&Entry) -> bool) {
+    (entries.iter_mut().filter(|it| is_idle(it))).for_each(|it| it.kind = Kind::Idle);
+}
+
 /// Marks the idle waits among those of one run, and gives the share of the other blocked time
 /// that lengthened the run.
-///
-/// To wait for another thread is idle, since that thread's time is the cause. Only the busiest
-/// thread's counts, unless the others' work and waits explain it. While the busiest lives and does not
-/// wait for the others, a nearly idle thread's wait for input is idle too, and so are a library's own
-/// threads. Otherwise the last still holds if the rest explains its wait, as with a pool's helpers.
-pub(super) fn mark(entries: &mut [Entry], threads: &[(u32, &Thread)]) -> f64 {
-    let cpu_ns = |it: &Thread| it.cpu.map_or(0.0, |cpu| cpu.as_f64());
-    let single = || threads.iter().filter(|it| it.1.threads <= 1);
-    let (Some(&(busiest, lead)), Some(&(oldest, main))) = (
+pub(super) fn mark(entries: &mut [Entry], all: &[(u32, &Thread)]) -> f64 {
+    let single = || all.iter().copied().filter(|it| it.1.threads <= 1);
+    let (Some(busiest), Some(oldest)) = (
         single().max_by_key(|it| it.1.cpu),
         single().max_by_key(|it| it.1.lifetime),
     ) else {
         return 0.0;
     };
-    let sum = |entries: &[Entry], wanted: &dyn Fn(&Entry) -> bool| -> f64 {
-        let chosen = entries.iter().filter(|it| wanted(it));
-        chosen.map(|it| it.amount.ns).sum()
+    let threads = Threads {
+        all,
+        busiest,
+        oldest,
+        is_one_process: all.iter().all(|it| it.1.pid == busiest.1.pid),
     };
-    let (wall_ns, absent_ns) = (lifetime_ns(main), lifetime_ns(main) - lifetime_ns(lead));
-    // No thread explains a wait for a process that is none of these.
-    let is_one_process = threads.iter().all(|it| it.1.pid == lead.pid);
-    let awaits_others = |it: &Entry| {
+    threads.mark(entries);
+    threads.holding_up(entries)
+}
+
+impl Threads<'_> {
+    fn others(&self) -> impl Iterator<Item = (u32, &Thread)> {
+        self.all.iter().copied().filter(|it| it.0 != self.busiest.0)
+    }
+
+    fn others_where(&self, wanted: impl Fn(u32, &Thread) -> bool) -> FxHashSet<u32> {
+        let chosen = self.others().filter(|it| wanted(it.0, it.1));
+        chosen.map(|it| it.0).collect()
+    }
+
+    /// The time before and after the busiest thread.
+    fn absent_ns(&self) -> f64 {
+        lifetime_ns(self.oldest.1) - lifetime_ns(self.busiest.1)
+    }
+
+    /// No thread explains a wait for a process that is none of these.
+    fn awaits_others(&self, it: &Entry) -> bool {
         let is_for_child = matches!(it.call.as_deref(), Some("wait4" | "waitid"))
-            && [busiest, oldest].contains(&it.thread);
-        it.kind == Kind::Thread && !(is_for_child && is_one_process && it.owner.is_some())
-    };
-    let awaiting_ns = sum(entries, &|it| it.thread == busiest && awaits_others(it));
-    let others = || threads.iter().filter(|it| it.0 != busiest);
-    let is_quiet = |&&(index, thread): &&(u32, &Thread)| {
-        let own = entries
-            .iter()
-            .filter(|it| it.thread == index && it.kind.is_blocked());
-        let wakings: f64 = own.map(|it| it.amount.count).sum();
-        let each = f64::from(thread.threads.max(1));
-        cpu_ns(thread) / each < IDLE_SHARE * cpu_ns(lead) || wakings / each <= FEW_WAKINGS
-    };
-    let quiet = FxHashSet::from_iter(others().filter(is_quiet).map(|it| it.0));
-    let owning = FxHashSet::from_iter(entries.iter().filter_map(|it| it.owner.map(|_| it.thread)));
-    let is_sibling = |index| {
-        threads
-            .iter()
-            .any(|it| it.0 == index && it.1.pid == lead.pid)
-    };
-    // Beside a busiest thread that is a library's too, such threads are its workers.
-    let serving = others().filter(|it| {
-        !owning.is_empty()
-            && !owning.contains(&it.0)
-            && (owning.contains(&busiest) || it.1.pid != lead.pid)
-    });
-    let serving = FxHashSet::from_iter(serving.map(|it| it.0));
-    let is_helpers = |it: &Entry| {
-        (quiet.contains(&it.thread) || serving.contains(&it.thread))
-            && it.owner.is_none()
-            && matches!(it.kind, Kind::Io | Kind::Sleep | Kind::Lock)
-    };
-    for entry in entries.iter_mut() {
-        if entry.thread != busiest && awaits_others(entry) {
-            entry.kind = Kind::Idle;
-        }
+            && [self.busiest.0, self.oldest.0].contains(&it.thread);
+        it.kind == Kind::Thread && !(is_for_child && self.is_one_process && it.owner.is_some())
     }
-    let rest_ns = others().map(|it| cpu_ns(it.1)).sum::<f64>()
-        + sum(entries, &|it| {
-            it.thread != busiest && it.kind.is_waiting() && !is_helpers(it)
+
+    /// Those that have next to nothing to do.
+    fn quiet(&self, entries: &[Entry]) -> FxHashSet<u32> {
+        let mut wakings = FxHashMap::<u32, f64>::default();
+        for entry in entries.iter().filter(|it| it.kind.is_blocked()) {
+            *wakings.entry(entry.thread).or_default() += entry.amount.count;
+        }
+        self.others_where(|index, thread| {
+            let each = f64::from(thread.threads.max(1));
+            cpu_ns(thread) / each < IDLE_SHARE * cpu_ns(self.busiest.1)
+                || wakings.get(&index).unwrap_or(&0.0) / each <= FEW_WAKINGS
+        })
+    }
+
+    /// A library's own. Beside a busiest thread that is a library's too, such threads are its workers.
+    fn serving(&self, entries: &[Entry]) -> FxHashSet<u32> {
+        let owned = entries.iter().filter(|it| it.owner.is_some());
+        let owning = FxHashSet::from_iter(owned.map(|it| it.thread));
+        self.others_where(|index, thread| {
+            !owning.is_empty()
+                && !owning.contains(&index)
+                && (owning.contains(&self.busiest.0) || thread.pid != self.busiest.1.pid)
+        })
+    }
+
+    /// To wait for another thread is idle, since that thread's time is the cause. Only the busiest
+    /// thread's counts, unless the others' work and waits explain it. While the busiest lives and does not
+    /// wait for the others, a nearly idle thread's wait for input is idle too, and so are a library's own
+    /// threads. Otherwise the last still holds if the rest explains its wait, as with a pool's helpers.
+    fn mark(&self, entries: &mut [Entry]) {
+        let (busiest, lead) = self.busiest;
+        let awaiting_ns = sum_ns(entries, |it| it.thread == busiest && self.awaits_others(it));
+        let (quiet, serving) = (self.quiet(entries), self.serving(entries));
+        let is_helpers = |it: &Entry| {
+            (quiet.contains(&it.thread) || serving.contains(&it.thread))
+                && it.owner.is_none()
+                && matches!(it.kind, Kind::Io | Kind::Sleep | Kind::Lock)
+        };
+        mark_where(entries, |it| it.thread != busiest && self.awaits_others(it));
+
+        let everyone = self.others_where(|_, _| true);
+        let siblings = self.others_where(|_, it| it.pid == lead.pid);
+        let explains = |entries: &[Entry], threads: &FxHashSet<u32>, has_helpers: bool| {
+            let running = self.others().filter(|it| threads.contains(&it.0));
+            let waited_ns = sum_ns(entries, |it| {
+                threads.contains(&it.thread)
+                    && it.kind.is_waiting()
+                    && (has_helpers || !is_helpers(it))
+            });
+            running.map(|it| cpu_ns(it.1)).sum::<f64>() + waited_ns > awaiting_ns / 2.0
+        };
+        // A futex is nearly always one process's, but a helper can pass on what others send it.
+        let is_relay =
+            |it: &Entry| it.kind == Kind::Io && is_helpers(it) && siblings.contains(&it.thread);
+        let has_relay = !self.is_one_process && sum_ns(entries, is_relay) > awaiting_ns / 2.0;
+        let is_free = awaiting_ns + self.absent_ns() < lifetime_ns(self.oldest.1) / 2.0;
+        let needs_no_helpers = is_free || explains(entries, &everyone, false);
+        mark_where(entries, |it| {
+            (is_helpers(it) && needs_no_helpers)
+                || (is_free && it.kind == Kind::Io && quiet.contains(&it.thread))
         });
-    // A futex is nearly always one process's, but a helper can pass on what others send it.
-    let is_relay = |it: &Entry| it.kind == Kind::Io && is_helpers(it) && is_sibling(it.thread);
-    let has_relay = !is_one_process && sum(entries, &is_relay) > awaiting_ns / 2.0;
-    let is_free = awaiting_ns + absent_ns < wall_ns / 2.0;
-    for entry in entries.iter_mut() {
-        if (is_helpers(entry) && (is_free || rest_ns > awaiting_ns / 2.0))
-            || (is_free && entry.kind == Kind::Io && quiet.contains(&entry.thread))
-        {
-            entry.kind = Kind::Idle;
-        }
+
+        let [by_anyone, by_siblings] = [everyone, siblings].map(|it| explains(entries, &it, true));
+        mark_where(entries, |it| {
+            let is_private = it.call.as_deref() == Some("futex") && !has_relay;
+            self.awaits_others(it) && if is_private { by_siblings } else { by_anyone }
+        });
     }
-    let explained_ns = |is_private: bool| -> f64 {
-        let others = others().filter(|it| !is_private || it.1.pid == lead.pid);
-        let waited = |index| sum(entries, &|it| it.thread == index && it.kind.is_waiting());
-        others.map(|it| cpu_ns(it.1) + waited(it.0)).sum()
-    };
-    let explained_ns = [false, true].map(explained_ns);
-    for entry in entries.iter_mut().filter(|it| awaits_others(it)) {
-        let is_private = entry.call.as_deref() == Some("futex") && !has_relay;
-        if explained_ns[usize::from(is_private)] > awaiting_ns / 2.0 {
-            entry.kind = Kind::Idle;
-        }
+
+    fn holding_up(&self, entries: &[Entry]) -> f64 {
+        let runnable_ns = |(index, thread)| {
+            cpu_ns(thread) + sum_ns(entries, |it| it.thread == index && it.kind == Kind::Core)
+        };
+        // Before and after the busiest thread, the run goes by the one that lives longest.
+        let running_ns = runnable_ns(self.busiest) + runnable_ns(self.oldest).min(self.absent_ns());
+        let blocked_ns = sum_ns(entries, |it| it.kind.is_blocked());
+        ((lifetime_ns(self.oldest.1) - running_ns) / blocked_ns.max(1.0)).clamp(0.0, 1.0)
     }
-    let runnable_ns = |index, thread| {
-        cpu_ns(thread) + sum(entries, &|it| it.thread == index && it.kind == Kind::Core)
-    };
-    // Before and after the busiest thread, the run goes by the one that lives longest.
-    let running_ns = runnable_ns(busiest, lead) + runnable_ns(oldest, main).min(absent_ns);
-    let blocked_ns = sum(entries, &|it| it.kind.is_blocked());
-    ((wall_ns - running_ns) / blocked_ns.max(1.0)).clamp(0.0, 1.0)
 }
