@@ -4,6 +4,18 @@ use std::io::{self, Write};
 
 use clap_mangen::Man;
 
+const DESCRIPTION: &str = r".SH DESCRIPTION
+cyclemap divides sampled time by counted executions. That gives cycles and nanoseconds, with a 95%
+interval, for an instruction or a source line of an unmodified program.
+.B run
+makes a profile, and
+.BR report ,
+.BR annotate ,
+.B html
+and
+.B diff
+read it.
+";
 const END: &str = r".SH ENVIRONMENT
 .TP
 .BR COLUMNS , \ LINES
@@ -23,7 +35,7 @@ Where recordings are kept until the profile is saved.
 The profile that commands write and read unless another is named.
 .SH EXIT STATUS
 Commands that run a program give its status. Otherwise it is 0 for success, 2 for a wrong
-command line, and 1 for any other failure.
+command line, 3 when the gate of diff \-\-fail\-above fails, and 1 for any other failure.
 .SH EXAMPLES
 .nf
 cyclemap run \-\- ./app input.txt
@@ -40,10 +52,12 @@ pub(super) fn write(command: clap::Command, out: &mut dyn Write) -> io::Result<(
     page.render_title(out)?;
     page.render_name_section(out)?;
     page.render_synopsis_section(out)?;
+    out.write_all(DESCRIPTION.as_bytes())?;
     for subcommand in command.get_subcommands() {
         let (page, mut text) = (Man::new(subcommand.clone()), Vec::new());
         page.render_description_section(&mut text)?;
-        page.render_synopsis_section(&mut text)?;
+        let usage = subcommand.clone().render_usage().to_string();
+        writeln!(text, ".PP\n.nf\n{}\n.fi", usage.replace('-', r"\-"))?;
         page.render_options_section(&mut text)?;
         writeln!(
             out,
@@ -52,7 +66,7 @@ pub(super) fn write(command: clap::Command, out: &mut dyn Write) -> io::Result<(
         )?;
         for line in String::from_utf8_lossy(&text).lines() {
             match line.strip_prefix(".SH ") {
-                Some("DESCRIPTION" | "SYNOPSIS") => writeln!(out, ".PP")?,
+                Some("DESCRIPTION") => writeln!(out, ".PP")?,
                 Some(heading) => writeln!(out, ".SS {heading}")?,
                 None => writeln!(out, "{line}")?,
             }

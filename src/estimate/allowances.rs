@@ -208,6 +208,11 @@ pub mod gpu {
     pub(crate) const SHARPNESS: i32 = 4;
     /// No launch is briefer. The briefest in the tuning pairs' programs took 1.2 µs.
     pub(crate) const LAUNCH_NS: f64 = 1200.0;
+    /// No block starts sooner after the last. Three kernels of tiny blocks took 0.60 to 0.66 ns a block.
+    pub(crate) const BLOCK_NS: f64 = 0.6;
+    /// The share of a GPU's gaps that a remedy is taken to remove. Tracing itself makes a quarter to a
+    /// half of those between launches. Judgement.
+    pub(crate) const HIDDEN_GAPS: f64 = 0.5;
     /// A gain's lower end, as a share of it: a real fix adds work of its own, or goes only part of
     /// the way. Tuning pairs.
     pub(crate) const GAIN_KEPT: f64 = 0.3;

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use indexmap::IndexSet;
 use rayon::prelude::*;
@@ -34,6 +34,7 @@ pub struct Analysis<'p> {
     pub jobs: Vec<Job<'p>>,
     pub cpu: CpuModel<'p>,
     pub gpu: GpuModel<'p>,
+    own_lines_ns: OnceLock<HashMap<(String, u32), f64>>,
 }
 
 impl<'p> Analysis<'p> {
@@ -66,6 +67,7 @@ impl<'p> Analysis<'p> {
             cpu: CpuModel::new(profile, &jobs, selection),
             gpu: GpuModel::new(profile, &jobs, selection),
             jobs,
+            own_lines_ns: OnceLock::new(),
         }
     }
 
@@ -186,6 +188,16 @@ impl<'p> Analysis<'p> {
             ids.flat_map(|id| self.unsorted_rows(id, By::Function, None))
                 .collect(),
         )
+    }
+
+    /// The time of an own line on the CPU, in all the functions that it was compiled into.
+    pub(crate) fn own_line_ns(&self, (file, line): (&str, u32)) -> Option<f64> {
+        let all = self.own_lines_ns.get_or_init(|| {
+            let rows = self.rows_on(Device::Cpu, By::OwnLine).into_iter();
+            rows.filter_map(|it| Some(((it.file()?.to_owned(), it.line()?), it.spent_ns())))
+                .collect()
+        });
+        all.get(&(file.to_owned(), line)).copied()
     }
 
     /// With these, own lines add up to all of the CPU's time.
@@ -316,7 +328,8 @@ impl<'p> Analysis<'p> {
 
     /// Those of both devices, the most worth acting on first.
     pub fn findings(&self) -> Vec<Finding> {
-        finding::ranked([self.cpu.findings(), self.gpu.findings()].concat())
+        let (cpu, gpu) = (&self.cpu, &self.gpu);
+        finding::ranked([cpu.findings(), gpu.findings(), gpu.gap_findings()].concat())
     }
 
     /// The runs that the figures are from.

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Estimate;
 use super::cpu::{CodeFinding, ComputeFinding, StayFinding};
-use super::gpu::{self, GpuFinding};
+use super::gpu::{self, GapFinding, GpuFinding};
 use crate::profile::{Device, Function, FunctionId};
 use crate::units::Address;
 
@@ -42,6 +42,7 @@ pub struct Place {
 #[serde(untagged)]
 pub enum Cause {
     Gpu(GpuFinding),
+    Gap(GapFinding),
     Stay(StayFinding),
     Code(CodeFinding),
     Compute(ComputeFinding),

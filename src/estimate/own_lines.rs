@@ -192,6 +192,7 @@ fn sum(parts: &[Row]) -> Costs {
         time_ns: add(&|it| it.time_ns),
         ns_per_execution: each(|it| it.ns_per_execution),
         cycles_per_execution: each(|it| it.cycles_per_execution),
+        cpi: None,
         ..parts[0].costs.clone()
     };
     costs.cpu.callees_ns = Estimate::sum(

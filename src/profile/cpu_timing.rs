@@ -12,6 +12,9 @@ use crate::recording::processor::Processor;
 use crate::recording::stays::{Amount, Cause, State};
 use crate::units::Nanos;
 
+/// That of the time in which a GPU's window held the program up.
+pub(crate) const OWN_MODULE: &str = "[cyclemap]";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CpuTiming {
     pub source: SampleSource,

@@ -19,6 +19,8 @@ const FAMILIES: usize = 6;
 const RELATIVES: usize = 6;
 /// The relatives that are listed when the user has picked the functions.
 const RELATIVES_OF_CHOSEN: usize = 20;
+/// On a terminal, columns are left out until the names have this much room.
+const ROOM_FOR_NAMES: usize = 32;
 
 pub struct Callers<'a, 'p> {
     pub analysis: &'a Analysis<'p>,
@@ -122,13 +124,20 @@ impl Callers<'_, '_> {
         let total_ns = total_ns(self.analysis);
         let lines: Vec<_> = families.iter().flat_map(|it| self.lines(it)).collect();
         let headings = headings(lines.iter().filter_map(|it| it.relative), total_ns);
-        let columns = headings.iter().map(|&it| (it, Align::Right));
-        let mut table = Table::new(&Vec::from_iter(columns.chain([(heading, Align::Left)])));
-        for line in &lines {
-            let cells = (line.time).map(|time| cells(time, line.relative, total_ns, self.unit));
-            let cells = cells.unwrap_or_default().into_iter().take(headings.len());
-            table.styled_row(line.style, cells.chain([String::new()]).collect());
-        }
+        let build = |columns: &[usize]| {
+            let shown = columns.iter().map(|&it| (headings[it], Align::Right));
+            let mut table = Table::new(&Vec::from_iter(shown.chain([(heading, Align::Left)])));
+            for line in &lines {
+                let cells = (line.time).map(|time| cells(time, line.relative, total_ns, self.unit));
+                let cells = cells.unwrap_or_default();
+                let cells = columns.iter().map(|&it| cells[it].clone());
+                table.styled_row(line.style, cells.chain([String::new()]).collect());
+            }
+            table
+        };
+        // Waiting, system time, and the time of one call.
+        let (columns, expendable) = (Vec::from_iter(0..headings.len()), [5, 4, 3]);
+        let mut table = Table::fitted(columns, &expendable, (screen, ROOM_FOR_NAMES), build);
         let room = table.room_for_last(screen);
         table.set_last(lines.iter().map(|line| line.label(room)));
         table
@@ -260,9 +269,11 @@ impl Line<'_> {
             (false, true) => String::new(),
             (false, false) => format!("  {}", relative.module),
         };
-        let taken = self.prefix.chars().count() + suffix.chars().count();
+        // What follows the name is cut first.
+        let room = room.saturating_sub(self.prefix.chars().count());
+        let beside = room.saturating_sub(suffix.chars().count());
         let name = printable(&relative.function);
-        let name = short_name(&name, room.saturating_sub(taken).max(room / 2));
+        let name = short_name(&name, beside.max(room.min(ROOM_FOR_NAMES)));
         format!("{}{name}{suffix}", self.prefix)
     }
 }

@@ -1,6 +1,6 @@
 //! What bounds a CPU's loops and lines, in words.
 
-use super::format::{brief_count, brief_estimate, percent, significant};
+use super::format::{Unit, brief_count, brief_estimate, percent, significant};
 use crate::estimate::Row;
 use crate::estimate::cpu::ComputeFinding;
 use crate::estimate::finding::Finding;
@@ -46,11 +46,16 @@ pub(super) fn note(row: &Row) -> Option<String> {
         )
     });
     let notes = Vec::from_iter(
-        [rare, cpu.note(), source_iterations(row)]
+        [whole_line(row), rare, cpu.note(), source_iterations(row)]
             .into_iter()
             .flatten(),
     );
     (!notes.is_empty()).then(|| notes.join(", "))
+}
+
+pub(super) fn whole_line(row: &Row) -> Option<String> {
+    let time = Unit::Auto.duration(row.costs.cpu.whole_line_ns?);
+    Some(format!("{time} in all functions"))
 }
 
 pub(super) fn source_iterations(row: &Row) -> Option<String> {

@@ -31,7 +31,7 @@ pub(crate) fn threads(
     out: &mut dyn Write,
     screen: Screen,
 ) -> io::Result<()> {
-    thread_table(&summary.threads, unit).write(out, screen)?;
+    thread_table(&summary.threads, unit, screen).write(out, screen)?;
     match summary.timing_runs {
         1 => Ok(()),
         _ => screen.paragraph(out, "", "These are the threads of the last timing run."),
@@ -107,27 +107,41 @@ fn sampling(summary: &Summary, unit: Unit) -> String {
     }
 }
 
-fn thread_table(threads: &[ThreadSummary], unit: Unit) -> Table {
+fn thread_table(threads: &[ThreadSummary], unit: Unit, screen: Screen) -> Table {
+    /// More than a table leaves for its last column in any case.
+    const ROOM_FOR_NAMES: usize = 17;
     let has_ranks = threads.iter().any(|thread| thread.rank.is_some());
     let rank = has_ranks.then_some("rank");
     let parts_of_user = ["effective", "spin", "overhead"];
-    let headings = chain!(rank, ["process", "thread"], ACCOUNTS, parts_of_user);
-    let mut columns: Vec<_> = headings.map(|heading| (heading, Align::Right)).collect();
-    columns.push(("name", Align::Left));
-    let mut table = Table::new(&columns);
-    for thread in threads {
-        let id = |id: Option<u32>| id.map_or(UNKNOWN.to_owned(), |id| id.to_string());
-        let is_one = thread.threads <= 1;
-        let mut cells = Vec::from_iter(has_ranks.then(|| id(thread.rank)));
-        cells.push(id(Some(thread.pid).filter(|&pid| pid != 0)));
-        cells.push(id(is_one.then_some(thread.tid)));
-        cells.extend(accounts(&thread.accounting).map(|ns| duration(ns, unit)));
-        cells.extend(parts(&thread.user).map(|ns| unit.time(ns)));
-        cells.push(match is_one {
-            true => thread.name.clone(),
-            false => format!("{} more threads", thread.threads),
-        });
-        table.row(cells);
-    }
-    table
+    let all = Vec::from_iter(chain!(rank, ["process", "thread"], ACCOUNTS, parts_of_user));
+    let build = |shown: &[&str]| {
+        let columns = shown.iter().map(|&heading| (heading, Align::Right));
+        let mut table = Table::new(&Vec::from_iter(columns.chain([("name", Align::Left)])));
+        for thread in threads {
+            let id = |id: Option<u32>| id.map_or(UNKNOWN.to_owned(), |id| id.to_string());
+            let is_one = thread.threads <= 1;
+            let cells = chain!(
+                has_ranks.then(|| id(thread.rank)),
+                [
+                    Some(thread.pid).filter(|&pid| pid != 0),
+                    is_one.then_some(thread.tid)
+                ]
+                .map(id),
+                accounts(&thread.accounting).map(|ns| duration(ns, unit)),
+                parts(&thread.user).map(|ns| unit.time(ns)),
+            );
+            let cells = cells
+                .zip(&all)
+                .filter(|it| shown.contains(it.1))
+                .map(|it| it.0);
+            let name = match is_one {
+                true => thread.name.clone(),
+                false => format!("{} more threads", thread.threads),
+            };
+            table.row(cells.chain([name]).collect());
+        }
+        table
+    };
+    let expendable = ["overhead", "effective", "spin"];
+    Table::fitted(all.clone(), &expendable, (screen, ROOM_FOR_NAMES), build)
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::format::{Unit, short_position, significant};
 use super::table::Screen;
-use super::{compute, cpu_findings, gpu_findings, gpu_summary, launch_sites, stays};
+use super::{compute, cpu_findings, gpu_findings, gpu_summary, launch_sites, stays, whole_job};
 use crate::estimate::finding::{Cause, Finding, Place};
 use crate::estimate::gpu::{GpuFinding, Variant};
 use crate::text::parameters_start;
@@ -39,13 +39,16 @@ fn cause_naming(finding: &Finding, width: usize) -> String {
     let place = match &finding.cause {
         Cause::Gpu(GpuFinding {
             launch_site: Some(site),
+            has_other_sites,
             ..
         }) => {
-            format!(
-                "{} launches {}",
-                launch_sites::name(site),
-                named(&Place::default())
-            )
+            let verb = if *has_other_sites {
+                "and other sites launch"
+            } else {
+                "launches"
+            };
+            let (site, kernel) = (launch_sites::name(site), named(&Place::default()));
+            format!("{site} {verb} {kernel}")
         }
         _ => named(&finding.place),
     };
@@ -56,6 +59,7 @@ fn cause_naming(finding: &Finding, width: usize) -> String {
 pub(crate) fn evidence(finding: &Finding) -> String {
     match &finding.cause {
         Cause::Gpu(cause) => gpu_findings::cause(finding, cause),
+        Cause::Gap(cause) => whole_job::cause(finding, cause),
         Cause::Code(cause) => cpu_findings::cause(finding, cause),
         Cause::Compute(cause) => compute::cause(finding, cause),
         Cause::Stay(cause) => stays::cause(finding, cause),

@@ -49,6 +49,9 @@ pub(super) fn cause(finding: &Finding, cause: &GpuFinding) -> String {
                 plural(*threads as usize, "thread")
             )
         }
+        FindingKind::BriefBlocks { ns_per_block } => {
+            format!("a block starts every {ns_per_block:.2} ns, which is as fast as the GPU can")
+        }
         FindingKind::RepeatedLoads { from_shared_memory } => {
             let memory = if *from_shared_memory {
                 "shared memory"

@@ -120,7 +120,11 @@ pub(crate) fn write(
     screen: Screen,
 ) -> io::Result<()> {
     const ROOM_FOR_LINES: usize = 40;
+    const ROOM_FOR_ADDRESSES: usize = 26;
     const ROOM_FOR_POSITIONS: usize = 18;
+    // An address in a stripped binary ends its name.
+    let unplaced = rows.iter().filter(|it| it.position().is_none());
+    let longest = unplaced.map(|it| place(it).width()).max().unwrap_or(0);
     let build = |headings: &[&str]| {
         let align = |heading| match heading {
             "kind" | "call" => Align::Left,
@@ -144,7 +148,10 @@ pub(crate) fn write(
     let headings = vec!["time", "count", "each", "kind", "call"];
     let (expendable, room) = match is_brief {
         true => (["each", "count"], ROOM_FOR_LINES),
-        false => (["count", "each"], ROOM_FOR_POSITIONS),
+        false => (
+            ["count", "each"],
+            longest.clamp(ROOM_FOR_POSITIONS, ROOM_FOR_ADDRESSES),
+        ),
     };
     let mut table = Table::fitted(headings, &expendable, (screen, room), build);
     let room = table.room_for_last(screen);

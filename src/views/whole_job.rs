@@ -3,7 +3,8 @@
 use itertools::Itertools;
 
 use super::format::{Unit, count, percent, plural, share, short_position};
-use crate::estimate::gpu::{Gap, WholeJob};
+use crate::estimate::finding::Finding;
+use crate::estimate::gpu::{Gap, GapFinding, WholeJob};
 use crate::profile::gpu::Host;
 
 const MOST_GAPS: usize = 3;
@@ -91,5 +92,22 @@ fn gap(gap: &Gap, span: f64, unit: Unit) -> String {
     format!(
         "{share} {host}: {count} × {each}{}",
         line.unwrap_or_default()
+    )
+}
+
+/// What a finding on a gap's line rests on.
+pub(super) fn cause(finding: &Finding, cause: &GapFinding) -> String {
+    let meanwhile = match cause.host {
+        Host::Launching => "while the host launches",
+        Host::Synchronising => "after the host has waited for it",
+        Host::Copying => "while the host copies",
+        Host::Neither => "while the host does other work",
+        Host::Queued => "between queued kernels",
+    };
+    let relation = if cause.meanwhile { "on" } else { "before" };
+    format!(
+        "the GPU idles {meanwhile}, for {} of the steady state; {} of that is {relation} this line",
+        percent(finding.share),
+        percent(cause.line_share)
     )
 }

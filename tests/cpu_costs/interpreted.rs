@@ -187,3 +187,15 @@ fn without_own_code_the_package_that_was_started_stands_in() {
         );
     }
 }
+
+/// As when a shell script starts Python, and the time is in what the interpreter's loop calls.
+#[test]
+fn samples_that_short_processes_missed_are_weighed_against_the_lines_own() {
+    for (missed, has_cost) in [(30.0, true), (300.0, false)] {
+        let mut run = timed(&[(&[(OWN, 1)], 2000), (&[(OWN, 1)], 20)]);
+        timing(&mut run).samples[0].site = site("coin_ret");
+        timing(&mut run).missed_samples = Some(missed);
+        let costs = line(&of_python(&[OWN], [run, counted_lines(1000)]), OWN, 1).unwrap();
+        assert_eq!(costs.ns_per_execution.is_some(), has_cost, "{costs:?}");
+    }
+}

@@ -59,6 +59,8 @@ fn own_lines_divide_all_the_time_and_count_their_own_executions() {
             screen.find("snprintf(text").unwrap() < screen.find("(libc.so").unwrap_or(usize::MAX)
         );
         assert!(shown(&["annotate"]).contains("// formats"));
+        // Each instance of the template has about half of the line.
+        assert!(shown(&["annotate", "--source"]).contains("s in all functions]"));
         let same = [
             "diff",
             "profile.cyclemap",

@@ -162,7 +162,22 @@ fn a_gap_names_the_python_line_that_ran_meanwhile() {
             .arg(mock.built.join("1.cubin")),
     );
     let source = std::fs::read_to_string(script).unwrap();
-    let job = mock.sandbox.json(&["report"])["gpu"].take();
+    let report = mock.sandbox.json(&["report"]);
+    let job = &report["gpu"];
+    let (longest, findings) = (
+        &job["steady"]["gaps"][0],
+        report["findings"].as_array().unwrap(),
+    );
+    let found = findings.iter().find(|it| it["kind"] == "idle_gpu").unwrap();
+    assert_eq!(
+        [&found["host"], &found["line"], &found["time_ns"]],
+        [
+            &longest["host"],
+            &longest["lines"][0]["line"],
+            &longest["time_ns"]
+        ]
+    );
+    assert!(ns(&found["gain_ns"]["high"]) <= ns(&longest["time_ns"]) + 1.0);
     for (host, mark) in [
         ("neither", "# load"),
         ("synchronising", "# wait"),

@@ -48,5 +48,6 @@ fn the_manual_page_has_every_command_and_its_flags() {
             "{command}"
         );
     }
+    assert!(page.contains("Usage: cyclemap run [OPTIONS] <PROGRAM>"));
     assert!(page.contains(r"\-\-fail\-above") && !page.contains(r"cpu\-loops"));
 }

@@ -231,3 +231,23 @@ fn hostile_names_stay_text_in_a_terminal_and_a_spreadsheet() {
     assert!(first[2].starts_with("'=1+1") && first[2].contains("add_columns"));
     assert_eq!(&first[7], "faster");
 }
+
+#[test]
+fn a_diff_by_function_leaves_out_those_without_samples_unless_they_are_asked_for() {
+    let sandbox = Sandbox::default();
+    let file = altered(&sandbox, CPU, |profile| {
+        let fill = profile
+            .functions
+            .iter()
+            .find(|it| it.1.name.as_deref() == Some("fill"));
+        let fill = *fill.unwrap().0;
+        for timing in profile.runs.values_mut().flat_map(|it| &mut it.cpu_timing) {
+            timing.samples.retain(|it| it.site.function != fill);
+        }
+    });
+    for (flags, is_shown) in [(&[][..], false), (&["--top", "1000"], true)] {
+        let mut command = sandbox.cyclemap(&["diff", &file, &file, "--by", "function"]);
+        let text = stdout(&succeed(command.args(flags)));
+        assert_eq!(text.contains(" fill  ("), is_shown, "{text}");
+    }
+}

@@ -4,7 +4,7 @@ use cyclemap::profile::gpu::{Origin, Period};
 use cyclemap::profile::{Profile, StackFrame};
 use serde_json::Value;
 
-use crate::profiles::{GPU_CALIBRATED, altered};
+use crate::profiles::{GPU_CALIBRATED, altered, path};
 use crate::support::{Sandbox, stdout, succeed};
 
 /// Those of `add_rows`, and the report's text.
@@ -56,22 +56,71 @@ fn unrolled_accesses_without_lines_are_one_finding_with_the_whole_gain() {
 }
 
 #[test]
-fn a_finding_in_pytorchs_kernel_speaks_to_its_caller() {
-    let text_under = |operator| {
-        let alter = |it: &mut Profile| {
-            remove_lines(it);
-            launch_from(operator, it);
+fn a_finding_in_a_librarys_kernel_speaks_to_its_caller() {
+    let text_under = |operator, name: &str| {
+        let alter = |profile: &mut Profile| {
+            remove_lines(profile);
+            launch_from(operator, profile);
+            (profile.functions.values_mut()).for_each(|it| it.name = Some(name.into()));
         };
         findings(alter).1
     };
-    let text = text_under("aten::mm");
-    for words in [
-        "finding: aten::mm launches add_rows: 32 sectors",
-        "pad their sizes to multiples of 8",
-        "Try torch.compile, or a kernel of your own: make fewer",
+    for (operator, name, words) in [
+        (
+            "aten::mm",
+            "cutlass_75_gemm",
+            "finding: aten::mm launches cutlass_75_gemm: 32 sectors",
+        ),
+        (
+            "jit(step)/dot",
+            "cutlass_75_gemm",
+            "Pad the tensors' sizes to multiples of 8",
+        ),
+        (
+            "aten::add",
+            "elementwise_kernel",
+            "Keep the operator's tensors contiguous",
+        ),
+        (
+            "aten::nll_loss",
+            "scatter",
+            "Have torch.compile fuse it, or write a kernel and have",
+        ),
+        ("mine::add_rows", "add_rows", "Have neighbouring threads"),
     ] {
+        let text = text_under(operator, name);
         assert!(text.contains(words), "{text}");
     }
-    let text = text_under("mine::add_rows");
-    assert!(text.contains("Have neighbouring threads"), "{text}");
+}
+
+/// `fill` starts 524,288 blocks in 316 µs, whatever its instructions do.
+#[test]
+fn a_kernel_that_is_bound_by_starting_blocks_gets_no_other_finding() {
+    let report = Sandbox::default().json(&["report", &path(GPU_CALIBRATED), "--filter", "fill"]);
+    let found = report["findings"].as_array().unwrap();
+    assert_eq!(
+        Vec::from_iter(found.iter().map(|it| &it["kind"])),
+        ["brief_blocks"]
+    );
+}
+
+/// Two of those use a whole sector between them, as in a vectorised copy.
+#[test]
+fn loads_of_16_bytes_that_take_half_a_sector_are_not_waited_for_twice() {
+    for (ideal_sectors, is_found) in [(8, true), (16, false)] {
+        let sandbox = Sandbox::default();
+        let file = altered(&sandbox, GPU_CALIBRATED, |profile| {
+            // The L1 cache's load would be a reason of its own.
+            profile.runs.retain(|_, it| it.gpu_counters.is_none());
+            let counts = profile.runs.values_mut().flat_map(|it| &mut it.gpu_counts);
+            for it in counts.flat_map(|it| it.instructions.values_mut()) {
+                if it.sectors > it.ideal_sectors {
+                    it.ideal_sectors = ideal_sectors * it.warps;
+                }
+            }
+        });
+        let report = sandbox.json(&["report", &file]);
+        let mut found = report["findings"].as_array().unwrap().iter();
+        assert_eq!(found.any(|it| it["kind"] == "uncoalesced"), is_found);
+    }
 }

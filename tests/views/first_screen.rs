@@ -280,3 +280,14 @@ fn run_takes_the_reports_flags_and_repeats_no_more_than_it_said() {
         "{repeats}: {said}"
     );
 }
+
+#[test]
+fn callers_and_threads_fit_80_columns_with_their_names() {
+    for (flag, name) in [("--callers", " add_columns"), ("--threads", " columns\n")] {
+        let sandbox = Sandbox::default();
+        let mut command = sandbox.cyclemap(&["report", &profiles::path(CPU), flag]);
+        let text = stdout(&succeed(command.env("COLUMNS", "80")));
+        assert_fits(&text, (80, usize::MAX));
+        assert!(text.contains(name), "{text}");
+    }
+}

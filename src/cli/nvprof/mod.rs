@@ -28,7 +28,7 @@ use flags::Options;
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub(crate) struct Args {
-    /// nvprof's flags, then the program and its arguments
+    /// nvprof's flags, which `cyclemap nvprof --help` lists, then the program and its arguments
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
 }

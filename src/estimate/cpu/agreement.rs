@@ -77,9 +77,10 @@ impl Agreement {
             let function = &job.profile.functions[&id];
             let path = function.module.path.as_deref();
             let is_confirmed = job.counts.confirmed.contains(&id);
+            let is_unsampled = || may_lack_samples(job, job.tallies.of_function(id).samples as f64);
             let reason = match function.kind {
                 _ if job.counts.of(id).is_some_and(|it| it.work.is_some()) => {
-                    return may_lack_samples(job, id).then_some((id, Withheld::Unsampled));
+                    return is_unsampled().then_some((id, Withheld::Unsampled));
                 }
                 CodeKind::Jit if job.counts.origin == Origin::Measured => Withheld::Jit,
                 _ if !job.counts.are_counted() || job.runs.is_empty() => return None,
@@ -91,7 +92,7 @@ impl Agreement {
                     Withheld::BinaryChanged
                 }
                 _ if waiting.contains(&id) => Withheld::BusyWaiting,
-                _ if may_lack_samples(job, id) => Withheld::Unsampled,
+                _ if is_unsampled() => Withheld::Unsampled,
                 _ if job.lacks_unplaced(id) => Withheld::Unplaced,
                 _ if job.narrowing.iter().any(|it| it.disputed.contains(&id)) => {
                     Withheld::RunsDiffer
@@ -172,12 +173,11 @@ fn serving_spin(job: &JobModel) -> FxHashSet<FunctionId> {
 /// Whether the samples that short threads and unsampled cores missed could distort a function's
 /// time. Counts do not tell which threads ran it, so any function may have been due all of them.
 /// While they are a small part of the run, only functions that they could more than double are held.
-fn may_lack_samples(job: &JobModel, id: FunctionId) -> bool {
+pub(super) fn may_lack_samples(job: &JobModel, samples: f64) -> bool {
     const NOTABLE_SHARE: f64 = 0.03;
     let missed = job.missed_samples();
-    let own = || job.tallies.of_function(id).samples as f64;
     let is_notable = missed > NOTABLE_SHARE * job.total.samples as f64;
-    missed > own() * if is_notable { TOLERATED } else { 1.0 }
+    missed > samples * if is_notable { TOLERATED } else { 1.0 }
 }
 
 /// Whether the samples show work that the counts cannot stand for.

@@ -21,7 +21,7 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
         part if group.by == By::OwnLine => part.with_callees(model.beneath(job)),
         part => part,
     };
-    let sites = group.addresses.iter().map(|it| it.0);
+    let callees_ns = model.callees_ns(group.function, group.addresses.iter().map(|it| it.0));
     // Callees' instructions are not counted by caller.
     let has_cpi = group.by != By::OwnLine;
     let parts: Vec<_> = model.jobs_of(group.function).map(part).collect();
@@ -82,13 +82,13 @@ pub fn of(model: &CpuModel, function: &Function, group: &Group) -> Costs {
         inclusive_ns: inclusive,
         ns_per_execution: per(ns, of_executions),
         cycles_per_execution: per(cycles, of_executions),
-        cpi: per(cycles, of_instructions).filter(|_| has_cpi),
+        cpi: per(cycles, of_instructions).filter(|_| has_cpi || callees_ns.is_none()),
         time_by_run_ns: time_by_run(model, &timed).unwrap_or_default(),
         cpu: CpuDetail {
             inclusive_ns_per_call: per(inclusive, of_executions)
                 .filter(|_| parts.iter().all(has_steady_callees)),
             taken_ratio: taken_ratio(model, function, group),
-            callees_ns: model.callees_ns(group.function, sites),
+            callees_ns,
             speed_dependent_instructions: (instructions
                 .filter(|_| has_cpi)
                 .zip(parts.iter().map(Part::speed_dependent).sum::<Option<f64>>()))

@@ -332,8 +332,8 @@ impl<'p> Counted<'p> {
     pub(crate) fn spread_of_entries(&self) -> f64 {
         let entries =
             |run: &Option<&FunctionCounts>| run.and_then(|it| it.executions(self.function.entry));
-        let entries = self.runs.iter().map(|it| entries(it).unwrap_or(0) as f64);
-        disagreement(&Vec::from_iter(entries))
+        let entries = self.runs.iter().map(|it| Some(entries(it)? as f64));
+        (entries.collect::<Option<Vec<_>>>()).map_or(1.0, |it| disagreement(&it))
     }
 
     /// Whether both rest on the very same counts, as most of two ranks' do.

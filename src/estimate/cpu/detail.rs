@@ -16,6 +16,9 @@ pub struct CpuDetail {
     /// For the same, and for every own line: the system time and the waiting that it leads to.
     #[serde(skip)]
     pub stays: Option<Box<StayTimes>>,
+    /// For one function's part of an own line: the time of the whole line, where that is much more.
+    #[serde(skip)]
+    pub whole_line_ns: Option<f64>,
     /// For a conditional branch: the share of its executions in which it jumped.
     pub taken_ratio: Option<f64>,
     /// Whether some of its function's counts are from bursts.

@@ -7,6 +7,7 @@
 
 use std::collections::BTreeSet;
 
+use super::agreement::may_lack_samples;
 use super::counts::Origin;
 use super::job::JobModel;
 use super::{CpuModel, Withheld};
@@ -104,7 +105,9 @@ impl<'p> Interpreted<'p> {
         let of_interpreter = interpreters
             .iter()
             .filter(|&id| !is_spared(id))
-            .filter_map(|&it| job.agreement.withheld(it));
+            .filter_map(|&it| job.agreement.withheld(it))
+            // A line has far more samples than the interpreter's loop, and is judged by its own.
+            .filter(|&it| it != Withheld::Unsampled);
         let withheld = of_interpreter.chain(differs.then_some(Withheld::RunsDiffer));
         Some(Count {
             executions: mean(&each[..self.runs.len()]),
@@ -176,6 +179,7 @@ impl CpuModel<'_> {
                 withheld,
                 count.withheld,
                 is_stray.then_some(Withheld::RunsDiffer),
+                may_lack_samples(job, samples).then_some(Withheld::Unsampled),
             ];
             withheld = reasons.into_iter().flatten().min();
             (executions, spread) = (executions + count.executions, spread.max(count.spread));

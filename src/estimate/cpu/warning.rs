@@ -69,7 +69,13 @@ pub fn all(model: &CpuModel) -> Vec<CpuWarning> {
     };
     let spares_lines = differing.is_none() && model.jobs.iter().all(has_sound_lines);
     let native = |it| Affected { spares_lines, ..it };
-    let differing = differing.or_else(|| of_reason(Withheld::RunsDiffer).map(native));
+    let least = if spares_lines {
+        HINDERING
+    } else {
+        WORTH_A_WARNING
+    };
+    let of_native = || affected(withheld(model, Withheld::RunsDiffer), least).map(native);
+    let differing = differing.or_else(of_native);
     warnings.extend(differing.map(CpuWarning::RunsDiffer));
     warnings.extend((uncounted > total / 2.0).then_some(CpuWarning::PythonUncounted));
     warnings.extend(of_reason(Withheld::BusyWaiting).map(CpuWarning::BusyWaiting));
@@ -343,7 +349,8 @@ impl From<CpuWarning> for Warning {
                 format!(
                     "The timing runs' work could not be measured in {functions}. Costs per \
                      execution there hold only if the program does the same in every run, and \
-                     not if a clock or a seed decides that."
+                     not if a clock or a seed decides that. Without --runs, a quick program is counted \
+                     twice to tell."
                 ),
             ),
             CpuWarning::PythonUncounted => (

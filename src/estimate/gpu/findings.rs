@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::authors::Author;
 use super::gain::Remedy;
 use super::limit::SATURATED;
 use super::symptoms::Subject;
@@ -16,8 +17,8 @@ use crate::profile::{Device, FunctionId};
 const LEAST_GAIN: f64 = 0.05;
 /// A kernel with less of all kernels' duration is not looked at, and a smaller gain is minor.
 const LEAST_OVERALL_SHARE: f64 = 0.002;
-/// A request that needs no more than this moves at most four bytes a thread.
-const NARROW_SECTORS: f64 = 4.0;
+/// A launch site with this share of a kernel stands for all of it.
+const MAIN_SITE: f64 = 0.9;
 
 /// For a line with asynchronous copies or products, whatever its stall is called.
 pub(super) const DEEPER_PIPELINE: &str =
@@ -31,13 +32,15 @@ pub struct GpuFinding {
     /// The kernel's cubin, if another kernel has the same name.
     pub module: Option<String>,
     pub variant: Option<Arc<Variant>>,
-    /// Of a kernel that came with PyTorch: the site that launched most of it, if one did.
-    pub launch_site: Option<LaunchSite>,
+    /// Of a library's kernel: the site that launched most of it.
+    pub launch_site: Option<Box<LaunchSite>>,
+    #[serde(skip)]
+    pub has_other_sites: bool,
     /// The share of the kernel's duration that is in no row.
     pub idle_share: Option<f64>,
     /// The part of the kernel's duration that the time at stake stands for.
     pub duration_ns: f64,
-    /// Whether its gain is too little of the whole job to be shown unasked.
+    /// Whether it is not shown unasked: its gain is too little of the whole job, or out of reach.
     #[serde(skip)]
     pub is_minor: bool,
     #[serde(flatten)]
@@ -90,6 +93,10 @@ pub enum FindingKind {
     /// An SM holds as many blocks as it can, and they are too small to fill it.
     SmallBlocks {
         threads: u32,
+    },
+    /// Blocks end as fast as the GPU can start them.
+    BriefBlocks {
+        ns_per_block: f64,
     },
     /// Loads keep the L1 cache busy with data that is already there.
     RepeatedLoads {
@@ -144,6 +151,9 @@ impl FindingKind {
             }
             Self::SmallGrid { .. } => "Split the work into more blocks, at least one for each SM.",
             Self::IdleSms => "Give each block more work, and all blocks about the same.",
+            Self::BriefBlocks { .. } => {
+                "Have each thread do four elements or more, in fewer blocks."
+            }
             Self::SmallBlocks { .. } => "Use blocks of 64 threads or more, in multiples of 32.",
             Self::RepeatedLoads {
                 from_shared_memory: true,
@@ -162,20 +172,6 @@ impl FindingKind {
             Self::ContendedAtomic => {
                 "Add up within the warp or in shared memory first, and make one atomic for each block."
             }
-        }
-    }
-}
-
-/// What can be done about a library's kernel by someone who only calls it.
-fn advice_to_caller(kind: &FindingKind, to_author: &str) -> String {
-    match kind {
-        FindingKind::Uncoalesced { ideal_sectors, .. } if *ideal_sectors <= NARROW_SECTORS => {
-            "Make the operator's tensors contiguous, and pad their sizes to multiples of 8, so that the library can use wide accesses.".to_owned()
-        }
-        _ => {
-            let (first, rest) = to_author.split_at(1);
-            let first = first.to_lowercase();
-            format!("Try torch.compile, or a kernel of your own: {first}{rest}")
         }
     }
 }
@@ -232,10 +228,10 @@ impl GpuModel<'_> {
         let mut findings = Vec::new();
         let mut add = |id: FunctionId, name: &str, whole_ns: f64, symptoms: Vec<Symptom>| {
             let kernel = kernel_of(id);
-            let library = kernel.filter(|it| self.is_pytorchs(it));
-            let main_site = library.and_then(|it| it.launch_sites.first());
-            let main_site =
-                main_site.filter(|it| it.time_ns.is_some_and(|it| it.value > whole_ns / 2.0));
+            let author = Author::of(name, self.profile.functions.get(&id), kernel);
+            let site = kernel.and_then(|it| it.launch_sites.first());
+            let site = site.filter(|_| author != Author::User);
+            let site_ns = site.and_then(|it| it.time_ns).map_or(0.0, |it| it.value);
             let gains = symptoms
                 .into_iter()
                 .filter_map(|it| Some((it.gain(kernel)?, it)));
@@ -243,23 +239,21 @@ impl GpuModel<'_> {
                 device: Device::Gpu,
                 id,
                 function: name.to_owned(),
-                place: symptom.place,
+                place: symptom.place.clone(),
                 share: symptom.share,
                 time_ns: symptom.time_ns,
-                advice: match library {
-                    Some(_) => advice_to_caller(&symptom.kind, symptom.advice),
-                    None => symptom.advice.to_owned(),
-                },
+                advice: author.advice(name, &symptom),
                 gain_ns: Some(gain.scaled(whole_ns)),
                 cause: Cause::Gpu(GpuFinding {
                     kernel: name.to_owned(),
                     module: kernel.and_then(|it| it.module.clone()),
                     variant: kernel.and_then(|it| it.variant.clone()),
-                    launch_site: main_site.cloned(),
+                    launch_site: site.cloned().map(Box::new),
+                    has_other_sites: site_ns < MAIN_SITE * whole_ns,
                     idle_share:
                         kernel.and_then(|it| Some(it.idle_ns?.value / it.duration_ns?.value)),
                     duration_ns: symptom.duration_ns,
-                    is_minor: gain.value * whole_ns < least,
+                    is_minor: gain.value * whole_ns < least || !author.can_mend(name, &symptom),
                     waste: symptom.waste,
                     kind: symptom.kind,
                 }),
@@ -284,14 +278,6 @@ impl GpuModel<'_> {
             add(subject.id, &name, subject.duration_ns, subject.symptoms());
         }
         findings
-    }
-
-    /// Whether its code is not the user's to change.
-    fn is_pytorchs(&self, kernel: &Kernel) -> bool {
-        let function = self.profile.functions.get(&kernel.function);
-        let operator = (kernel.launch_sites.first()).and_then(|it| it.operator.as_deref());
-        function.is_none_or(|it| it.frames.is_empty())
-            && operator.is_some_and(|it| it.starts_with("aten::"))
     }
 
     /// A kernel that was not sampled may have faults that nothing shows.

@@ -14,7 +14,7 @@
 use super::Kernel;
 use super::limit::{Loads, Mix, Unit};
 use crate::estimate::Estimate;
-use crate::estimate::allowances::gpu::{GAIN_KEPT, LAUNCH_NS, REACHABLE_LOAD, SHARPNESS};
+use crate::estimate::allowances::gpu::{BLOCK_NS, GAIN_KEPT, LAUNCH_NS, REACHABLE_LOAD, SHARPNESS};
 
 #[derive(Clone, Default)]
 pub(super) struct Remedy {
@@ -22,12 +22,16 @@ pub(super) struct Remedy {
     pub latency: f64,
     /// The share of each unit's work that goes.
     pub relief: Loads,
+    /// The share of the blocks that goes.
+    pub blocks: f64,
 }
 
 impl Remedy {
     pub(super) fn of_latency(latency: f64) -> Self {
-        let relief = Loads::new();
-        Remedy { latency, relief }
+        Remedy {
+            latency,
+            ..Remedy::default()
+        }
     }
 
     /// Does without a share of each instruction's executions.
@@ -43,7 +47,11 @@ impl Remedy {
         let charges = mix.model.charges.iter().enumerate();
         let cycles: f64 = charges.map(|(it, charge)| cut(it) * charge.cycles).sum();
         let latency = cycles / mix.model.sm_cycles();
-        Remedy { latency, relief }
+        Remedy {
+            latency,
+            relief,
+            blocks: 0.0,
+        }
     }
 
     /// The share of the duration that it saves. A function that kernels call has no `kernel`.
@@ -53,17 +61,21 @@ impl Remedy {
         let relieved =
             |(unit, load): (_, &f64)| load * (1.0 - self.relief.get(unit).unwrap_or(&0.0));
         let next = loads().map(relieved).fold(0.0, f64::max);
-        let launching =
-            kernel.and_then(|it| Some(LAUNCH_NS * it.launches as f64 / it.duration_ns?.value));
-        let launching = launching.unwrap_or(0.0).min(1.0);
-        let floor = |load: f64| {
+        // The share of the duration that it takes to start the launches, or some of their blocks.
+        let starting = |blocks: f64| {
+            let least_ns =
+                |it: &Kernel| (LAUNCH_NS * it.launches as f64).max(BLOCK_NS * blocks * it.blocks());
+            let share = kernel.and_then(|it| Some(least_ns(it) / it.duration_ns?.value));
+            share.unwrap_or(0.0).min(1.0)
+        };
+        let floor = |load: f64, blocks| {
             (load / busiest.max(REACHABLE_LOAD))
-                .max(launching)
+                .max(starting(blocks))
                 .powi(SHARPNESS)
         };
         let kept = 1.0 - self.latency.clamp(0.0, 1.0);
-        let latency = (1.0 - floor(busiest)) * kept.powi(SHARPNESS);
-        let left = (floor(next) + latency).powf(1.0 / f64::from(SHARPNESS));
+        let latency = (1.0 - floor(busiest, 1.0)) * kept.powi(SHARPNESS);
+        let left = (floor(next, 1.0 - self.blocks) + latency).powf(1.0 / f64::from(SHARPNESS));
         let gain = (1.0 - left).max(0.0);
         // Where the memories were not measured, one of them may be the next limit.
         let is_bounded = kernel.is_some_and(|it| it.utilisation.limit.is_some());

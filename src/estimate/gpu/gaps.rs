@@ -11,8 +11,8 @@ use serde::Serialize;
 
 use crate::estimate::Estimate;
 use crate::estimate::interval::{Z95, sampling};
-use crate::profile::SourceFrame;
 use crate::profile::gpu::{Host, Phase};
+use crate::profile::{FunctionId, SourceFrame};
 
 const MOST_LINES: usize = 3;
 /// Readings tell the lines if there are so many, and they stand for this share of the time.
@@ -20,7 +20,8 @@ const FEWEST_READINGS: f64 = 5.0;
 const LEAST_READ: f64 = 0.25;
 
 /// By stack, its innermost own line.
-pub(super) type OwnLines = BTreeMap<u32, SourceFrame>;
+pub(super) type OwnLines = BTreeMap<u32, OwnLine>;
+type OwnLine = (FunctionId, SourceFrame);
 
 /// The gaps of one kind. Lists of them have the most time first, as have their lines.
 #[derive(Debug, Serialize)]
@@ -33,6 +34,8 @@ pub(crate) struct Gap {
 
 #[derive(Debug, Serialize)]
 pub(crate) struct GapLine {
+    #[serde(skip)]
+    pub id: FunctionId,
     pub file: Arc<str>,
     pub line: u32,
     pub function: Option<Arc<str>>,
@@ -46,20 +49,20 @@ pub(crate) struct GapLine {
 #[derive(Default)]
 struct ByLine<'a> {
     all: f64,
-    lines: BTreeMap<(&'a str, u32), (&'a SourceFrame, f64)>,
+    lines: BTreeMap<(&'a str, u32), (&'a OwnLine, f64)>,
 }
 
 impl<'a> ByLine<'a> {
-    fn add(&mut self, frame: Option<&'a SourceFrame>, time: f64) {
+    fn add(&mut self, frame: Option<&'a OwnLine>, time: f64) {
         self.all += time;
-        if let Some((frame, position)) = frame.and_then(|it| Some((it, it.position()?))) {
+        if let Some((frame, position)) = frame.and_then(|it| Some((it, it.1.position()?))) {
             self.lines.entry(position).or_insert((frame, 0.0)).1 += time;
         }
     }
 
     /// `readings` is how many equal ones its shares are worth, if they are from readings.
     fn top(&self, meanwhile: bool, readings: Option<f64>) -> Vec<GapLine> {
-        let line = |(&(file, line), &(frame, time)): (&(&str, u32), &(&SourceFrame, f64))| {
+        let line = |(&(file, line), &((id, frame), time)): (&(&str, u32), &(&OwnLine, f64))| {
             let share = time / self.all;
             // Agresti and Coull's interval, with their shift of its centre added to both sides.
             let error = readings.map_or(0.0, |count| {
@@ -67,6 +70,7 @@ impl<'a> ByLine<'a> {
                 Z95 * (centre * (1.0 - centre) / (count + 4.0)).sqrt() + (centre - share).abs()
             });
             GapLine {
+                id: *id,
                 file: file.into(),
                 line,
                 function: frame.function.clone(),

@@ -2,21 +2,23 @@
 
 use super::findings::Symptom;
 use super::gain::Remedy;
-use super::limit::{Loads, Unit};
+use super::limit::{Loads, SATURATED, Unit};
 use super::observed::product;
 use super::symptoms::FEWEST_SAMPLES;
 use super::{FindingKind, GpuModel, Kernel, Limit, Shape};
-use crate::estimate::allowances::gpu::HIDDEN_STALL;
+use crate::estimate::allowances::gpu::{BLOCK_NS, HIDDEN_STALL};
 
 /// Idle SMs are worth a finding from this share of a duration, beyond what each launch needs to
 /// fill and empty them.
 const LEAST_IDLE_SHARE: f64 = 0.25;
 const IDLE_PER_LAUNCH_NS: f64 = 6000.0;
+const ELEMENTS_PER_THREAD: f64 = 4.0;
 
 pub(super) fn symptoms(gpu: &GpuModel, kernel: &Kernel) -> Vec<Symptom> {
     let charges = gpu.models(kernel.function).flat_map(|model| &model.charges);
     let is_sampled = charges.fold(0, |sum, it| it.samples.saturating_add(sum)) >= FEWEST_SAMPLES;
-    let idle = small_blocks(kernel).or_else(|| idle_sms(kernel).filter(|_| is_sampled));
+    let idle = small_blocks(kernel).or_else(|| brief_blocks(kernel));
+    let idle = idle.or_else(|| idle_sms(kernel).filter(|_| is_sampled));
     small_grid(kernel).into_iter().chain(idle).collect()
 }
 
@@ -55,7 +57,21 @@ fn small_blocks(kernel: &Kernel) -> Option<Symptom> {
         Unit::Issue,
     ];
     symptom.remedy.relief = Loads::from(units.map(|unit| (unit, emptiness)));
+    symptom.remedy.blocks = 1.0 - filled;
     Some(symptom)
+}
+
+fn brief_blocks(kernel: &Kernel) -> Option<Symptom> {
+    let ns = kernel.duration_ns?.value;
+    let ns_per_block = ns / kernel.blocks();
+    let mut symptom = about_kernel(
+        kernel,
+        ns,
+        HIDDEN_STALL,
+        FindingKind::BriefBlocks { ns_per_block },
+    )?;
+    symptom.remedy.blocks = 1.0 - 1.0 / ELEMENTS_PER_THREAD;
+    (BLOCK_NS / ns_per_block >= SATURATED).then_some(symptom)
 }
 
 /// Samples that were lost look like idle SMs, unless the counter says otherwise.

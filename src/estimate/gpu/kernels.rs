@@ -12,7 +12,7 @@ use crate::estimate::interval::Errors;
 use super::counts::Trust;
 use super::intervals::Portion;
 use super::limit::{Counters, Mix, Utilisation};
-use super::observed::{Launches, duration_ns, launches_of};
+use super::observed::{Launches, duration_ns, launches_of, product};
 use super::occupancy::Occupancy;
 use super::{GpuModel, JobModel, LaunchSite, Variant, durations, rank_ns};
 use crate::estimate::Estimate;
@@ -63,6 +63,14 @@ pub struct Kernel {
     pub module: Option<String>,
     /// What tells it from that kernel.
     pub variant: Option<Arc<Variant>>,
+}
+
+impl Kernel {
+    /// Of all its launches.
+    pub(super) fn blocks(&self) -> f64 {
+        let shapes = self.geometries.iter();
+        shapes.map(|it| product(it.grid) * it.launches as f64).sum()
+    }
 }
 
 /// What a kernel's executions come from, the best first.

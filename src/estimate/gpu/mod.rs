@@ -6,6 +6,7 @@
 //! its instructions, with [`intervals`] and its part of the kernel's [`durations`]. Repeats
 //! in a job are averaged, and jobs add up.
 
+mod authors;
 mod autotuning;
 mod blame;
 mod calibration;
@@ -31,6 +32,7 @@ mod occupancy;
 mod pools;
 mod queues;
 mod scaling;
+mod starving;
 mod symptoms;
 mod traffic;
 mod variants;
@@ -50,6 +52,7 @@ pub(crate) use kernels::{Counts, Kernel, Shape, Spills};
 pub(crate) use launch_sites::{LaunchSite, Launcher};
 pub(crate) use limit::{Load, Rate, Unit};
 pub(crate) use occupancy::{Limit, Occupancy};
+pub use starving::GapFinding;
 pub(crate) use variants::{Variant, rank_ns};
 pub(crate) use whole_job::WholeJob;
 

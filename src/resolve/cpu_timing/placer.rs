@@ -11,6 +11,7 @@ use super::bursts::Scaler;
 use super::stacks::{Key, Stacks};
 use super::stays::Sums;
 use super::survey::Survey;
+use crate::profile::cpu_timing::OWN_MODULE;
 use crate::profile::cpu_timing::Retired;
 use crate::profile::{CodeKind, Site, StackFrame, StackId};
 use crate::recording::cpu::{Batch, CpuFrame, Node, Place, Tally};
@@ -196,26 +197,26 @@ impl<'a> Placer<'a> {
             self.nodes.push(node);
         }
         let mut windows = self.wanted.gpu_windows.iter();
-        let ours = windows.any(|it| it.contains(&batch.time)).then(|| {
-            (self.sites.code).named(CodeKind::System, "[cyclemap]", Some("[GPU windows]"))
-        });
+        let ours = windows
+            .any(|it| it.contains(&batch.time))
+            .then(|| (self.sites.code).named(CodeKind::System, OWN_MODULE, Some("[GPU windows]")));
         for tally in batch.tallies {
             self.add_tally(tally, batch.time, ours);
         }
-        let stays = batch.stays.into_iter().filter(|_| ours.is_none());
-        stays.for_each(|it| self.add_stay(it));
+        (batch.stays.into_iter()).for_each(|it| self.add_stay(it, ours));
         if self.stacks.keep_to_budget() {
             self.callers.clear();
         }
     }
 
-    fn add_stay(&mut self, stay: Stay) {
+    fn add_stay(&mut self, stay: Stay, ours: Option<Site>) {
         let Some(&node) = self.nodes.get(stay.node as usize) else {
             return;
         };
         let has_room = !self.stays.is_full();
         let caller = (node.caller).filter(|it| has_room || self.stays.known.contains_key(it));
-        let (site, caller) = (self.sites.of(node.place), self.caller(caller, true));
+        let site = ours.unwrap_or_else(|| self.sites.of(node.place));
+        let caller = self.caller(caller.filter(|_| ours.is_none()), true);
         let thread = self.wanted.threads.get(&stay.thread);
         let thread = *thread.unwrap_or(&self.wanted.other_threads);
         let key = (site, caller, thread, stay.cause, stay.state);

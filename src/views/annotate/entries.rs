@@ -192,12 +192,17 @@ pub(crate) fn source_only<'l, 'p>(
                 Some(_) => {}
             }
             let text = sources.text((file, line)).unwrap_or_default();
+            let row = listing.lines.get(&(file, line));
             entries.push(Entry {
                 kind: Kind::Source,
-                row: listing.lines.get(&(file, line)),
+                row,
                 label: Label {
                     source: Some(text.replace('\t', "    ")),
-                    ..format!("{line:4}").into()
+                    name: format!("{line:4}"),
+                    notes: Vec::from_iter(
+                        row.and_then(compute::whole_line)
+                            .map(|it| format!("[{it}]")),
+                    ),
                 },
             });
         }

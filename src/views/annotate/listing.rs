@@ -13,6 +13,9 @@ use crate::views::compute;
 use crate::views::format::{self, MAX_LINE_WIDTH, Unit, cut};
 use crate::views::gpu_summary;
 
+/// A line's time in other functions is told from this share of the listed one's.
+const ELSEWHERE: f64 = 0.1;
+
 /// A file and a line in it.
 pub(crate) type Position<'p> = (&'p str, u32);
 
@@ -79,12 +82,18 @@ impl<'p> Listing<'p> {
             .rows_in(of, own.map_or(By::Line, |_| By::OwnLine))
             .into_iter();
         let lines = analysis.launching_lines(of).chain(lines);
-        let lines = lines.filter_map(|row| Some((row.position()?, row)));
+        let whole = own.map_or(weight_of_parts(of), |_| weight_with_callees(of));
+        let lines = lines.filter_map(|mut row| {
+            let (position, ns) = (row.position()?, row.spent_ns());
+            let in_all = own.and_then(|_| analysis.own_line_ns(position));
+            row.costs.cpu.whole_line_ns = in_all.filter(|it| it - ns > ELSEWHERE * whole);
+            Some((position, row))
+        });
         Listing {
             function,
             steps,
             lines: lines.collect(),
-            whole: own.map_or(weight_of_parts(of), |_| weight_with_callees(of)),
+            whole,
         }
     }
 

@@ -149,7 +149,15 @@ impl<'p> Annotation<'_, 'p> {
         } else {
             Column::Nanos
         };
-        let expendable = [each, Column::Stall, Column::Executions];
+        // A line that calls a library has no CPI.
+        let is_warm = |it: &&Entry| share(it, listing.whole) >= Some(WARM);
+        let mut warm = entries.iter().filter(is_warm).filter_map(|it| it.row);
+        let cpi = warm.all(|it| it.costs.cpi.is_none()).then_some(Column::Cpi);
+        let expendable =
+            Vec::from_iter(
+                cpi.into_iter()
+                    .chain([each, Column::Stall, Column::Executions]),
+            );
         let mut table = Table::fitted(columns, &expendable, (screen, ROOM_FOR_CODE), build);
         // The other lines keep their indentation, and are cut.
         let labels = entries.iter().map(|it| match share(it, listing.whole) {

@@ -83,7 +83,12 @@ impl<'d, 'a, 'p> Layout<'d, 'a, 'p> {
             let changes = diff.changes(diff.times, by);
             let is_shown = |row: &RowChange| {
                 let has_changed = row.outcome.is_significant() || row.work_changed;
-                diff.by.is_some() || has_changed || row.stays_change_ns.is_some()
+                let mut sides = row.old.iter().chain(&row.new);
+                let is_timed =
+                    sides.any(|it| it.row.costs.samples > 0 || it.figures.duration_ns.is_some());
+                let is_asked_for =
+                    diff.by.is_some() && (is_timed || diff.top.is_some() || diff.filter.is_set());
+                is_asked_for || has_changed || row.stays_change_ns.is_some()
             };
             let screen = self.screen;
             self.add(&changes, self.top, is_shown, |rows| {

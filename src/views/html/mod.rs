@@ -14,6 +14,7 @@ mod roofline;
 mod spots;
 mod tables;
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::io::{self, BufWriter};
 
@@ -29,7 +30,7 @@ use self::functions::{FunctionIndex, has_code};
 use super::annotate::listing::SourceLines;
 use super::columns::weight_with_callees;
 use crate::estimate::{Analysis, By, Inlined, Row};
-use crate::profile::Device;
+use crate::profile::{CodeKind, Device};
 
 const FRAME: &str = include_str!("assets/page.html");
 const SLOT: &str = "<!-- assets and data -->";
@@ -104,7 +105,10 @@ pub(crate) fn page(analysis: &Analysis, favoured: Option<&Regex>) -> io::Result<
             !is_favoured(row),
             !material.findings.iter().any(|it| it.id == row.id),
             weight_with_callees(row) == 0.0 && row.costs.gpu.kernel_ns.is_none(),
+            // These have no instructions, and take little room.
+            row.function.kind != CodeKind::Interpreted,
             row.function.device != Device::Gpu && row.costs.gpu.kernel_ns.is_none(),
+            Reverse(weight_with_callees(row).abs().to_bits()),
         )
     });
     for function in &functions {

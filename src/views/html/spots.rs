@@ -155,6 +155,7 @@ impl<'p> Spots<'_, 'p> {
         };
         let figure = |column: Column| match column {
             Column::Time => column.brief(row),
+            Column::Executions if row.costs.executions == Some(1) => Some("once".to_owned()),
             _ => (column.brief(row))
                 .map(|text| format!("{text} {}", column.heading(self.device, row.by))),
         };

@@ -92,7 +92,7 @@ pub(crate) fn legend_of(shown: &[Row]) -> String {
         ),
         (
             any(|row| row.function.device == Device::Cpu && row.costs.cpi.is_some()),
-            "“Each” is per call or execution, callees left out; CPI is cycles per instruction.",
+            "“Each” is per call or execution, without callees unless the row has their time; CPI is cycles per instruction.",
         ),
         (
             any(|row| row.function.device == Device::Gpu)

@@ -7,8 +7,10 @@ use unicode_width::UnicodeWidthStr;
 use super::Report;
 use super::overview::{Overview, Rows};
 use super::ranks::Imbalances;
+use crate::estimate::gpu::Gap;
 use crate::estimate::{By, Row};
 use crate::profile::Device;
+use crate::profile::gpu::Host;
 use crate::text::shell_line;
 use crate::views::format::printable;
 use crate::views::table::{BOLD, DIM, Screen};
@@ -29,7 +31,9 @@ pub(super) fn suggest(report: &Report, overview: &Overview) -> Option<Suggestion
     let (analysis, lead) = (report.analysis, overview.sections.first()?);
     let is_starved = || {
         let steady = analysis.gpu.whole_job().steady;
-        steady.is_some_and(|it| it.busy_ns < STARVED * it.span_ns)
+        // The lines that launch are those of the launch sites.
+        let is_elsewhere = |gaps: &[Gap]| gaps.first().is_some_and(|it| it.host == Host::Neither);
+        steady.is_some_and(|it| it.busy_ns < STARVED * it.span_ns && is_elsewhere(&it.gaps))
             && analysis.cpu.leading_own_code().is_some()
     };
     let busiest = Imbalances::of(analysis).and_then(|it| it.figures.last().copied());

@@ -24,7 +24,9 @@ pub fn write(report: &Report, out: &mut dyn Write, screen: Screen) -> io::Result
     }
     let (by, mut shown) = (report.grouping(), Vec::new());
     for (device, functions) in devices.into_iter().zip(&functions) {
-        if functions.is_empty() {
+        let lacks_lines = || functions.iter().all(|it| it.function.frames.is_empty());
+        let leaves_to_host = by == By::OwnLine && !report.analysis.cpu.own().is_empty();
+        if functions.is_empty() || (device == Device::Gpu && leaves_to_host && lacks_lines()) {
             continue;
         }
         shown.extend(listing::write(report, device, functions, out, screen)?);

@@ -168,14 +168,11 @@ impl Threads<'_> {
         };
         mark_where(entries, |it| it.thread != busiest && self.awaits_others(it));
 
-        let everyone = self.others_where(|_, _| true);
         let siblings = self.others_where(|_, it| it.pid == lead.pid);
-        let explains = |entries: &[Entry], threads: &FxHashSet<u32>, has_helpers: bool| {
-            let running = self.others().filter(|it| threads.contains(&it.0));
+        let explains = |entries: &[Entry], threads: &dyn Fn(u32) -> bool, has_helpers: bool| {
+            let running = self.others().filter(|it| threads(it.0));
             let waited_ns = sum_ns(entries, |it| {
-                threads.contains(&it.thread)
-                    && it.kind.is_waiting()
-                    && (has_helpers || !is_helpers(it))
+                threads(it.thread) && it.kind.is_waiting() && (has_helpers || !is_helpers(it))
             });
             running.map(|it| cpu_ns(it.1)).sum::<f64>() + waited_ns > awaiting_ns / 2.0
         };
@@ -184,13 +181,14 @@ impl Threads<'_> {
             |it: &Entry| it.kind == Kind::Io && is_helpers(it) && siblings.contains(&it.thread);
         let has_relay = !self.is_one_process && sum_ns(entries, is_relay) > awaiting_ns / 2.0;
         let is_free = awaiting_ns + self.absent_ns() < lifetime_ns(self.oldest.1) / 2.0;
-        let needs_no_helpers = is_free || explains(entries, &everyone, false);
+        let needs_no_helpers = is_free || explains(entries, &|it| it != busiest, false);
         mark_where(entries, |it| {
             (is_helpers(it) && needs_no_helpers)
                 || (is_free && it.kind == Kind::Io && quiet.contains(&it.thread))
         });
 
-        let [by_anyone, by_siblings] = [everyone, siblings].map(|it| explains(entries, &it, true));
+        let [by_anyone, by_siblings] = [self.others_where(|_, _| true), siblings]
+            .map(|all| explains(entries, &|it| all.contains(&it), true));
         mark_where(entries, |it| {
             let is_private = it.call.as_deref() == Some("futex") && !has_relay;
             self.awaits_others(it) && if is_private { by_siblings } else { by_anyone }

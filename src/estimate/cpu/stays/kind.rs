@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::estimate::cpu::Frame;
 use crate::estimate::cpu::activity::is_profiler;
+use crate::profile::cpu_timing::OWN_MODULE;
 use crate::profile::{Profile, StackFrame};
 use crate::recording::stays::{Cause, State};
 
@@ -63,7 +64,9 @@ impl Kind {
             .filter_map(|it| profile.functions.get(&it.site()?.function));
         let call = match (state, cause) {
             (State::Running, _) => return Kind::System,
-            _ if functions.any(is_profiler) => return Kind::Idle,
+            _ if functions.any(|it| is_profiler(it) || &*it.module.name == OWN_MODULE) => {
+                return Kind::Idle;
+            }
             (State::Asleep, _) => return Kind::Sleep,
             (State::Queued, _) => return Kind::Core,
             (State::Blocked, Cause::Call(number)) => i64::from(number),

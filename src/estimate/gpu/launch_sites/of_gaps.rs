@@ -30,7 +30,7 @@ impl<'p> GpuModel<'p> {
                 };
                 let frames = Vec::from_iter(stacks.frames(Some(StackId(stack))));
                 let mut place = reader.place(&frames, kernels.get(&stack).unwrap_or(&""));
-                Some((stack, place.lines.pop()?.1))
+                Some((stack, place.lines.pop()?))
             };
             (timing, all.into_iter().filter_map(line).collect())
         };

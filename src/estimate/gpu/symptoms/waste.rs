@@ -9,6 +9,7 @@ use crate::estimate::gpu::limit::{Loads, Unit};
 use crate::estimate::gpu::occupancy::SCHEDULERS;
 use crate::estimate::gpu::queues::SECTORS_PER_PASS;
 use crate::estimate::{CostModel, Row};
+use crate::profile::sass::Work;
 use crate::units::Address;
 
 /// Memory traffic is wasteful from this many times the ideal.
@@ -16,6 +17,8 @@ const WASTE: f64 = 1.5;
 /// Waste may cost more than its own time shows from this share of its kernel's traffic.
 const LEAST_TRAFFIC_SHARE: f64 = 0.3;
 const SECTOR_BYTES: f64 = 32.0;
+/// Of a request for 16 bytes a thread, less what a partial warp at the end takes off the mean.
+const WIDEST_SECTORS: f64 = 15.0;
 
 /// A memory whose traffic is counted against an ideal.
 pub(super) struct Memory {
@@ -110,9 +113,15 @@ impl Subject<'_, '_> {
             finding.time_ns = at_stake * self.time_ns;
             finding.duration_ns = at_stake * self.duration_ns;
         }
+        // A thread's 32 bytes take two of the widest loads, of which the second finds its sector there.
+        let members = model.members(&addresses);
+        let is_paired = members.len() > 1
+            && members.iter().all(|&it| self.mix.work(it) == Work::Load)
+            && matches!(finding.kind, FindingKind::Uncoalesced { ideal_sectors, .. } if ideal_sectors >= WIDEST_SECTORS);
         finding.remedy = Remedy {
-            latency: finding.time_ns / self.time_ns * (1.0 - ideal / used),
-            relief: self.without_waste(&model.members(&addresses)),
+            latency: f64::from(!is_paired) * finding.time_ns / self.time_ns * (1.0 - ideal / used),
+            relief: self.without_waste(&members),
+            blocks: 0.0,
         };
         finding.waste = Some(Waste {
             accesses,

@@ -47,7 +47,7 @@ export function timelineView(timelines) {
     node: element("section", "fill", toolbar, list, legend),
     arrive() {
       const selected = runs.find((run) => run.selected);
-      selected?.canvas.focus();
+      (selected ?? runs[0])?.canvas.focus({ preventScroll: !selected });
       // A link from another view has words, and nothing else yet.
       if (selected || runs.some((run) => run.period !== run.whole)) goToMatch(0);
       else showMatch();

@@ -1,0 +1,79 @@
+//! Findings on the host's lines, for a GPU that waits for them through much of its steady state.
+
+use serde::Serialize;
+
+use super::GpuModel;
+use super::gaps::Gap;
+use crate::estimate::Estimate;
+use crate::estimate::allowances::gpu::{GAIN_KEPT, HIDDEN_GAPS};
+use crate::estimate::finding::{Cause, Finding, Place};
+use crate::profile::Device;
+use crate::profile::gpu::Host;
+
+/// One kind of gap must take this share of the steady state, and this long.
+const LEAST_SHARE: f64 = 0.25;
+const LEAST_NS: f64 = 20e6;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "kind", rename = "idle_gpu")]
+pub struct GapFinding {
+    pub host: Host,
+    pub gaps: u64,
+    /// Whether the host was on the line meanwhile. Otherwise that ended the gaps.
+    pub meanwhile: bool,
+    /// The line's share of the gaps' time.
+    pub line_share: f64,
+}
+
+fn advice(host: Host) -> &'static str {
+    match host {
+        Host::Launching => {
+            "Launch fewer and larger kernels, as with a larger batch, or replay them as a CUDA graph."
+        }
+        Host::Synchronising => "Wait for the GPU less often, and queue the next work first.",
+        Host::Copying => "Copy from pinned memory, and asynchronously.",
+        Host::Neither => "Do the host's work, such as loading data, while the GPU runs.",
+        Host::Queued => "Fuse brief kernels into fewer and larger ones.",
+    }
+}
+
+impl GpuModel<'_> {
+    pub(in crate::estimate) fn gap_findings(&self) -> Vec<Finding> {
+        let Some(steady) = self.whole_job().steady else {
+            return Vec::new();
+        };
+        let least_ns = LEAST_NS.max(LEAST_SHARE * steady.span_ns);
+        let notable = steady.gaps.iter().filter(|it| it.time_ns >= least_ns);
+        notable
+            .filter_map(|it| self.gap_finding(it, steady.span_ns))
+            .collect()
+    }
+
+    fn gap_finding(&self, gap: &Gap, span_ns: f64) -> Option<Finding> {
+        let line = gap.lines.first()?;
+        let function = line.function.as_deref().map(str::to_owned);
+        let gain = HIDDEN_GAPS * gap.time_ns;
+        Some(Finding {
+            device: Device::Cpu,
+            id: line.id,
+            function: function.or_else(|| Some(self.profile.functions.get(&line.id)?.label()))?,
+            place: Place {
+                file: Some(line.file.to_string()),
+                line: Some(line.line),
+                address: None,
+            },
+            share: gap.time_ns / span_ns,
+            time_ns: gap.time_ns,
+            advice: advice(gap.host).to_owned(),
+            gain_ns: Some(
+                Estimate::exact(gain).extended((1.0 - GAIN_KEPT) * gain, gap.time_ns - gain),
+            ),
+            cause: Cause::Gap(GapFinding {
+                host: gap.host,
+                gaps: gap.count,
+                meanwhile: line.meanwhile,
+                line_share: line.share.value,
+            }),
+        })
+    }
+}
