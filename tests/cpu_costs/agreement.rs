@@ -166,6 +166,24 @@ fn leaf_measured(calls: u64) -> Run {
     run
 }
 
+/// As under a benchmark's harness, when counting happens to be about as fast as timing.
+#[test]
+fn a_vague_measurement_stands_in_for_counting_runs_that_disagree() {
+    for (again, expected) in [(10_000_000, 10_000_000), (10_100_000, 9_500_000)] {
+        let mut timed = leaf_measured(9_500_000);
+        let measured = timing(&mut timed)
+            .measured
+            .iter_mut()
+            .flat_map(|it| it.values_mut());
+        measured.for_each(|it| it.errors[0].deviation = 0.2);
+        let counts = |calls| counted(&[("leaf", calls)], &[]);
+        let profile = profile([timed, counts(10_000_000), counts(again)]);
+        let leaf = costs(&analyse(&profile), By::Function, "leaf");
+        assert_eq!(leaf.executions, Some(expected));
+        assert!(leaf.ns_per_execution.is_some(), "{leaf:?}");
+    }
+}
+
 #[test]
 fn calls_that_an_anchor_may_have_missed_do_not_make_the_work_unequal() {
     // The calls that were measured, those that were counted, and which of them stand.

@@ -24,10 +24,10 @@ pub(crate) const TOLERATED: f64 = 0.05;
 /// deadline differs little between them, and much from a timing run's, so once a hot function
 /// passes the second figure, that holds for all. Under the third, no more than hashing or addresses differ.
 const STEADY: f64 = 0.05;
-const STEADY_IF_HOT: f64 = 0.003;
+pub(super) const STEADY_IF_HOT: f64 = 0.003;
 const REPEATED: f64 = 3e-4;
 /// A function is hot with this share of the samples. A run with fewer than these has no hot code.
-const HOT: f64 = 0.05;
+pub(super) const HOT: f64 = 0.05;
 const FEWEST_IN_A_RUN: f64 = 40.0;
 /// Counted code has run three times faster than native, and a busy machine can double that.
 const IMPOSSIBLE_SLOWDOWN: f64 = 8.0;
@@ -67,7 +67,8 @@ impl Agreement {
         };
         // Where Python ran the same lines, only its hashes were seeded differently.
         let is_rehashed = job.interpreted.repeats_within(STEADY_IF_HOT);
-        let varies = unproved.iter().any(|&id| spread(id) > Some(STEADY_IF_HOT));
+        let varies =
+            job.counts.has_varying || unproved.iter().any(|&id| spread(id) > Some(STEADY_IF_HOT));
         let steady = match varies && !is_rehashed {
             true => STEADY_IF_HOT,
             false => STEADY,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::agreement::{HOT, STEADY_IF_HOT};
 use super::work::{Comparison, Work};
 use crate::estimate::spread::{disagreement, mean};
 use crate::profile::cpu_counts::{CpuCounts, FunctionCounts};
@@ -36,6 +37,8 @@ pub(crate) struct Counts<'p> {
     pub lacking_calls: FxHashSet<FunctionId>,
     /// Whether so much of the work was unequal that no count holds unless it is confirmed.
     pub is_uneven: bool,
+    /// Whether a hot function's counts were replaced because the counting runs disagree on them.
+    pub has_varying: bool,
 }
 
 /// One function's counts. Positions are indices into [`Function::instructions`].
@@ -106,11 +109,13 @@ impl<'p> Counts<'p> {
 
     /// Gives the functions that did other work in the timing runs the counts of those. `samples`
     /// are all of the job's. Code that spins always does other work, and says nothing of the rest.
+    /// Where `recounts` disagree on a hot function, even a vague measurement is better than they.
     pub(crate) fn check(
         &mut self,
         profile: &'p Profile,
         work: FxHashMap<FunctionId, Work<'p>>,
         samples: f64,
+        recounts: Option<&Counts>,
     ) {
         /// Among thousands of functions a few small ones can seem unequal by chance.
         const LEAST_SHARE: f64 = 0.03;
@@ -132,7 +137,12 @@ impl<'p> Counts<'p> {
             let (discrepancy, keeps_exact) = match verdict {
                 Comparison::Equal(discrepancy) => (discrepancy, self.confirmed.insert(id)),
                 Comparison::Unequal(discrepancy) => (discrepancy, share < LEAST_SHARE),
-                Comparison::Unknown(discrepancy) => (discrepancy, !self.is_uneven),
+                Comparison::Unknown(discrepancy) => {
+                    let spread = recounts.and_then(|it| Some(it.of(id)?.spread));
+                    let varies = work.samples() > HOT * samples && spread > Some(STEADY_IF_HOT);
+                    self.has_varying |= varies;
+                    (discrepancy, !self.is_uneven && !varies)
+                }
                 Comparison::FewerCalls(discrepancy) => {
                     self.lacking_calls.insert(id);
                     (discrepancy, !self.is_uneven)

@@ -141,12 +141,6 @@ impl<'p> JobModel<'p> {
         });
         let runs = timed_runs(&used, selection);
         let mut narrowing = Narrowing::of(profile, &used);
-        let mut counts = match selection.process.or(selection.thread) {
-            None => counts(profile, &used, &runs, narrowing.as_ref()),
-            Some(_) => runs.first().map(|_| Counts::default())?,
-        };
-        let counting = used.iter().filter(|run| run.cpu_counts.is_some());
-        let counting_ns = counting.filter_map(|run| cpu_ns(run)).reduce(f64::max);
         let every = used
             .iter()
             .flat_map(|run| run.cpu_counts.iter().chain(&run.cpu_recount));
@@ -155,6 +149,14 @@ impl<'p> JobModel<'p> {
             (every.len() > 1 && !runs.is_empty()).then(|| Counts::counted(profile, &every));
         let is_whole = selection.process.or(selection.thread).is_none();
         let interpreted = Interpreted::of(if is_whole { &used } else { &[] });
+        // Python's lines have counts of their own, which a vague measurement would only disturb.
+        let disputing = recounts.as_ref().filter(|_| !interpreted.is_counted());
+        let mut counts = match selection.process.or(selection.thread) {
+            None => counts(profile, &used, &runs, narrowing.as_ref(), disputing),
+            Some(_) => runs.first().map(|_| Counts::default())?,
+        };
+        let counting = used.iter().filter(|run| run.cpu_counts.is_some());
+        let counting_ns = counting.filter_map(|run| cpu_ns(run)).reduce(f64::max);
         let mut landed = landed(&runs);
         let callers = runs.iter().flat_map(|it| it.run.stacks.sites());
         let seen = callers
@@ -428,6 +430,7 @@ fn counts<'p>(
     runs: &[&'p Run],
     timed: &[TimedRun<'p>],
     narrowing: Option<&Narrowing<'p>>,
+    recounts: Option<&Counts>,
 ) -> Counts<'p> {
     let counted = Vec::from_iter(
         runs.iter()
@@ -441,7 +444,7 @@ fn counts<'p>(
     let counted = Some(counted).filter(|it| it.iter().any(|counts| !counts.functions.is_empty()));
     match counted.map(|it| Counts::counted(profile, &it)) {
         Some(mut counts) if counts.origin == Origin::Counted || work.is_empty() => {
-            counts.check(profile, work, samples);
+            counts.check(profile, work, samples, recounts);
             counts
         }
         _ if timed.iter().any(|it| it.timing.measured.is_some()) => Counts::measured(profile, work),
