@@ -210,9 +210,11 @@ pub mod gpu {
     pub(crate) const LAUNCH_NS: f64 = 1200.0;
     /// No block starts sooner after the last. Three kernels of tiny blocks took 0.60 to 0.66 ns a block.
     pub(crate) const BLOCK_NS: f64 = 0.6;
-    /// The share of a GPU's gaps that a remedy is taken to remove. Tracing itself makes a quarter to a
-    /// half of those between launches. Judgement.
+    /// The share of a GPU's gaps that a remedy is taken to remove. Judgement.
     pub(crate) const HIDDEN_GAPS: f64 = 0.5;
+    /// The share of a job's time that tracing makes, if launching is what bounds it. nanoGPT and
+    /// ResNet-18, whose steps take 1.24 to 1.37 times as long.
+    pub(crate) const TRACED_SHARE: f64 = 0.25;
     /// A gain's lower end, as a share of it: a real fix adds work of its own, or goes only part of
     /// the way. Tuning pairs.
     pub(crate) const GAIN_KEPT: f64 = 0.3;

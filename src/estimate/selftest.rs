@@ -53,8 +53,9 @@ impl Tested {
     /// `program` is the file name of the executable that ran the loops.
     pub(crate) fn new(device: Device, analysis: &Analysis, program: &str, truth: Truth) -> Self {
         let mut warnings = analysis.warnings();
-        // cyclemap is built without debugging information, which is not the user's to mend.
-        warnings.retain(|warning| warning.code != "no-line-info");
+        // The loops have no lines and no source, and their work is fixed.
+        let beside_the_point = ["no-line-info", "source-missing", "work-unmeasured"];
+        warnings.retain(|warning| !beside_the_point.contains(&&*warning.code));
         warnings.dedup_by(|a, b| a.code == b.code);
         Tested {
             device,

@@ -5,14 +5,14 @@ use serde::Serialize;
 use super::GpuModel;
 use super::gaps::Gap;
 use crate::estimate::Estimate;
-use crate::estimate::allowances::gpu::{GAIN_KEPT, HIDDEN_GAPS};
+use crate::estimate::allowances::gpu::{GAIN_KEPT, HIDDEN_GAPS, TRACED_SHARE};
 use crate::estimate::finding::{Cause, Finding, Place};
 use crate::profile::Device;
 use crate::profile::gpu::Host;
 
-/// One kind of gap must take this share of the steady state, and this long.
-const LEAST_SHARE: f64 = 0.25;
-const LEAST_NS: f64 = 20e6;
+/// A remedy must save this share of the steady state, and this long.
+const LEAST_SHARE: f64 = 0.1;
+const LEAST_NS: f64 = 10e6;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", rename = "idle_gpu")]
@@ -42,17 +42,18 @@ impl GpuModel<'_> {
         let Some(steady) = self.whole_job().steady else {
             return Vec::new();
         };
-        let least_ns = LEAST_NS.max(LEAST_SHARE * steady.span_ns);
-        let notable = steady.gaps.iter().filter(|it| it.time_ns >= least_ns);
-        notable
-            .filter_map(|it| self.gap_finding(it, steady.span_ns))
-            .collect()
+        let finding = |gap| self.gap_finding(gap, steady.span_ns);
+        steady.gaps.iter().filter_map(finding).collect()
     }
 
     fn gap_finding(&self, gap: &Gap, span_ns: f64) -> Option<Finding> {
-        let line = gap.lines.first()?;
+        let gain = match gap.host {
+            Host::Launching => gap.time_ns - TRACED_SHARE * span_ns,
+            _ => HIDDEN_GAPS * gap.time_ns,
+        };
+        let is_worthy = gain >= LEAST_NS.max(LEAST_SHARE * span_ns);
+        let line = gap.lines.first().filter(|_| is_worthy)?;
         let function = line.function.as_deref().map(str::to_owned);
-        let gain = HIDDEN_GAPS * gap.time_ns;
         Some(Finding {
             device: Device::Cpu,
             id: line.id,
