@@ -291,3 +291,20 @@ fn callers_and_threads_fit_80_columns_with_their_names() {
         assert!(text.contains(name), "{text}");
     }
 }
+
+#[test]
+fn nobody_is_told_to_rebuild_the_driver_or_the_agent() {
+    for (name, is_told) in [
+        ("libmine.so", true),
+        ("libcuda.so.1", false),
+        ("libcyclemap_agent.so", false),
+    ] {
+        let mut profile = profiles::load(CPU);
+        for function in profile.functions.values_mut() {
+            function.module.name = name.into();
+            function.frames.clear();
+        }
+        let warnings = Analysis::new(&profile, &Selection::default()).warnings();
+        assert_eq!(warnings.iter().any(|it| it.code == "no-line-info"), is_told);
+    }
+}

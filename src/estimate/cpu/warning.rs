@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::activity::is_profiler;
 use super::agreement::Agreement;
 use super::counts::Origin;
 use super::job::JobModel;
@@ -224,7 +225,13 @@ fn without_lines(model: &CpuModel, sizes: &[(FunctionId, f64)], installed: bool)
         let path = function.module.path.as_deref().unwrap_or("[");
         let is_installed = function.module.is_installed();
         let is_file = function.kind == CodeKind::Compiled && !path.starts_with('[');
-        is_file && function.frames.is_empty() && !function.is_stub() && is_installed == installed
+        // Nobody can have the lines of CUDA's driver, or wants those of the profiler.
+        let is_wanted = !is_profiler(function) && !function.module.name.starts_with("libcuda.so");
+        is_file
+            && is_wanted
+            && function.frames.is_empty()
+            && !function.is_stub()
+            && is_installed == installed
     };
     let mut census = Census::new();
     for (id, size) in sizes {

@@ -15,6 +15,7 @@ use self::entries::{Entry, Kind};
 use self::listing::{Listing, SourceLines, summary_in};
 use crate::estimate::finding::Finding;
 use crate::estimate::{Analysis, By, Row};
+use crate::profile::Device;
 use crate::views::columns::{Column, Notation, WIDENED, weight, weight_with_callees};
 use crate::views::format::{self, Unit, printable};
 use crate::views::report::notes;
@@ -80,9 +81,11 @@ impl<'p> Annotation<'_, 'p> {
         }
         screen.paragraph(out, "", &legend)?;
         let own = self.analysis.cpu.leading_own_code();
-        let is_own =
-            own.is_some_and(|own| self.functions.iter().all(|it| own.has_part_of(it.function)));
-        screen.warnings(out, &notes::warnings(self.analysis, is_own))
+        let is_own = |it: &Row| {
+            it.function.device == Device::Gpu || own.is_some_and(|own| own.has_part_of(it.function))
+        };
+        let hides_library_lines = self.functions.iter().all(is_own);
+        screen.warnings(out, &notes::warnings(self.analysis, hides_library_lines))
     }
 
     fn write_function(
