@@ -178,6 +178,14 @@ fn a_gap_names_the_python_line_that_ran_meanwhile() {
         ]
     );
     assert!(ns(&found["gain_ns"]["high"]) <= ns(&longest["time_ns"]) + 1.0);
+    let page = mock.sandbox.page("profile.cyclemap")("profile");
+    let remedy = &page["devices"][0]["spots"][0]["findings"][0]["remedy"];
+    assert!(
+        remedy
+            .as_str()
+            .unwrap()
+            .starts_with(found["advice"].as_str().unwrap())
+    );
     for (host, mark) in [
         ("neither", "# load"),
         ("synchronising", "# wait"),

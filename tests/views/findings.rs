@@ -86,7 +86,11 @@ fn a_finding_in_a_librarys_kernel_speaks_to_its_caller() {
             "scatter",
             "Have torch.compile fuse it, or write a kernel and have",
         ),
-        ("mine::add_rows", "add_rows", "Have neighbouring threads"),
+        (
+            "mine::add_rows",
+            "capturing_rows",
+            "Have neighbouring threads",
+        ),
     ] {
         let text = text_under(operator, name);
         assert!(text.contains(words), "{text}");

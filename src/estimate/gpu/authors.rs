@@ -4,18 +4,16 @@ use super::findings::Symptom;
 use super::{FindingKind, Kernel};
 use crate::profile::Function;
 
-/// Parts of the names of cuBLAS's and cuDNN's kernels.
-const NVIDIAS: [&str; 9] = [
+/// Parts of the names of cuBLAS's and cuDNN's kernels, and the starts of older ones'.
+const NVIDIAS: [&str; 6] = [
     "nvjet_",
     "_xmma_",
     "cudnn",
     "cutlass_7",
     "cutlass_8",
     "cutlass3x_",
-    "volta_",
-    "turing_",
-    "ampere_",
 ];
+const OLDER: [&str; 3] = ["volta_", "turing_", "ampere_"];
 /// A request that needs no more than this moves at most four bytes a thread.
 const NARROW_SECTORS: f64 = 4.0;
 
@@ -32,7 +30,9 @@ impl Author {
         let operator = kernel.and_then(|it| it.launch_sites.first()?.operator.as_deref());
         if function.is_some_and(|it| !it.frames.is_empty()) {
             Author::User
-        } else if NVIDIAS.iter().any(|it| name.contains(it)) {
+        } else if NVIDIAS.iter().any(|it| name.contains(it))
+            || OLDER.iter().any(|it| name.starts_with(it))
+        {
             Author::Nvidia
         } else if operator.is_some_and(|it| it.starts_with("aten::")) {
             Author::Pytorch

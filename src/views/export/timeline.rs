@@ -216,14 +216,10 @@ fn lanes((title, mut spans): (String, Vec<Span>)) -> Vec<Lane> {
             let last = lane.spans.last();
             last.is_none_or(|&(start, duration, _)| span.0.since(start) >= duration)
         };
-        let count = lanes.len();
         match lanes.iter_mut().find(is_free) {
             Some(lane) => lane.spans.push(span),
             None => lanes.push(Lane {
-                title: match count {
-                    0 => title.clone(),
-                    _ => format!("{title}, lane {}", count + 1),
-                },
+                title: title.clone(),
                 spans: vec![span],
             }),
         }

@@ -6,7 +6,7 @@ use super::data::{SHORT_NAME, hexadecimal};
 use super::functions::{FunctionIndex, Target, has_code};
 use super::tables::{Cell, Place, cell, place, source_text};
 use crate::estimate::cpu::StayRow;
-use crate::estimate::finding::Finding;
+use crate::estimate::finding::{Cause, Finding};
 use crate::estimate::{Analysis, By, Row};
 use crate::profile::Device;
 use crate::views::annotate::listing::SourceLines;
@@ -111,6 +111,11 @@ impl<'p> Spots<'_, 'p> {
             (spot.figures).retain(|remark| !advice.cause.starts_with(remark));
             spot.findings.push(advice);
         }
+        let gaps = found.iter().filter(|it| matches!(it.cause, Cause::Gap(_)));
+        spots.extend(
+            gaps.filter(|_| self.device == Device::Gpu)
+                .filter_map(|it| self.of_gaps(it)),
+        );
         spots.sort_by(|a, b| b.weight.total_cmp(&a.weight));
         spots
     }
@@ -170,6 +175,22 @@ impl<'p> Spots<'_, 'p> {
             key: Key::new(line, &target),
             target,
         }
+    }
+
+    /// The host's line that the GPU waits for. It has no share of the kernels' time.
+    fn of_gaps(&self, finding: &Finding) -> Option<Spot> {
+        let line = finding.place.position()?;
+        let target = (self.index.get(finding.id)).map(|it| Target::new(it, None).at(Some(line)));
+        Some(Spot {
+            code: source_text(line, self.sources).unwrap_or_else(|| short_position(line)),
+            place: (short_position(line), "on the host".to_owned()),
+            share: None,
+            figures: Vec::new(),
+            findings: vec![Advice::new(finding)],
+            weight: finding.worth_ns(),
+            key: Key::new(Some(line), &target),
+            target,
+        })
     }
 
     fn of_stay(&self, row: &StayRow) -> Spot {
