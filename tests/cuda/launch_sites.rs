@@ -200,7 +200,10 @@ fn a_backward_kernel_belongs_to_its_forward_line() {
 
     // On the page, the hottest site leads to its line, from there to its kernel, and back.
     let block = mock.sandbox.page("profile.cyclemap");
-    let (site, calls) = (&block("profile")["devices"][0]["spots"][0], block("calls"));
+    let (overview, calls) = (block("profile"), block("calls"));
+    // A host's line that the GPU waits for may come first, and has no share.
+    let mut spots = overview["devices"][0]["spots"].as_array().unwrap().iter();
+    let site = spots.find(|it| !it["share"].is_null()).unwrap();
     let hottest = &mock.sandbox.rows("launch-site")[0];
     assert_eq!(site["target"]["line"], hottest["line"]);
     let launches = |from: &Value, list: &str| {
