@@ -151,9 +151,9 @@ impl<'p> JobModel<'p> {
         let interpreted = Interpreted::of(if is_whole { &used } else { &[] });
         // Python's lines have counts of their own, which a vague measurement would only disturb.
         let disputing = recounts.as_ref().filter(|_| !interpreted.is_counted());
-        let mut counts = match selection.process.or(selection.thread) {
-            None => counts(profile, &used, &runs, narrowing.as_ref(), disputing),
-            Some(_) => runs.first().map(|_| Counts::default())?,
+        let mut counts = match is_whole {
+            true => counts(profile, &used, &runs, narrowing.as_ref(), disputing),
+            false => runs.first().map(|_| Counts::default())?,
         };
         let counting = used.iter().filter(|run| run.cpu_counts.is_some());
         let counting_ns = counting.filter_map(|run| cpu_ns(run)).reduce(f64::max);

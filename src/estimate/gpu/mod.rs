@@ -81,6 +81,7 @@ pub struct GpuModel<'p> {
     unselectable: bool,
     pub(super) own_paths: Vec<PathBuf>,
     launched: OnceLock<launch_sites::Launched>,
+    whole_job: OnceLock<WholeJob>,
 }
 
 struct JobModel<'p> {
@@ -113,6 +114,7 @@ impl<'p> GpuModel<'p> {
             jobs: models,
             own_paths: Vec::new(),
             launched: OnceLock::new(),
+            whole_job: OnceLock::new(),
             unselectable: narrowed && jobs.iter().any(|job| uses_gpu(&job)),
         }
     }

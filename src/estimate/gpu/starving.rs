@@ -39,7 +39,7 @@ fn advice(host: Host) -> &'static str {
 
 impl GpuModel<'_> {
     pub(in crate::estimate) fn gap_findings(&self) -> Vec<Finding> {
-        let Some(steady) = self.whole_job().steady else {
+        let Some(steady) = &self.whole_job().steady else {
             return Vec::new();
         };
         let finding = |gap| self.gap_finding(gap, steady.span_ns);

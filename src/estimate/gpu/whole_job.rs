@@ -80,7 +80,11 @@ impl<'p> Runs<'p> {
 }
 
 impl GpuModel<'_> {
-    pub(crate) fn whole_job(&self) -> WholeJob {
+    pub(crate) fn whole_job(&self) -> &WholeJob {
+        self.whole_job.get_or_init(|| self.add_up_job())
+    }
+
+    fn add_up_job(&self) -> WholeJob {
         let jobs = self.lines_of_gaps();
         let timed = || jobs.iter().map(Vec::from_iter);
         let Some(runs) = Runs::of(timed()) else {

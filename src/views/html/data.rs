@@ -117,7 +117,7 @@ impl Page {
             command: first_run.map_or(String::new(), |start| shell_line(&start.command)),
             facts: overview::facts(analysis, functions),
             warnings: Vec::from_iter(analysis.warnings().into_iter().map(|it| it.message)),
-            job: whole_job::lines(&analysis.gpu.whole_job(), Unit::Auto),
+            job: whole_job::lines(analysis.gpu.whole_job(), Unit::Auto),
             accounts: (within(analysis).map(|it| ("within", it)).into_iter())
                 .chain(
                     summary

@@ -57,7 +57,7 @@ impl Head {
         if let Some(text) = within(analysis) {
             add(Rank::Scope, "within", text);
         }
-        let of_gpu = whole_job::lines(&analysis.gpu.whole_job(), unit);
+        let of_gpu = whole_job::lines(analysis.gpu.whole_job(), unit);
         let (has_gpu, mut after_gaps) = (!of_gpu.is_empty(), false);
         for (label, text) in of_gpu {
             let rank = match label {

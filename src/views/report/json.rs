@@ -26,7 +26,7 @@ struct Head<'a> {
     runs: Vec<JsonRun<'a>>,
     ranks: Vec<RankTime>,
     cpu: Option<Cpu>,
-    gpu: Option<Gpu>,
+    gpu: Option<Gpu<'a>>,
     kernels: Vec<Kernel>,
     findings: Vec<Finding>,
     stays: Vec<StayRow>,
@@ -41,9 +41,9 @@ struct Cpu {
 }
 
 #[derive(Serialize)]
-struct Gpu {
+struct Gpu<'a> {
     #[serde(flatten)]
-    job: WholeJob,
+    job: &'a WholeJob,
     #[serde(flatten)]
     total: InstructionTotal,
 }

@@ -30,7 +30,7 @@ pub(super) struct Suggestion {
 pub(super) fn suggest(report: &Report, overview: &Overview) -> Option<Suggestion> {
     let (analysis, lead) = (report.analysis, overview.sections.first()?);
     let is_starved = || {
-        let steady = analysis.gpu.whole_job().steady;
+        let steady = analysis.gpu.whole_job().steady.as_ref();
         // The lines that launch are those of the launch sites.
         let is_elsewhere = |gaps: &[Gap]| gaps.first().is_some_and(|it| it.host == Host::Neither);
         steady.is_some_and(|it| it.busy_ns < STARVED * it.span_ns && is_elsewhere(&it.gaps))

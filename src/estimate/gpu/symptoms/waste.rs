@@ -81,13 +81,12 @@ impl Subject<'_, '_> {
             is_wasteful(total(&accesses)).then(|| self.waste(accesses, Some(row), memory))
         };
         let on_lines = Vec::from_iter(lines.iter().filter_map(on_line));
-        let all = self.accesses(&self.gpu.addresses(self.id), memory);
-        if on_lines.iter().any(|it| it.gain(self.kernel).is_some())
-            || !all.iter().any(|it| is_wasteful(it.1))
-        {
+        if on_lines.iter().any(|it| it.gain(self.kernel).is_some()) {
             return on_lines;
         }
-        vec![self.waste(all, None, memory)]
+        let all = self.accesses(&self.gpu.addresses(self.id), memory);
+        let has_waste = all.iter().any(|it| is_wasteful(it.1));
+        Vec::from_iter(has_waste.then(|| self.waste(all, None, memory)))
     }
 
     /// Counts show waste for certain. What it costs is the line's time or, since a wasteful store
