@@ -217,6 +217,17 @@ fn nor_are_they_made_up_for_if_the_counting_runs_differ_in_their_calls() {
 }
 
 #[test]
+fn nor_if_a_counting_run_does_not_know_its_calls() {
+    let counts = || counted(&[("leaf", 3000), ("leaf_ret", 10_000_000)], &[]);
+    let without_entry = counted(&[("leaf_ret", 10_003_000)], &[]);
+    let withheld = [counts(), without_entry].map(|again| {
+        let profile = profile([leaf_measured(100), counts(), again]);
+        costs(&analyse(&profile), By::Function, "leaf").cpu.withheld
+    });
+    assert_eq!(withheld, [None, Some(Withheld::RunsDiffer)]);
+}
+
+#[test]
 fn busy_waiting_is_spin_time_without_ratios() {
     let time = timed(&[("waits_check", 500), ("leaf_ret", 300), ("lock_ret", 100)]);
     let counts = [

@@ -58,3 +58,17 @@ fn system_time_on_no_line_gives_way_to_the_kernels_total() {
     run.end.as_mut().unwrap().system = Nanos(30_000_000);
     assert_eq!(report([run])["cpu"]["unplaced_system_ns"], 10e6);
 }
+
+#[test]
+fn a_wait_during_a_gpu_window_is_not_the_programs() {
+    for (module, kind) in [("app", "sleep"), ("[cyclemap]", "idle")] {
+        let mut run = with_calls(900e6);
+        timing(&mut run).stays.as_mut().unwrap().all[0].state = State::Asleep;
+        let mut profile = profile([run]);
+        let function = profile.functions.get_mut(&site("system").function).unwrap();
+        function.module.name = module.into();
+        let sandbox = Sandbox::default();
+        store::save(&profile, &sandbox.path("profile.cyclemap")).unwrap();
+        assert_eq!(sandbox.json(&["report"])["stays"][0]["kind"], kind);
+    }
+}
