@@ -2,6 +2,7 @@
 
 - `uneven`: a default `run` of programs whose runs do unequal work, against their known costs.
   Cargo fetches criterion for it.
+- `naps`: `run --once` of a program that works and sleeps in turn, against its known count.
 - `agreement`: `run --once` against exact counts, in the hottest rows of eight programs.
 - `overhead`: `run --once` and `run --untouched` over native, on the same eight.
 - `redis`: `attach --count` on a server under load. It needs Debian's redis-server, which
@@ -113,6 +114,25 @@ def is_taken_for_even(program: Path, profile: Path) -> bool:
     run(profiling(profile, [program, "fixed"]))
     codes = {warning["code"] for warning in report(profile)["warnings"]}
     return not codes & {"runs-differ", "work-differs"} and bool(cost(profile, "dispatch"))
+
+
+def naps(folder: Path) -> None:
+    program, profile = folder / "naps", folder / "naps.cyclemap"
+    run(["gcc", "-O2", "-g", PROGRAMS / "naps.c", "-o", program])
+    for rounds, iterations, sleep_us in [
+        (4000, 30000, 200),
+        (20000, 3000, 50),
+        (1500, 30000, 2000),
+    ]:
+        command = [program, str(rounds), str(iterations), str(sleep_us)]
+        counts = []
+        for _ in range(5):
+            run(profiling(profile, command, "--once"))
+            counts.append(rows(profile, "instruction")[0]["executions"] or math.nan)
+        errors = ", ".join(f"{it / (rounds * iterations) - 1:+.0%}" for it in counts)
+        result(
+            f"{iterations} iterations between sleeps of {sleep_us} µs: the count's error", errors
+        )
 
 
 def criterion(folder: Path) -> tuple[Command, Callable[[bytes], float]]:
@@ -282,6 +302,7 @@ def main() -> None:
         programs = partial(scaled, folder, options.programs, options.seconds or 5)
         parts: dict[str, Callable[[], None]] = {
             "uneven": lambda: uneven(folder, options.cases, options.profiles or 10),
+            "naps": lambda: naps(folder),
             "agreement": lambda: agreement(folder, programs(), count),
             "overhead": lambda: overhead(folder, programs(), count),
             "redis": lambda: one_run_attach.redis(folder, count, options.seconds or 10),

@@ -263,6 +263,7 @@ pub(crate) fn stall(reason: &str) -> String {
         "imc_miss" => "missing the constant cache",
         "drain" => "finishing stores before the exit",
         "sleeping" => "asleep",
+        "dispatch_stall" => "held back by the dispatcher, as for a conflict between registers",
         "selected" => "issuing",
         "not_selected" => "ready while another warp issues",
         other => return format!("stalled on {other}"),

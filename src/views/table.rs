@@ -217,6 +217,11 @@ impl Table {
         (0..self.aligns.len()).map(widest).collect()
     }
 
+    pub(crate) fn fits(&self, screen: Screen) -> bool {
+        let needed: usize = self.widths().iter().map(|width| width + GAP).sum();
+        screen.width.is_none_or(|width| needed <= width + GAP)
+    }
+
     /// The columns that the screen leaves for the last cell of each row.
     pub(crate) fn room_for_last(&self, screen: Screen) -> usize {
         let before: usize = self

@@ -10,6 +10,8 @@ use crate::profile::gpu::Host;
 const MOST_GAPS: usize = 3;
 /// Gaps and pauses with less of the span are not worth a line.
 const NOTABLE_SHARE: f64 = 0.01;
+/// The same for what comes after the steady state.
+const NOTABLE_REST: f64 = 0.05;
 
 /// Each line as a label and its text, plain, for a terminal or a page.
 pub(crate) fn lines(job: &WholeJob, unit: Unit) -> Vec<(&'static str, String)> {
@@ -20,10 +22,13 @@ pub(crate) fn lines(job: &WholeJob, unit: Unit) -> Vec<(&'static str, String)> {
         Some(steady) => {
             let busy = share(Some(steady.busy_ns), steady.span_ns);
             let [span, start_up] = [steady.span_ns, steady.start_up_ns].map(|it| unit.duration(it));
-            lines.push((
-                "steady",
-                format!("busy {busy} of {span}, after {start_up} of start-up"),
-            ));
+            let mut text = format!("busy {busy} of {span}, after {start_up} of start-up");
+            let whole_ns = job.span_ns.unwrap_or(0.0);
+            let rest_ns = whole_ns - steady.start_up_ns - steady.span_ns;
+            if rest_ns >= NOTABLE_REST * whole_ns {
+                text += &format!("; {} follow", unit.duration(rest_ns));
+            }
+            lines.push(("steady", text));
             (&steady.gaps[..], steady.span_ns, "its gaps")
         }
         None => (
@@ -95,7 +100,7 @@ fn gap(gap: &Gap, span: f64, unit: Unit) -> String {
     )
 }
 
-/// What a finding on a gap's line rests on.
+/// What a finding on a kind of gap rests on.
 pub(super) fn cause(finding: &Finding, cause: &GapFinding) -> String {
     let meanwhile = match cause.host {
         Host::Launching => "while the host launches",
@@ -105,9 +110,11 @@ pub(super) fn cause(finding: &Finding, cause: &GapFinding) -> String {
         Host::Queued => "between queued kernels",
     };
     let relation = if cause.meanwhile { "on" } else { "before" };
+    let on_line = cause.line_share.map(percent);
+    let on_line = on_line.map(|it| format!("; {it} of that is {relation} this line"));
     format!(
-        "the GPU idles {meanwhile}, for {} of the steady state; {} of that is {relation} this line",
+        "the GPU idles {meanwhile}, for {} of the steady state{}",
         percent(finding.share),
-        percent(cause.line_share)
+        on_line.unwrap_or_default()
     )
 }

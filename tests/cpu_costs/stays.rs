@@ -52,6 +52,22 @@ fn a_counting_run_gives_the_brief_calls_unless_the_windows_missed_most() {
 }
 
 #[test]
+fn a_call_that_blocks_once_is_made_as_often_as_it_waits() {
+    for (call, expected) in [(libc::SYS_nanosleep, 2000.0), (libc::SYS_write, 1000.0)] {
+        let mut run = with_calls(10e6);
+        let stays = &mut timing(&mut run).stays.as_mut().unwrap().all;
+        stays[0].cause = Cause::Call(call as _);
+        let mut wait = stays[0].clone();
+        (wait.state, wait.amount.ns, wait.amount.count) = (State::Blocked, 500e6, 2000.0);
+        stays.push(wait);
+        let report = report([run]);
+        let mut rows = report["stays"].as_array().unwrap().iter();
+        let row = rows.find(|it| it["kind"] == "system").unwrap();
+        assert_eq!(row["count"], expected, "{row}");
+    }
+}
+
+#[test]
 fn system_time_on_no_line_gives_way_to_the_kernels_total() {
     let mut run = with_calls(20e6);
     timing(&mut run).threads[0].system = Some(Nanos(90_000_000));

@@ -1,6 +1,7 @@
 //! The whole job: its span, its copies and gaps, and its timeline.
 
 use cyclemap::profile::gpu::Host;
+use cyclemap::profile::store;
 use serde_json::Value;
 
 use crate::mock::{DURATION_NS, Mock};
@@ -146,6 +147,26 @@ fn processes_that_share_a_gpu_are_united() {
     );
     let in_turn = self::job(&mock, "", "twin=other wanted");
     assert_eq!(in_turn["shared"], false);
+}
+
+#[test]
+fn frequent_gaps_without_a_line_are_a_finding_on_the_host() {
+    let Some(mock) = Mock::new() else { return };
+    job(&mock, "--no-stacks", &"wanted sleep=1 ".repeat(200));
+    let path = mock.sandbox.path("profile.cyclemap");
+    let mut profile = store::load(&path).unwrap();
+    for (host, is_found) in [(Host::Neither, false), (Host::Synchronising, true)] {
+        let timings = profile.runs.values_mut().flat_map(|it| &mut it.gpu_timing);
+        let loads = timings.flat_map(|it| &mut it.loads);
+        let devices = loads.flat_map(|it| &mut it.devices);
+        (devices.flat_map(|it| &mut it.steady.gaps)).for_each(|it| it.host = host);
+        store::save(&profile, &path).unwrap();
+        let report = stdout(&succeed(&mut mock.sandbox.cyclemap(&["report"])));
+        let words = "finding: the host: the GPU idles";
+        assert_eq!(report.contains(words), is_found, "{report}");
+    }
+    let page = mock.sandbox.page("profile.cyclemap")("profile");
+    assert_eq!(page["devices"][0]["spots"][0]["code"], "Gaps");
 }
 
 #[test]

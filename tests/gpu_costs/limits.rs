@@ -129,6 +129,18 @@ fn the_first_finding_names_the_fault_and_its_gain_holds_that_of_the_fix() {
 }
 
 #[test]
+fn a_stall_that_another_finding_accounts_for_is_none() {
+    let report = merged_from("causes", &ALL).json(&["report"]);
+    for (name, kind) in [("spills", "local_memory"), ("divergent", "divergence")] {
+        let kinds = Vec::from_iter(findings(&report, name).into_iter().map(|it| &it["kind"]));
+        assert!(
+            kinds.contains(&&kind.into()) && !kinds.contains(&&"stall".into()),
+            "{kinds:?}"
+        );
+    }
+}
+
+#[test]
 fn findings_rank_by_a_gain_that_cannot_pass_the_next_limit() {
     let report = merged_from("limits", &ALL).json(&["report"]);
     let all = report["findings"].as_array().unwrap().iter();

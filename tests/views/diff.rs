@@ -5,7 +5,7 @@ use cyclemap::profile::{Function, FunctionId, Pass, Profile};
 use serde_json::Value;
 
 use crate::profiles::{self, CPU, CPU_FIXED, GPU, GPU_FIXED, altered, keep_runs, poison};
-use crate::support::{Sandbox, stderr, stdout, succeed};
+use crate::support::{Sandbox, assert_fits, stderr, stdout, succeed};
 
 fn rows(sandbox: &Sandbox, old: &str, new: &str, by: &str) -> Vec<Value> {
     serde_json::from_value(sandbox.json(&["diff", old, new, "--by", by])["rows"].take()).unwrap()
@@ -250,4 +250,16 @@ fn a_diff_by_function_leaves_out_those_without_samples_unless_they_are_asked_for
         let text = stdout(&succeed(command.args(flags)));
         assert_eq!(text.contains(" fill  ("), is_shown, "{text}");
     }
+}
+
+#[test]
+fn at_80_columns_the_verdict_and_the_changed_line_are_whole() {
+    let (sandbox, [old, new]) = (Sandbox::default(), [GPU, GPU_FIXED].map(profiles::path));
+    let mut command = sandbox.cyclemap(&["diff", &old, &new, "--by", "line"]);
+    let text = stdout(&succeed(command.env("COLUMNS", "80")));
+    assert_fits(&text, (80, usize::MAX));
+    assert!(
+        text.contains("sum += matrix[row * COLUMNS + column];"),
+        "{text}"
+    );
 }

@@ -46,6 +46,13 @@ fn waste_that_fills_the_l1_cache_is_no_repeated_load() {
 }
 
 #[test]
+fn nor_is_it_a_limit_if_it_was_not_counted() {
+    let (found, text) = findings(|profile| profile.runs.retain(|_, it| it.gpu_counts.is_none()));
+    assert!(text.contains("busiest: L1 and shared memory 96%"), "{text}");
+    assert!(found.iter().all(|it| it["kind"] != "repeated_loads"));
+}
+
+#[test]
 fn unrolled_accesses_without_lines_are_one_finding_with_the_whole_gain() {
     let gain = |found: &[Value]| found[0]["gain_ns"]["value"].as_f64().unwrap();
     let ((with_lines, _), (found, _)) = (findings(|_| ()), findings(remove_lines));
@@ -74,6 +81,11 @@ fn a_finding_in_a_librarys_kernel_speaks_to_its_caller() {
         (
             "jit(step)/dot",
             "cutlass_75_gemm",
+            "Pad the tensors' sizes to multiples of 8",
+        ),
+        (
+            "aten::mm",
+            "cublasLt::splitKreduce_kernel",
             "Pad the tensors' sizes to multiples of 8",
         ),
         (

@@ -4,8 +4,10 @@ use super::findings::Symptom;
 use super::{FindingKind, Kernel};
 use crate::profile::Function;
 
-/// Parts of the names of cuBLAS's and cuDNN's kernels, and the starts of older ones'.
-const NVIDIAS: [&str; 6] = [
+/// Parts of the names of cuBLAS's, cuDNN's and NCCL's kernels, and the starts of older ones'.
+const NVIDIAS: [&str; 8] = [
+    "cublas",
+    "nccl",
     "nvjet_",
     "_xmma_",
     "cudnn",

@@ -6,12 +6,13 @@ use serde::Serialize;
 
 use super::authors::Author;
 use super::gain::Remedy;
-use super::limit::SATURATED;
+use super::limit::{SATURATED, Unit};
 use super::symptoms::Subject;
 use super::{GpuModel, Kernel, LaunchSite, Variant, idle};
 use crate::estimate::finding::{Cause, Finding, Place};
 use crate::estimate::{CostModel, Estimate};
 use crate::profile::{Device, FunctionId};
+use crate::units::Address;
 
 /// A remedy must save this share of its kernel's duration.
 const LEAST_GAIN: f64 = 0.05;
@@ -154,7 +155,7 @@ impl FindingKind {
             Self::BriefBlocks { .. } => {
                 "Have each thread do four elements or more, in fewer blocks."
             }
-            Self::SmallBlocks { .. } => "Use blocks of 64 threads or more, in multiples of 32.",
+            Self::SmallBlocks { .. } => "Use blocks of 128 threads or more, in multiples of 32.",
             Self::RepeatedLoads {
                 from_shared_memory: true,
             } => {
@@ -179,6 +180,8 @@ impl FindingKind {
 /// A finding before it is weighed.
 pub(super) struct Symptom {
     pub place: Place,
+    /// The instructions whose stalls it accounts for.
+    pub explains: Vec<Address>,
     /// Of the time in the kernel's rows. Without an address, of its duration.
     pub share: f64,
     pub time_ns: f64,
@@ -194,6 +197,7 @@ impl Symptom {
     pub(super) fn new(share: f64, ns: f64, remedy: Remedy, kind: FindingKind) -> Self {
         Symptom {
             place: Place::default(),
+            explains: Vec::new(),
             share,
             time_ns: ns,
             duration_ns: ns,
@@ -280,14 +284,17 @@ impl GpuModel<'_> {
         findings
     }
 
-    /// A kernel that was not sampled may have faults that nothing shows.
+    /// A kernel that was not sampled may have faults that nothing shows, and so may one whose
+    /// accesses fill the L1 cache and were not counted.
     pub(super) fn is_at_limit(&self, kernel: &Kernel) -> bool {
         let is_sound = |subject: Subject| {
             let mut symptoms = subject
                 .symptoms()
                 .into_iter()
                 .chain(idle::symptoms(self, kernel));
-            symptoms.all(|it| it.gain(Some(kernel)).is_none())
+            let fills_l1 = kernel.utilisation.loads.get(&Unit::L1) >= Some(&SATURATED);
+            (subject.knows_traffic() || !fills_l1)
+                && symptoms.all(|it| it.gain(Some(kernel)).is_none())
         };
         kernel.utilisation.is_saturated()
             && Subject::new(self, kernel.function, Some(kernel)).is_some_and(is_sound)

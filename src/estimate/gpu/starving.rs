@@ -7,12 +7,14 @@ use super::gaps::Gap;
 use crate::estimate::Estimate;
 use crate::estimate::allowances::gpu::{GAIN_KEPT, HIDDEN_GAPS, TRACED_SHARE};
 use crate::estimate::finding::{Cause, Finding, Place};
-use crate::profile::Device;
 use crate::profile::gpu::Host;
+use crate::profile::{Device, FunctionId};
 
 /// A remedy must save this share of the steady state, and this long.
 const LEAST_SHARE: f64 = 0.1;
 const LEAST_NS: f64 = 10e6;
+/// Without a line, only gaps that come this often tell the reader where to look.
+const FEWEST_UNPLACED: u64 = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", rename = "idle_gpu")]
@@ -22,7 +24,7 @@ pub struct GapFinding {
     /// Whether the host was on the line meanwhile. Otherwise that ended the gaps.
     pub meanwhile: bool,
     /// The line's share of the gaps' time.
-    pub line_share: f64,
+    pub line_share: Option<f64>,
 }
 
 fn advice(host: Host) -> &'static str {
@@ -32,7 +34,9 @@ fn advice(host: Host) -> &'static str {
         }
         Host::Synchronising => "Wait for the GPU less often, and queue the next work first.",
         Host::Copying => "Copy from pinned memory, and asynchronously.",
-        Host::Neither => "Do the host's work, such as loading data, while the GPU runs.",
+        Host::Neither => {
+            "Do that work, such as loading data, ahead of time in another thread or process."
+        }
         Host::Queued => "Fuse brief kernels into fewer and larger ones.",
     }
 }
@@ -47,20 +51,34 @@ impl GpuModel<'_> {
     }
 
     fn gap_finding(&self, gap: &Gap, span_ns: f64) -> Option<Finding> {
+        let line = gap.lines.first();
         let gain = match gap.host {
-            Host::Launching => gap.time_ns - TRACED_SHARE * span_ns,
-            _ => HIDDEN_GAPS * gap.time_ns,
+            Host::Launching | Host::Queued => gap.time_ns - TRACED_SHARE * span_ns,
+            // Work that is spread over many lines is the program's own pace, and cannot be moved.
+            Host::Neither => {
+                HIDDEN_GAPS * gap.time_ns * gap.lines.iter().map(|it| it.share.value).sum::<f64>()
+            }
+            Host::Synchronising | Host::Copying => HIDDEN_GAPS * gap.time_ns,
         };
-        let is_worthy = gain >= LEAST_NS.max(LEAST_SHARE * span_ns);
-        let line = gap.lines.first().filter(|_| is_worthy)?;
-        let function = line.function.as_deref().map(str::to_owned);
+        if gain < LEAST_NS.max(LEAST_SHARE * span_ns) {
+            return None;
+        }
+        let (id, function) = match line {
+            Some(line) => {
+                let label = || Some(self.profile.functions.get(&line.id)?.label());
+                let name = line.function.as_deref().map(str::to_owned);
+                (line.id, name.or_else(label)?)
+            }
+            None if gap.count < FEWEST_UNPLACED => return None,
+            None => (FunctionId::new("[host]", &[]), "the host".to_owned()),
+        };
         Some(Finding {
             device: Device::Cpu,
-            id: line.id,
-            function: function.or_else(|| Some(self.profile.functions.get(&line.id)?.label()))?,
+            id,
+            function,
             place: Place {
-                file: Some(line.file.to_string()),
-                line: Some(line.line),
+                file: line.map(|it| it.file.to_string()),
+                line: line.map(|it| it.line),
                 address: None,
             },
             share: gap.time_ns / span_ns,
@@ -72,8 +90,8 @@ impl GpuModel<'_> {
             cause: Cause::Gap(GapFinding {
                 host: gap.host,
                 gaps: gap.count,
-                meanwhile: line.meanwhile,
-                line_share: line.share.value,
+                meanwhile: line.is_some_and(|it| it.meanwhile),
+                line_share: line.map(|it| it.share.value),
             }),
         })
     }

@@ -108,16 +108,25 @@ fn loop_start<'l, 'p>(row: &'l Row<'p>, depth: u32) -> Entry<'l, 'p> {
     if let Some(trips) = Column::Trips.brief(row) {
         text += &format!(" of {trips} trips");
     }
-    if row.shape.is_some_and(|shape| shape.without_calls) {
-        text += ", without its calls";
-    }
-    for more in [compute::least_cycles(row), compute::source_iterations(row)] {
-        text.extend(more.map(|it| format!(", {it}")));
-    }
+    let is_partial = row.shape.is_some_and(|shape| shape.without_calls);
+    let calls = is_partial.then(|| "without its calls".to_owned());
+    let more = [
+        calls,
+        compute::least_cycles(row),
+        compute::source_iterations(row),
+    ];
+    let more = more
+        .into_iter()
+        .flatten()
+        .reduce(|all, it| format!("{all}, {it}"));
     Entry {
         kind: Kind::Loop,
         row: Some(row),
-        label: text.into(),
+        label: Label {
+            name: text,
+            source: more.map(|it| format!("({it})")),
+            notes: Vec::new(),
+        },
     }
 }
 

@@ -5,6 +5,7 @@ use crate::estimate::By;
 use crate::estimate::diff::{Changes, RowChange};
 use crate::profile::Device;
 use crate::views::report::listing;
+use crate::views::report::overview::is_ours;
 use crate::views::stays::is_notable;
 use crate::views::table::{Screen, Table};
 
@@ -13,6 +14,8 @@ const SCREENFUL: usize = 25;
 const FEW: usize = 6;
 const FEW_IN_BRIEF: usize = 5;
 const FEW_SET_APART: usize = 3;
+/// The source of so many rows of a table goes under its row rather than be cut.
+const WHOLE_SOURCES: usize = 3;
 
 pub(super) struct Layout<'d, 'a, 'p> {
     diff: &'d Diff<'a, 'p>,
@@ -39,7 +42,7 @@ impl<'d, 'a, 'p> Layout<'d, 'a, 'p> {
             (false, None) => FEW,
         };
         let totals = [
-            times::totals(diff),
+            times::totals(diff, screen),
             instructions::totals(&diff.counts.instructions),
         ];
         let section = |table| Section {
@@ -86,8 +89,10 @@ impl<'d, 'a, 'p> Layout<'d, 'a, 'p> {
                 let mut sides = row.old.iter().chain(&row.new);
                 let is_timed =
                     sides.any(|it| it.row.costs.samples > 0 || it.figures.duration_ns.is_some());
-                let is_asked_for =
-                    diff.by.is_some() && (is_timed || diff.top.is_some() || diff.filter.is_set());
+                let named = row.named();
+                let is_telling = !is_ours(named) && (by != By::Line || named.line().is_some());
+                let is_asked_for = diff.by.is_some()
+                    && ((is_timed && is_telling) || diff.top.is_some() || diff.filter.is_set());
                 is_asked_for || has_changed || row.stays_change_ns.is_some()
             };
             let screen = self.screen;
@@ -180,10 +185,14 @@ impl<'d, 'a, 'p> Layout<'d, 'a, 'p> {
         }
         let mut table = table(rows);
         let room = table.room_for_last(self.screen);
-        table.set_last(rows.iter().map(|row| {
+        let labels = rows.iter().enumerate().map(|(index, row)| {
             let profile = self.diff.counts.profiles[usize::from(row.new.is_some())];
-            listing::name(row.named(), profile, room)
-        }));
+            (
+                listing::label(row.named(), profile, room),
+                index < WHOLE_SOURCES,
+            )
+        });
+        table.set_labels(labels, self.screen);
         self.sections.push(Section {
             table,
             hidden,

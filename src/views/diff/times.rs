@@ -1,10 +1,11 @@
 //! The tables of changes in time. The rows' last cells are left for their names.
 
 use anstyle::{AnsiColor, Style};
+use itertools::chain;
 
 use super::Diff;
 use super::instructions::signed;
-use crate::estimate::diff::{Change, Figures, Measure, RowChange, Side, Total, Verdict};
+use crate::estimate::diff::{Change, Figures, Measure, RowChange, Side, Verdict};
 use crate::estimate::{By, Estimate};
 use crate::profile::Device;
 use crate::views::format::{self, UNKNOWN, Unit};
@@ -28,34 +29,38 @@ enum Column {
     CostChange,
 }
 
-pub(super) fn totals(diff: &Diff) -> Option<Table> {
-    let mut table = Table::new(&[
-        ("total", Align::Left),
-        ("old", Align::Right),
-        ("new", Align::Right),
-        ("change", Align::Right),
-        ("runs", Align::Right),
-        ("verdict", Align::Left),
-    ]);
-    let cells = |total: &Total| {
-        let verdict = match total.outcome.verdict {
-            Some(Verdict::NotSignificant) => "no significant change",
-            None if total.measure == Measure::Wall => "",
-            verdict => verdict_word(verdict),
-        };
-        vec![
+pub(super) fn totals(diff: &Diff, screen: Screen) -> Option<Table> {
+    let whole = totals_with(diff, true);
+    let table = match whole.fits(screen) {
+        true => whole,
+        false => totals_with(diff, false),
+    };
+    (!diff.times.totals.is_empty()).then_some(table)
+}
+
+fn totals_with(diff: &Diff, has_runs: bool) -> Table {
+    let figures = ["old", "new", "change"].into_iter();
+    let figures = figures.chain(has_runs.then_some("runs"));
+    let mut table = Table::new(&Vec::from_iter(chain!(
+        [("total", Align::Left)],
+        figures.map(|it| (it, Align::Right)),
+        [("verdict", Align::Left)]
+    )));
+    for total in &diff.times.totals {
+        let mut cells = vec![
             total.measure.to_string(),
             diff.unit.time(Some(total.old_ns)),
             diff.unit.time(Some(total.new_ns)),
             percent_change(total.outcome.time_change),
-            format!("{} → {}", total.old_runs, total.new_runs),
-            verdict.to_owned(),
-        ]
-    };
-    for total in &diff.times.totals {
-        table.styled_row(style(total.outcome.verdict), cells(total));
+        ];
+        cells.extend(has_runs.then(|| format!("{} → {}", total.old_runs, total.new_runs)));
+        cells.push(match total.outcome.verdict {
+            None if total.measure == Measure::Wall => String::new(),
+            verdict => verdict_word(verdict).to_owned(),
+        });
+        table.styled_row(style(total.outcome.verdict), cells);
     }
-    (!diff.times.totals.is_empty()).then_some(table)
+    table
 }
 
 pub(super) fn rows(diff: &Diff, by: By, rows: &[&RowChange], screen: Screen) -> Table {
@@ -95,8 +100,8 @@ pub(super) fn rows(diff: &Diff, by: By, rows: &[&RowChange], screen: Screen) -> 
     }
     let build = |columns: &[Column]| table_of(columns, by, rows, diff.unit);
     let expendable: &[_] = match rows.iter().any(|row| row.stays_change_ns.is_some()) {
-        true => &[Time, Cost, CostChange],
-        false => &[System, Waiting, Time, Cost, CostChange],
+        true => &[Instructions, Time, Cost, CostChange],
+        false => &[System, Waiting, Instructions, Time, Cost, CostChange],
     };
     Table::fitted(columns, expendable, (screen, ROOM_FOR_NAMES), build)
 }

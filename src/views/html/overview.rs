@@ -37,7 +37,7 @@ pub(crate) fn facts(analysis: &Analysis, functions: &[Row]) -> Vec<Fact> {
                 Measure::Cpu if analysis.profile.pattern().is_some() => {
                     "user, in the matching calls"
                 }
-                Measure::Cpu => "user and system, of all threads",
+                Measure::Cpu => "user and system, of all threads, less sampling's interrupts",
                 Measure::Kernel => "the sum over all launches",
                 Measure::Wall => "from start to exit",
             }

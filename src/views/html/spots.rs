@@ -114,7 +114,7 @@ impl<'p> Spots<'_, 'p> {
         let gaps = found.iter().filter(|it| matches!(it.cause, Cause::Gap(_)));
         spots.extend(
             gaps.filter(|_| self.device == Device::Gpu)
-                .filter_map(|it| self.of_gaps(it)),
+                .map(|it| self.of_gaps(it)),
         );
         spots.sort_by(|a, b| b.weight.total_cmp(&a.weight));
         spots
@@ -178,19 +178,21 @@ impl<'p> Spots<'_, 'p> {
     }
 
     /// The host's line that the GPU waits for. It has no share of the kernels' time.
-    fn of_gaps(&self, finding: &Finding) -> Option<Spot> {
-        let line = finding.place.position()?;
-        let target = (self.index.get(finding.id)).map(|it| Target::new(it, None).at(Some(line)));
-        Some(Spot {
-            code: source_text(line, self.sources).unwrap_or_else(|| short_position(line)),
-            place: (short_position(line), "on the host".to_owned()),
+    fn of_gaps(&self, finding: &Finding) -> Spot {
+        let line = finding.place.position();
+        let target = (self.index.get(finding.id)).map(|it| Target::new(it, None).at(line));
+        let position = line.map(short_position);
+        let source = line.and_then(|it| source_text(it, self.sources));
+        Spot {
+            code: (source.or(position.clone())).unwrap_or_else(|| "Gaps".to_owned()),
+            place: (position.unwrap_or_default(), "on the host".to_owned()),
             share: None,
             figures: Vec::new(),
             findings: vec![Advice::new(finding)],
             weight: finding.worth_ns(),
-            key: Key::new(Some(line), &target),
+            key: Key::new(line, &target),
             target,
-        })
+        }
     }
 
     fn of_stay(&self, row: &StayRow) -> Spot {

@@ -60,11 +60,18 @@ impl CostTable<'_, '_> {
         let hottest = Vec::from_iter(hottest.take(self.detail.sources));
         let labels = self.rows.iter().enumerate().map(|(index, row)| {
             let mut label = self.label(row, report, room);
-            label.notes.splice(..0, hidden_stays(row, &columns));
+            // Without a line, nothing else would explain its share.
+            match row.is_unowned() {
+                true => label.source = hidden_stays(row, &columns),
+                false => drop(label.notes.splice(..0, hidden_stays(row, &columns))),
+            }
             label
                 .notes
                 .extend(notes::remarks(row).map(|it| format!("[{it}]")));
-            (label, hottest.contains(&index))
+            (
+                label,
+                hottest.contains(&index) || (row.is_unowned() && self.detail.sources > 0),
+            )
         });
         table.set_labels(labels, screen);
         table.write(out, screen)

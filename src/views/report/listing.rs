@@ -75,11 +75,7 @@ pub fn heading(by: By) -> &'static str {
 }
 
 /// What a row is, in `room` columns if it can be.
-pub fn name(row: &Row, profile: &Profile, room: usize) -> String {
-    label(row, profile, room).whole()
-}
-
-pub(super) fn label(row: &Row, profile: &Profile, room: usize) -> Label {
+pub(crate) fn label(row: &Row, profile: &Profile, room: usize) -> Label {
     let module = &row.function.module.name;
     let name = match row.by {
         By::Function => function_name(row, room),

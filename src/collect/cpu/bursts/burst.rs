@@ -32,6 +32,9 @@ const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
 const SHORTEST_SLEEP: Nanos = Nanos(200_000);
 
 const MANY_SYSTEM_CALLS: u32 = 8;
+/// A burst begins anywhere between two system calls. If it ends at one, the code next to that is
+/// off by half an execution, which only so many calls make up for.
+const CALLS_TO_END_AT: u32 = 16;
 
 pub struct Burst {
     pub task: Task,
@@ -202,8 +205,9 @@ impl Burst {
         // A trace that is there already sends a thread out by itself only when its counter or its log is full.
         let is_full =
             self.position == Position::Exit(false) && self.cache(process)?.has(registers.rip);
+        let may_end = self.position != Position::SystemCall || self.system_calls >= CALLS_TO_END_AT;
         let is_over = match self.kind {
-            Kind::Counting => is_full || 2 * self.counted().0 >= RUNNING.0,
+            Kind::Counting => is_full || (may_end && 2 * self.counted().0 >= RUNNING.0),
             Kind::Logging => {
                 self.logged = Some((self.running, self.cost()));
                 self.kind = if is_full { Kind::Counting } else { self.kind };

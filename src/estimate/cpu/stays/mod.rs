@@ -3,6 +3,7 @@
 //! Each thread's system time is known, and timed calls only divide it. If they add up to it within
 //! their error, they are scaled to it. Otherwise the rest is on no line, and raises every upper end.
 
+mod counts;
 mod findings;
 mod idle;
 mod kind;
@@ -12,12 +13,10 @@ mod times;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::CpuModel;
 use super::activity::plain_name;
-use super::counts::Origin;
 use super::job::{JobModel, TimedRun};
 use super::tallies::instruction_start;
 use crate::estimate::OwnCode;
@@ -166,7 +165,7 @@ impl Stays {
                 self.unplaced_ns[part] += share * (whole_ns - placed_ns[part]);
             }
         }
-        take_exact_counts(&mut entries, job);
+        counts::raise(&mut entries, job);
         idle::leave_out_tools(&mut entries, &mut threads, (job, timed, own));
         let holding_up = idle::mark(&mut entries, &threads);
         if let Some(narrowing) = &job.narrowing {
@@ -264,41 +263,6 @@ fn native_share(run: &TimedRun) -> f64 {
     let sampled_ns = run.timing.ns_per_weight.map(|ns| ns * run.weight());
     let both = sampled_ns.zip(run.interrupts_ns());
     both.map_or(1.0, |(ns, interrupts)| (ns + 1.0) / (ns + interrupts + 1.0))
-}
-
-/// Raises the counts of a run's brief calls to the executions of their `syscall` instruction, where
-/// those were counted. They seem slower and fewer in a window, whose breakpoints take far longer.
-fn take_exact_counts(entries: &mut [Entry], job: &JobModel) {
-    /// Beyond this factor, most calls were another stack's, which no window saw.
-    const MOST_SCALING: f64 = 8.0;
-    for (site, stays) in entries.iter_mut().into_group_map_by(|it| it.site) {
-        let executions = || {
-            let counted = job
-                .counts
-                .of(site.function)
-                .filter(|it| it.work.is_none())?;
-            let index = counted.function.index_of(site.address)?;
-            let is_sound = job.counts.origin == Origin::Counted
-                && job.narrowing.is_none()
-                && job.agreement.withheld(site.function).is_none()
-                && X86::of(&counted.function.instructions[index]).role == Role::SystemCall;
-            is_sound.then(|| counted.executions(index))
-        };
-        let (calls, waits): (Vec<_>, Vec<_>) =
-            stays.into_iter().partition(|it| it.kind == Kind::System);
-        let mut sum = Amount::default();
-        calls.iter().for_each(|it| sum += it.amount);
-        // How often a call that waits is made depends on the run's speed.
-        let blocked = waits.iter().filter(|it| it.kind != Kind::Core);
-        let is_brief = sum.ns < 2.0 * CALL_NS * sum.count
-            && blocked.map(|it| it.amount.ns).sum::<f64>() < sum.ns / 4.0;
-        let factor = is_brief.then(executions).flatten().map(|it| it / sum.count);
-        if let Some(factor) = factor.filter(|it| (1.0..MOST_SCALING).contains(it)) {
-            for Entry { amount, .. } in calls {
-                (amount.count, amount.returned) = (amount.count * factor, amount.returned * factor);
-            }
-        }
-    }
 }
 
 /// Scales a thread's timed calls to its system time if they explain that, and gives their sum.

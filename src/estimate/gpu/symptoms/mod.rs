@@ -129,7 +129,15 @@ impl<'a, 'p> Subject<'a, 'p> {
                 .filter_map(|it| it.place.address);
             !addresses.any(|it| row.addresses.contains(&it))
         });
-        let stalls = Vec::from_iter(stalls.filter_map(|row| self.stall(row, &explained)));
+        let gain = |it: &Symptom| it.gain(self.kernel).map_or(0.0, |it| it.value);
+        let stalls = Vec::from_iter(stalls.filter_map(|row| {
+            let stall = self.stall(row, &explained)?;
+            let is_cause = |it: &Symptom| {
+                (stall.place.address).is_some_and(|at| it.explains.contains(&at))
+                    && gain(it) >= gain(&stall)
+            };
+            (!symptoms.iter().any(is_cause)).then_some(stall)
+        }));
         symptoms.extend(stalls);
         symptoms
     }
@@ -151,6 +159,7 @@ impl<'a, 'p> Subject<'a, 'p> {
         let share = time_ns / self.time_ns;
         Symptom {
             place: Place::of(self.function, address),
+            explains: addresses.to_vec(),
             duration_ns: self.duration_ns * share,
             ..Symptom::new(share, time_ns, remedy, kind)
         }
@@ -238,7 +247,12 @@ impl<'a, 'p> Subject<'a, 'p> {
             // Only the executions in which the warp was split can be packed into fewer warps.
             let packed = |it| threads(it).map_or(0.0, |threads| 1.0 - threads / 32.0);
             let remedy = Remedy::cutting(&self.mix, |it| CUT_BY_PACKING * packed(it));
-            self.symptom(&[node.address], time_ns, remedy, kind)
+            let code = model.graph.code.iter().enumerate();
+            let narrow = code.filter_map(|(index, it)| threads(index).and(Some(it.address)));
+            Symptom {
+                explains: narrow.collect(),
+                ..self.symptom(&[node.address], time_ns, remedy, kind)
+            }
         })
     }
 
@@ -258,8 +272,10 @@ impl<'a, 'p> Subject<'a, 'p> {
         };
         let (loads, all) = (needed(&is_load), needed(&|_| true));
         let shared = needed(&|it| is_load(it) && self.model.graph.op(it) == Op::Shared);
-        let is_repeated =
-            l1 >= BUSY_L1.max(L1_OVER_L2 * self.load(Unit::L2)?) && loads >= MOSTLY_LOADS * all;
+        // Waste that was not counted would keep the cache just as busy.
+        let is_repeated = l1 >= BUSY_L1.max(L1_OVER_L2 * self.load(Unit::L2)?)
+            && loads >= MOSTLY_LOADS * all
+            && self.knows_traffic();
         let from_shared_memory = shared > loads / 2.0;
         let kind = FindingKind::RepeatedLoads { from_shared_memory };
         let is_main =
@@ -344,6 +360,7 @@ impl<'a, 'p> Subject<'a, 'p> {
             time_ns: share * self.time_ns,
             duration_ns: share * self.duration_ns,
             remedy: Remedy::of_latency(share),
+            explains: self.model.graph.code.iter().map(|it| it.address).collect(),
             ..symptom
         })
     }

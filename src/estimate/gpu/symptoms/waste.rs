@@ -69,6 +69,12 @@ impl Subject<'_, '_> {
         addresses.iter().filter_map(traffic).collect()
     }
 
+    /// Whether its accesses were counted against their ideals.
+    pub(in crate::estimate::gpu) fn knows_traffic(&self) -> bool {
+        let has_ideal = |it| MEMORIES.iter().any(|memory| (memory.traffic)(it).1 > 0.0);
+        self.model.counts.iter().any(has_ideal)
+    }
+
     pub(super) fn is_wasteful(&self, row: &Row) -> bool {
         (MEMORIES.iter()).any(|it| is_wasteful(total(&self.accesses(&row.addresses, it))))
     }

@@ -72,7 +72,9 @@ function tabAddress(view, device) {
   const left = view + device === shown?.key ? null : departures.get(view + device)?.address;
   if (left && parseAddress(left).parameters.get("function") === subject) return left;
   const isNamed = device > 0 || (isOfOne && profile.devices.length > 1);
-  return addressOf(view, { function: subject, device: isNamed ? device : null });
+  const first = profile.devices[device].spots[0]?.target;
+  const place = view === "code" && String(first?.function) === subject ? first : null;
+  return addressOf(view, { function: subject, ...place, device: isNamed ? device : null });
 }
 
 /** @param {string} current */

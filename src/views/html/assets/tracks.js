@@ -37,7 +37,10 @@ export function tracksOf({ lanes, counters }) {
   /** @type {(span: Mark) => Mark} */
   const markOf = ([start, length, name]) => [start, start + length, name];
   return [
-    ...lanes.map(({ title, spans }) => track(title, null, spans.map(markOf), LANE_HEIGHT)),
+    ...lanes.map(({ title, spans }, at) => {
+      const name = title === lanes[at - 1]?.title ? `${title}, overlapping` : title;
+      return track(name, null, spans.map(markOf), LANE_HEIGHT);
+    }),
     ...counters.map(({ title, unit, points }) => track(title, unit, points, COUNTER_HEIGHT)),
   ];
 }
