@@ -57,7 +57,7 @@ fn a_call_that_blocks_once_is_made_as_often_as_it_waits() {
         let mut run = with_calls(10e6);
         let stays = &mut timing(&mut run).stays.as_mut().unwrap().all;
         stays[0].cause = Cause::Call(call as _);
-        let mut wait = stays[0].clone();
+        let mut wait = stays[0];
         (wait.state, wait.amount.ns, wait.amount.count) = (State::Blocked, 500e6, 2000.0);
         stays.push(wait);
         let report = report([run]);
