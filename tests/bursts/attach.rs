@@ -112,7 +112,10 @@ impl Subject {
 
     fn attach(&self, sandbox: &Sandbox, flags: &[&str]) -> Attached {
         let pid = self.pid.to_string();
-        let mut cyclemap = sandbox.cyclemap(&["attach", &pid, "--duration", "10m", "--no-stacks"]);
+        // A shell's background jobs inherit an ignored SIGINT.
+        let mut cyclemap = sandbox.command("env");
+        cyclemap.args(["--default-signal=INT", env!("CARGO_BIN_EXE_cyclemap")]);
+        cyclemap.args(["attach", &pid, "--duration", "10m", "--no-stacks"]);
         cyclemap.args(flags).env("TMPDIR", sandbox.path(""));
         Attached(
             cyclemap
