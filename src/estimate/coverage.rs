@@ -64,8 +64,8 @@ fn likelier_cause(job: &Job, pass: Pass, exit: Exit) -> &'static str {
     if pass == Pass::Time || job.set_aside.iter().any(is_failed_timing) {
         "If the program changes its own input, restore that with --prepare CMD."
     } else if job.count(Pass::Time) > 1 || exit.is_crash() {
-        "Counting is the likely cause, and not a fault of the program. The times are not affected, \
-         and --once does without this run."
+        "Counting is the likely cause, or a memory error that it brought to light. The times are not \
+         affected, and --once does without this run."
     } else {
         "Either counting disturbed it, or the program does not do the same twice. --runs 2 tells \
          which."

@@ -253,6 +253,22 @@ fn a_diff_by_function_leaves_out_those_without_samples_unless_they_are_asked_for
 }
 
 #[test]
+fn unchanged_code_without_lines_is_left_out_of_a_diff_by_line() {
+    let sandbox = Sandbox::default();
+    let file = altered(&sandbox, CPU, |profile| {
+        (profile.functions.values_mut()).for_each(|it| it.frames.clear())
+    });
+    for (flags, words) in [
+        (&[][..], "--top lists the others"),
+        (&["--top", "3"], "no line"),
+    ] {
+        let mut command = sandbox.cyclemap(&["diff", &file, &file, "--by", "line"]);
+        let text = stdout(&succeed(command.args(flags)));
+        assert!(text.contains(words), "{text}");
+    }
+}
+
+#[test]
 fn at_80_columns_the_verdict_and_the_changed_line_are_whole() {
     let (sandbox, [old, new]) = (Sandbox::default(), [GPU, GPU_FIXED].map(profiles::path));
     let mut command = sandbox.cyclemap(&["diff", &old, &new, "--by", "line"]);

@@ -111,6 +111,9 @@ impl<'d, 'a, 'p> Layout<'d, 'a, 'p> {
         }
         if self.sections.len() == before {
             let none = match kinds[0] {
+                _ if diff.by.is_some() => {
+                    "No row changed beyond its noise; --top lists the others."
+                }
                 By::OwnLine => {
                     "No own line or function changed beyond its noise; --by own-line lists them all."
                 }
