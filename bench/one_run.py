@@ -124,7 +124,7 @@ def naps(folder: Path) -> None:
         (20000, 3000, 50),
         (1500, 30000, 2000),
     ]:
-        command = [program, str(rounds), str(iterations), str(sleep_us)]
+        command: Command = [program, str(rounds), str(iterations), str(sleep_us)]
         counts = []
         for _ in range(5):
             run(profiling(profile, command, "--once"))
