@@ -216,6 +216,47 @@ fn one_line_that_became_slower_fails_the_gate() {
     assert_eq!(status(&sandbox, &old, &new, "5"), Some(3));
 }
 
+/// The CPU's fixture, with all its code `time` times as slow, and its core clock `clock` times.
+fn slowed(sandbox: &Sandbox, time: f64, clock: f64, processor: Option<&str>) -> String {
+    altered(sandbox, CPU, |profile| {
+        for run in profile.runs.values_mut() {
+            run.start.processor = processor.unwrap_or(&run.start.processor).to_owned();
+            let Some(timing) = &mut run.cpu_timing else {
+                continue;
+            };
+            timing.clock.as_mut().unwrap().ghz /= clock;
+            for samples in &mut timing.samples {
+                samples.weight = (samples.weight as f64 * time) as u64;
+            }
+        }
+    })
+}
+
+#[test]
+fn a_slower_core_clock_is_no_slower_program() {
+    let (sandbox, old) = (Sandbox::default(), profiles::path(CPU));
+    for (time, clock, processor, verdict, is_warned) in [
+        (1.5, 1.0, None, "slower", false),
+        (1.5, 1.5, None, "not-significant", true),
+        (0.6, 0.6, None, "not-significant", true),
+        (2.25, 1.5, None, "slower", true),
+        // A program that waits for memory does not follow the clock.
+        (1.0, 0.6, None, "not-significant", false),
+        (1.5, 1.5, Some("another processor"), "slower", false),
+    ] {
+        let new = slowed(&sandbox, time, clock, processor);
+        let diff = sandbox.json(&["diff", &old, &new]);
+        let mut warnings = diff["warnings"].as_array().unwrap().iter();
+        let has_warning = warnings.any(|it| it["code"] == "clock-differs");
+        assert_eq!(diff["totals"][0]["verdict"], verdict, "{time} {clock}");
+        assert_eq!(diff["rows"][0]["verdict"], verdict, "{time} {clock}");
+        assert_eq!(has_warning, is_warned, "{time} {clock}");
+        let expected = if verdict == "slower" { 3 } else { 0 };
+        assert_eq!(status(&sandbox, &old, &new, "30"), Some(expected));
+        assert_eq!(status(&sandbox, &old, &new, "70"), Some(0));
+    }
+}
+
 #[test]
 fn hostile_names_stay_text_in_a_terminal_and_a_spreadsheet() {
     let sandbox = Sandbox::default();

@@ -25,7 +25,11 @@ fn play(sandbox: &Sandbox, browser: &str, scenarios: &[(&str, &str)]) {
 
 fn explore(browser: &str) {
     let sandbox = Sandbox::default();
-    let gpu = altered(&sandbox, GPU, |profile| add_watch(profile, 1));
+    let gpu = altered(&sandbox, GPU, |profile| {
+        add_watch(profile, 1);
+        let watches = profile.runs.values_mut().flat_map(|run| &mut run.watch);
+        watches.for_each(|watch| watch.launches.extend_from_within(..));
+    });
     play(
         &sandbox,
         browser,

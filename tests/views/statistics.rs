@@ -93,7 +93,7 @@ impl Setting {
             let new = self.profile(&mut random, &scale);
             let total = judge_total(&pair((sum(&old), sum(&new))));
             let pairs = Vec::from_iter(old.into_iter().zip(new).map(pair));
-            (total, judge_rows(&pairs).outcomes)
+            (total, judge_rows(&pairs, 1.0).outcomes)
         };
         (0..TRIALS).map(trial).collect()
     }
@@ -253,7 +253,7 @@ fn one_erratic_row_does_not_hide_a_change_in_another() {
     let mut pairs = vec![measured(steady, steady); 3];
     pairs.push(measured(erratic, erratic.map(|ms| 1.5 * ms)));
     pairs.push(measured(steady, steady.map(|ms| 1.3 * ms)));
-    assert_eq!(significant(&judge_rows(&pairs).outcomes), [4]);
+    assert_eq!(significant(&judge_rows(&pairs, 1.0).outcomes), [4]);
 }
 
 #[test]
@@ -261,7 +261,10 @@ fn a_rewrite_of_most_lines_is_not_taken_for_noise() {
     let steady = [600., 601., 599., 600., 602., 598., 600., 601., 599., 600.];
     let factors = [1.0, 1.0, 1.0, 0.2, 0.3, 3.0, 5.0, 8.0];
     let pairs = factors.map(|factor| measured(steady, steady.map(|ms| factor * ms)));
-    assert_eq!(significant(&judge_rows(&pairs).outcomes), [3, 4, 5, 6, 7]);
+    assert_eq!(
+        significant(&judge_rows(&pairs, 1.0).outcomes),
+        [3, 4, 5, 6, 7]
+    );
 }
 
 #[test]

@@ -67,9 +67,10 @@ impl<'p> Comparison<'p> {
     pub(crate) fn new(analyses: [Analysis<'p>; 2], families: &'p Families) -> Self {
         let profiles = analyses.each_ref().map(|it| it.profile);
         let functions = [0, 1].map(|side| analyses[side].rows(By::Function));
+        let clock_shift = totals::ClockShift::between(profiles);
         let total = |measure: Measure| {
             let series = [0, 1].map(|side| measure.series(&analyses[side].jobs, &functions[side]));
-            Total::new(measure, series)
+            Total::new(measure, series, clock_shift)
         };
         let sampled = |device| [0, 1].map(|side| totals::sampled(&functions[side], device));
         let devices = [Device::Cpu, Device::Gpu];
@@ -114,7 +115,8 @@ impl<'p> Comparison<'p> {
             let own = rows.iter_mut().filter(|row| row.device() == device);
             let mut own: Vec<&mut RowChange> = own.collect();
             let pairs: Vec<Pair> = own.iter().map(|row| row.pair(totals)).collect();
-            let mut judgement = judge_rows(&pairs);
+            let stretch = self.total(device).map_or(1.0, Total::stretch);
+            let mut judgement = judge_rows(&pairs, stretch);
             let total = self.instructions.iter().find(|it| it.device == device);
             let all = total.and_then(|it| it.new.instructions.and(it.old.instructions));
             let is_counted = total.is_some_and(|it| it.steady_change.is_some());
@@ -163,6 +165,11 @@ impl<'p> Comparison<'p> {
         Changes { rows, common }
     }
 
+    fn total(&self, device: Device) -> Option<&Total> {
+        let measure = Measure::of_device(device);
+        self.totals.iter().find(|total| total.measure == measure)
+    }
+
     /// Whether both profiles have system time and waiting by line.
     fn compares_stays(&self) -> bool {
         self.analyses.iter().all(|it| it.cpu.knows_waits())
@@ -188,7 +195,7 @@ impl<'p> Comparison<'p> {
             .into_iter()
             .filter_map(|row| Some((row.duration_pair(&self.durations)?, row)));
         let (pairs, rows): (Vec<_>, Vec<_>) = timed.unzip();
-        let judgement = judge_rows(&pairs);
+        let judgement = judge_rows(&pairs, 1.0);
         for (row, &outcome) in rows.into_iter().zip(&judgement.outcomes) {
             row.outcome = outcome;
         }
@@ -201,8 +208,8 @@ impl<'p> Comparison<'p> {
     fn regression(&self, threshold: f64) -> Option<Regression> {
         let lines = self.changes(By::Line).rows;
         let of_device = |device: Device| {
-            let measure = Measure::of_device(device);
-            let total = self.totals.iter().find(|total| total.measure == measure)?;
+            let total = self.total(device)?;
+            let measure = total.measure;
             let added = |counts: fn(&RowChange) -> bool| {
                 let own = lines
                     .iter()
@@ -211,7 +218,7 @@ impl<'p> Comparison<'p> {
             };
             let in_lines = added(|row| row.outcome.is_significant()).min(added(|_| true));
             let slowdown = match total.outcome.verdict? {
-                Verdict::Slower => in_lines.max(total.new_ns.value / total.old_ns.value - 1.0),
+                Verdict::Slower => in_lines.max(total.slowdown()),
                 Verdict::NotSignificant => in_lines,
                 Verdict::Faster => return None,
             };

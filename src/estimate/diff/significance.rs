@@ -73,6 +73,14 @@ impl Pair {
         self.old.runs().min(self.new.runs()) >= MIN_RUNS
     }
 
+    pub(crate) fn at_old_clock(&self, stretch: f64) -> Pair {
+        Pair {
+            old: self.old.clone(),
+            new: self.new.divided(&vec![stretch; self.new.runs()]),
+            same_work: self.same_work,
+        }
+    }
+
     fn contrast(&self, expected: Option<f64>) -> Contrast {
         Contrast {
             old: self.old.level(expected),
@@ -114,26 +122,29 @@ pub struct Judgement {
     pub common_change: Option<f64>,
 }
 
-pub fn judge_rows(pairs: &[Pair]) -> Judgement {
+/// `stretch` is how many times as long the new side's slower or faster clock makes the same cycles.
+pub fn judge_rows(pairs: &[Pair], stretch: f64) -> Judgement {
     if !pairs.iter().all(Pair::has_enough_runs) {
         return Judgement {
             outcomes: vec![Outcome::default(); pairs.len()],
             common_change: None,
         };
     }
-    let common = CommonFactor::new(pairs);
-    let adjusted = adjusted(pairs, &common);
+    let at_old_clock = Vec::from_iter(pairs.iter().map(|it| it.at_old_clock(stretch)));
+    let common = CommonFactor::new(&at_old_clock);
+    let adjusted = adjusted(&at_old_clock, &common);
+    let may_mislead = common.beyond_noise || stretch != 1.0;
     let contrasts = contrasts(&adjusted);
     let rejected = holm(pairs, &contrasts);
     let outcome = |(row, contrast): (usize, Contrast)| {
         let real = rejected[row]
             && adjusted[row].is_consistent()
-            && (!common.beyond_noise || moved_by_itself(&pairs[row], contrast));
+            && (!may_mislead || moved_by_itself(&pairs[row], contrast));
         Outcome::new(contrast, real)
     };
     Judgement {
         outcomes: contrasts.into_iter().enumerate().map(outcome).collect(),
-        common_change: common.change(),
+        common_change: common.change().map(|it| (1.0 + it) * stretch - 1.0),
     }
 }
 

@@ -1,12 +1,13 @@
 //! The whole program's times, run by run.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::series::Series;
-use super::significance::{Outcome, Pair, judge_total};
-use crate::estimate::spread::add_to;
+use super::significance::{Outcome, Pair, Verdict, judge_total};
+use crate::estimate::spread::{add_to, mean};
 use crate::estimate::{Estimate, Job, Row};
-use crate::profile::{Device, Pass, Run};
+use crate::profile::{Device, Pass, Profile, Run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::Display)]
 pub enum Measure {
@@ -33,6 +34,38 @@ pub struct Total {
     pub new_ns: Estimate,
     #[serde(flatten)]
     pub outcome: Outcome,
+    /// It adds to a change that would be significant, and the verdict leaves it out.
+    #[serde(skip)]
+    pub(crate) clock_shift: Option<ClockShift>,
+}
+
+/// The same processor's core clock in two profiles, where it differs by more than its error.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ClockShift {
+    pub old_ghz: f64,
+    pub new_ghz: f64,
+}
+
+impl ClockShift {
+    pub(crate) fn between(profiles: [&Profile; 2]) -> Option<Self> {
+        let runs = profiles.iter().flat_map(|it| it.runs.values());
+        let is_alike = runs.map(|run| &run.start.processor).all_equal();
+        let [(old_ghz, old_error), (new_ghz, new_error)] = profiles.map(|profile| {
+            let runs = profile.runs.values();
+            let clocks = runs.filter_map(|run| run.cpu_timing.as_ref()?.clock);
+            let (speeds, errors): (Vec<_>, Vec<_>) =
+                clocks.map(|it| (it.ghz, it.relative_error)).unzip();
+            (mean(&speeds), mean(&errors))
+        });
+        let shift = ClockShift { old_ghz, new_ghz };
+        let size = shift.stretch().ln().abs();
+        (is_alike && size.is_finite() && size > old_error.hypot(new_error)).then_some(shift)
+    }
+
+    /// How many times as long the same cycles take in the new profile.
+    pub(crate) fn stretch(self) -> f64 {
+        self.old_ghz / self.new_ghz
+    }
 }
 
 impl Measure {
@@ -70,7 +103,11 @@ impl Measure {
 
 impl Total {
     /// `None` unless both profiles have this time.
-    pub(crate) fn new(measure: Measure, [old, new]: [Series; 2]) -> Option<Self> {
+    pub(crate) fn new(
+        measure: Measure,
+        [old, new]: [Series; 2],
+        clock_shift: Option<ClockShift>,
+    ) -> Option<Self> {
         let pair = Pair {
             old,
             new,
@@ -80,6 +117,18 @@ impl Total {
         if measure == Measure::Wall {
             outcome.verdict = None;
         }
+        // Time in memory does not follow the clock, so a shift can cancel a verdict and never give one.
+        let clock_shift = clock_shift.filter(|shift| {
+            let is_slower = outcome.verdict == Some(Verdict::Slower);
+            measure == Measure::Cpu
+                && outcome.is_significant()
+                && is_slower == (shift.stretch() > 1.0)
+        });
+        if let Some(shift) = clock_shift
+            && judge_total(&pair.at_old_clock(shift.stretch())).verdict != outcome.verdict
+        {
+            outcome.verdict = Some(Verdict::NotSignificant);
+        }
         (pair.old.runs() > 0 && pair.new.runs() > 0).then(|| Total {
             measure,
             old_runs: pair.old.runs(),
@@ -87,7 +136,17 @@ impl Total {
             old_ns: pair.old.estimate(),
             new_ns: pair.new.estimate(),
             outcome,
+            clock_shift,
         })
+    }
+
+    pub(crate) fn stretch(&self) -> f64 {
+        self.clock_shift.map_or(1.0, ClockShift::stretch)
+    }
+
+    /// As a fraction of the old time, without what the core clock added.
+    pub(crate) fn slowdown(&self) -> f64 {
+        self.new_ns.value / self.stretch() / self.old_ns.value - 1.0
     }
 }
 

@@ -15,6 +15,7 @@ pub(crate) fn about(comparison: &Comparison, metric: Metric) -> Vec<Warning> {
         other_pattern(profiles),
         too_few_runs(&comparison.totals).filter(|_| metric == Metric::Time),
         other_hardware(profiles, metric),
+        other_clock(&comparison.totals).filter(|_| metric == Metric::Time),
         other_arguments(profiles, metric),
         other_libraries(profiles).filter(|_| metric == Metric::Instructions),
         mostly_set_apart(comparison).filter(|_| metric == Metric::Instructions),
@@ -91,6 +92,19 @@ fn other_hardware(profiles: [&Profile; 2], metric: Metric) -> Option<Warning> {
     let message =
         format!("the old profile is from {old} and the new one from {new}, so {consequence}");
     Some(Warning::new("hardware-differs", message))
+}
+
+fn other_clock(totals: &[Total]) -> Option<Warning> {
+    let shift = totals.iter().find_map(|total| total.clock_shift)?;
+    let message = format!(
+        "the core clock was {:.2} GHz and is now {:.2}, which alone moves the time of computing by \
+         {:+.0}%. The CPU's verdicts and its rows' changes leave that out. If the program itself \
+         moves the clock, as wide vectors or more threads can, go by the times",
+        shift.old_ghz,
+        shift.new_ghz,
+        100.0 * (shift.stretch() - 1.0),
+    );
+    Some(Warning::new("clock-differs", message))
 }
 
 fn other_arguments(profiles: [&Profile; 2], metric: Metric) -> Option<Warning> {

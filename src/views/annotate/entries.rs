@@ -115,16 +115,13 @@ fn loop_start<'l, 'p>(row: &'l Row<'p>, depth: u32) -> Entry<'l, 'p> {
         compute::least_cycles(row),
         compute::source_iterations(row),
     ];
-    let more = more
-        .into_iter()
-        .flatten()
-        .reduce(|all, it| format!("{all}, {it}"));
+    let more = itertools::join(more.into_iter().flatten(), ", ");
     Entry {
         kind: Kind::Loop,
         row: Some(row),
         label: Label {
             name: text,
-            source: more.map(|it| format!("({it})")),
+            source: (!more.is_empty()).then(|| format!("({more})")),
             notes: Vec::new(),
         },
     }

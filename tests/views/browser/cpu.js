@@ -19,6 +19,12 @@ import {
 /** @import { Page } from "puppeteer-core" */
 
 /** @param {Page} page */
+export async function codeTabOpensTheFirstPlace(page) {
+  const address = await page.$eval("nav a::-p-text(Code)", (tab) => tab.getAttribute("href"));
+  assert.match(address ?? "", /^#code\?function=0&.*line=17/);
+}
+
+/** @param {Page} page */
 export async function searchAndSort(page) {
   await goByKey(page, "2");
   assert.match(await textOf(page, ".rows .row"), /add_columns/);

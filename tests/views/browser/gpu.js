@@ -61,10 +61,28 @@ export async function counters(page) {
   const watch = ".timeline:last-child";
   assert.equal(await textOf(page, `${watch} h2`), "watch run");
   await page.focus(`${watch} canvas`);
-  await page.keyboard.press("ArrowDown");
-  assert.match(await textOf(page, `${watch} .status`), /µs at .* · watched$/);
+  for (let lane = 0; lane < 2; lane++) {
+    await page.keyboard.press("ArrowDown");
+    assert.match(await textOf(page, `${watch} .status`), /µs at .* · watched$/);
+  }
   await page.keyboard.press("ArrowDown");
   assert.equal(await textOf(page, `${watch} .status`), "42 % · dram_utilization on GPU 0");
+}
+
+/** @param {Page} page */
+export async function overlappingLanes(page) {
+  await goTo(page, "#overview");
+  await page.evaluate(() => {
+    const { dataset } = document.body;
+    const pen = CanvasRenderingContext2D.prototype;
+    const { fillText } = pen;
+    pen.fillText = function (text, x, y) {
+      dataset.drawn = `${dataset.drawn ?? ""}${text}|`;
+      fillText.call(this, text, x, y);
+    };
+  });
+  await goTo(page, "#timeline");
+  await page.waitForSelector('[data-drawn*="stream 0|"][data-drawn*="stream 0, overlapping|"]');
 }
 
 /** @param {Page} page */

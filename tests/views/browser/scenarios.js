@@ -12,6 +12,7 @@ const [browser, ...scenarios] = process.argv.slice(2);
 /** @type {Record<string, ((page: import("puppeteer-core").Page) => Promise<void>)[]>} */
 const SCENARIOS = {
   cpu: [
+    cpu.codeTabOpensTheFirstPlace,
     cpu.searchAndSort,
     cpu.tabsKeepTheFunction,
     cpu.linkedPanes,
@@ -22,7 +23,7 @@ const SCENARIOS = {
     cpu.heldKey,
     cpu.codeThatIsLeftOut,
   ],
-  gpu: [gpu.waitToCause, gpu.kernelsOnTheTimeline, gpu.counters].concat(
+  gpu: [gpu.waitToCause, gpu.kernelsOnTheTimeline, gpu.counters, gpu.overlappingLanes].concat(
     // Only Chromium can be told to have fingers, and a system whose theme changes.
     browser === "chromium" ? [gpu.touch, gpu.themes] : [],
   ),

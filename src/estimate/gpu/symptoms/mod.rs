@@ -122,19 +122,13 @@ impl<'a, 'p> Subject<'a, 'p> {
         ];
         symptoms.extend(in_all.into_iter().flatten());
         // A stall says where time goes, and the others why.
-        let stalls = frugal.into_iter().filter(|row| {
-            let mut addresses = symptoms
-                .iter()
-                .filter(|it| it.share >= LEAST_SHARE)
-                .filter_map(|it| it.place.address);
-            !addresses.any(|it| row.addresses.contains(&it))
-        });
         let gain = |it: &Symptom| it.gain(self.kernel).map_or(0.0, |it| it.value);
-        let stalls = Vec::from_iter(stalls.filter_map(|row| {
+        let stalls = Vec::from_iter(frugal.into_iter().filter_map(|row| {
             let stall = self.stall(row, &explained)?;
             let is_cause = |it: &Symptom| {
-                (stall.place.address).is_some_and(|at| it.explains.contains(&at))
-                    && gain(it) >= gain(&stall)
+                let is_on_row = (it.place.address).is_some_and(|at| row.addresses.contains(&at));
+                let covers = (stall.place.address).is_some_and(|at| it.explains.contains(&at));
+                (is_on_row && it.share >= LEAST_SHARE) || (covers && gain(it) >= gain(&stall))
             };
             (!symptoms.iter().any(is_cause)).then_some(stall)
         }));
