@@ -251,10 +251,24 @@ fn a_slower_core_clock_is_no_slower_program() {
         assert_eq!(diff["totals"][0]["verdict"], verdict, "{time} {clock}");
         assert_eq!(diff["rows"][0]["verdict"], verdict, "{time} {clock}");
         assert_eq!(has_warning, is_warned, "{time} {clock}");
+        if is_warned {
+            let left_out = diff["common_change"]["cpu"].as_f64().unwrap();
+            assert!((1.0 + left_out - clock).abs() < 1e-3, "{left_out}");
+        }
         let expected = if verdict == "slower" { 3 } else { 0 };
         assert_eq!(status(&sandbox, &old, &new, "30"), Some(expected));
         assert_eq!(status(&sandbox, &old, &new, "70"), Some(0));
     }
+}
+
+#[test]
+fn a_gate_says_what_the_core_clock_added() {
+    let sandbox = Sandbox::default();
+    let (old, new) = (profiles::path(CPU), slowed(&sandbox, 1.5, 1.5, None));
+    let gate = |metric| sandbox.json(&["diff", &old, &new, "--metric", metric, "--fail-above=5"]);
+    let message = gate("time")["gate"]["message"].to_string();
+    assert!(message.contains("the core clock's +50%"), "{message}");
+    assert_eq!(gate("instructions")["warnings"][0]["code"], "clock-differs");
 }
 
 #[test]

@@ -138,15 +138,19 @@ impl Comparison<'_> {
                  --runs 5`, or judge their counts with --metric instructions"
             ));
         }
+        let aside = self.clock_shift().map_or(String::new(), |shift| {
+            let percent = 100.0 * (shift.stretch() - 1.0);
+            format!(", leaving out the core clock's {percent:+.0}% of CPU time")
+        });
         let Some(regression) = self.regression(limit / 100.0) else {
             return Ok((
                 Status::Passed,
-                format!("no significant slowdown is above the limit of {limit}%"),
+                format!("no significant slowdown is above the limit of {limit}%{aside}"),
             ));
         };
         let (measure, percent) = (regression.measure, 100.0 * regression.slowdown);
         let message = format!(
-            "{measure} grew by {percent:.0}%, which is significant and above the limit of {limit}%"
+            "{measure} grew by {percent:.0}%, which is significant and above the limit of {limit}%{aside}"
         );
         Ok((Status::Failed, message))
     }

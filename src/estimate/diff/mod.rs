@@ -67,7 +67,7 @@ impl<'p> Comparison<'p> {
     pub(crate) fn new(analyses: [Analysis<'p>; 2], families: &'p Families) -> Self {
         let profiles = analyses.each_ref().map(|it| it.profile);
         let functions = [0, 1].map(|side| analyses[side].rows(By::Function));
-        let clock_shift = totals::ClockShift::between(profiles);
+        let clock_shift = totals::ClockShift::between(analyses.each_ref().map(|it| &it.jobs[..]));
         let total = |measure: Measure| {
             let series = [0, 1].map(|side| measure.series(&analyses[side].jobs, &functions[side]));
             Total::new(measure, series, clock_shift)
@@ -225,6 +225,14 @@ impl<'p> Comparison<'p> {
             (slowdown > threshold).then_some(Regression { measure, slowdown })
         };
         self.sampled.keys().rev().copied().find_map(of_device)
+    }
+
+    pub(crate) fn clock_warning(&self) -> Option<Warning> {
+        self.clock_shift().map(warnings::other_clock)
+    }
+
+    fn clock_shift(&self) -> Option<totals::ClockShift> {
+        self.total(Device::Cpu)?.clock_shift
     }
 
     /// Those about the comparison, and then each profile's own warnings.

@@ -144,7 +144,9 @@ pub fn judge_rows(pairs: &[Pair], stretch: f64) -> Judgement {
     };
     Judgement {
         outcomes: contrasts.into_iter().enumerate().map(outcome).collect(),
-        common_change: common.change().map(|it| (1.0 + it) * stretch - 1.0),
+        common_change: (common.change())
+            .or((stretch != 1.0).then_some(0.0))
+            .map(|it| (1.0 + it) * stretch - 1.0),
     }
 }
 

@@ -7,7 +7,7 @@ use super::series::Series;
 use super::significance::{Outcome, Pair, Verdict, judge_total};
 use crate::estimate::spread::{add_to, mean};
 use crate::estimate::{Estimate, Job, Row};
-use crate::profile::{Device, Pass, Profile, Run};
+use crate::profile::{Device, Pass, Run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::Display)]
 pub enum Measure {
@@ -47,11 +47,11 @@ pub(crate) struct ClockShift {
 }
 
 impl ClockShift {
-    pub(crate) fn between(profiles: [&Profile; 2]) -> Option<Self> {
-        let runs = profiles.iter().flat_map(|it| it.runs.values());
-        let is_alike = runs.map(|run| &run.start.processor).all_equal();
-        let [(old_ghz, old_error), (new_ghz, new_error)] = profiles.map(|profile| {
-            let runs = profile.runs.values();
+    pub(crate) fn between(sides: [&[Job]; 2]) -> Option<Self> {
+        let runs = sides.map(|jobs| jobs.iter().flat_map(|job| &job.runs));
+        let all = runs.clone().into_iter().flatten();
+        let is_alike = all.map(|run| &run.start.processor).all_equal();
+        let [(old_ghz, old_error), (new_ghz, new_error)] = runs.map(|runs| {
             let clocks = runs.filter_map(|run| run.cpu_timing.as_ref()?.clock);
             let (speeds, errors): (Vec<_>, Vec<_>) =
                 clocks.map(|it| (it.ghz, it.relative_error)).unzip();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::significance::MIN_RUNS;
-use super::totals::Total;
+use super::totals::{ClockShift, Total};
 use super::{Comparison, Metric};
 use crate::profile::{Profile, Run};
 use crate::text::first_few;
@@ -15,7 +15,6 @@ pub(crate) fn about(comparison: &Comparison, metric: Metric) -> Vec<Warning> {
         other_pattern(profiles),
         too_few_runs(&comparison.totals).filter(|_| metric == Metric::Time),
         other_hardware(profiles, metric),
-        other_clock(&comparison.totals).filter(|_| metric == Metric::Time),
         other_arguments(profiles, metric),
         other_libraries(profiles).filter(|_| metric == Metric::Instructions),
         mostly_set_apart(comparison).filter(|_| metric == Metric::Instructions),
@@ -94,17 +93,17 @@ fn other_hardware(profiles: [&Profile; 2], metric: Metric) -> Option<Warning> {
     Some(Warning::new("hardware-differs", message))
 }
 
-fn other_clock(totals: &[Total]) -> Option<Warning> {
-    let shift = totals.iter().find_map(|total| total.clock_shift)?;
+pub(super) fn other_clock(shift: ClockShift) -> Warning {
     let message = format!(
         "the core clock was {:.2} GHz and is now {:.2}, which alone moves the time of computing by \
-         {:+.0}%. The CPU's verdicts and its rows' changes leave that out. If the program itself \
-         moves the clock, as wide vectors or more threads can, go by the times",
+         {:+.0}%. The CPU's verdicts and its rows' changes leave that out. If the program waits \
+         for memory, or moves the clock itself as wide vectors can, that may hide a real change: \
+         measure both again",
         shift.old_ghz,
         shift.new_ghz,
         100.0 * (shift.stretch() - 1.0),
     );
-    Some(Warning::new("clock-differs", message))
+    Warning::new("clock-differs", message)
 }
 
 fn other_arguments(profiles: [&Profile; 2], metric: Metric) -> Option<Warning> {

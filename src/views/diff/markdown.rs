@@ -45,8 +45,10 @@ pub(crate) fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     let warnings = diff.warnings();
     if !warnings.is_empty() {
         let summary = plural(warnings.len(), "warning");
-        let narrows =
-            |it: &Warning| it.code.starts_with("within-") || it.code == "mostly-speed-dependent";
+        let narrows = |it: &Warning| {
+            it.code.starts_with("within-")
+                || matches!(&*it.code, "mostly-speed-dependent" | "clock-differs")
+        };
         let state = if warnings.iter().any(narrows) {
             " open"
         } else {

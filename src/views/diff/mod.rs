@@ -66,7 +66,8 @@ impl<'a, 'p> Diff<'a, 'p> {
         } else {
             Metric::Instructions
         };
-        self.leading().warnings(metric)
+        let clock = self.times.clock_warning().into_iter();
+        clock.chain(self.leading().warnings(metric)).collect()
     }
 
     pub(crate) fn warnings(&self) -> Vec<Warning> {
