@@ -1,6 +1,6 @@
-"""The gate on instructions: false alarms beside a heavy load, planted growth, and speed.
+"""The gate on instructions: false alarms beside a load, what moves counts, growth, and speed.
 
-It needs gzip, sqlite3, python3, lua5.4, pigz and valgrind, and zstd's sources, which Cargo has.
+It needs gzip, sqlite3, python3, lua5.4, pigz, git and valgrind, and zstd's sources from Cargo.
 `speed` wants a quiet machine.
 """
 
@@ -37,6 +37,14 @@ LUA = """
     table.sort(words)
 """
 PYTHON = "import json, re; re.findall(r'\\d+', json.dumps({str(i): [i] for i in range(50000)}))"
+POINTERS = """
+    #include <unordered_set>
+    int main() {
+        std::unordered_set<void *> set;
+        for (int i = 0; i < 200000; i++) set.insert(new char[i % 300]);
+    }
+"""
+SSE2 = "-AVX512VL,-AVX2,-AVX_Fast_Unaligned_Load,-ERMS,-FSRM,-SSSE3,-SSE4_1,-SSE4_2"
 # Two instructions for each pass.
 PLANT = '{{ long n = {passes}; __asm__ volatile("1: dec %0; jnz 1b" : "+r"(n)); }}'
 # The files that compile in a second or two.
@@ -87,6 +95,48 @@ def false_alarms(folder: Path, trials: int) -> None:
         most = max(abs(diff["instructions"][0]["steady_change"]) for _, diff in verdicts)
         figure = f"{alarms} of {trials}; the largest change is {100 * most:.4f}%"
         result(f"False alarms at {LIMIT}%, {name}", figure, "None", alarms == 0)
+
+
+def instructions(folder: Path, command: Command, under: Command = ()) -> tuple[int, int]:
+    """All of them, and those that a gate judges."""
+    profile = folder / "spread.cyclemap"
+    run([*under, CYCLEMAP, "count", "-o", profile, "--", *command])
+    cpu = json.loads(run([CYCLEMAP, "report", profile, "--format", "json"]).stdout)["cpu"]
+    return cpu["instructions"], cpu["instructions"] - cpu["speed_dependent_instructions"]
+
+
+def spread(folder: Path) -> None:
+    def extents(command: Command, under: Command = ()) -> list[str]:
+        runs = [instructions(folder, command, under) for _ in range(5)]
+        return [f"{max(it) / min(it) - 1:.5%}" for it in zip(*runs, strict=True)]
+
+    pointers, barriers = folder / "pointers", folder / "barriers"
+    pointers.with_suffix(".cpp").write_text(POINTERS)
+    run(["g++", "-O2", pointers.with_suffix(".cpp"), "-o", pointers])
+    source = REPOSITORY / "tests/cpu_costs/programs/barriers.c"
+    run(["gcc", "-O2", "-fopenmp", source, "-o", barriers])
+    python: Command = ["/usr/bin/python3", "-c", PYTHON]
+    grep: Command = ["git", "-C", REPOSITORY, "grep", "-cIe", "cycles"]
+    cases: dict[str, tuple[Command, Command]] = {
+        "random addresses": ([pointers], [pointers]),
+        "seeded hashes": (python, python),
+        "the allocator": ([*grep, "--threads=4"], [*grep, "--threads=1"]),
+    }
+    for name, (loose, fixed) in cases.items():
+        pinned = extents(fixed, ["env", "PYTHONHASHSEED=0", "setarch", "-R"])
+        result(f"Spread from {name}", f"{extents(loose)[0]}; pinned {pinned[0]}")
+    with heavy_load():
+        whole, steady = extents([barriers])
+    result("Spread of two OpenMP threads beside a load", f"{whole}; {steady} as a gate judges it")
+
+    query: Command = ["/usr/bin/sqlite3", ":memory:", QUERY]
+    variables = [f"VARIABLE_{it}=value" for it in range(50)]
+    bare, full, sse2 = (
+        instructions(folder, query, ["env", "-i", *added, "setarch", "-R"])[0]
+        for added in ([], variables, [f"GLIBC_TUNABLES=glibc.cpu.hwcaps={SSE2}"])
+    )
+    result("Instructions that 50 environment variables add", f"{full - bare:,}")
+    result("What glibc's SSE2 routines add to an SQLite query", f"{sse2 / bare - 1:.1%}")
 
 
 class Zstd:
@@ -173,7 +223,7 @@ def speed(folder: Path, names: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["alarms", "planted", "speed"]
+    parts = ["alarms", "spread", "planted", "speed"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--trials", type=int, default=20)
     timed = ["gzip", "xz", "zstd", "sqlite3", "python3"]
@@ -182,6 +232,8 @@ def main() -> None:
     with scratch() as folder:
         if "alarms" in options.only:
             false_alarms(folder, options.trials)
+        if "spread" in options.only:
+            spread(folder)
         if "planted" in options.only:
             planted(folder, options.trials)
         if "speed" in options.only:

@@ -58,6 +58,9 @@ RATES = {
         f"l1tex__average_t_sectors_per_request_{GLOBAL}_st.ratio",
         1.0,
     ),
+}
+# Each is collected alone, so that it does not depend on which pass finds the caches cold.
+OVER_TIME = {
     "achieved_occupancy": ("sm__warps_active.avg.pct_of_peak_sustained_active", 1 / 100),
     "ipc": ("sm__inst_executed.avg.per_cycle_active", 1.0),
     "sm_efficiency": ("sm__cycles_active.avg.pct_of_peak_sustained_elapsed", 1.0),
@@ -90,8 +93,13 @@ def is_comparable(name: str, ours: float, theirs: float) -> bool:
 
 
 def against_ncu(programs: list[Command]) -> None:
+    compare(programs, COUNTS | RATES)
+    for name, metric in OVER_TIME.items():
+        compare(programs, {name: metric})
+
+
+def compare(programs: list[Command], table: dict[str, tuple[str, float]]) -> None:
     """Counts are compared launch by launch, and rates as each kernel's median."""
-    table = COUNTS | RATES
     flags = ["--csv", "--page=raw", "--print-units=base", "--clock-control=none"]
     flags += ["--cache-control=none", "--metrics", ",".join(name for name, _ in table.values())]
     errors: dict[str, list[tuple[float, str]]] = defaultdict(list)
@@ -106,7 +114,9 @@ def against_ncu(programs: list[Command]) -> None:
                     groups[ours["Kernel"], index if name in COUNTS else 0].append(values)
             for (kernel, _), group in groups.items():
                 a, b = (statistics.median(side) for side in zip(*group, strict=True))
-                errors[name].append((abs(a - b) / max(a, b, 1e-9), f"{kernel}: {a:g} and {b:g}"))
+                # ncu prints two decimals.
+                apart = max(0.0, abs(a - b) - 0.005 * factor)
+                errors[name].append((apart / max(a, b, 1e-9), f"{kernel}: {a:g} and {b:g}"))
     report_agreement(errors)
 
 

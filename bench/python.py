@@ -205,10 +205,10 @@ def native_s(command: Command) -> float:
     return run(command).wall_s
 
 
-def timed_s(command: Command) -> float:
+def timed_s(command: Command, *flags: str) -> float:
     with scratch() as folder:
         record = [CYCLEMAP, "record", "--pass", "time", "--untouched", "-o", str(folder / "runs")]
-        return run([*record, "--", *command]).wall_s
+        return run([*record, *flags, "--", *command]).wall_s
 
 
 def cost(python: str) -> None:
@@ -216,7 +216,10 @@ def cost(python: str) -> None:
     for name, program in PROGRAMS.items():
         command = [python, *program]
         ratios.append(side_by_side(partial(native_s, command), partial(timed_s, command), ROUNDS))
-        result(f"{python} {name}: timed over native", f"{ratios[-1]:.2f}")
+        bare = partial(timed_s, command, "--no-stacks")
+        without = side_by_side(partial(native_s, command), bare, ROUNDS)
+        figure = f"{ratios[-1]:.2f}; {without:.2f} without stacks"
+        result(f"{python} {name}: timed over native", figure)
     mean = geomean(ratios)
     result(f"{python}: geometric mean", f"{mean:.2f}", f"{MOST_SLOWDOWN}", mean <= MOST_SLOWDOWN)
 

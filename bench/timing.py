@@ -18,7 +18,7 @@ from counting import workloads
 from harness import CYCLEMAP, REPOSITORY, Command
 
 WITH_STACKS = ["python3", "sqlite3", "cc1plus"]
-PARTS = ["cost", "truth", "fallback", "stacks", "deep-stacks", "growth"]
+PARTS = ["cost", "truth", "fallback", "stacks", "deep-stacks", "runtimes", "growth"]
 
 
 @dataclass(frozen=True)
@@ -182,6 +182,23 @@ def report_deep_stacks(bench: Bench) -> None:
             harness.result(title, f"{whole:.1%}", "95%", whole >= 0.95)
 
 
+def report_runtimes(bench: Bench) -> None:
+    """Runtimes that are not installed are left out."""
+    tsc = REPOSITORY / "node_modules/typescript/bin/tsc"
+    programs = REPOSITORY / "bench/programs"
+    go = Path(shutil.which("gofmt") or "").resolve().parent.parent
+    commands: list[Command] = [
+        ["node", "--perf-basic-prof", tsc, "--project", REPOSITORY],
+        ["python3.12", "-X", "perf", programs / "counting/objects.py", "1"],
+        ["java", programs / "accuracy/Collect.java"],
+        ["gofmt", "-l", go / "src/net"],
+    ]
+    for command in (it for it in commands if shutil.which(it[0])):
+        bench.record(command)
+        whole = bench.report()["cpu"]["complete_stacks"]
+        harness.result(f"Whole stacks in {command[0]}", f"{whole:.1%}")
+
+
 def report_growth(bench: Bench, seconds: float) -> None:
     program = bench.build("bench/programs/wandering_calls.c")
     for length, threads in [
@@ -233,7 +250,9 @@ def main() -> None:
             report_growth(bench, options.seconds)
         if "deep-stacks" in parts:
             report_deep_stacks(bench)
-        if set(parts) - {"growth", "deep-stacks"}:
+        if "runtimes" in parts:
+            report_runtimes(bench)
+        if set(parts) - {"growth", "deep-stacks", "runtimes"}:
             report_programs(bench, parts, options.programs)
 
 
