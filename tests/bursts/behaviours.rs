@@ -3,8 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 
-use crate::rig::{Timed, build, sandbox};
-use crate::support::{Sandbox, repository, skip, succeed};
+use crate::rig::{Timed, build, sandbox, wait_until};
+use crate::support::{Sandbox, repository, skip, stdout, succeed};
 
 #[track_caller]
 fn check_hazard(mode: &str, bursts: usize) {
@@ -109,6 +109,21 @@ __attribute__((constructor)) static void busy(void) {
 #[test]
 fn processes_that_share_their_memory() {
     check_hazard("shared_memory", 10);
+}
+
+#[test]
+fn page_faults_in_the_copy_are_not_generated_code() {
+    let Some(sandbox) = sandbox() else { return };
+    let program = build(&sandbox, "bursts/programs/hazards.c", &[]);
+    let mut runs_with_faults = 0;
+    wait_until("page faults were timed in three runs", || {
+        succeed(&mut sandbox.cyclemap(&["run", "--once", "--", &program, "fresh_pages", "500"]));
+        let waits = stdout(&succeed(&mut sandbox.cyclemap(&["report", "--waits"])));
+        assert!(!waits.contains("[jit]"), "{waits}");
+        let is_fault = |row: &str| row.contains("page fault") && row.contains("fresh_pages");
+        runs_with_faults += usize::from(waits.lines().any(is_fault));
+        runs_with_faults == 3
+    });
 }
 
 #[test]

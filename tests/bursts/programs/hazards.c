@@ -298,6 +298,16 @@ static void odd_instructions(void) {
     FOR_MS(budget) for (uint64_t i = 0; i < 1000; i++) CHECK(odd(i) == i + 300 + 255 + 0x7fffffff);
 }
 
+static void fresh_pages(void) {
+    const size_t bytes = 1 << 20;
+    FOR_MS(budget) {
+        volatile char *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        CHECK(pages != MAP_FAILED);
+        for (size_t at = 0; at < bytes; at += 4) pages[at] = 1;
+        munmap((void *)pages, bytes);
+    }
+}
+
 int main(int count, char **arguments) {
 #define MODE(name) {#name, name}
     struct {
@@ -305,7 +315,8 @@ int main(int count, char **arguments) {
         void (*run)(void);
     } modes[] = {MODE(family), MODE(shared_memory), MODE(patching), MODE(ignored_signals), MODE(job_control),
                  MODE(execs),  MODE(exec_chain),    MODE(filtered), MODE(debugged),        MODE(odd_instructions),
-                 MODE(tracing), MODE(timeout_under_ignored_signals), MODE(long_write), MODE(long_read), MODE(setuid_exec), MODE(has_rights)};
+                 MODE(tracing), MODE(timeout_under_ignored_signals), MODE(long_write), MODE(long_read), MODE(setuid_exec), MODE(has_rights),
+                 MODE(fresh_pages)};
     CHECK(count == 3);
     command = arguments, budget = atol(arguments[2]);
     for (size_t i = 0; i < sizeof modes / sizeof *modes; i++)

@@ -45,7 +45,9 @@ use super::child::Child;
 use super::procfs::Status;
 use super::ptrace::ChildSignal;
 use super::records::{Sample, Task};
+use super::stays::{Observation, Whence};
 use crate::recording::bursts::{Hits, Obstacle, Piece};
+use crate::recording::stays::Cause;
 use crate::units::{Nanos, RuntimeAddress};
 use helper::Helper;
 
@@ -174,12 +176,28 @@ impl Link {
         let Task { pid, tid } = sample.task;
         let hint = u128::from(sample.ip.0) << 64 | u128::from(pid) << 32 | u128::from(tid);
         self.unsent.push(hint.to_ne_bytes());
-        let mut detours = self.detours.get(&sample.task.pid).into_iter().flatten();
-        let Some(&(_, home)) = detours.find(|it| it.0.contains(&sample.ip.0)) else {
+        let Some(&(_, home)) = self.detour(pid, sample.ip.0) else {
             return true;
         };
         home.inspect(|&home| sample.move_to(RuntimeAddress(home)))
             .is_some()
+    }
+
+    /// Likewise for a page fault. One in the copy may be on a page of ours, and gets no stack.
+    pub(crate) fn place_fault(&self, seen: &mut Observation) {
+        let (Cause::PageFault, Whence::Copy(registers, _)) = (seen.cause, &mut seen.stack) else {
+            return;
+        };
+        let ip = registers.next_instruction();
+        match ip.and_then(|ip| self.detour(seen.task.pid, ip)) {
+            Some(&(_, Some(home))) => **registers = registers.at(RuntimeAddress(home)),
+            Some((_, None)) => seen.stack = Whence::Unknown,
+            None => {}
+        }
+    }
+
+    fn detour(&self, pid: u32, ip: u64) -> Option<&Detour> {
+        self.detours.get(&pid)?.iter().find(|it| it.0.contains(&ip))
     }
 
     /// A process has a new address space, or a new process has the pid.

@@ -133,7 +133,8 @@ impl Reader {
     }
 
     fn take_others(&mut self, limit: Nanos) {
-        while let Some(seen) = self.watcher.as_mut().and_then(|it| it.next_before(limit)) {
+        while let Some(mut seen) = self.watcher.as_mut().and_then(|it| it.next_before(limit)) {
+            self.link.iter().for_each(|it| it.place_fault(&mut seen));
             let bytes = match &seen.stack {
                 Whence::Copy(_, stack) => stack.len(),
                 _ => 0,

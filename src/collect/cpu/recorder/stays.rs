@@ -55,7 +55,9 @@ impl Recorder {
         let (index, mut waiting) = (thread.thread.index, thread.waiting.take());
         let places = match (&seen.stack, &mut waiting) {
             (Whence::LastSample, _) => thread.last_sample.clone(),
-            (Whence::LastWait, None) => return,
+            // A wait may have begun since, and must keep its stack.
+            (Whence::Unknown, _) if seen.state == State::Running => Vec::new(),
+            (Whence::LastWait, None) | (Whence::Unknown, _) => return,
             (Whence::LastWait, Some(waiting)) => {
                 // Python's callers are read only once the thread has been seen.
                 if waiting.places.contains(&Place::Omitted) {

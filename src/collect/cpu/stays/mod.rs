@@ -53,6 +53,8 @@ pub(crate) enum Whence {
     Copy(Box<Registers>, Vec<u8>),
     LastWait,
     LastSample,
+    /// The time goes to no line.
+    Unknown,
 }
 
 pub(crate) enum Note {
