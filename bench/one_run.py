@@ -128,7 +128,8 @@ def naps(folder: Path) -> None:
         counts = []
         for _ in range(5):
             run(profiling(profile, command, "--once"))
-            counts.append(rows(profile, "instruction")[0]["executions"] or math.nan)
+            loop = next(it for it in rows(profile, "instruction") if it["function"] == "main")
+            counts.append(loop["executions"] or math.nan)
         errors = ", ".join(f"{it / (rounds * iterations) - 1:+.0%}" for it in counts)
         result(
             f"{iterations} iterations between sleeps of {sleep_us} µs: the count's error", errors
